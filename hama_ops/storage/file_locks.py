@@ -1,0 +1,69 @@
+"""Locks that the operating system keeps, and frees the moment their holder dies."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from hama_ops.storage.disk import explained, make_folder
+
+
+class FileLocks:
+    """One file per key, under flock."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.url = str(folder)
+
+    def acquire(self, key: str, *, shared: bool, timeout: float) -> FileLease | None:
+        deadline = time.monotonic() + timeout
+        pause = 0.001
+        with explained(self.folder):
+            make_folder(self.folder)
+            while (lease := self._try(self.folder / key, shared)) is None:
+                if time.monotonic() >= deadline:
+                    break
+                time.sleep(pause)
+                pause = min(2 * pause, 0.05)
+        return lease
+
+    def close(self) -> None:
+        """Each lease has its own file, so there is nothing more to close."""
+
+    def _try(self, path: Path, shared: bool) -> FileLease | None:
+        while True:
+            lease = FileLease(path, shared)
+            try:
+                fcntl.flock(
+                    lease.file, fcntl.LOCK_NB | (fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+                )
+            except BlockingIOError:
+                lease.file.close()
+                return None
+            if lease.held():
+                return lease
+            lease.file.close()  # the last holder unlinked it after we opened it
+
+
+class FileLease:
+    def __init__(self, path: Path, shared: bool) -> None:
+        self.path = path
+        self.shared = shared
+        # A reader needs no right to write, since the file of a stored version stays in place.
+        flags = os.O_CREAT | (os.O_RDONLY if shared else os.O_RDWR)
+        self.file = os.fdopen(os.open(path, flags, 0o666), "rb", buffering=0)
+
+    def held(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self.file.fileno()), self.path.stat())
+        except (FileNotFoundError, ValueError):
+            return False
+
+    def release(self) -> None:
+        with suppress(OSError, ValueError), self.file:
+            if not self.shared and self.held():
+                self.path.unlink()
+            fcntl.flock(self.file, fcntl.LOCK_UN)  # a forked child may have the file open too

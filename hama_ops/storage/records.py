@@ -1,0 +1,138 @@
+"""What the catalog knows, and its bytes. docs/stored-format.md is the specification."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+import xxhash
+
+from hama_ops.errors import InputError
+from hama_ops.storage.interfaces import Damaged
+from hama_ops.storage.names import SCHEME
+
+FORMAT = 1
+
+# For each array of a block: its name, its NumPy type string and its shape.
+Layout = tuple[tuple[str, str, tuple[int, ...]], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class BlockRef:
+    """Where one block is, and what reading it must give."""
+
+    key: str
+    checksum: str
+    layout: Layout
+    object_id: str
+
+    @property
+    def nbytes(self) -> int:
+        return sum(int(dtype[2:]) * math.prod(shape) for _, dtype, shape in self.layout)
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """What made a version. Inputs are exact versions (`hama://a@3`) or file paths."""
+
+    operation: str
+    parameters: dict[str, Any] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Version:
+    """One published state of a name. It never changes."""
+
+    name: str
+    number: int
+    kind: str
+    meta: dict[str, Any]
+    blocks: dict[str, BlockRef] = field(repr=False)
+    created: datetime
+    owner: str
+    purpose: str
+    lineage: Lineage
+    object_id: str
+    format: int = FORMAT
+
+    @property
+    def uri(self) -> str:
+        return f"{SCHEME}{self.name}@{self.number}"
+
+    @property
+    def nbytes(self) -> int:
+        return sum(ref.nbytes for ref in self.blocks.values())
+
+    def encode(self) -> bytes:
+        fields = {key: value for key, value in vars(self).items() if key != "format"}
+        fields["created"] = self.created.isoformat()
+        fields["lineage"] = asdict(self.lineage)
+        fields["blocks"] = [[ref.key, ref.checksum, ref.layout] for ref in self.blocks.values()]
+        return encode(fields)
+
+    @classmethod
+    def decode(cls, data: bytes | None, what: str) -> Version:
+        fields = decode(data, what)
+        fields["created"] = datetime.fromisoformat(fields["created"])
+        fields["lineage"] = Lineage(**fields["lineage"])
+        fields["blocks"] = {
+            key: BlockRef(key, checksum, _layout(arrays, what), fields["object_id"])
+            for key, checksum, arrays in fields["blocks"]
+        }
+        return cls(**fields)
+
+
+@dataclass(frozen=True)
+class Head:
+    """The state of a name. It is replaced whole, by compare-and-set."""
+
+    name: str
+    versions: dict[int, str] = field(default_factory=dict)  # number to object id, oldest first
+    last: int = 0  # outlives removal, so that NAME@N never comes to mean something else
+    writer: str | None = None  # the one object that may be published next: the fence
+
+    def encode(self) -> bytes | None:
+        return None if self == Head(self.name) else encode(asdict(self))
+
+    @classmethod
+    def decode(cls, data: bytes, what: str) -> Head:
+        fields = decode(data, what)
+        fields["versions"] = {int(number): id_ for number, id_ in fields["versions"].items()}
+        return cls(**fields)
+
+
+def encode(value: Any) -> bytes:
+    """A record: a line with the format number and a checksum, then JSON."""
+    body = json.dumps(value, separators=(",", ":"), default=_plain).encode()
+    return f"hama-ops {FORMAT} {xxhash.xxh3_128_hexdigest(body)}\n".encode() + body
+
+
+def decode(data: bytes | None, what: str) -> Any:
+    header, _, body = (data or b"").partition(b"\n")
+    found = re.match(rb"hama-ops ([0-9]+) (.*)", header)
+    if found and int(found[1]) > FORMAT:
+        raise InputError(
+            f"{what} has stored format {int(found[1])}, and this hama-ops reads up to {FORMAT}; "
+            "upgrade hama-ops"
+        )
+    if not found or found[2].decode("latin-1") != xxhash.xxh3_128_hexdigest(body):
+        raise Damaged(f"the record of {what} is missing or damaged; restore it from a backup")
+    return json.loads(body)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy scalars and arrays
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} cannot be stored as JSON")
+
+
+def _layout(arrays: list[Any], what: str) -> Layout:
+    # Bytes read into any other type, such as objects, would be taken for pointers.
+    if not all(re.fullmatch(r"[<|][biufc][0-9]+", dtype) for _, dtype, _ in arrays):
+        raise Damaged(f"{what} lists an array that is not numeric; restore it from a backup")
+    return tuple((name, dtype, tuple(shape)) for name, dtype, shape in arrays)

@@ -1,0 +1,86 @@
+"""Garbage collection: old versions, and objects that no name lists."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from hama_ops.errors import InputError
+from hama_ops.storage.ledger import Ledger, passed_over
+from hama_ops.storage.records import Head, Version
+
+
+@dataclass(frozen=True)
+class Garbage:
+    what: str  # a version's URI, or the id of an orphan
+    reason: str  # "expired" or "orphan"
+    nbytes: int  # 0 for an unfinished object, whose size was never recorded
+
+
+@dataclass(frozen=True)
+class Collected:
+    """What a collection removed (or would, in a dry run), and what it left because it is in use."""
+
+    dry_run: bool
+    removed: list[Garbage] = field(default_factory=list)
+    in_use: list[Garbage] = field(default_factory=list)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(garbage.nbytes for garbage in self.removed)
+
+
+def collect(ledger: Ledger, keep: int, days: float, dry_run: bool) -> Collected:
+    if keep < 1 or not days >= 0:
+        raise InputError(f"keep must be 1 or more and days 0 or more, not {keep} and {days}")
+    report = Collected(dry_run)
+    objects = set(ledger.store.objects())
+    for head in ledger.heads():
+        objects -= set(head.versions.values())
+        for version in _expired(ledger, head, keep, days):
+            with ledger.unused(version.object_id) as unused:
+                if unused and not dry_run and not _retire(ledger, version):
+                    continue
+                garbage = Garbage(version.uri, "expired", version.nbytes)
+                (report.removed if unused else report.in_use).append(garbage)
+    for object_id in sorted(objects):
+        with passed_over():
+            _collect_orphan(ledger, object_id, report)
+    return report
+
+
+def _expired(ledger: Ledger, head: Head, keep: int, days: float) -> list[Version]:
+    if len(head.versions) <= keep:
+        return []
+    versions = ledger.versions(head, list(head.versions))
+    now = datetime.now(UTC)
+    return [
+        version
+        for version, successor in list(pairwise(versions))[: max(len(versions) - keep, 0)]
+        if days == 0 or (now - successor.created).total_seconds() >= days * 86400
+    ]
+
+
+def _retire(ledger: Ledger, version: Version) -> bool:
+    ledger.unlist(version.name, {version.object_id}, spare_current=True)
+    return ledger.discard(version.name, version.object_id)
+
+
+def _collect_orphan(ledger: Ledger, object_id: str, report: Collected) -> None:
+    with ledger.unused(object_id) as unused:
+        # The listing of heads is out of date by now, so ask the object's own name.
+        name = ledger.store.name_of(object_id)
+        if name is not None and object_id in ledger.head(name).versions.values():
+            return
+        manifest = ledger.store.manifest(object_id)
+        nbytes = 0
+        if manifest is not None:
+            with passed_over():
+                nbytes = Version.decode(manifest, f"orphan {object_id}").nbytes
+        if unused and not report.dry_run:
+            if name is None:
+                ledger.store.delete(object_id)
+            elif not ledger.discard(name, object_id):
+                return
+        (report.removed if unused else report.in_use).append(Garbage(object_id, "orphan", nbytes))
