@@ -1,0 +1,217 @@
+"""Opening a matrix, and the two ways in which a table holds one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hama_ops.formats.arrays import strings, text
+from hama_ops.formats.binary import open_npy, open_npz
+from hama_ops.formats.cells import Cells, is_number, is_plain
+from hama_ops.formats.headers import Options
+from hama_ops.formats.market import is_market, open_market
+from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe
+from hama_ops.formats.sources import PathLike, only, refuse_options, resolve
+from hama_ops.formats.spans import Text
+from hama_ops.formats.tables import SOURCES, TARGETS, Table, find, key, open_table
+
+_ROWS = ("row", "rows", "i", *SOURCES)
+_COLUMNS = ("column", "col", "columns", "cols", "j", *TARGETS)
+_VALUES = ("value", "val", "values", "data", "weight", "v", "x")
+_LABELS = ("", "id", "index", "row", "label", "name", "unnamed0")
+_LAYOUTS = ("dense", "entries", "labels")
+
+
+def open_matrix(
+    path: PathLike,
+    *,
+    layout: str | None = None,
+    base: int | None = None,
+    array: str | None = None,
+    header: bool | int | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    comment: str | None = None,
+) -> MatrixFile:
+    """Open a file, glob, folder or URL as a matrix. docs/formats.md describes the options.
+
+    Dense text is counted here, in one pass, so that each piece knows its place.
+    """
+    sources = resolve(path)
+    first = sources[0]
+    options = Options(header, separator, encoding, decimal, comment)
+    for_tables = {"layout": layout, "base": base, **vars(options)}
+    if first.kind != "zip":
+        refuse_options(first, "a file that is not .npz", array=array)
+    if first.kind in ("npy", "zip"):
+        refuse_options(only(sources, "a NumPy file"), "a NumPy file", **for_tables)
+        return open_npy(first) if first.kind == "npy" else open_npz(first, array)
+    if first.kind == "text" and is_market(content := Text(first, for_tables.pop("encoding"))):
+        refuse_options(only(sources, "Matrix Market"), "Matrix Market", **for_tables)
+        return open_market(content)
+    if layout not in (None, *_LAYOUTS):
+        raise first.error(f"the layout option must be one of {', '.join(_LAYOUTS)}")
+    if base not in (None, 0, 1):
+        raise first.error("the base option must be 0 or 1")
+    table = open_table(sources, options, _names_entries)
+    if layout == "dense" or (layout is None and base is None and _is_dense(table)):
+        refuse_options(first, "a dense table", base=base)
+        return _dense(table, header)
+    return _entries(table, layout == "labels", base)
+
+
+def _names_entries(names: Sequence[str]) -> bool:
+    if len(names) > 20:
+        return False
+    if find(names, ("i", "j")) is not None and find(names, "hk") is not None:
+        return False  # columns that are merely lettered
+    return find(names, _ROWS) is not None and find(names, _COLUMNS) is not None
+
+
+def _is_dense(table: Table) -> bool:
+    if table.names and _names_entries(table.names):
+        return False
+    if table.width == 2 and table.sample and not (table.has_numbers(0) or table.has_numbers(1)):
+        return False
+    if table.width != 3 or (
+        table.names and key(table.names[0]) in _LABELS and table.has_numbers(1)
+    ):
+        return True
+    if table.sample and not table.has_numbers(1):
+        return False
+    if table.types and pa.types.is_floating(table.types[1]):
+        return True
+    if not table.has_numbers(0):  # row labels, or entries whose columns are numbered
+        if not all(is_plain(row[1]) for row in table.sample):
+            return True
+    elif not all(is_plain(cell) and cell[0] != "-" for row in table.sample for cell in row[:2]):
+        return True
+    if len(table.sample) <= 3 and all(is_plain(row[2]) for row in table.sample):
+        return True
+    if table.names == ["0", "1", "2"]:
+        return True
+    raise table.error(
+        "three columns may be a dense matrix or (row, column, value) entries; set the layout "
+        "option to dense or entries, or add the header row,column,value"
+    )
+
+
+def _dense(table: Table, header: bool | int | None) -> MatrixFile:
+    names, rows = table.names, table.sample
+    if not rows:
+        raise table.error("the file holds no rows of numbers")
+    numbered = rows[0] == [str(k) for k in range(table.width)] and names is None and header is None
+    if numbered and rows[1:] and all("." in cell for row in rows[1:] for cell in row):
+        raise table.error(
+            "the first row, which counts up from 0, may be column numbers or values; set the "
+            "header option to true or false"
+        )
+    label = None
+    if table.width > 1 and not (table.has_numbers(0) or (table.types and not rows[0][0])):
+        label = 0
+    elif table.width > 1 and names:
+        label = 0 if key(names[0]) in _LABELS else names.index("") if "" in names else None
+    places = [k for k in range(table.width) if k != label]
+    table.require_numbers(places)
+    labels = None
+    if label is None:
+        counts = table.counts or [piece.read() for piece in table.pieces([0], len)]
+    else:
+        table.require_ids([label])
+        found = [piece.read() for piece in table.pieces([label], partial(Cells.labels, k=label))]
+        counts, labels = [len(part) for part in found], pa.concat_arrays(found)
+        if any(labels.equals(text(np.arange(len(labels)) + first)) for first in (0, 1)):
+            labels = labels if names and names[label] else None  # the index of pandas or R
+    shape = (sum(counts), len(places)) if len(places) > 1 else (sum(counts),)
+
+    def pieces() -> Iterator[Piece]:
+        starts = accumulate(counts, initial=0)
+        for part, start in zip(table.parts(places), starts, strict=False):
+            yield table.piece(part, places, partial(_slabs, places, start))
+
+    named = labels is not None and names and len(places) > 1
+    note = "" if label is None else f", rows labelled by column {label + 1}"
+    return MatrixFile(
+        pieces=pieces,
+        summary=f"{table.summary}; dense, {describe(shape)}{note}",
+        entries=shape[0] * len(places),
+        shape=shape,
+        sparse=False,
+        dtype=None,
+        row_labels=labels,
+        column_labels=strings([table.label(k) for k in places]) if named else None,
+    )
+
+
+def _slabs(places: Sequence[int], start: int, cells: Cells) -> list[Slab]:
+    return [Slab(cells.block(places), len(cells), start, 0)] if len(cells) else []
+
+
+def _entries(table: Table, labelled: bool, base: int | None) -> MatrixFile:
+    row, column = find(table.names, _ROWS), find(table.names, _COLUMNS)
+    free = [k for k in range(table.width) if not table.names or table.names[k]]
+    if row is None or column is None:
+        if len(free) < 2:
+            raise table.error("entries need a column of rows and a column of columns")
+        row, column = free[:2]
+    rest = [k for k in free if k not in (row, column)]
+    if (value := find(table.names, _VALUES)) in rest:
+        rest = [value]
+    elif len(rest) > 1 and len(rest := [k for k in rest if table.has_numbers(k)]) != 1:
+        raise table.error("it is not clear which column holds the values; name it 'value'")
+    places = [row, column, *rest]
+    table.require_numbers(places)
+    labelled = labelled or any(_is_label(cells[k]) for cells in table.sample for k in places[:2])
+    if labelled:
+        table.require_ids(places[:2])
+        refuse_options(table.sources[0], "labelled entries", base=base)
+    elif base is None:
+        base = _zero_base(table, places[:2])
+    how = "labels" if labelled else f"indices from {base}"
+    values = f"values in {table.name(rest[0])}" if rest else "every value 1"
+    return MatrixFile(
+        pieces=partial(table.pieces, places, partial(_read_entries, places, base)),
+        summary=f"{table.summary}; entries at {table.name(row)} and {table.name(column)} "
+        f"({how}), {values}",
+        entries=table.rows,
+        shape=None,
+        sparse=True,
+        dtype=None,
+        labelled=labelled,
+    )
+
+
+def _is_label(cell: str) -> bool:
+    return bool(cell) and (not is_number(cell) or (cell[0] == "0" and cell[1:2].isdigit()))
+
+
+def _zero_base(table: Table, places: list[int]) -> int:
+    """Indices count from 0 if one of them is 0. Otherwise only the user knows."""
+    if any(cells[k] == "0" for cells in table.sample for k in places):
+        return 0
+    for piece in table.pieces(places, partial(_read_entries, places, 0)):
+        entries = piece.read()
+        if not (entries.rows.all() and entries.columns.all()):
+            return 0
+    if not table.sample:
+        raise table.error("the file holds no entries, so the matrix has no size")
+    raise table.error(
+        "no index is 0, so they may count from 1 or from 0; set the base option to 1 or 0, or "
+        "the layout option to labels"
+    )
+
+
+def _read_entries(places: list[int], base: int | None, cells: Cells) -> Entries:
+    hint = "; if these are names and not indices, set the layout option to labels"
+    ends: list[Any] = [
+        cells.labels(k) if base is None else cells.indices(k, base, MAX_SIDE, what, hint)
+        for k, what in zip(places, ("row", "column"), strict=False)
+    ]
+    values = cells.numbers(places[2]) if places[2:] else np.ones(len(cells))
+    return Entries(ends[0], ends[1], values, len(cells))

@@ -1,0 +1,170 @@
+"""What opening and reading a file give back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from hama_ops.errors import InputError
+
+MAX_SIDE = 2**31 - 1  # rows, columns or vertices that a header or an index may claim
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Entries of a sparse matrix, with symmetry written out and repeats left in.
+
+    `rows` and `columns` are int64 indices from 0 (the columns of a vector are all 0), or
+    `large_string` arrays in every piece of a file that is `labelled`. `count` is for `check`.
+    """
+
+    rows: Any
+    columns: Any
+    values: np.ndarray
+    count: int
+
+
+@dataclass(frozen=True)
+class Slab:
+    """A 2-D part of a dense matrix (a vector is n x 1) whose first cell is at [row, column].
+
+    The slabs of a file cover every cell exactly once. `values` may be a read-only view.
+    """
+
+    values: np.ndarray
+    count: int
+    row: int
+    column: int
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Edges as written, and `vertices` that exist even without an edge.
+
+    The ids of one piece share a type: int64 or uint64 if all are plainly written and fit, else
+    `large_string`. Weights are float64, never NaN, and present if the file is `weighted`.
+    """
+
+    sources: Any
+    targets: Any
+    weights: np.ndarray | None
+    vertices: Any
+    count: int
+
+
+class Part(Protocol):
+    """Some of a file: a reference to it, or the content itself."""
+
+    def visible(self) -> bool: ...
+
+    def loaded(self) -> Part: ...
+
+
+@dataclass(frozen=True)
+class Held:
+    """A part that was read, or made, when the file was opened."""
+
+    content: Any
+
+    def visible(self) -> bool:
+        return True
+
+    def loaded(self) -> Held:
+        return self
+
+
+@dataclass(frozen=True)
+class Piece(Generic[T]):
+    """A part of a file and the way to read it. It pickles."""
+
+    part: Part
+    decode: Callable[[Any], T]
+
+    def visible(self) -> bool:
+        """Whether this process can read the bytes that were there when the file was opened."""
+        return self.part.visible()
+
+    def loaded(self) -> Piece[T]:
+        """The same piece carrying its content, for a process that cannot see the file."""
+        return replace(self, part=self.part.loaded())
+
+    def read(self) -> T:
+        return self.decode(self.part)
+
+
+@dataclass(frozen=True)
+class Promise:
+    """How many rows a header says that its file holds."""
+
+    name: str
+    count: int
+    noun: str = "entries"
+    exact: bool = True  # else only a file with fewer rows is wrong
+
+    def check(self, found: int) -> None:
+        if found < self.count or (self.exact and found > self.count):
+            fault = "is cut off" if found < self.count else "is too long"
+            raise InputError(
+                f"{self.name} {fault}: its header promises {self.count:,} {self.noun} and it "
+                f"holds {found:,}; fetch the file again, or correct the header"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class File:
+    """`pieces()` gives at least one piece, in file order. The split depends on the file alone."""
+
+    pieces: Callable[[], Iterator[Piece]]
+    summary: str  # one line that says how the file is read
+    entries: int  # about how many entries or edges it holds
+    promise: Promise | None = None
+
+    def check(self, counts: Sequence[int]) -> None:
+        """Refuse a file that is cut off or too long, given the `count` of all that was read."""
+        if self.promise:
+            self.promise.check(sum(counts))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixFile(File):
+    """A piece reads as `Entries` if the file is sparse, else as a list of `Slab`."""
+
+    shape: tuple[int, ...] | None  # None for a table of entries, whose content gives the shape
+    sparse: bool
+    dtype: np.dtype | None  # None where only reading tells, and pieces may differ
+    labelled: bool = False  # entries name their row and column by strings
+    row_labels: pa.Array | None = None  # of a dense table that has a column of labels
+    column_labels: pa.Array | None = None  # and the header of such a table
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphFile(File):
+    """A piece reads as `Edges`."""
+
+    directed: bool
+    weighted: bool
+
+
+def run_slabs(values: np.ndarray, start: int, length: int, by_column: bool) -> list[Slab]:
+    """Place a run of cells, from cell `start` of a matrix stored in lines of `length` cells."""
+    slabs = []
+    while len(values):
+        line, within = divmod(start, length)
+        whole = 0 if within else len(values) // length
+        taken = whole * length or min(len(values), length - within)
+        block = values[:taken].reshape(whole or 1, -1)
+        slabs.append(
+            Slab(block.T, taken, within, line) if by_column else Slab(block, taken, line, within)
+        )
+        values, start = values[taken:], start + taken
+    return slabs
+
+
+def describe(shape: tuple[int, ...]) -> str:
+    return f"vector of {shape[0]:,}" if len(shape) == 1 else f"{shape[0]:,} x {shape[1]:,}"

@@ -1,0 +1,237 @@
+"""Splitting text into fields: the one path that every text format takes.
+
+`records` defines the grammar, a line at a time. `Dialect.cells` lets Arrow split text that is
+regular enough to give the same fields, and falls back on `records` for the rest and for errors.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from hama_ops.errors import InputError
+from hama_ops.formats.arrays import binaries, strings
+from hama_ops.formats.cells import Cells
+from hama_ops.formats.sources import quoted
+from hama_ops.formats.spans import Lines, Text, decode
+
+BLANKS = " "  # as a separator: any run of spaces and tabs
+_LINE = re.compile(r"\ufeff?([^\r\n]*)(?:\r\n|\r|\n|\Z)")
+_QUOTED = r'"((?:[^"]|"")*)"'
+
+
+class Record(NamedTuple):
+    line: int  # from 0, in the text that was split
+    start: int
+    fields: list[str]
+    comment: str | None = None  # the text of a comment line, which has no fields
+    broken: bool = False  # a quote is not closed, or text follows it
+
+
+@functools.cache
+def _field_pattern(separator: str) -> re.Pattern[str]:
+    end = r"(\r\n|\r|\n|\Z)"
+    if separator == BLANKS:
+        return re.compile(rf'[ \t]*+(?:{_QUOTED}|(?!")([^ \t\r\n]++))(?:[ \t]*{end}|[ \t])')
+    mark, pad = re.escape(separator), " *+" if separator == "\t" else "[ \t]*+"
+    return re.compile(rf'{pad}(?:{_QUOTED}{pad}|(?!")([^{mark}\r\n]*+))(?:{end}|{mark})')
+
+
+def records(text: str, separator: str, comment: str, quotes: bool = True) -> Iterator[Record]:
+    """The rows and comments of a text. Lines that hold only blanks and separators are left out."""
+    position = line = 0
+    while position < len(text):
+        match = _LINE.match(text, position)
+        assert match
+        content, stop, lines = match[1].strip(" \t"), match.end(), 1
+        if content and content[0] in comment:
+            yield Record(line, position, [], content)
+        elif quotes and '"' in content:
+            if split := _quoted_fields(text, match.start(1), separator):
+                fields, stop = split
+                lines = max(1, text.count("\n", position, stop))
+                if any(fields):
+                    yield Record(line, position, fields)
+            else:
+                yield Record(line, position, [content], broken=True)
+        else:
+            if separator == BLANKS:
+                fields = [field for field in content.replace("\t", " ").split(" ") if field]
+            else:
+                fields = [field.strip(" \t") for field in match[1].split(separator)]
+            if any(fields):
+                yield Record(line, position, fields)
+        position, line = stop, line + lines
+
+
+def _quoted_fields(text: str, position: int, separator: str) -> tuple[list[str], int] | None:
+    fields, pattern = [], _field_pattern(separator)
+    while match := pattern.match(text, position):
+        fields.append(match[2].rstrip(" \t") if match[1] is None else match[1].replace('""', '"'))
+        position = match.end()
+        if match[3] is not None:
+            return fields, position
+    return None
+
+
+def head_records(text: Text, separator: str, comment: str, quotes: bool) -> Iterator[Record]:
+    return records(decode(text.head), separator, comment, quotes)
+
+
+def byte_offset(text: Text, record: Record | None) -> int:
+    """Where a record of the head starts; for None, where the head ends."""
+    if record is None:
+        return len(text.head)
+    return len(decode(text.head)[: record.start].encode(errors="surrogateescape"))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How the rows of a file are written."""
+
+    width: int
+    separator: str = BLANKS
+    comment: str = "#%"
+    quotes: bool = False
+    decimal: str | None = None  # None where the format leaves no choice
+    wary: bool = False  # ids are text, so a line that starts like a comment may be a row
+
+    def cells(self, span: Lines, columns: Sequence[int]) -> Cells:
+        """The chosen columns of a span, as strings."""
+        data = span.read()
+        found = self._split_regular(data, columns)
+        if found is None:
+            rows = [record.fields for record in self._rows(span, data, columns)]
+            found = [pa.chunked_array([strings([row[k] for row in rows])]) for k in columns]
+
+        def error(row: int, message: str) -> InputError:
+            record = next(islice(self._rows(span, data, columns), row, None))
+            return span.source.error(message, span.first_line() + record.line)
+
+        return Cells(dict(zip(columns, found, strict=True)), error, self.decimal)
+
+    def may_be_row(self, comment: str) -> bool:
+        """Whether a line such as `#python,#rust` could be a row."""
+        if not self.wary or not comment[1:2].strip(" \t#%"):
+            return False
+        return len(next(records(comment, self.separator, "")).fields) == self.width
+
+    def _rows(self, span: Lines, data: bytes, columns: Sequence[int]) -> Iterator[Record]:
+        for record in records(decode(data), self.separator, self.comment, self.quotes):
+            if fault := self.fault(record, columns):
+                raise span.source.error(fault, span.first_line() + record.line)
+            if record.fields:
+                record.fields.extend([""] * (self.width - len(record.fields)))
+                yield record
+
+    def fault(self, record: Record, columns: Sequence[int] = ()) -> str | None:
+        fields = record.fields
+        if record.comment:
+            if not self.may_be_row(record.comment):
+                return None
+            return (
+                f"{quoted(record.comment)} may be a comment or a row; set the comment option to "
+                f"{record.comment[0]!r} to skip such lines, or to '' to read them"
+            )
+        if record.broken:
+            return f"a quote is not closed, or text follows it, in {quoted(fields[0])}"
+        if len(fields) < self.width or any(fields[self.width :]):
+            hint = "; correct the row, or set the separator or header option" if self.quotes else ""
+            expected = f"{self.width} field{'s' * (self.width != 1)}"
+            row = quoted(self.separator.join(fields))
+            return f"expected {expected} and found {len(fields)} in {row}{hint}"
+        for k in columns:
+            if not fields[k].isascii() and re.search("[\udc80-\udcff]", fields[k]):
+                return "the text is not UTF-8; set the encoding option, for example to cp1252"
+        return None
+
+    def _split_regular(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
+        if not data.isascii() and b"\xef\xbb\xbf" in data:
+            return None
+        has_quotes = self.quotes and b'"' in data
+        if any(mark.encode() in data for mark in self.comment):
+            marks = re.escape(self.comment).encode()
+            data, comments = re.subn(rb"[\r\n][ \t]*[%b][^\r\n]*" % marks, b"\n", b"\n" + data)
+            if comments and (has_quotes or self.wary):
+                return None
+        if has_quotes:
+            if self.separator == BLANKS or not _strictly_quoted(data, self.separator):
+                return None
+            return self._arrow(data, self.separator, columns, quotes=True)
+        spaces, tabs = b" " in data, b"\t" in data
+        if self.separator != BLANKS:
+            padded = spaces or (tabs and self.separator != "\t")
+            trim = (lambda column: pc.ascii_trim(column, " \t")) if padded else None
+            return self._arrow(data, self.separator, columns, tidy=trim)
+        if not (spaces and tabs):
+            # Every column is asked for: an empty field anywhere means a run of blanks.
+            found = self._arrow(data, "\t" if tabs else " ", range(self.width))
+            if found:
+                return [found[k] for k in columns]
+        return self._arrow(_squeeze(data), " ", columns)
+
+    def _arrow(
+        self,
+        data: bytes | np.ndarray,
+        separator: str,
+        columns: Sequence[int],
+        quotes: bool = False,
+        tidy: Callable[[pa.ChunkedArray], pa.ChunkedArray] | None = None,
+    ) -> list[pa.ChunkedArray] | None:
+        """Arrow's split, unless a row has another width or a chosen field is empty."""
+        names = [str(k) for k in range(self.width)]
+        block = max(1 << 20, min(self.width << 15, 1 << 30))
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(pa.py_buffer(data)),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=block),
+                csv.ParseOptions(
+                    delimiter=separator,
+                    quote_char='"' if quotes else False,
+                    newlines_in_values=quotes,
+                ),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    include_columns=[names[k] for k in columns],
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=not (isinstance(data, bytes) and data.isascii()),
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        found = [tidy(column) for column in table.columns] if tidy else table.columns
+        if any(column.null_count for column in found):
+            return None
+        if tidy and pc.min(pc.binary_length(found[0])).as_py() == 0:
+            return None
+        return found
+
+
+def _strictly_quoted(data: bytes, separator: str) -> bool:
+    """Whether quotes only enclose whole fields, and no other field has blanks around it."""
+    mark = rf"\x{ord(separator):02x}"
+    edge = rf'[^"{mark}\r\n \t]'
+    field = rf'(?:{_QUOTED}|{edge}(?:[^"{mark}\r\n]*{edge})?)?'
+    pattern = rf"\A{field}(?:[{mark}\r\n]{field})*\z"
+    return pc.match_substring_regex(binaries([data]), pattern)[0].as_py()
+
+
+def _squeeze(data: bytes) -> np.ndarray:
+    """Leave one space between fields, and none at the ends of lines."""
+    text = np.frombuffer(b"\n" + data.replace(b"\t", b" ").replace(b"\r", b"\n") + b"\n", np.uint8)
+    keep = text != ord(" ")
+    keep[1:] |= keep[:-1] & (text[:-1] != ord("\n"))
+    text = text[keep]
+    keep = np.ones(len(text), bool)
+    keep[:-1] = (text[:-1] != ord(" ")) | (text[1:] != ord("\n"))
+    return text[keep]
