@@ -48,17 +48,18 @@ class Reading:
 class Catalog:
     """Wherever a name is read, `NAME`, `NAME@N` and their `hama://` forms are accepted."""
 
-    def __init__(self, store: Store, locks: Locks) -> None:
+    def __init__(self, store: Store, locks: Locks, pins: Locks | None = None) -> None:
+        """`locks` order the writers, and also protect what is in use unless `pins` does."""
         self.store = store
         self.locks = locks
         self.url = store.url
-        self._ledger = Ledger(store, locks)
+        self._ledger = Ledger(store, pins or locks)
         self._pins: weakref.WeakValueDictionary[str, _Pin] = weakref.WeakValueDictionary()
         self._open: dict[Reading, _Pin] = {}
 
     def write(self, name: str, *, timeout: float = 300) -> AbstractContextManager[Draft]:
         """Become the name's one writer. Leaving without publishing removes what was written."""
-        return drafting(self._ledger, plain_name(name), timeout)
+        return drafting(self._ledger, self.locks, plain_name(name), timeout)
 
     def read(self, name: str) -> Reading:
         while True:
@@ -137,11 +138,10 @@ class Catalog:
 
     def close(self) -> None:
         """End every reading, and close connections."""
+        self.locks.close()
         for pin in list(self._pins.values()):
             pin.release()
         self._open.clear()
-        self.locks.close()
-        self.store.close()
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,8 @@ from pathlib import Path
 from hama_ops import settings
 from hama_ops.errors import HamaError
 
+FULL = (errno.ENOSPC, errno.EDQUOT)
+
 
 @contextmanager
 def explained(folder: Path) -> Iterator[None]:
@@ -19,8 +21,7 @@ def explained(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         advice = {
-            errno.ENOSPC: "free some space (`hama gc` may help) or choose another store",
-            errno.EDQUOT: "free some space (`hama gc` may help) or choose another store",
+            **dict.fromkeys(FULL, "free some space (`hama gc` may help) or choose another store"),
             errno.EMFILE: "close what is no longer needed, or raise `ulimit -n`",
             errno.ENOENT: "it was removed meanwhile, or this machine does not share the folder",
         }.get(error.errno or 0, "check the folder or choose another store")

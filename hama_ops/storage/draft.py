@@ -13,7 +13,7 @@ from typing import Any
 
 from hama_ops.errors import HamaError, Unavailable
 from hama_ops.storage.blocks import Blocks
-from hama_ops.storage.interfaces import Lease
+from hama_ops.storage.interfaces import Lease, Locks, StoreDown
 from hama_ops.storage.ledger import Ledger, log
 from hama_ops.storage.names import digest
 from hama_ops.storage.records import BlockRef, Head, Lineage, Version
@@ -84,20 +84,24 @@ class Draft:
 
 
 @contextmanager
-def drafting(ledger: Ledger, name: str, timeout: float) -> Iterator[Draft]:
+def drafting(ledger: Ledger, locks: Locks, name: str, timeout: float) -> Iterator[Draft]:
     with ExitStack() as stack:
-        lease = _writer_lock(ledger, name, timeout)
+        lease = _writer_lock(locks, name, timeout)
         stack.callback(lease.release)
         draft = Draft(ledger, name, lease)
         object_id = draft.blocks.object_id
         pin = ledger.pin(object_id)
         stack.callback(pin.release)
-        ledger.update(name, draft._claim)
+        answering = True
         try:
+            ledger.update(name, draft._claim)
             ledger.store.create(object_id, name)
             yield draft
+        except StoreDown:
+            answering = False  # asking again would only double the wait
+            raise
         finally:
-            if draft.version is None:
+            if draft.version is None and answering:
                 with suppress(HamaError):  # what cannot be removed now is an orphan to collect
                     ledger.discard(name, object_id)
                     pin.release()
@@ -105,13 +109,13 @@ def drafting(ledger: Ledger, name: str, timeout: float) -> Iterator[Draft]:
                         pass
 
 
-def _writer_lock(ledger: Ledger, name: str, timeout: float) -> Lease:
+def _writer_lock(locks: Locks, name: str, timeout: float) -> Lease:
     key = f"name-{digest(name)}"
     quietly = min(timeout, 3)
-    lease = ledger.locks.acquire(key, shared=False, timeout=quietly)
+    lease = locks.acquire(key, shared=False, timeout=quietly)
     if lease is None and timeout > quietly:
         log.warning("waiting up to %g s for another job that is writing %r", timeout, name)
-        lease = ledger.locks.acquire(key, shared=False, timeout=timeout - quietly)
+        lease = locks.acquire(key, shared=False, timeout=timeout - quietly)
     if lease is None:
         raise Unavailable(
             f"another job is still writing {name!r} after {timeout:g} s; "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from hama_ops.errors import HamaError
+from hama_ops.errors import HamaError, Unavailable
 
 if TYPE_CHECKING:
     from hama_ops.storage.records import Version
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 class Damaged(HamaError):
     """Stored bytes are missing, or differ from those that were written."""
+
+
+class StoreDown(Unavailable):
+    """The store was given its time and did not answer."""
 
 
 class Store(Protocol):
@@ -61,8 +65,6 @@ class Store(Protocol):
     def annotations(self, object_id: str) -> list[bytes]: ...
 
     def delete(self, object_id: str) -> None: ...
-
-    def close(self) -> None: ...
 
 
 class Lease(Protocol):

@@ -23,7 +23,7 @@ log = logging.getLogger("hama_ops.storage")
 @dataclass(frozen=True)
 class Ledger:
     store: Store
-    locks: Locks
+    pins: Locks
 
     def head(self, name: str) -> Head:
         return self._decode(name, self.store.head(name))
@@ -78,7 +78,7 @@ class Ledger:
 
     def pin(self, object_id: str) -> Lease:
         """Keep the object from being deleted."""
-        lease = self.locks.acquire(object_id, shared=True, timeout=20)
+        lease = self.pins.acquire(object_id, shared=True, timeout=20)
         if lease is None:
             raise Unavailable("that version is being removed; try again, or use another")
         return lease
@@ -86,7 +86,7 @@ class Ledger:
     @contextmanager
     def unused(self, object_id: str) -> Iterator[bool]:
         """Whether nobody reads or writes the object. If so, nobody can start to meanwhile."""
-        lease = self.locks.acquire(object_id, shared=False, timeout=0)
+        lease = self.pins.acquire(object_id, shared=False, timeout=0)
         try:
             yield lease is not None
         finally:

@@ -9,13 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from hama_ops.errors import Unavailable
-from hama_ops.storage.disk import explained, make_folder, sync_folder, write_file
+from hama_ops.storage.disk import FULL, explained, make_folder, sync_folder, write_file
 from hama_ops.storage.file_locks import FileLocks
 from hama_ops.storage.names import digest
 from hama_ops.storage.records import Version
 
 # Anything else in the folder is not ours, and is neither read nor collected.
 ID = "[0-9a-f]" * 32
+
+# Removing a version rewrites its head, so a full disk could never be emptied without these bytes.
+RESERVE = 64 << 10
 
 
 class LocalStore:
@@ -25,6 +28,7 @@ class LocalStore:
         self.folder = folder
         self.url = str(folder)
         self.locks = FileLocks(folder / "locks")
+        self._reserve = folder / "names" / "reserve"
 
     def head(self, name: str) -> bytes | None:
         return self._read(self.folder / "names" / digest(name))
@@ -45,7 +49,7 @@ class LocalStore:
                 if new is None:
                     path.unlink(missing_ok=True)
                 else:
-                    write_file(path, [new])
+                    self._write_head(path, new)
                 sync_folder(path.parent)
             return True
         finally:
@@ -58,6 +62,8 @@ class LocalStore:
         with explained(self.folder):
             make_folder(self._object(object_id))
             write_file(self._object(object_id) / "name", [name.encode()])
+            if not self._reserve.exists():
+                write_file(self._reserve, [os.urandom(RESERVE)])  # zeros might be compressed
 
     def name_of(self, object_id: str) -> str | None:
         name = self._read(self._object(object_id) / "name")
@@ -100,11 +106,17 @@ class LocalStore:
             if folder.exists():
                 shutil.rmtree(folder)
 
-    def close(self) -> None:
-        """No file stays open."""
-
     def _object(self, object_id: str) -> Path:
         return self.folder / "objects" / object_id
+
+    def _write_head(self, path: Path, data: bytes) -> None:
+        try:
+            write_file(path, [data])
+        except OSError as error:
+            if error.errno not in FULL:
+                raise
+            self._reserve.unlink(missing_ok=True)
+            write_file(path, [data])
 
     def _write(self, object_id: str, file: str, data: bytes) -> None:
         with explained(self.folder):

@@ -1,0 +1,1 @@
+"""Starting, finding and stopping the servers that hama-ops can use."""

@@ -1,0 +1,1 @@
+from tests.servers import hbase, zookeeper  # noqa: F401
