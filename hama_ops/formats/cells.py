@@ -23,14 +23,16 @@ FORMULA = r"'*(?:=|[-+@\t\r](?s:.*)[(|!])"
 _UNSIGNED = r"(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[ed][-+]?[0-9]+)?|inf|infinity|nan)"
 _REAL = rf"[-+]?{_UNSIGNED}"
 _COMPLEX = rf"\(?(?:{_REAL}[-+]|[-+])?{_UNSIGNED}j\)?"
-_NUMBER = re.compile(f"{_REAL}|{_COMPLEX}", re.IGNORECASE)
+_GROUPED = r"[1-9]\d{0,2}(?:(?:,\d{3})+(?:\.\d+)?|(?:\.\d{3})+(?:,\d+)?)"
+_LOCAL = rf"[-+]?(?:\d+,\d+(?:e[-+]?\d+)?|{_GROUPED})"
+_NUMBER = re.compile(f"{_REAL}|{_COMPLEX}|{_LOCAL}", re.IGNORECASE)
 _MINUS = "\N{MINUS SIGN}"
 
 
 def is_number(field: str) -> bool:
     """Whether a field is meant as a number, with a decimal point or comma."""
     field = field.replace(_MINUS, "-").strip()
-    return bool(_NUMBER.fullmatch(field) or re.fullmatch(r"[-+]?\d[\d.,]*\d([eE][-+]?\d+)?", field))
+    return bool(_NUMBER.fullmatch(field))
 
 
 def is_plain(field: str) -> bool:

@@ -51,6 +51,9 @@ def open_graph(
     first = sources[0]
     if first.ending == ".v":
         raise first.error("this file lists vertices; name the .e file of edges beside it")
+    if first.ending == ".e":
+        vertices = vertices or _beside(first, ".v")
+        directed = _ldbc_direction(first) if directed is None else directed
     options = Options(header, separator, encoding, decimal, comment)
     opener = _sized_format(first, encoding)
     if opener:
@@ -59,18 +62,25 @@ def open_graph(
         named = None if isinstance(weight, bool) or str(weight) == "3" else weight
         refuse_options(only(sources, what), what, weight=named, **unused)
         graph = opener(directed, weight is not False)
+    elif vertices is not None and not first.size:
+        graph = GraphFile(
+            pieces=lambda: iter(()),
+            summary=f"{first.name}: no edges",
+            entries=0,
+            directed=directed is not False,
+            weighted=False,
+        )
     else:
         table = open_table(sources, options, partial(_names_edges, source, target))
-        if first.ending == ".e":
-            vertices = vertices or _beside(first, ".v")
-            directed = _ldbc_direction(first) if directed is None else directed
-        graph = _edge_list(table, directed, source, target, weight)
-    if weight not in (None, False) and not graph.weighted:
+        graph, separator = _edge_list(table, directed, source, target, weight), table.separator
+    if weight is not None and weight is not False and not graph.weighted:
         raise first.error("weights were asked for, and the file holds none")
     notes = ["directed" if graph.directed else "undirected"] + ["unweighted"] * (not graph.weighted)
     if vertices is not None:
         listed = resolve(vertices)
-        graph = _with_vertices(graph, listed, Options(encoding=encoding, comment=comment))
+        graph = _with_vertices(
+            graph, listed, Options(encoding=encoding, comment=comment), separator
+        )
         notes.append(f"vertices from {listed[0].name}")
     return replace(graph, summary=", ".join([graph.summary, *notes]))
 
@@ -158,7 +168,8 @@ def _edge_list(
     promise = None
     if stated and len(table.sources) == 1:
         promise = Promise(table.sources[0].name, int(stated[1]), "edges", exact=False)
-    notes = [f"edges from {table.name(places[0])} to {table.name(places[1])}"]
+    notes = ["KONECT"] * bool(konect)
+    notes += [f"edges from {table.name(places[0])} to {table.name(places[1])}"]
     notes += [f"weights in {table.name(k)}" for k in places[2:]]
     notes += ["bipartite with ids marked L and R"] * bipartite
     return GraphFile(
@@ -197,8 +208,17 @@ def _ldbc_direction(edges: Source) -> bool | None:
     return None
 
 
-def _with_vertices(graph: GraphFile, files: list[Source], options: Options) -> GraphFile:
-    table = open_table(files, options, lambda names: find(names, _IDS) is not None)
+def _names_vertices(names: Sequence[str]) -> bool:
+    return find(names, _IDS) is not None
+
+
+def _with_vertices(
+    graph: GraphFile, files: list[Source], options: Options, separator: str | None
+) -> GraphFile:
+    table = open_table(files, options, _names_vertices)
+    if table.separator == BLANKS != separator and not table.has_numbers(0):
+        # Names may hold spaces here, as they may among the edges.
+        table = open_table(files, replace(options, separator=separator or "\t"), _names_vertices)
     k = find(table.names, _IDS) or 0
     table.require_ids([k])
     read = partial(_read_vertices, k, graph.weighted)

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from hama_ops.errors import InputError
 from hama_ops.formats.cells import is_number
 from hama_ops.formats.sources import quoted
-from hama_ops.formats.spans import Text
+from hama_ops.formats.spans import Text, decode
 from hama_ops.formats.tokens import BLANKS, Record, head_records
 
 SEPARATORS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", BLANKS: "space"}
@@ -100,11 +101,9 @@ def _blanks_fit(text: Text, options: Options, rival: str, agreeing: int) -> bool
     return rival == "," and width > 2 and in_numbers and text.source.ending != ".csv"
 
 
-def numeric_columns(rows: Sequence[Sequence[str]], width: int) -> list[int]:
-    """The columns in which most of the given rows have a number."""
-    return [
-        k for k in range(width) if 2 * sum(is_number(row[k]) for row in rows) >= max(len(rows), 1)
-    ]
+def _numeric_columns(rows: Sequence[Record], width: int) -> list[int]:
+    """The columns in which most rows have a number."""
+    return [k for k in range(width) if 2 * sum(is_number(r.fields[k]) for r in rows) >= len(rows)]
 
 
 def find_header(
@@ -116,61 +115,69 @@ def find_header(
         at = next((k for k, row in enumerate(rows) if row.line + 1 == header), None)
         if at is None:
             raise text.source.error(f"the header option names line {header}, which holds no names")
-        return _with_header(rows, at)
+        return _with_header(text, rows, at)
     width = _usual([len(row.fields) for row in rows])[0]
-    full = [row.fields for row in rows if len(row.fields) == width]
-    numeric = numeric_columns(full[len(full) // 2 :], width)
-    filled = max(_filled(row) for row in rows if len(row.fields) == width)
+    fitting = [row for row in rows if len(row.fields) == width]
+    filled = max(map(_filled, fitting))
     if header is False:
         return filled, None, 0
+    numeric = _numeric_columns(fitting[len(fitting) // 2 :], filled)
+
+    def is_full(row: Record) -> bool:
+        return len(row.fields) == width and _filled(row) == filled
 
     def is_data(row: Record) -> bool:
         if not numeric:
-            return _filled(row) >= filled
-        if is_number(row.fields[0]):
+            return is_full(row)
+        if len(row.fields) >= filled and any(is_number(row.fields[k]) for k in numeric):
             return True
-        return _filled(row) >= filled and any(
-            is_number(row.fields[k]) for k in numeric if k < filled
-        )
+        return not is_full(row) and bool(re.match(r"[-+]?\.?\d", row.fields[0]))
 
     named = next((k for k, row in enumerate(rows[:_TITLE_ROWS]) if is_header(row.fields)), None)
     if named is not None:
-        if not any(map(is_data, rows[:named])):
-            return _with_header(rows, named)
-        if header is None:
-            line = rows[named].line + 1
-            message = (
-                f"this looks like a header, but rows come before it; set the header option to "
-                f"{line} to skip them, or to false to read every line as a row"
-            )
-            raise text.source.error(message, line)
+        if header is None and any(map(is_data, rows[:named])):
+            raise _unclear(text, rows[named])
+        return _with_header(text, rows, named)
     if header:
-        return _with_header(rows, next(k for k, row in enumerate(rows) if _filled(row) >= filled))
+        return _with_header(
+            text, rows, next(k for k, row in enumerate(rows) if len(row.fields) == width)
+        )
     if rows[0].fields == ["", *map(str, range(width - 1))]:  # pandas, with its index
-        return _with_header(rows, 0)
+        return _with_header(text, rows, 0)
     first = next((k for k, row in enumerate(rows) if is_data(row)), 0)
-    if first == 0:
-        return filled, None, 0
-    above = rows[first - 1].fields
-    if numeric and _filled(rows[first - 1]) >= filled:
-        seen = {field for row in rows[first:] for field in row.fields}
-        damaged = all(_MISSING.fullmatch(above[k]) for k in numeric if k < filled)
-        if not damaged and (0 in numeric or not seen.intersection(filter(None, above[:2]))):
-            return _with_header(rows, first - 1)
-        first -= 1
-    elif len(above) == width - 1 and text.head.splitlines()[rows[first - 1].line][:1] == b'"':
-        return width, ["", *above], first  # R names no column for its row names
+    if wordy := [k for k in range(first) if is_full(rows[k])]:  # text above the numbers
+        top = rows[wordy[0]].fields
+        later = {field for row in rows[wordy[0] + 1 :] for field in row.fields[:2] if field}
+        if later.intersection(top[:2]) or all(_MISSING.fullmatch(top[k]) for k in numeric):
+            first = wordy[0]  # ids that occur again, or a row whose numbers are damaged
+        elif len(wordy) > 1:
+            raise _unclear(text, rows[wordy[-1]])
+        else:
+            return _with_header(text, rows, wordy[0])
+    elif first and _has_row_names(text, rows, first - 1):
+        return _with_header(text, rows, first - 1)
     # With no header to go by, only a line above numbers is surely a title.
     return filled, None, first if 0 in numeric else 0
 
 
-def _with_header(rows: list[Record], at: int) -> tuple[int, list[str], int]:
-    names, body = rows[at].fields, rows[at + 1 :]
-    width = _filled(rows[at])
-    numbered = all(row.fields[0] == str(k) for k, row in enumerate(body, 1))
-    if len(body) > 2 and numbered and all(_filled(row) == len(names) + 1 for row in body):
-        return width + 1, ["", *names], at + 1
-    return width, names[:width], at + 1
+def _unclear(text: Text, row: Record) -> InputError:
+    message = (
+        "this looks like a header, but rows come before it; set the header option to "
+        f"{row.line + 1} to skip them, or to false to read every line as a row"
+    )
+    return text.source.error(message, row.line + 1)
+
+
+def _has_row_names(text: Text, rows: list[Record], at: int) -> bool:
+    """R starts each row with a quoted name, for which its header has no column."""
+    head, pair = decode(text.head), rows[at : at + 2]
+    widths = [len(row.fields) for row in pair if head[row.start] == '"']
+    return len(widths) == 2 and widths[1] == widths[0] + 1 and pair[1].fields[0] == "1"
+
+
+def _with_header(text: Text, rows: list[Record], at: int) -> tuple[int, list[str], int]:
+    names = [""] * _has_row_names(text, rows, at) + rows[at].fields[: _filled(rows[at])]
+    return len(names), names, at + 1
 
 
 def find_decimal(
@@ -182,8 +189,12 @@ def find_decimal(
     if given:
         return given
     numbers = [field for row in rows for field in row if is_number(field)]
-    telling = any(
-        field.count(",") == 1 and not re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", field)
-        for field in numbers
-    )
-    return "," if telling and separator != "," and "." not in "".join(numbers) else "."
+    marked = [field for field in numbers if "," in field or "." in field]
+    unclear = [field for field in marked if re.fullmatch(r"\D?[1-9]\d{0,2}[.,]\d{3}", field)]
+    if separator == ";" and marked and unclear == marked and "." in marked[0]:
+        raise text.source.error(
+            f"the point in {quoted(marked[0])} may be a decimal or a thousands mark; set the "
+            "decimal option to '.', or save the file without thousands marks"
+        )
+    commas = all(field.count(",") == 1 and "." not in field for field in marked)
+    return "," if commas and unclear != marked and separator != "," else "."

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hama_ops.formats.arrays import strings, text
 from hama_ops.formats.binary import open_npy, open_npz
@@ -60,6 +62,8 @@ def open_matrix(
     if base not in (None, 0, 1):
         raise first.error("the base option must be 0 or 1")
     table = open_table(sources, options, _names_entries)
+    if header is None and _has_corner(table):
+        table = open_table(sources, replace(options, header=True), _names_entries)
     if layout == "dense" or (layout is None and base is None and _is_dense(table)):
         refuse_options(first, "a dense table", base=base)
         return _dense(table, header)
@@ -72,6 +76,14 @@ def _names_entries(names: Sequence[str]) -> bool:
     if find(names, ("i", "j")) is not None and find(names, "hk") is not None:
         return False  # columns that are merely lettered
     return find(names, _ROWS) is not None and find(names, _COLUMNS) is not None
+
+
+def _has_corner(table: Table) -> bool:
+    """Whether the first row is a header of numbers, such as `,2023,2024` or `id,0,1`."""
+    if table.names or not table.sample:
+        return False
+    corner = table.sample[0][0].lower()
+    return corner in ("id", "index") or (corner == "" and not table.has_numbers(0))
 
 
 def _is_dense(table: Table) -> bool:
@@ -106,12 +118,6 @@ def _dense(table: Table, header: bool | int | None) -> MatrixFile:
     names, rows = table.names, table.sample
     if not rows:
         raise table.error("the file holds no rows of numbers")
-    numbered = rows[0] == [str(k) for k in range(table.width)] and names is None and header is None
-    if numbered and rows[1:] and all("." in cell for row in rows[1:] for cell in row):
-        raise table.error(
-            "the first row, which counts up from 0, may be column numbers or values; set the "
-            "header option to true or false"
-        )
     label = None
     if table.width > 1 and not (table.has_numbers(0) or (table.types and not rows[0][0])):
         label = 0
@@ -128,6 +134,13 @@ def _dense(table: Table, header: bool | int | None) -> MatrixFile:
         counts, labels = [len(part) for part in found], pa.concat_arrays(found)
         if any(labels.equals(text(np.arange(len(labels)) + first)) for first in (0, 1)):
             labels = labels if names and names[label] else None  # the index of pandas or R
+        if labels is not None and len(pc.unique(labels)) < len(labels):
+            raise table.error(
+                f"column {label + 1} holds text that repeats, so it neither labels the rows nor "
+                "holds values; for (row, column, value) entries, set the layout option to entries"
+            )
+    if header is None and names is None:
+        _refuse_numbered_columns(table, sum(counts))
     shape = (sum(counts), len(places)) if len(places) > 1 else (sum(counts),)
 
     def pieces() -> Iterator[Piece]:
@@ -149,6 +162,17 @@ def _dense(table: Table, header: bool | int | None) -> MatrixFile:
     )
 
 
+def _refuse_numbered_columns(table: Table, height: int) -> None:
+    """pandas writes the header 0,1,2, which shows above reals or a square matrix."""
+    top, *rest = table.sample
+    reals = rest and all("." in cell or "e" in cell for row in rest for cell in row)
+    if top == list(map(str, range(table.width))) and (reals or height - 1 == table.width > 1):
+        raise table.error(
+            "the first row, which counts up from 0, may be column numbers or values; set the "
+            "header option to true or false"
+        )
+
+
 def _slabs(places: Sequence[int], start: int, cells: Cells) -> list[Slab]:
     return [Slab(cells.block(places), len(cells), start, 0)] if len(cells) else []
 
@@ -167,6 +191,7 @@ def _entries(table: Table, labelled: bool, base: int | None) -> MatrixFile:
         raise table.error("it is not clear which column holds the values; name it 'value'")
     places = [row, column, *rest]
     table.require_numbers(places)
+    labelled = labelled or any(map(table.holds_strings, places[:2]))
     labelled = labelled or any(_is_label(cells[k]) for cells in table.sample for k in places[:2])
     if labelled:
         table.require_ids(places[:2])

@@ -30,17 +30,15 @@ def numbers(values: np.ndarray) -> pa.Array:
 
 def fields(column: pa.Array | pa.ChunkedArray, separator: str) -> pa.Array:
     """A column of any type, quoted where a reader would otherwise take it for something else."""
-    numeric = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-    if numeric and not column.null_count:
+    if pa.types.is_floating(column.type) and not column.null_count:
         return numbers(to_numpy(column))
     printed = text(column)
-    if not numeric:
+    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
         printed = pc.replace_substring_regex(printed, f"^({FORMULA})", r"'\1")
         odd = pc.match_substring_regex(printed, rf'[{separator},;|"\t\r\n]|^[ #%\x{{feff}}]| $|^$')
         if pc.any(odd).as_py():
-            printed = pc.if_else(
-                odd, join('"', pc.replace_substring(printed, '"', '""'), '"'), printed
-            )
+            enclosed = join('"', pc.replace_substring(printed, '"', '""'), '"')
+            printed = pc.if_else(odd, enclosed, printed)
     return pc.coalesce(printed, strings([""])[0])
 
 

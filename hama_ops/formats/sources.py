@@ -131,7 +131,7 @@ class Source:
 
     @property
     def ending(self) -> str:
-        return ending(self.name)[0]
+        return ending(self.name.rstrip("'\""))[0]  # an unprintable name is in quotes
 
     def error(self, message: str, line: int | None = None) -> InputError:
         return InputError(f"{self.name}{f', line {line}' if line else ''}: {message}")
@@ -177,11 +177,12 @@ class Source:
         return kind
 
 
-def _open(location: str) -> IO[bytes]:
-    if is_url(location):
-        system, path = file_system(location)
-        return system.open(path, "rb")
-    return open(location, "rb")
+@contextmanager
+def _open(location: str) -> Iterator[IO[bytes]]:
+    # An archive's file system must outlive the stream.
+    system, path = file_system(location) if is_url(location) else (io, location)
+    with system.open(path, "rb") as stream:
+        yield stream
 
 
 def resolve(path: PathLike) -> list[Source]:

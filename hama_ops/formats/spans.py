@@ -44,17 +44,14 @@ class Span:
 class Lines(Span):
     """Whole lines of UTF-8. Those before them are counted only when the number is needed."""
 
-    before: tuple[int, ...] = ()  # where the file's earlier spans start
-
     def loaded(self) -> Lines:
         return replace(self, data=self.read(), line=self.first_line())
 
     def first_line(self) -> int:
         if self.line is not None:
             return self.line
-        stops = (*self.before, self.start)
-        ranges = zip((0, *stops), stops, strict=False)
-        return 1 + sum(_line_ends(self.source, start, stop) for start, stop in ranges)
+        starts = range(0, self.start, PIECE_BYTES)
+        return 1 + sum(_line_ends(self.source, k, min(k + PIECE_BYTES, self.start)) for k in starts)
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -75,7 +72,7 @@ class Text:
         except LookupError:
             raise source.error(f"there is no text encoding {quoted(str(encoding))}") from None
         # Anything but UTF-8 with LF or CRLF is rewritten as it is read.
-        self._recoded = self.encoding != "utf-8" or bool(re.search(rb"\r[^\n]", start))
+        self._recoded = self.encoding != "utf-8" or (b"\r" in start and b"\n" not in start)
         self.head, self.whole = self._read_head()
         if b"\0" in self.head[:512]:
             line = self.head.count(b"\n", 0, self.head.index(b"\0")) + 1
@@ -131,7 +128,7 @@ class Text:
         line = self.head.count(b"\n", 0, start) + 1
         streamed = self._recoded or bool(self.source.compression)
         quotes = quotes and b'"' in self.head[start:]
-        before: tuple[int, ...] = ()
+        first = start
         with self._open() as stream:
             stream.read(len(decode(self.head[:start])) if self._recoded else start)
             while True:
@@ -143,14 +140,16 @@ class Text:
                     stream.seek(min(start + PIECE_BYTES, self.source.size))
                     self._rest_of_line(stream)
                     stop = stream.tell()
-                if stop == start and before:
+                if stop == start > first:
                     return
                 if streamed:
                     yield Lines(self.source, start, stop, data, line)
                     line += data.count(b"\n")
                 else:
-                    yield Lines(self.source, start, stop, before=before)
-                before, start = (*before, start), stop
+                    yield Lines(self.source, start, stop)
+                if stop == start:
+                    return
+                start = stop
 
     def _rest_of_field(self, stream: IO) -> bytes:
         rest = bytearray()

@@ -13,7 +13,7 @@ import pyarrow as pa
 from hama_ops.errors import InputError
 from hama_ops.formats import spans
 from hama_ops.formats.arrays import text as as_text
-from hama_ops.formats.cells import Cells, is_number
+from hama_ops.formats.cells import FORMULA, Cells, is_number
 from hama_ops.formats.headers import (
     SEPARATORS,
     IsHeader,
@@ -56,6 +56,7 @@ class Table:
     parts: Callable[[Sequence[int]], Iterator[Part]]  # given the columns that will be read
     cells: Callable[[Any, Sequence[int]], Cells]
     comments: list[str] = field(default_factory=list)  # those above the data
+    separator: str | None = None
     types: list[pa.DataType] | None = None  # where the file declares them
     counts: list[int] | None = None  # the rows of each part, where the file declares them
 
@@ -72,7 +73,7 @@ class Table:
         name = self.names[k] if self.names else ""
         if re.search("[\udc80-\udcff]", name):
             raise self.error("the header is not UTF-8; set the encoding option")
-        return name
+        return re.sub(f"^'({FORMULA})", r"\1", name) if self.separator else name
 
     def column(self, choice: Column, role: str) -> int:
         """The place of the column that an option names."""
@@ -91,15 +92,18 @@ class Table:
     def name(self, k: int) -> str:
         return quoted(self.names[k]) if self.names else f"column {k + 1}"
 
+    def holds_strings(self, k: int) -> bool:
+        return self.types is not None and self.types[k] == pa.large_string()
+
     def has_numbers(self, k: int) -> bool:
-        if self.types:
+        if self.types and not self.holds_strings(k):
             return _is_numeric(self.types[k])
         return any(is_number(row[k]) for row in self.sample)
 
     def require(self, columns: Sequence[int], accepts: Callable[[Any], bool], what: str) -> None:
         """Refuse Parquet columns of a type that cannot serve."""
         for k in columns:
-            if self.types and not (accepts(self.types[k]) or self.types[k] == pa.large_string()):
+            if self.types and not (accepts(self.types[k]) or self.holds_strings(k)):
                 raise self.error(f"{self.name(k)} holds {self.types[k]}, which cannot be {what}")
 
     def require_numbers(self, columns: Sequence[int]) -> None:
@@ -143,10 +147,17 @@ def _open_delimited(sources: list[Source], options: Options, is_header: IsHeader
         raise sources[0].error(f"the file holds no rows{hint}")
     width, names, above = find_header(text, rows, options, is_header)
     body = [row.fields[:width] for row in rows[above:] if len(row.fields) >= width]
+    for later in sources[skipped + 1 :]:
+        if body:
+            break
+        more = sample(Text(later, options.encoding), separator, options.marks)[0]
+        body = [row.fields[:width] for row in more if len(row.fields) >= width]
+        body = body[body[:1] == [names] :]
     wary = options.comment is None and not all(is_number(row[0]) for row in body)
     decimal = find_decimal(text, body, separator, options.decimal)
-    dialect = Dialect(width, separator, options.marks, True, decimal, wary)
     first = rows[above] if above < len(rows) else None
+    spare = max(0, len(first.fields) - width) if first and separator != BLANKS else 0
+    dialect = Dialect(width, separator, options.marks, True, decimal, spare, wary)
     comments = [record for record in comments if not first or record.line < first.line]
     if names is None and options.header is None and comments:
         names = _commented_header(comments[-1], dialect, is_header)
@@ -160,7 +171,8 @@ def _open_delimited(sources: list[Source], options: Options, is_header: IsHeader
         yield from text.spans(start, quotes=True)
         for later in sources[skipped + 1 :]:
             part = Text(later, options.encoding)
-            yield from part.spans(_start_of_part(part, dialect, names, is_header), quotes=True)
+            at = _start_of_part(part, dialect, names, is_header, body[:1])
+            yield from part.spans(at, quotes=True)
 
     notes = [f"{SEPARATORS.get(separator, repr(separator))}-separated"]
     if separator == BLANKS:
@@ -181,6 +193,7 @@ def _open_delimited(sources: list[Source], options: Options, is_header: IsHeader
         parts,
         dialect.cells,
         [record.comment for record in comments if record.comment],
+        separator,
     )
 
 
@@ -192,17 +205,23 @@ def _commented_header(record: Record, dialect: Dialect, is_header: IsHeader) -> 
 
 
 def _start_of_part(
-    text: Text, dialect: Dialect, names: list[str] | None, is_header: IsHeader
+    text: Text,
+    dialect: Dialect,
+    names: list[str] | None,
+    is_header: IsHeader,
+    like: list[list[str]],
 ) -> int:
     """Where the rows of a later part start: it may repeat the header, or leave it out."""
     rows = sample(text, dialect.separator, dialect.comment)[0]
-    if names and rows:
-        wanted = [name.casefold() for name in names]
-        found = [name.casefold() for name in rows[0].fields[: dialect.width]]
-        if found == wanted:
-            return byte_offset(text, rows[1] if len(rows) > 1 else None)
-        if sorted(found) == sorted(wanted) or is_header(found):
-            raise text.source.error("the header differs from the first part's", rows[0].line + 1)
+    if not rows:
+        return 0
+    wanted = [name.casefold() for name in names or ()]
+    found = [name.casefold() for name in rows[0].fields[: dialect.width]]
+    if found == wanted:
+        return byte_offset(text, rows[1] if len(rows) > 1 else None)
+    wordy = any(all(map(is_number, row)) for row in like) and not any(map(is_number, found))
+    if sorted(found) == sorted(wanted) or is_header(found) or (names and wordy):
+        raise text.source.error("the header differs from the first part's", rows[0].line + 1)
     return 0
 
 

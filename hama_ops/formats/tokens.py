@@ -27,6 +27,8 @@ from hama_ops.formats.spans import Lines, Text, decode
 BLANKS = " "  # as a separator: any run of spaces and tabs
 _LINE = re.compile(r"\ufeff?([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _QUOTED = r'"((?:[^"]|"")*)"'
+# A spreadsheet's #N/A or #DIV/0! in the first column starts a bad row, not a comment.
+_NO_ERROR_CELL = r"(?!#(?:N/?[AVD]|[A-Z/0]{3,}[!?])(?:[,;|\t\r\n]|$))"
 
 
 class Record(NamedTuple):
@@ -52,11 +54,12 @@ def records(text: str, separator: str, comment: str, quotes: bool = True) -> Ite
     while position < len(text):
         match = _LINE.match(text, position)
         assert match
-        content, stop, lines = match[1].strip(" \t"), match.end(), 1
-        if content and content[0] in comment:
+        content, lines = match[1].strip(" \t"), 1
+        position, stop = match.start(1), match.end()
+        if content and content[0] in comment and re.match(_NO_ERROR_CELL, content):
             yield Record(line, position, [], content)
         elif quotes and '"' in content:
-            if split := _quoted_fields(text, match.start(1), separator):
+            if split := _quoted_fields(text, position, separator):
                 fields, stop = split
                 lines = max(1, text.count("\n", position, stop))
                 if any(fields):
@@ -103,6 +106,7 @@ class Dialect:
     comment: str = "#%"
     quotes: bool = False
     decimal: str | None = None  # None where the format leaves no choice
+    spare: int = 0  # empty fields that the rows end in
     wary: bool = False  # ids are text, so a line that starts like a comment may be a row
 
     def cells(self, span: Lines, columns: Sequence[int]) -> Cells:
@@ -159,10 +163,11 @@ class Dialect:
             return None
         has_quotes = self.quotes and b'"' in data
         if any(mark.encode() in data for mark in self.comment):
-            marks = re.escape(self.comment).encode()
-            data, comments = re.subn(rb"[\r\n][ \t]*[%b][^\r\n]*" % marks, b"\n", b"\n" + data)
+            pattern = rf"[ \t]*{_NO_ERROR_CELL}[{re.escape(self.comment)}][^\r\n]*".encode()
+            bare, comments = re.subn(b"\n" + pattern, b"\n", b"\n" + data.replace(b"\r", b"\n"))
             if comments and (has_quotes or self.wary):
                 return None
+            data = bare if comments else data
         if has_quotes:
             if self.separator == BLANKS or not _strictly_quoted(data, self.separator):
                 return None
@@ -188,7 +193,7 @@ class Dialect:
         tidy: Callable[[pa.ChunkedArray], pa.ChunkedArray] | None = None,
     ) -> list[pa.ChunkedArray] | None:
         """Arrow's split, unless a row has another width or a chosen field is empty."""
-        names = [str(k) for k in range(self.width)]
+        names = [str(k) for k in range(self.width + self.spare)]
         block = max(1 << 20, min(self.width << 15, 1 << 30))
         try:
             table = csv.read_csv(
@@ -201,7 +206,7 @@ class Dialect:
                 ),
                 csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=[names[k] for k in columns],
+                    include_columns=[names[k] for k in columns] + names[self.width :],
                     null_values=[""],
                     strings_can_be_null=True,
                     check_utf8=not (isinstance(data, bytes) and data.isascii()),
@@ -209,7 +214,10 @@ class Dialect:
             )
         except pa.ArrowInvalid:
             return None
-        found = [tidy(column) for column in table.columns] if tidy else table.columns
+        found, spare = table.columns[: len(columns)], table.columns[len(columns) :]
+        if any(column.null_count < len(column) for column in spare):
+            return None
+        found = [tidy(column) for column in found] if tidy else found
         if any(column.null_count for column in found):
             return None
         if tidy and pc.min(pc.binary_length(found[0])).as_py() == 0:

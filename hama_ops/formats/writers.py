@@ -248,10 +248,10 @@ def _write_array(stream: IO[bytes], matrix: _Matrix) -> None:
 
 def _write_dense_text(stream: IO[bytes], matrix: _Matrix, separator: str) -> None:
     for row, block in matrix.blocks():
-        if row == 0 and matrix.width == 3 and block.dtype.kind in "biu" and block[0, 0] >= 0:
-            stream.write(
-                b"+"
-            )  # an index has no sign, so this cannot be taken for a list of entries
+        if row == 0 and block.size and block.dtype.kind in "biu" and block[0, 0] >= 0:
+            # With a sign, the row cannot be taken for an entry or for a header of numbers.
+            counts_up = matrix.width > 1 and (block[0] == np.arange(matrix.width)).all()
+            stream.write(b"+" if matrix.width == 3 or counts_up else b"")
         printing.write_lines(stream, [printing.rows(block, separator)], separator)
 
 
