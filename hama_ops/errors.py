@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from numbers import Integral, Real
 from typing import Any
 
 
@@ -17,6 +19,10 @@ class InputError(HamaError, ValueError):
     exit_status = 2
 
 
+class Overflow(InputError, OverflowError):
+    """An integer result does not fit its type."""
+
+
 class NotConverged(HamaError):
     """An iteration ended without meeting its tolerance. `result` holds what it reached."""
 
@@ -29,3 +35,21 @@ class NotConverged(HamaError):
 
 class Unavailable(HamaError):
     """A scheduler, worker, store or lock service did not answer. Trying again may help."""
+
+
+class WorkerLost(Unavailable):
+    """A worker left while a job needed it."""
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    """`value` as an int, or an error that names the setting."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)
+
+
+def positive_number(name: str, value: Any) -> float:
+    """`value` as a float, or an error that names the setting."""
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{name} must be a number above 0, not {value!r}")
+    return float(value)

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import hama_ops as hama
+from hama_ops import cli as hama_cli
 from tests.support import missing
 
 settings.register_profile(
@@ -34,3 +36,36 @@ def data():
     if not folder.is_dir():
         missing(f"no public test files in {folder}; set HAMA_TEST_DATA")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def ws(private_home):
+    """The default workspace: one threaded worker in this process."""
+    with hama.connect() as workspace:
+        yield workspace
+
+
+@pytest.fixture(scope="session")
+def three(private_home):
+    """Three worker processes."""
+    with hama.connect(workers=3) as workspace:
+        yield workspace
+
+
+@pytest.fixture(params=["one partition", "7 partitions on 3 processes"])
+def split(request):
+    """A workspace and the `partitions=` to use on it. Every algorithm must pass both ways."""
+    if request.param == "one partition":
+        return request.getfixturevalue("ws"), 1
+    return request.getfixturevalue("three"), 7
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `hama` in this process. Gives the exit status, standard output and standard error."""
+
+    def run(*arguments):
+        status = hama_cli.run([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,1 @@
+"""Our time over a peer's, in one run. `python -m benchmarks --help` lists the cases."""

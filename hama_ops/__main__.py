@@ -1,0 +1,3 @@
+from hama_ops.cli import main
+
+main()

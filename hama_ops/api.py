@@ -1,0 +1,38 @@
+"""The public names, which `hama_ops` hands out on first use."""
+
+from hama_ops import programs
+from hama_ops.errors import HamaError, InputError, NotConverged, Unavailable
+from hama_ops.graph import algorithms
+from hama_ops.graph.algorithms import *
+from hama_ops.graph.graph import Graph
+from hama_ops.graph.values import VertexValues
+from hama_ops.linalg import dense, mining, solvers, spectral
+from hama_ops.linalg.dense import *
+from hama_ops.linalg.matrix import Matrix, multiply
+from hama_ops.linalg.mining import *
+from hama_ops.linalg.solvers import *
+from hama_ops.linalg.spectral import *
+from hama_ops.programs import *
+from hama_ops.runtime.progress import Progress, watching
+from hama_ops.workspace import Workspace, connect
+
+__all__ = [
+    "Graph",
+    "HamaError",
+    "InputError",
+    "Matrix",
+    "NotConverged",
+    "Progress",
+    "Unavailable",
+    "VertexValues",
+    "Workspace",
+    "connect",
+    "multiply",
+    "watching",
+]
+__all__ += algorithms.__all__
+__all__ += dense.__all__
+__all__ += mining.__all__
+__all__ += programs.__all__
+__all__ += solvers.__all__
+__all__ += spectral.__all__

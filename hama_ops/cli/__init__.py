@@ -1,0 +1,49 @@
+"""The `hama` command."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+
+import typer
+
+from hama_ops.cli import jobs, store
+from hama_ops.cli.output import printable
+from hama_ops.errors import HamaError
+
+app = typer.Typer(
+    help="Large matrix and graph jobs on Dask. An operand is a file, or hama://NAME.",
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+jobs.register(app)
+store.register(app)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    sys.exit(run(sys.argv[1:] or ["--help"]))
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command, and return its exit status. A failure that a user can cause is one line."""
+    try:
+        return app(arguments, "hama", standalone_mode=False) or 0
+    except HamaError as error:
+        return _fail(str(error), error.exit_status)
+    except typer.TyperException as error:
+        return _fail(error.format_message(), error.exit_code)
+    except MemoryError as error:
+        return _fail(f"out of memory: {error}", 1)
+    except BrokenPipeError:  # as in `hama ls | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (KeyboardInterrupt, typer.Abort):
+        return _fail("interrupted", 130)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"hama: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    return status

@@ -1,0 +1,84 @@
+"""A command for each job, built from its definition."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import hama_ops as hama
+from hama_ops import jobs
+from hama_ops.cli.options import Json, Locks, Scheduler, Store, Workers
+from hama_ops.cli.output import progress_bar, show
+from hama_ops.jobs.inputs import SCHEME
+
+Output = Annotated[str | None, typer.Option("--output", "-o", help="A file, or hama://NAME.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The name to store it under.")]
+File = Annotated[str, typer.Argument(metavar="FILE", help="The file to write.")]
+# These jobs take their output as a last operand.
+OUTPUTS = {"import": Name, "export": File}
+
+
+def register(app: typer.Typer) -> None:
+    for job in jobs.JOBS.values():
+        described = inspect.getdoc(job.function)
+        app.command(job.name, help=described, epilog=f"Example: {job.example}")(_command(job))
+
+
+def _execute(
+    job: jobs.Job,
+    *,
+    purpose: Annotated[str, typer.Option(help="A note to keep with a stored result.")] = "",
+    store: Store = None,
+    locks: Locks = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    as_json: Json = False,
+    **arguments: Any,
+) -> None:
+    output = arguments.pop("output", None)
+    if job.name == "import":
+        output = SCHEME + output.removeprefix(SCHEME)
+    jobs.check_target(job, output)
+    with (
+        progress_bar(),
+        hama.connect(store=store, locks=locks, scheduler=scheduler, workers=workers) as workspace,
+    ):
+        summary = jobs.run(workspace, job, arguments, output, purpose)
+    show(summary, as_json)
+
+
+def _command(job: jobs.Job) -> Callable[..., None]:
+    def command(**arguments: Any) -> None:
+        _execute(job, **arguments)
+
+    parameters = [_parameter(parameter) for parameter in job.parameters]
+    if job.name in OUTPUTS:
+        parameters.append(_keyword("output", OUTPUTS[job.name], inspect.Parameter.empty))
+    elif job.output:
+        parameters.append(_keyword("output", Output, None))
+    parameters += [_parameter(option) for option in job.options]
+    parameters += list(inspect.signature(_execute).parameters.values())[1:-1]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _parameter(parameter: jobs.Parameter) -> inspect.Parameter:
+    if parameter.positional:
+        info = typer.Argument(metavar=parameter.name.upper(), help=parameter.help)
+    else:
+        info = typer.Option(_flags(parameter), help=parameter.help)
+    return _keyword(parameter.name, Annotated[parameter.type, info], parameter.default)
+
+
+def _flags(parameter: jobs.Parameter) -> str:
+    name = parameter.name.replace("_", "-")
+    if parameter.type == bool | None or parameter.default is True:
+        return f"--{name}/--{'un' if name == 'directed' else 'no-'}{name}"
+    return f"-{name}" if len(name) == 1 else f"--{name}"
+
+
+def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)

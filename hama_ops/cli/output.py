@@ -1,0 +1,79 @@
+"""What commands print. Users' names and ids stay text: a terminal never acts on them."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def show(summary: Mapping[str, Any], as_json: bool) -> None:
+    """Print a summary as one JSON object, or as a line for each figure."""
+    if as_json:
+        print(json.dumps(_json_safe(summary), allow_nan=False))
+        return
+    rows: list[list[Any]] = []
+    for name, value in summary.items():
+        tall = isinstance(value, list) and value and isinstance(value[0], list | str)
+        for line, item in enumerate(value if tall else [value]):
+            rows.append(["" if line else name.replace("_", " "), item])
+    table(rows)
+
+
+def table(rows: Sequence[Sequence[Any]]) -> None:
+    cells = [[printable(_text(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "  ".join(map(_text, value))
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name}={_text(item)}" for name, item in value.items())
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float | complex):
+        return f"{value:.6g}"
+    return "-" if value is None else str(value)
+
+
+def _json_safe(value: Any) -> Any:
+    """JSON has no infinity, NaN or complex numbers: they become strings."""
+    if isinstance(value, Mapping):
+        return {name: _json_safe(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_json_safe, value))
+    if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(value)
+    return value
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    """Show the running stage on standard error, if that is a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    from hama_ops.runtime import progress
+
+    console = Console(stderr=True)
+    stage = TextColumn("{task.description}", markup=False)
+    figures = TextColumn("{task.fields[figures]}", markup=False)
+    columns = SpinnerColumn(), stage, BarColumn(), TimeElapsedColumn(), figures
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("start", total=1, figures="")
+
+    def update(now: progress.Progress) -> None:
+        done = min(now.fraction or 0, 0.999)  # a finished bar would stop the clock
+        bar.update(task, description=now.stage, completed=done, figures=_text(now.figures))
+
+    with bar, progress.watching(update):
+        yield

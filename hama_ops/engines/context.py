@@ -1,0 +1,67 @@
+"""The cluster and the catalog that a workspace's objects live on."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from hama_ops.errors import InputError
+from hama_ops.runtime.cluster import Cluster
+from hama_ops.settings import Settings, resolve
+from hama_ops.storage import Reading, open_catalog
+
+_open: list[Context] = []
+_lock = threading.RLock()
+
+
+class Context:
+    def __init__(self, settings: Settings, dashboard: bool = False) -> None:
+        self.settings = settings
+        with ExitStack() as cleanup:
+            self.catalog = open_catalog(settings.store, settings.locks)
+            cleanup.callback(self.catalog.close)
+            self._readings: dict[str, Reading] = {}
+            self._protections = cleanup.enter_context(ExitStack())
+            self.cluster = Cluster(settings, dashboard)
+            cleanup.callback(self.cluster.close)
+            self._cleanup = cleanup.pop_all()
+        _open.append(self)
+        atexit.register(self.close)
+
+    @staticmethod
+    def current() -> Context:
+        """For jobs on NumPy or SciPy operands alone: the newest workspace, or a default one."""
+        with _lock:
+            return _open[-1] if _open else Context(resolve())
+
+    def close(self) -> None:
+        with _lock:
+            if self not in _open:
+                return
+            _open.remove(self)
+        atexit.unregister(self.close)
+        self._cleanup.close()
+
+    def read(self, name: str) -> Reading:
+        """Open a stored version. Blocks load lazily, so it stays protected until `close`."""
+        reading = self.catalog.read(name)
+        if known := self._readings.get(reading.version.uri):
+            reading.close()
+            return known
+        self._readings[reading.version.uri] = self._protections.enter_context(reading)
+        self.require_store(reading.blocks)
+        return reading
+
+    def workers_see(self, visible: Callable[[], bool]) -> bool:
+        """Whether a file or a store is within reach of every worker."""
+        return self.cluster.embedded or all(self.cluster.everywhere(visible))
+
+    def require_store(self, blocks: Any) -> None:
+        if not self.workers_see(blocks.visible):
+            raise InputError(
+                f"some workers cannot see the store {self.catalog.url}: "
+                "choose a folder that all of them share, or HBase"
+            )

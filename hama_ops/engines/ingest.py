@@ -1,0 +1,59 @@
+"""Reads the pieces of a file on the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import islice, starmap
+from typing import Any
+
+from hama_ops.engines.dag import fetch, keep_and_fetch, put
+from hama_ops.engines.stages import pointwise
+from hama_ops.engines.vertex import Held, place_of
+from hama_ops.runtime.cluster import Cluster
+
+PIECES_PER_THREAD = 8  # sent ahead, so that a file that is streamed does not pile up unread
+
+
+def ingest(
+    cluster: Cluster,
+    stage: str,
+    pieces: Iterable[Any],
+    digest: Callable[[Any], Any],
+    describe: Callable[[Any], Any],
+) -> tuple[list[Held], list[Any]]:
+    """Keep `digest(piece.read())` for each piece, and fetch what `describe` says of that.
+
+    A piece whose worker cannot see the file is read by the driver, one piece at a time, and sent.
+    """
+    threads = sum(worker.threads for worker in cluster.workers())
+
+    def send(number: int, piece: Any) -> Held:
+        return put(cluster, "piece", [piece], [place_of(number % threads, threads)])[0]
+
+    def read(sent: list[Held]) -> tuple[list[Held], list[Any]]:
+        readers = pointwise(stage, partial(_read, digest), sent)
+        return keep_and_fetch(
+            cluster, readers, pointwise("describe", partial(_describe, describe), readers)
+        )
+
+    contents: list[Held] = []
+    facts: list[Any] = []
+    sending = starmap(send, enumerate(pieces))
+    while sent := list(islice(sending, threads * PIECES_PER_THREAD)):
+        held, told = read(sent)
+        unseen = [number for number, fact in enumerate(told) if fact is None]
+        again = read([send(n, fetch(cluster, [sent[n]])[0].loaded()) for n in unseen])
+        for number, content, fact in zip(unseen, *again, strict=True):
+            held[number], told[number] = content, fact
+        contents += held
+        facts += told
+    return contents, facts
+
+
+def _read(digest: Callable[[Any], Any], piece: Any) -> Any:
+    return digest(piece.read()) if piece.visible() else None
+
+
+def _describe(describe: Callable[[Any], Any], content: Any) -> Any:
+    return None if content is None else describe(content)

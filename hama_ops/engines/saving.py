@@ -1,0 +1,62 @@
+"""Saves and loads any partitioned object. Workers write and read the blocks themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hama_ops.engines.context import Context
+from hama_ops.engines.dag import fetch
+from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.storage import BlockRef, Blocks, Lineage, Reading, Version
+
+Arrays = dict[str, np.ndarray]
+
+
+def save(
+    context: Context,
+    name: str,
+    parts: Mapping[str, Vertex],
+    encode: Callable[[Any], Arrays | None],
+    *,
+    kind: str,
+    meta: Callable[[list[BlockRef]], dict[str, Any]],
+    lineage: Lineage,
+    purpose: str,
+) -> Version:
+    """Store `encode(part)` under each key, unless it is None, then publish them all at once."""
+    with context.catalog.write(name) as draft:
+        context.require_store(draft.blocks)
+        writers = [
+            Vertex("save", _write, draft.blocks, key, encode, part, place=part.place)
+            for key, part in parts.items()
+        ]
+        refs = [ref for ref in fetch(context.cluster, writers) if ref]
+        return draft.publish(
+            kind=kind, meta=meta(refs), blocks=refs, lineage=lineage, purpose=purpose
+        )
+
+
+def loader(reading: Reading, key: str, decode: Callable[[Arrays], Any], place: float) -> Vertex:
+    """A vertex that reads one block."""
+    ref = reading.version.blocks[key]
+    return Vertex("load", _read, reading.blocks, ref, decode, place=place, nbytes=ref.nbytes)
+
+
+def loaders(reading: Reading, decode: Callable[[Arrays], Any]) -> list[Vertex]:
+    """A vertex for each block of an object whose keys count its partitions."""
+    count = len(reading.version.blocks)
+    return [loader(reading, str(index), decode, place_of(index, count)) for index in range(count)]
+
+
+def _write(
+    blocks: Blocks, key: str, encode: Callable[[Any], Arrays | None], part: Any
+) -> BlockRef | None:
+    arrays = encode(part)
+    return None if arrays is None else blocks.put(key, arrays)
+
+
+def _read(blocks: Blocks, ref: BlockRef, decode: Callable[[Arrays], Any]) -> Any:
+    return decode(blocks.get(ref))

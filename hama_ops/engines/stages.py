@@ -1,0 +1,76 @@
+"""Dryad's ways to build and connect stages of vertices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import getitem
+from typing import Any
+
+from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.errors import InputError
+
+FAN_IN = 8
+
+
+def clone(stage: str, function: Callable[..., Any], count: int, *arguments: Any) -> list[Vertex]:
+    """`count` vertices spread over the workers, each running `function(index, *arguments)`."""
+    return [
+        Vertex(stage, function, index, *arguments, place=place_of(index, count))
+        for index in range(count)
+    ]
+
+
+def pointwise(stage: str, function: Callable[..., Any], *sources: Sequence[Vertex]) -> list[Vertex]:
+    """A vertex for each position of the source stages, placed beside the first."""
+    if len({len(source) for source in sources}) != 1:
+        sizes = " and ".join(str(len(source)) for source in sources)
+        raise InputError(f"{stage} connects pointwise to stages of {sizes} vertices")
+    return [
+        Vertex(stage, function, *inputs, place=inputs[0].place)
+        for inputs in zip(*sources, strict=True)
+    ]
+
+
+def pick(source: Vertex, index: Any, stage: str = "pick") -> Vertex:
+    """One item of a result, taken where the result lies so that only the item travels."""
+    return Vertex(stage, getitem, source, index, place=source.place)
+
+
+def all_to_all(sources: Sequence[Vertex], count: int) -> list[list[Vertex]]:
+    """Each source gives `count` items. List j has item j of every source, in the sources' order."""
+    return [[pick(source, index, "route") for source in sources] for index in range(count)]
+
+
+def merge(*stages: Sequence[Vertex]) -> list[Vertex]:
+    """The stages side by side, as one. A vertex that is in several counts once."""
+    return list(dict.fromkeys(vertex for stage in stages for vertex in stage))
+
+
+def tree(
+    stage: str,
+    combine: Callable[[list[Any]], Any],
+    sources: Sequence[Vertex],
+    fan_in: int = FAN_IN,
+    place: float | None = None,
+) -> Vertex:
+    """Combine the sources, `fan_in` neighbours at a time, with the root at `place`.
+
+    The tree's shape depends on the number of sources alone, so sums repeat to the bit.
+    """
+    level = list(sources)
+    while len(level) > 1:
+        groups = [level[start : start + fan_in] for start in range(0, len(level), fan_in)]
+        at_root = len(groups) == 1 and place is not None
+        level = [
+            group[0]
+            if len(group) == 1
+            else Vertex(
+                stage,
+                combine,
+                group,
+                place=place if at_root else group[0].place,
+                nbytes=max(source.nbytes for source in group),
+            )
+            for group in groups
+        ]
+    return level[0]

@@ -1,0 +1,122 @@
+"""Columns of users' vertex ids: NumPy int64 or uint64, or Arrow large strings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hama_ops.errors import InputError
+from hama_ops.formats.arrays import from_numpy, layout, strings, text, to_numpy
+
+Ids = Any
+TABLE_SLACK = 4  # integers within this many times their count are looked up, not hashed
+
+
+def as_ids(value: Any, name: str) -> Ids:
+    """Ids from a list, a NumPy or Arrow array or a pandas Series, with no digit lost."""
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        value = value.to_numpy(zero_copy_only=False) if not value.null_count else [None]
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise InputError(f"{name} must be a sequence of ids, not a {type(value).__name__}")
+    # NumPy would turn a list of mixed integers into floats.
+    array = np.asarray(value) if hasattr(value, "dtype") else np.fromiter(value, object)
+    if array.ndim != 1:
+        raise InputError(f"{name} must have one dimension, not {array.ndim}")
+    if array.dtype.kind in "iu":
+        fits = array.dtype != np.uint64 or array.max(initial=0) < 2**63
+        return array.astype(np.int64 if fits else np.uint64)
+    if array.dtype.kind == "f":
+        exact = 2.0 ** (np.finfo(array.dtype).nmant + 1)
+        if np.all((np.abs(array) < exact) & (array == np.floor(array))):
+            return array.astype(np.int64)
+    items = array.tolist()
+    for item in items:
+        if isinstance(item, bool) or not isinstance(item, str | Integral):
+            raise InputError(f"{name} holds {item!r}, and an id is an integer or a string")
+    if not any(isinstance(item, str) for item in items):
+        items = list(map(int, items))
+        for dtype in (np.int64, np.uint64):
+            limits = np.iinfo(dtype)
+            if limits.min <= min(items, default=0) and max(items, default=0) <= limits.max:
+                return np.array(items, dtype)
+    return strings(list(map(str, items)))
+
+
+def kind_of(ids: Ids) -> str:
+    """The type that the ids need, or "small" if both integer types hold them."""
+    if not isinstance(ids, np.ndarray):
+        return "string"
+    if ids.min(initial=0) < 0:
+        return "int64"
+    return "uint64" if ids.max(initial=0) >= 2**63 else "small"
+
+
+def common_kind(kinds: Iterable[str]) -> str:
+    needed = set(kinds) - {"small"} or {"int64"}
+    return needed.pop() if len(needed) == 1 else "string"
+
+
+def as_kind(ids: Ids, kind: str) -> Ids:
+    return text(ids) if kind == "string" else ids.astype(kind, copy=False)
+
+
+def concatenate(columns: Sequence[Ids]) -> Ids:
+    if isinstance(columns[0], np.ndarray):
+        return np.concatenate(columns)
+    return pa.concat_arrays(list(columns))
+
+
+def take(ids: Ids, positions: np.ndarray) -> Ids:
+    return ids[positions] if isinstance(ids, np.ndarray) else ids.take(from_numpy(positions))
+
+
+def to_arrow(ids: Ids) -> pa.Array:
+    return from_numpy(ids) if isinstance(ids, np.ndarray) else ids
+
+
+def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
+    """The distinct ids in rising order, and each id's position among them."""
+    if not len(ids):
+        return ids, np.zeros(0, np.uint32)
+    if isinstance(ids, np.ndarray):
+        least = ids.min()
+        if (span := int(ids.max()) - int(least) + 1) <= TABLE_SLACK * len(ids):
+            offsets = (ids - least).view(np.int64)
+            present = np.zeros(span, bool)
+            present[offsets] = True
+            positions = np.cumsum(present, dtype=np.uint32) - np.uint32(1)
+            return np.flatnonzero(present).astype(ids.dtype) + least, positions[offsets]
+    encoded = pc.dictionary_encode(to_arrow(ids))
+    order = to_numpy(pc.sort_indices(encoded.dictionary))
+    positions = np.empty(len(order), np.uint32)
+    positions[order] = np.arange(len(order), dtype=np.uint32)
+    distinct = to_numpy(encoded.dictionary) if isinstance(ids, np.ndarray) else encoded.dictionary
+    return take(distinct, order), positions[to_numpy(encoded.indices)]
+
+
+def locate(table: Ids, ids: Ids) -> np.ndarray:
+    """The positions of ids that are all in a sorted table."""
+    if isinstance(table, np.ndarray):
+        return np.searchsorted(table, np.asarray(ids))
+    return to_numpy(pc.index_in(ids, table))
+
+
+def pack(name: str, column: Ids) -> dict[str, np.ndarray]:
+    """A column of numbers or strings as arrays for the store."""
+    if isinstance(column, np.ndarray):
+        return {name: column}
+    offsets, data = layout(column)
+    return {f"{name}.offsets": offsets - offsets[0], f"{name}.utf8": data[offsets[0] : offsets[-1]]}
+
+
+def unpack(name: str, arrays: dict[str, np.ndarray]) -> Ids:
+    if name in arrays:
+        return arrays[name]
+    offsets, data = arrays[f"{name}.offsets"], arrays[f"{name}.utf8"]
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)

@@ -1,0 +1,150 @@
+"""The result of a graph algorithm: a value for each vertex, held by the workers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hama_ops.engines import saving
+from hama_ops.engines.context import Context
+from hama_ops.engines.dag import fetch
+from hama_ops.engines.stages import pointwise
+from hama_ops.engines.vertex import Vertex
+from hama_ops.errors import whole_number
+from hama_ops.formats import check_output, write_table
+from hama_ops.formats.arrays import to_numpy
+from hama_ops.graph.ids import Ids, concatenate, pack, take, to_arrow, unpack
+from hama_ops.storage import Lineage, Reading, Version
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One partition's vertices, as in its `Part`, with columns of numbers or ids for them."""
+
+    ids: Ids
+    order: np.ndarray
+    columns: Mapping[str, Any]
+
+    def __sizeof__(self) -> int:
+        return sum(column.nbytes for column in (self.ids, self.order, *self.columns.values()))
+
+    def take(self, rows: np.ndarray) -> Shard:
+        columns = {name: take(column, rows) for name, column in self.columns.items()}
+        return Shard(take(self.ids, rows), self.order[rows], columns)
+
+
+class VertexValues:
+    """The first column is the value. `facts`, such as `iterations`, are also attributes."""
+
+    def __init__(
+        self,
+        context: Context,
+        shards: Sequence[Vertex],
+        columns: Sequence[str],
+        count: int,
+        lineage: Lineage,
+        facts: Mapping[str, Any],
+    ) -> None:
+        self.context = context
+        self.shards = shards
+        self.columns = list(columns)
+        self.lineage = lineage
+        self.facts = dict(facts)
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("facts", ()):
+            return self.facts[name]
+        raise AttributeError(f"these values have no {name!r}")
+
+    def __repr__(self) -> str:
+        return f"<VertexValues {', '.join(self.columns)} of {len(self):,} vertices>"
+
+    def top(self, count: int = 10) -> list[tuple[Any, Any]]:
+        """The (id, value) pairs with the largest values; among equals, the smallest ids."""
+        best = partial(_top, whole_number("count", count), self.columns[0])
+        table = _table(
+            best(_join(fetch(self.context.cluster, pointwise("top", best, self.shards))))
+        )
+        return list(zip(table[0].to_pylist(), table[1].to_pylist(), strict=True))
+
+    def to_arrow(self) -> pa.Table:
+        """A table of `id` and the columns, by rising id."""
+        whole = _join(fetch(self.context.cluster, self.shards, "fetch"))
+        rows = np.empty_like(whole.order)
+        rows[whole.order] = np.arange(len(rows))
+        return _table(whole.take(rows))
+
+    def to_dict(self) -> dict[Any, Any]:
+        table = self.to_arrow()
+        return dict(zip(table[0].to_pylist(), table[1].to_pylist(), strict=True))
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_arrow()` in the format that the name ends in, whole or not at all."""
+        check_output(path, "table")
+        write_table(path, self.to_arrow())
+
+    def save(self, name: str, purpose: str = "") -> Version:
+        """Publish as the next version of `name` in the workspace's store."""
+        meta = {"vertices": len(self), "columns": self.columns, "facts": self.facts}
+        return saving.save(
+            self.context,
+            name,
+            {str(index): shard for index, shard in enumerate(self.shards)},
+            _encode,
+            kind="values",
+            meta=lambda _: meta,
+            lineage=self.lineage,
+            purpose=purpose,
+        )
+
+
+def load_values(context: Context, reading: Reading, lineage: Lineage) -> VertexValues:
+    meta = reading.version.meta
+    shards = saving.loaders(reading, partial(_decode, meta["columns"]))
+    return VertexValues(context, shards, meta["columns"], meta["vertices"], lineage, meta["facts"])
+
+
+def _join(shards: list[Shard]) -> Shard:
+    return Shard(
+        concatenate([shard.ids for shard in shards]),
+        np.concatenate([shard.order for shard in shards]),
+        {name: concatenate([s.columns[name] for s in shards]) for name in shards[0].columns},
+    )
+
+
+def _top(count: int, column: str, shard: Shard) -> Shard:
+    if not count or not len(shard.order):
+        return shard.take(np.zeros(0, int))
+    keys = pa.Table.from_arrays(
+        [to_arrow(shard.columns[column]), to_arrow(shard.order)], ["v", "o"]
+    )
+    rows = pc.select_k_unstable(keys, count, [("v", "descending"), ("o", "ascending")])
+    return shard.take(to_numpy(rows))
+
+
+def _table(shard: Shard) -> pa.Table:
+    columns = {"id": shard.ids, **shard.columns}
+    return pa.Table.from_arrays(list(map(to_arrow, columns.values())), list(columns))
+
+
+def _encode(shard: Shard) -> saving.Arrays:
+    arrays = pack("ids", shard.ids) | {"order": shard.order}
+    for index, column in enumerate(shard.columns.values()):
+        arrays |= pack(f"column{index}", column)
+    return arrays
+
+
+def _decode(names: list[str], arrays: saving.Arrays) -> Shard:
+    columns = {name: unpack(f"column{index}", arrays) for index, name in enumerate(names)}
+    return Shard(unpack("ids", arrays), arrays["order"], columns)

@@ -1,0 +1,1 @@
+"""Jobs that factorise a matrix or find its spectrum."""

@@ -1,0 +1,134 @@
+"""Grids from arrays in the driver's memory, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from hama_ops.engines.dag import keep, put, stream
+from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.errors import InputError
+from hama_ops.linalg.blocks import Block, assemble_or_zeros, entry_count, or_none, to_dense
+from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.layout import Layout, Shape, length
+from hama_ops.linalg.numbers import cast, exactly, largest, storable
+from hama_ops.runtime.cluster import Cluster
+
+FETCH_BYTES = 256 << 20  # how much the driver fetches at a time
+
+
+def as_array(value: Any) -> Block:
+    """A vector as a 1-D array, or a matrix in the form of a block. It may share with `value`."""
+    if sp.issparse(value):
+        array = _canonical(value) if value.ndim == 2 else value.toarray()
+    elif np.ma.is_masked(value):
+        raise InputError("a matrix cannot have masked entries: fill them first")
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise InputError(f"this is not a matrix: {error}") from error
+    if array.ndim not in (1, 2):
+        kind = f"{array.ndim} dimensions" if array.ndim else f"a {type(value).__name__}"
+        raise InputError(f"expected a matrix or a vector, and got {kind}")
+    return cast(array, storable(array.dtype))
+
+
+def from_entries(rows: Any, columns: Any, values: np.ndarray, shape: Shape, dtype: Any) -> Block:
+    """A sparse block in which repeated entries are added."""
+    index = sp.get_index_dtype(maxval=max(len(values), *shape))
+    where = rows.astype(index, copy=False), columns.astype(index, copy=False)
+
+    def build(values: np.ndarray) -> Block:
+        return sp.csr_array((values, where), shape=shape)
+
+    if dtype.kind in "iu":
+        return exactly(build, [values], dtype, largest(values) * len(values))
+    return build(cast(values, dtype))
+
+
+def _canonical(matrix: Any) -> Block:
+    dtype = storable(matrix.dtype)
+    if matrix.format == "csr" and matrix.has_canonical_format:
+        return sp.csr_array(matrix)
+    entries = matrix.tocoo()
+    return from_entries(entries.row, entries.col, entries.data, entries.shape, dtype)
+
+
+def scatter(cluster: Cluster, array: Block, layout: Layout) -> Grid:
+    """A resident copy of a 2-D array, so that the caller may go on changing its own."""
+    grid = Grid(layout, array.dtype, sp.issparse(array))
+    blocks = {}
+    for i in range(layout.counts[0]):
+        panel = array[layout.ranges((i, 0))[0], :]
+        for j in range(layout.counts[1]):
+            block = panel if layout.counts[1] == 1 else panel[:, layout.ranges((i, j))[1]]
+            if entry_count(or_none(block)):
+                blocks[i, j] = _own(block)
+    held = put(cluster, "input", list(blocks.values()), list(map(layout.place, blocks)))
+    for (index, block), vertex in zip(blocks.items(), held, strict=True):
+        grid.set(index, vertex, entry_count(block))
+    return grid
+
+
+def _own(block: Block) -> Block:
+    if not sp.issparse(block):
+        return np.array(block, order="C")
+    index = sp.get_index_dtype(maxval=max(block.nnz, *block.shape))
+    arrays = block.data.copy(), block.indices.astype(index), block.indptr.astype(index)
+    return sp.csr_array(arrays, shape=block.shape)
+
+
+def adopt(cluster: Cluster, array: Any) -> Grid:
+    """A dask.array, computed on our cluster in its own chunks."""
+    if array.ndim not in (1, 2):
+        raise InputError(f"expected a matrix or a vector, and got {array.ndim} dimensions")
+    if np.isnan(array.size):
+        raise InputError("the dask.array has unknown chunks: call its compute_chunk_sizes() first")
+    rows, columns = ((0, *np.cumsum(c).tolist()) for c in (*array.chunks, (1,))[:2])
+    chunks = Layout(rows, columns)
+    # Filtering a dask.array leaves chunks without rows.
+    layout = Layout(*((0, *sorted({*splits} - {0} or {0})) for splits in (rows, columns)))
+    grid = Grid(layout, storable(array.dtype), sp.issparse(array._meta) and array.ndim == 2)
+    futures = cluster.compute(array.to_delayed().ravel())
+    filled = [
+        Held("chunk", cluster, future, None)
+        for index, future in zip(chunks.indices(), futures, strict=True)
+        if all(chunks.block_shape(index))
+    ]
+    for index, chunk in zip(layout.indices(), filled, strict=False):
+        grid.add(index, "adopt", _adopt, chunk, grid.dtype, grid.sparse)
+    return grid.persisted(cluster)
+
+
+def _adopt(chunk: Any, dtype: np.dtype, sparse: bool) -> Block:
+    block = cast(as_array(chunk), dtype)
+    block = block if sparse else to_dense(block)
+    return or_none(_own(block[:, None] if block.ndim == 1 else block))
+
+
+def panels(cluster: Cluster, grid: Grid, label: str) -> Iterator[Block]:
+    """The rows of a resident grid, one row of blocks at a time."""
+    blocks = _blocks(cluster, [grid.blocks[index] for index in sorted(grid.blocks)], label)
+    layout = grid.layout.panels()
+    for index in layout.indices():
+        rows, columns = layout.ranges(index)
+        parts = [(next(blocks), *part[1:]) for part in grid.window(rows, columns)[0]]
+        yield assemble_or_zeros(parts, (length(rows), length(columns)), grid.dtype, grid.sparse)
+
+
+def gather_dense(cluster: Cluster, grid: Grid) -> np.ndarray:
+    whole = np.zeros(grid.shape, grid.dtype)  # first, so that too large a matrix fails at once
+    blocks = _blocks(cluster, keep(cluster, list(grid.blocks.values())), "fetch")
+    for index, block in zip(grid.blocks, blocks, strict=True):
+        if block is not None:
+            whole[grid.layout.ranges(index)] = to_dense(block)
+    return whole
+
+
+def _blocks(cluster: Cluster, vertices: Sequence[Vertex], label: str) -> Iterator[Block]:
+    largest_bytes = max([1, *(vertex.nbytes for vertex in vertices)])
+    return stream(cluster, vertices, label, max(1, FETCH_BYTES // largest_bytes))

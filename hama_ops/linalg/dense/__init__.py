@@ -1,0 +1,3 @@
+"""Dense factorisations, and what follows from them."""
+
+__all__: list[str] = []

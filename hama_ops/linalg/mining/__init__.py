@@ -1,0 +1,3 @@
+"""Clustering and similarity of a matrix's rows."""
+
+__all__: list[str] = []

@@ -1,0 +1,121 @@
+"""Plans for C = A B, in the two ways of the HAMA paper (Seo et al., 2010).
+
+block      The collection table pairs A(i,k) with B(k,j). A vertex multiplies a run of pairs into
+           one block, in place. Where C(i,j) has several runs, a tree of fixed order sums them.
+iterative  B's rows are collected into a few tall blocks, and each row of A scales and adds them.
+
+The table holds references, so planning copies no block. Operands with different block sizes are
+paired on the common refinement of their inner splits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from functools import partial
+from itertools import pairwise
+
+from hama_ops.engines.stages import tree
+from hama_ops.engines.vertex import Vertex
+from hama_ops.errors import InputError
+from hama_ops.linalg.arithmetic import total
+from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.layout import Index, Layout, Splits, length
+from hama_ops.linalg.numbers import result_dtype
+from hama_ops.linalg.product import Product, Term
+from hama_ops.linalg.reblock import reblock
+
+METHODS = ("auto", "block", "iterative")
+RUN_BYTES = 256 << 20  # the operands of one vertex
+BUSY_VERTICES = 8  # a result with fewer blocks has its sums split, to keep cores busy
+RUN_WORK = 1 << 26  # multiply-adds that are worth a vertex of their own
+
+
+def multiply(left: Grid, right: Grid, method: str = "auto") -> Grid:
+    if method not in METHODS:
+        raise InputError(f"method must be auto, block or iterative, not {method!r}")
+    dtype = result_dtype(left.dtype, right.dtype)
+    product = Product(left.dtype, left.sparse, right.dtype, right.sparse, dtype)
+    result = Grid(Layout(left.layout.rows, right.layout.columns), dtype, product.sparse)
+    density, inner = left.density * right.density, left.shape[1]
+    typical = (_widest(left.layout.rows), _widest(right.layout.columns))
+    blas = product.suits_blas(typical, _widest(right.layout.rows), density)
+    if method == "auto":
+        method = "iterative" if left.sparse and not blas else "block"
+    if method == "iterative":
+        right = _collect_rows(right)
+        splits = right.layout.rows
+    else:
+        splits = tuple(sorted({*left.layout.columns, *right.layout.rows}))
+    kernel = "BLAS gemm" if blas else "sparse rows"
+    note = f"{method} method: collect, multiply by {kernel}, sum in place"
+
+    table = _collection_table(left, right, splits)
+    for index, terms in sorted(table.items()):
+        shape = result.layout.block_shape(index)
+        area = shape[0] * shape[1]
+        entries = area * -math.expm1(-density * inner)
+        busy = min(BUSY_VERTICES // len(table), area * inner * density // RUN_WORK)
+        runs = _runs(terms, int(busy))
+        place, nbytes = result.layout.place(index), result.nbytes(shape, entries)
+        partials = [
+            Vertex(
+                "multiply",
+                product,
+                run,
+                shape,
+                place=place if len(runs) == 1 else None,  # a run goes to its operands
+                nbytes=nbytes,
+                note=note,
+            )
+            for run in runs
+        ]
+        add_up = partial(total, dtype=dtype, sparse=product.sparse)
+        result.set(index, tree("sum", add_up, partials, fan_in=4, place=place), entries)
+    return result
+
+
+def _widest(splits: Splits) -> int:
+    return max(stop - start for start, stop in pairwise(splits))
+
+
+def _collection_table(left: Grid, right: Grid, splits: Splits) -> dict[Index, list[Term]]:
+    """For each block of the result, its pairs in the order of k."""
+    # An empty block of a dense matrix still turns the other's infinity into NaN.
+    left_zeros_count = not left.sparse and right.dtype.kind in "fc"
+    right_zeros_count = not right.sparse and left.dtype.kind in "fc"
+    rows = [slice(*ends) for ends in pairwise(left.layout.rows)]
+    columns = [slice(*ends) for ends in pairwise(right.layout.columns)]
+    table: dict[Index, list[Term]] = defaultdict(list)
+    for inner in (slice(*ends) for ends in pairwise(splits)):
+        lefts = [(i, left.window(span, inner)[0]) for i, span in enumerate(rows)]
+        rights = [(j, right.window(inner, span)[0]) for j, span in enumerate(columns)]
+        rights = [(j, parts) for j, parts in rights if parts or right_zeros_count]
+        for i, left_parts in lefts:
+            if left_parts or left_zeros_count:
+                for j, right_parts in rights:
+                    if left_parts or right_parts:
+                        table[i, j].append((left_parts, right_parts, length(inner)))
+    return table
+
+
+def _runs(terms: list[Term], at_least: int) -> list[list[Term]]:
+    """Consecutive terms in runs whose operands fit `RUN_BYTES`."""
+    operands = {part[0] for left, right, _ in terms for part in (*left, *right)}
+    count = max(at_least, math.ceil(sum(vertex.nbytes for vertex in operands) / RUN_BYTES), 1)
+    size = math.ceil(len(terms) / count)
+    return [terms[start : start + size] for start in range(0, len(terms), size)]
+
+
+def _collect_rows(grid: Grid) -> Grid:
+    """The grid with its block rows joined, as far as `RUN_BYTES` allows."""
+    sizes: dict[int, int] = defaultdict(int)
+    for (i, _), vertex in grid.blocks.items():
+        sizes[i] = max(sizes[i], vertex.nbytes)
+    splits, filled = [0], 0
+    for i, start in enumerate(grid.layout.rows[:-1]):
+        if filled and filled + sizes[i] > RUN_BYTES:
+            splits.append(start)
+            filled = 0
+        filled += sizes[i]
+    return reblock(grid, Layout((*splits, grid.shape[0]), grid.layout.columns), "collect")

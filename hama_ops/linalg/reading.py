@@ -1,0 +1,118 @@
+"""A grid from a file: workers parse the pieces, then route the entries to their blocks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hama_ops.engines.dag import keep_and_fetch
+from hama_ops.engines.ingest import ingest
+from hama_ops.engines.stages import pick, pointwise
+from hama_ops.engines.vertex import Vertex
+from hama_ops.errors import InputError
+from hama_ops.formats import Entries, MatrixFile, Slab
+from hama_ops.linalg.arrays import from_entries
+from hama_ops.linalg.blocks import Block, or_none, to_dense
+from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.layout import Index, Layout, Shape, choose_layout, length, overlaps
+from hama_ops.linalg.numbers import storable
+from hama_ops.runtime.cluster import Cluster
+
+Content = Entries | list[Slab]
+
+
+@dataclass(frozen=True)
+class _Facts:
+    count: int
+    entries: int
+    reach: Shape  # the smallest shape that holds the piece
+    dtypes: set[np.dtype]
+
+
+def read_grid(
+    cluster: Cluster, file: MatrixFile, block_size: Any = None, partitions: int | None = None
+) -> Grid:
+    if file.labelled:
+        raise InputError(f"{file.summary}: a matrix needs numbered rows; read this as a graph")
+    choose_layout((1, 1), True, 0, block_size, partitions)  # refuse bad settings before reading
+    contents, facts = ingest(cluster, "read-matrix", file.pieces(), _same, _describe)
+    file.check([fact.count for fact in facts])
+    reach = tuple(max(sides) for sides in zip(*(fact.reach for fact in facts), strict=True))
+    height, width = (*(file.shape or reach), 1)[:2]
+    dtypes = [file.dtype] if file.dtype else {d for fact in facts for d in fact.dtypes}
+    sparse = file.sparse and len(file.shape or reach) == 2
+    entries = sum(fact.entries for fact in facts)
+    layout = choose_layout((height, width), sparse, entries, block_size, partitions)
+    grid = Grid(layout, storable(np.result_type(*dtypes or [np.dtype(float)])), sparse)
+
+    routed = pointwise("route", partial(_route, layout), contents)
+    sources: dict[Index, list[Vertex]] = defaultdict(list)
+    held, targets = keep_and_fetch(cluster, routed, pointwise("describe", list, routed))
+    del contents, routed
+    for piece, indices in zip(held, targets, strict=True):
+        for index in indices:
+            sources[index].append(pick(piece, index, "route"))
+    for index, parts in sorted(sources.items()):
+        grid.add(index, "build-block", _build, parts, layout.block_shape(index), grid.dtype, sparse)
+    return grid.persisted(cluster)
+
+
+def _same(content: Content) -> Content:
+    return content
+
+
+def _describe(content: Content) -> _Facts:
+    if isinstance(content, Entries):
+        reach = int(content.rows.max(initial=-1)) + 1, int(content.columns.max(initial=-1)) + 1
+        dtypes = {content.values.dtype} if len(content.values) else set()
+        return _Facts(content.count, len(content.values), reach, dtypes)
+    return _Facts(sum(slab.count for slab in content), 0, (0, 0), {s.values.dtype for s in content})
+
+
+def _route(layout: Layout, content: Content) -> dict[Index, Any]:
+    if isinstance(content, Entries):
+        return _route_entries(layout, content)
+    parts: dict[Index, list[tuple[np.ndarray, slice, slice]]] = defaultdict(list)
+    for slab in content:
+        height, width = slab.values.shape
+        across = list(overlaps(layout.columns, slice(slab.column, slab.column + width)))
+        for i, rows, top in overlaps(layout.rows, slice(slab.row, slab.row + height)):
+            for j, columns, left in across:
+                values = slab.values[top : top + length(rows), left : left + length(columns)]
+                parts[i, j].append((values, rows, columns))
+    return dict(parts)
+
+
+def _route_entries(layout: Layout, entries: Entries) -> dict[Index, Entries]:
+    across = layout.counts[1]
+    block = (np.searchsorted(layout.rows, entries.rows, "right") - 1) * across
+    block += np.searchsorted(layout.columns, entries.columns, "right") - 1
+    # NumPy sorts small integers by radix, and a stable sort adds repeats in the file's order.
+    block = block.astype(np.min_scalar_type(block.max(initial=0)))
+    order = np.argsort(block, kind="stable")
+    routed = {}
+    for chosen in np.split(order, np.flatnonzero(np.diff(block[order])) + 1) if len(order) else ():
+        i, j = divmod(int(block[chosen[0]]), across)
+        rows = (entries.rows[chosen] - layout.rows[i]).astype(np.int32)
+        columns = (entries.columns[chosen] - layout.columns[j]).astype(np.int32)
+        routed[i, j] = Entries(rows, columns, entries.values[chosen], len(chosen))
+    return routed
+
+
+def _build(parts: list[Any], shape: Shape, dtype: np.dtype, sparse: bool) -> Block:
+    if isinstance(parts[0], Entries):
+        rows, columns, values = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("rows", "columns", "values")
+        )
+        block = from_entries(rows, columns, values, shape, dtype)
+        return or_none(block if sparse else to_dense(block))
+    block = np.zeros(shape, dtype)
+    for part in parts:
+        for values, rows, columns in part:
+            block[rows, columns] = values
+    return or_none(block)

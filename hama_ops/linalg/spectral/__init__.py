@@ -1,0 +1,3 @@
+"""Eigenpairs and singular values."""
+
+__all__: list[str] = []

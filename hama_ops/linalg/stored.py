@@ -1,0 +1,65 @@
+"""A matrix in the store. docs/stored-format.md describes its metadata and its blocks."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from hama_ops.engines import saving
+from hama_ops.engines.context import Context
+from hama_ops.linalg.blocks import Block
+from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.layout import Layout, Shape
+from hama_ops.storage import BlockRef, Lineage, Reading, Version
+
+
+def save_grid(
+    context: Context, name: str, grid: Grid, ndim: int, lineage: Lineage, purpose: str
+) -> Version:
+    def meta(refs: list[BlockRef]) -> dict[str, Any]:
+        return {
+            "rows": grid.shape[0],
+            "columns": grid.shape[1],
+            "dimensions": ndim,
+            "type": "sparse" if grid.sparse else "dense",
+            "dtype": grid.dtype.name,
+            "entries": sum(map(_entries, refs)),
+            "row_splits": grid.layout.rows,
+            "column_splits": grid.layout.columns,
+        }
+
+    parts = {f"{i}.{j}": vertex for (i, j), vertex in grid.blocks.items()}
+    return saving.save(
+        context, name, parts, _encode, kind="matrix", meta=meta, lineage=lineage, purpose=purpose
+    )
+
+
+def load_grid(reading: Reading) -> Grid:
+    meta = reading.version.meta
+    layout = Layout(tuple(meta["row_splits"]), tuple(meta["column_splits"]))
+    grid = Grid(layout, np.dtype(meta["dtype"]), meta["type"] == "sparse")
+    for key, ref in reading.version.blocks.items():
+        i, j = map(int, key.split("."))
+        decode = partial(_decode, layout.block_shape((i, j)))
+        grid.set((i, j), saving.loader(reading, key, decode, layout.place((i, j))), _entries(ref))
+    return grid
+
+
+def _entries(ref: BlockRef) -> int:
+    return next(math.prod(shape) for name, _, shape in ref.layout if name == "values")
+
+
+def _encode(block: Block) -> saving.Arrays | None:
+    if sp.issparse(block):
+        return {"values": block.data, "indices": block.indices, "indptr": block.indptr}
+    return None if block is None else {"values": block}
+
+
+def _decode(shape: Shape, arrays: saving.Arrays) -> Block:
+    if "indptr" in arrays:
+        return sp.csr_array((arrays["values"], arrays["indices"], arrays["indptr"]), shape=shape)
+    return arrays["values"]

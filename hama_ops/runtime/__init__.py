@@ -1,0 +1,1 @@
+"""Everything that touches Dask distributed: clusters, gangs and their links."""

@@ -1,0 +1,142 @@
+"""Gang scheduling, which Dask lacks, as a plugin of the scheduler.
+
+Two gangs could each take one of two workers and wait for the other for ever. So a gang holds a
+lease on all its workers for an epoch, granted in arrival order. The plugin also introduces a
+gang's members to each other, and ends the gang when its driver or one of its workers goes.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+from distributed.core import Status
+
+SUBMIT_SECONDS = 60  # a driver that holds a lease this long without using it is taken for frozen
+
+
+@dataclass
+class _Gang:
+    client: str
+    workers: list[str]
+    listeners: dict[str, str] = field(default_factory=dict)  # worker -> address of its links
+    met: asyncio.Event = field(default_factory=asyncio.Event)
+    admitted: asyncio.Event = field(default_factory=asyncio.Event)
+    running: set[Any] = field(default_factory=set)  # keys of this epoch's unfinished tasks
+
+
+class Admission(SchedulerPlugin):
+    name = "hama-admission"
+    idempotent = True
+
+    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
+        self.scheduler = scheduler
+        self.gangs: dict[str, _Gang] = {}
+        self.queue: list[str] = []  # holders of leases and waiters, in arrival order
+        scheduler.handlers.update(
+            hama_workers=self.workers,
+            hama_admit=self.admit,
+            hama_meet=self.meet,
+            hama_keep=self.keep,
+            hama_alive=self.alive,
+            hama_end=self.end,
+        )
+
+    def workers(self) -> list[tuple[str, int, int]]:
+        """Address, threads and memory limit of each worker that takes work, by address."""
+        return [
+            (worker.address, worker.nthreads, worker.memory_limit or 0)
+            for worker in self.scheduler.workers.values()
+            if worker.status in (Status.running, Status.paused)
+        ]
+
+    async def admit(
+        self, gang: str, client: str, workers: list[str], keys: list[Any], first: bool
+    ) -> bool:
+        """Wait for the lease of one epoch. False if the gang has ended."""
+        if (
+            first
+            and client in self.scheduler.clients
+            and self.scheduler.workers.keys() >= {*workers}
+        ):
+            self.gangs[gang] = _Gang(client, list(workers))
+        if not (entry := self.gangs.get(gang)):
+            return False
+        entry.running = set(keys)
+        entry.admitted.clear()
+        self.queue.append(gang)
+        self._grant()
+        await entry.admitted.wait()
+        asyncio.get_running_loop().call_later(SUBMIT_SECONDS, self._expire, gang, keys[0])
+        return self.alive(gang)
+
+    async def meet(self, gang: str, worker: str, listener: str) -> list[str] | None:
+        """Wait for all members, and give each the others' addresses. None if the gang has ended."""
+        if not (entry := self.gangs.get(gang)):
+            return None
+        entry.listeners[worker] = listener
+        if len(entry.listeners) == len(entry.workers):
+            entry.met.set()
+        await entry.met.wait()
+        return [entry.listeners[w] for w in entry.workers] if self.alive(gang) else None
+
+    def keep(self, gang: str, worker: str, sizes: list[tuple[Any, int]]) -> None:
+        """Hand a member's results to the driver as plain data, which no task could recompute."""
+        nbytes = dict(sizes)
+        if entry := self.gangs.get(gang):
+            who_has = {key: [worker] for key in nbytes}
+            self.scheduler.update_data(who_has=who_has, nbytes=nbytes, client=entry.client)
+        elif worker in self.scheduler.workers:
+            message = {"op": "free-keys", "keys": list(nbytes), "stimulus_id": gang}
+            self.scheduler.worker_send(worker, message)
+
+    def alive(self, gang: str) -> bool:
+        return gang in self.gangs
+
+    def end(self, gang: str) -> None:
+        """Free the lease, wake whoever waits, and have the members drop what they hold."""
+        if not (entry := self.gangs.pop(gang, None)):
+            return
+        entry.admitted.set()
+        entry.met.set()
+        self._release(gang)
+        for worker in entry.listeners.keys() & self.scheduler.workers.keys():
+            self.scheduler.worker_send(worker, {"op": "hama-end", "gang": gang})
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        if finish not in ("memory", "erred"):
+            return
+        for gang in self.queue:
+            running = self.gangs[gang].running
+            if key in running:
+                running.remove(key)
+                if not running:
+                    self._release(gang)
+                return
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        for gang in [name for name, entry in self.gangs.items() if entry.client == client]:
+            self.end(gang)
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
+        for gang in [name for name, entry in self.gangs.items() if worker in entry.workers]:
+            self.end(gang)
+
+    def _release(self, gang: str) -> None:
+        self.queue = [other for other in self.queue if other != gang]
+        self._grant()
+
+    def _grant(self) -> None:
+        claimed: set[str] = set()
+        for gang in self.queue:
+            entry = self.gangs[gang]
+            if claimed.isdisjoint(entry.workers):
+                entry.admitted.set()
+            claimed.update(entry.workers)
+
+    def _expire(self, gang: str, key: Any) -> None:
+        entry = self.gangs.get(gang)
+        if entry and key in entry.running and key not in self.scheduler.tasks:
+            self.end(gang)

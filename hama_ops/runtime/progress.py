@@ -1,0 +1,36 @@
+"""Progress of running jobs, told to whoever listens on the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a stage stands. `fraction` is None while its end cannot be foreseen."""
+
+    stage: str
+    fraction: float | None
+    figures: Mapping[str, float] = field(default_factory=dict)  # such as iteration and residual
+
+
+Listener = Callable[[Progress], None]
+_listener: ContextVar[Listener | None] = ContextVar("hama_progress", default=None)
+
+
+@contextmanager
+def watching(listener: Listener) -> Iterator[None]:
+    """Call `listener` as the jobs started in this block advance. If it raises, the job stops."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def report(progress: Progress) -> None:
+    if listener := _listener.get():
+        listener(progress)

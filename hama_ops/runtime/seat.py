@@ -1,0 +1,131 @@
+"""A worker's side of a gang: what stays in its memory from one epoch to the next."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from distributed import Worker, get_worker
+
+from hama_ops.errors import WorkerLost
+from hama_ops.runtime.links import Links
+from hama_ops.runtime.threads import single_threaded_blas
+
+_seats: dict[tuple[str, str], Seat] = {}  # by worker and gang: a process may hold several workers
+
+
+@dataclass(frozen=True)
+class Ticket:
+    gang: str  # job and attempt
+    rank: int
+    epoch: int
+
+
+class Seat:
+    """One member's links, its event loop, and the engine's state (`occupant`)."""
+
+    def __init__(self, worker: Worker, ticket: Ticket) -> None:
+        self.rank = ticket.rank
+        self.threads: int = worker.state.nthreads
+        self.links = Links(worker, ticket.gang, ticket.rank)
+        self.occupant: Any = None
+        self.cleanup = ExitStack()  # unwound when the gang ends
+        self._worker = worker
+        self._gang = ticket.gang
+        self._next_epoch = 0
+        self._ended = False
+        self._busy = threading.Lock()
+        # The task's own thread drives the links: the worker's loop would add two thread switches.
+        self._loop = asyncio.SelectorEventLoop()
+        self._task: asyncio.Task[Any] | None = None
+
+    def check(self) -> None:
+        """Stop a member whose gang has ended."""
+        if self._ended:
+            raise WorkerLost("the gang has ended")
+
+    async def keep(self, values: dict[Any, Any]) -> None:
+        """Leave results on this worker, under the keys of `Gang.results`."""
+        worker = self._worker
+
+        async def hand_over() -> None:
+            sizes = list(worker.update_data(values)["nbytes"].items())
+            await worker.scheduler.hama_keep(gang=self._gang, worker=worker.address, sizes=sizes)
+
+        await self._on_worker_loop(hand_over())
+
+    async def _on_worker_loop(self, call: Coroutine[Any, Any, Any]) -> Any:
+        loop = self._worker.loop.asyncio_loop  # type: ignore[attr-defined]
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop))
+
+    async def _meet(self) -> None:
+        worker, listener = self._worker, await self.links.listen()
+        addresses = await self._on_worker_loop(
+            worker.scheduler.hama_meet(gang=self._gang, worker=worker.address, listener=listener)
+        )
+        if addresses is None:
+            raise WorkerLost("the gang has ended")
+        self.links.addresses = addresses
+
+    def _run(self, epoch: int, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        async def whole() -> Any:
+            self.check()
+            if epoch == 0:
+                await self._meet()
+            return await work()
+
+        with self._busy, single_threaded_blas():
+            self.check()
+            if epoch != self._next_epoch:
+                raise WorkerLost("an epoch cannot run again without the rest of its gang")
+            self._next_epoch += 1
+            self._task = self._loop.create_task(whole())
+            try:
+                return self._loop.run_until_complete(self._task)
+            except asyncio.CancelledError:
+                raise WorkerLost("the gang has ended") from None
+            finally:
+                self._task = None
+
+    def _end(self) -> None:
+        self._ended = True
+        if task := self._task:
+            self._loop.call_soon_threadsafe(task.cancel)
+        with self._busy:
+            self.cleanup.close()
+            self.occupant = None
+            self._loop.run_until_complete(self.links.close())
+            self._loop.close()
+
+
+def run_epoch(ticket: Ticket, work: Callable[..., Coroutine[Any, Any, Any]], *inputs: Any) -> Any:
+    """The Dask task of one member for one epoch."""
+    worker = get_worker()
+    place = (worker.address, ticket.gang)
+    if ticket.epoch == 0 and place not in _seats:
+        worker.stream_handlers["hama-end"] = partial(_end_soon, worker.address)
+        _seats[place] = Seat(worker, ticket)
+    try:
+        if not (seat := _seats.get(place)):
+            raise WorkerLost("the gang has ended")
+        return seat._run(ticket.epoch, partial(work, seat, *inputs))
+    except BaseException as error:
+        _end(*place)  # closing the links tells the other members
+        if isinstance(error, WorkerLost):
+            return error
+        raise
+
+
+def _end(worker: str, gang: str) -> None:
+    with suppress(KeyError):
+        _seats.pop((worker, gang))._end()
+
+
+def _end_soon(worker: str, gang: str) -> None:
+    # Called on the worker's event loop, which must not wait for a running kernel.
+    threading.Thread(target=_end, args=(worker, gang), name="hama-end", daemon=True).start()
