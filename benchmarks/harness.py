@@ -31,7 +31,8 @@ class Bench:
 
     def workspaces(self) -> Iterator[hama.Workspace]:
         """Each kind of cluster in turn."""
-        for self.setup in self.setups:
+        for setup in self.setups:
+            self.setup = setup
             with hama.connect(**SETUPS[self.setup]) as workspace:
                 yield workspace
         self.setup = ""

@@ -6,6 +6,7 @@ import atexit
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from hama_ops.errors import InputError
@@ -20,6 +21,7 @@ _lock = threading.RLock()
 class Context:
     def __init__(self, settings: Settings, dashboard: bool = False) -> None:
         self.settings = settings
+        self._processes: Cluster | None = None
         with ExitStack() as cleanup:
             self.catalog = open_catalog(settings.store, settings.locks)
             cleanup.callback(self.catalog.close)
@@ -44,6 +46,18 @@ class Context:
             _open.remove(self)
         atexit.unregister(self.close)
         self._cleanup.close()
+
+    def cluster_for_python(self) -> Cluster:
+        """Where pure-Python programs run. Threads would share one GIL, so an embedded cluster
+        gets a process for each core, started on first use."""
+        if not self.cluster.embedded:
+            return self.cluster
+        with _lock:
+            if self._processes is None:
+                [worker] = self.cluster.workers()
+                self._processes = Cluster(replace(self.settings, workers=worker.threads))
+                self._cleanup.callback(self._processes.close)
+            return self._processes
 
     def read(self, name: str) -> Reading:
         """Open a stored version. Blocks load lazily, so it stays protected until `close`."""
