@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -23,12 +24,15 @@ from hama_ops.graph.ids import (
     as_kind,
     common_kind,
     concatenate,
+    convert,
     kind_of,
+    search,
     take,
     to_arrow,
 )
 from hama_ops.graph.part import Part
 from hama_ops.graph.stored import save_graph
+from hama_ops.graph.transpose import transpose
 from hama_ops.storage import Lineage, Version
 
 T = TypeVar("T")
@@ -84,6 +88,30 @@ class Graph:
     def parts(self) -> list[Held]:
         """The resident `Part` of each partition."""
         return self.cached("parts", lambda: keep(self.context.cluster, self._parts))
+
+    def outward(self) -> list[Held]:
+        """Each partition's `Part` of the reversed graph, built on first need.
+
+        It has the same rows and numbers, so its `sources` are the targets of a row's out-edges.
+        """
+        if not self.directed:
+            return self.parts()
+        return self.cached(
+            "outward",
+            lambda: keep(self.context.cluster, transpose(self.parts(), self.shape.splits)),
+        )
+
+    def numbers_of(self, ids: Any, name: str = "ids") -> np.ndarray:
+        """The number of each id, or -1 if the graph lacks it. The text "7" finds the id 7."""
+        given = as_ids(ids, name)
+        wanted, positions = convert(given, self.shape.id_kind)
+        searches = pointwise("find", partial(_find, wanted), self.parts())
+        numbers = np.full(len(given), -1)
+        for first, (found, rows) in zip(
+            self.shape.splits, fetch(self.context.cluster, searches), strict=False
+        ):
+            numbers[positions[found]] = first + rows
+        return numbers
 
     def persist(self) -> Graph:
         """Keep the partitions on the workers. Only a loaded graph is not there already."""
@@ -164,6 +192,11 @@ class _Given:
 
     def read(self) -> Edges:
         return self.edges
+
+
+def _find(wanted: Ids, part: Part) -> tuple[np.ndarray, np.ndarray]:
+    rows = search(part.ids, wanted)
+    return np.flatnonzero(rows >= 0), rows[rows >= 0]
 
 
 def _as_weights(value: Any, count: int) -> np.ndarray:

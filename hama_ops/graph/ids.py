@@ -106,6 +106,33 @@ def locate(table: Ids, ids: Ids) -> np.ndarray:
     return to_numpy(pc.index_in(ids, table))
 
 
+def search(table: Ids, ids: Ids) -> np.ndarray:
+    """The position of each id in a table of distinct ids of its kind, in any order, or -1."""
+    if len(ids) == 1 and isinstance(table, np.ndarray):
+        return np.append(np.flatnonzero(table == ids[0]), -1)[:1]
+    found = pc.index_in(to_arrow(ids), to_arrow(table))
+    positions = np.full(len(ids), -1)
+    positions[to_numpy(found.is_valid())] = to_numpy(found.drop_null())
+    return positions
+
+
+def convert(ids: Ids, kind: str) -> tuple[Ids, np.ndarray]:
+    """Those of the ids that a graph of this kind could have, and their positions.
+
+    An id is its text: 7 is "7", and neither is "007".
+    """
+    if kind == "string":
+        return text(ids), np.arange(len(ids))
+    limits = np.iinfo(kind)
+    if not isinstance(ids, np.ndarray):
+        plain = np.flatnonzero(to_numpy(pc.match_substring_regex(ids, r"^(0|-?[1-9]\d{0,19})$")))
+        values = np.array(list(map(int, take(ids, plain).to_pylist())), object)
+    else:
+        plain, values = np.arange(len(ids)), ids
+    fits = (values >= limits.min) & (values <= limits.max)
+    return values[fits].astype(kind), plain[fits]
+
+
 def pack(name: str, column: Ids) -> dict[str, np.ndarray]:
     """A column of numbers or strings as arrays for the store."""
     if isinstance(column, np.ndarray):

@@ -11,6 +11,8 @@ from hama_ops.engines.bsp import Peer
 from hama_ops.graph.ids import Ids
 from hama_ops.linalg.layout import Splits
 
+NO_WEIGHTS = np.zeros(0)
+
 
 @dataclass(frozen=True)
 class Part:
@@ -37,9 +39,21 @@ class Part:
     def __sizeof__(self) -> int:  # what Dask counts as this object's memory
         return sum(getattr(getattr(self, field.name), "nbytes", 0) for field in fields(self))
 
+    @property
+    def costs(self) -> np.ndarray:
+        """The weights, empty if there are none, so that one compiled kernel serves both."""
+        return NO_WEIGHTS if self.weights is None else self.weights
+
     def rows(self) -> np.ndarray:
         """The row of each distinct edge."""
         return np.repeat(np.arange(len(self), dtype=np.uint32), np.diff(self.indptr).astype(int))
+
+
+def offsets(counts: np.ndarray) -> np.ndarray:
+    """The `indptr` of rows with these lengths."""
+    indptr = np.zeros(len(counts) + 1, np.uint64)
+    np.cumsum(counts, dtype=np.uint64, out=indptr[1:])
+    return indptr.astype(np.uint32) if indptr[-1] < 2**32 else indptr
 
 
 async def add_at_owners(
