@@ -45,6 +45,8 @@ def _is_text(column: pa.ChunkedArray) -> bool:
 
 def _plain_integers(column: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | None:
     """The column as integers, if they fit and each would be written just as it is."""
+    if _is_text(column) and len(column) and not is_plain(column[0].as_py()):
+        return None  # a cast that fails is slow
     try:
         values = to_numpy(column.cast(kind))
     except pa.ArrowInvalid:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import functools
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from hama_ops.formats.sources import quoted
 from hama_ops.formats.spans import Lines, Text, decode
 
 BLANKS = " "  # as a separator: any run of spaces and tabs
+RUN_BYTES = 1 << 18
 _LINE = re.compile(r"\ufeff?([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _QUOTED = r'"((?:[^"]|"")*)"'
 # A spreadsheet's #N/A or #DIV/0! in the first column starts a bad row, not a comment.
@@ -112,14 +114,28 @@ class Dialect:
     def cells(self, span: Lines, columns: Sequence[int]) -> Cells:
         """The chosen columns of a span, as strings."""
         data = span.read()
-        found = self._split_regular(data, columns)
-        if found is None:
-            rows = [record.fields for record in self._rows(span, data, columns)]
-            found = [pa.chunked_array([strings([row[k] for row in rows])]) for k in columns]
+        runs = [(0, len(data))]
+        parts = [self._split_regular(data, columns)]
+        if parts[0] is None:  # one odd line must not slow down all the others
+            runs = list(_short_runs(data, self.quotes))
+            parts = [
+                self._split_regular(data[start:stop], columns)
+                or self._split_any(span, data, start, stop, columns)
+                for start, stop in runs
+            ]
+        heights = [len(part[0]) for part in parts if part]
+        found = [
+            pa.chunked_array([chunk for part in same for chunk in part.chunks], same[0].type)
+            for same in zip(*filter(None, parts), strict=True)
+        ]
 
         def error(row: int, message: str) -> InputError:
-            record = next(islice(self._rows(span, data, columns), row, None))
-            return span.source.error(message, span.first_line() + record.line)
+            run = bisect_right(list(accumulate(heights)), row)
+            start, stop = runs[run]
+            rows = self._rows(span, data, start, stop, columns)
+            return _error(
+                span, data, start, next(islice(rows, row - sum(heights[:run]), None)), message
+            )
 
         return Cells(dict(zip(columns, found, strict=True)), error, self.decimal)
 
@@ -129,12 +145,20 @@ class Dialect:
             return False
         return len(next(records(comment, self.separator, "")).fields) == self.width
 
-    def _rows(self, span: Lines, data: bytes, columns: Sequence[int]) -> Iterator[Record]:
-        for record in records(decode(data), self.separator, self.comment, self.quotes):
+    def _split_any(
+        self, span: Lines, data: bytes, start: int, stop: int, columns: Sequence[int]
+    ) -> list[pa.ChunkedArray]:
+        rows = [record.fields for record in self._rows(span, data, start, stop, columns)]
+        found = (strings([row[k] for row in rows]).cast(pa.string()) for k in columns)
+        return [pa.chunked_array([column]) for column in found]
+
+    def _rows(
+        self, span: Lines, data: bytes, start: int, stop: int, columns: Sequence[int]
+    ) -> Iterator[Record]:
+        for record in records(decode(data[start:stop]), self.separator, self.comment, self.quotes):
             if fault := self.fault(record, columns):
-                raise span.source.error(fault, span.first_line() + record.line)
+                raise _error(span, data, start, record, fault)
             if record.fields:
-                record.fields.extend([""] * (self.width - len(record.fields)))
                 yield record
 
     def fault(self, record: Record, columns: Sequence[int] = ()) -> str | None:
@@ -161,14 +185,9 @@ class Dialect:
     def _split_regular(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
         if not data.isascii() and b"\xef\xbb\xbf" in data:
             return None
-        has_quotes = self.quotes and b'"' in data
-        if any(mark.encode() in data for mark in self.comment):
-            pattern = rf"[ \t]*{_NO_ERROR_CELL}[{re.escape(self.comment)}][^\r\n]*".encode()
-            bare, comments = re.subn(b"\n" + pattern, b"\n", b"\n" + data.replace(b"\r", b"\n"))
-            if comments and (has_quotes or self.wary):
-                return None
-            data = bare if comments else data
-        if has_quotes:
+        if _has_comment(data, self.comment):
+            return None
+        if self.quotes and b'"' in data:
             if self.separator == BLANKS or not _strictly_quoted(data, self.separator):
                 return None
             return self._arrow(data, self.separator, columns, quotes=True)
@@ -223,6 +242,32 @@ class Dialect:
         if tidy and pc.min(pc.binary_length(found[0])).as_py() == 0:
             return None
         return found
+
+
+def _error(span: Lines, data: bytes, start: int, record: Record, message: str) -> InputError:
+    """For a record of the text that starts at `start` in a span's data."""
+    return span.source.error(message, span.first_line() + data.count(b"\n", 0, start) + record.line)
+
+
+def _short_runs(data: bytes, quotes: bool) -> Iterator[tuple[int, int]]:
+    """Ranges of whole lines, at least one, that do not end between two quotes."""
+    start = 0
+    while True:
+        stop = data.find(b"\n", start + RUN_BYTES) + 1 or len(data)
+        odd = quotes and data.count(b'"', start, stop) % 2
+        while odd and stop < len(data):
+            at, stop = stop, data.find(b"\n", stop) + 1 or len(data)
+            odd ^= data.count(b'"', at, stop) % 2
+        yield start, stop
+        if (start := stop) == len(data):
+            return
+
+
+def _has_comment(data: bytes, marks: str) -> bool:
+    if not any(mark.encode() in data for mark in marks):
+        return False
+    pattern = rf"(?:\A|[\r\n])[ \t]*[{re.escape(marks)}]"
+    return pc.match_substring_regex(binaries([data]), pattern)[0].as_py()
 
 
 def _strictly_quoted(data: bytes, separator: str) -> bool:

@@ -1,6 +1,6 @@
 import pytest
 
-from hama_ops.formats import spans
+from hama_ops.formats import spans, tokens
 
 
 @pytest.fixture
@@ -19,3 +19,4 @@ def file(tmp_path):
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(spans, "PIECE_BYTES", 48)
+    monkeypatch.setattr(tokens, "RUN_BYTES", 10)

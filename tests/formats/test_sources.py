@@ -121,3 +121,11 @@ def test_small_files_load_no_heavy_library(file, tmp_path):
     )
     command = [sys.executable, "-c", script, file("a,b,1\nb,c,inf\n"), tmp_path / "out.csv"]
     assert subprocess.run(command, capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_a_bad_number_among_odd_lines_names_its_line(file, small_pieces):
+    lines = ["1,2,3", "# note", ",,", '"a\nb",2,3', "1,2,3"] * 9
+    for k in range(len(lines)):
+        above = "\n".join(["src,dst,weight", *lines[:k], "1,2,x"])
+        path = file("\n".join([above, *lines[k:]]))
+        refused(edges, path, f"line {len(above.splitlines())}: 'x'")
