@@ -90,6 +90,7 @@ class HBase:
             "hbase.master.wait.on.regionservers.maxtostart": 1,
             "hbase.master.wait.on.regionservers.timeout": 0,
             "hbase.master.wait.on.regionservers.interval": 100,
+            "hbase.regionserver.msginterval": 500,
             # Beyond this many connections the gateway queues them, and starts no more threads.
             "hbase.thrift.minWorkerThreads": 256,
             # We retry, so the gateway should not go on for 20 minutes after we have left.

@@ -49,7 +49,7 @@ class LocalStore:
                 if new is None:
                     path.unlink(missing_ok=True)
                 else:
-                    self._write_head(path, new)
+                    self._write_head(path, new, shrinks=len(new) < len(expected or b""))
                 sync_folder(path.parent)
             return True
         finally:
@@ -62,8 +62,7 @@ class LocalStore:
         with explained(self.folder):
             make_folder(self._object(object_id))
             write_file(self._object(object_id) / "name", [name.encode()])
-            if not self._reserve.exists():
-                write_file(self._reserve, [os.urandom(RESERVE)])  # zeros might be compressed
+            self._fill_reserve()
 
     def name_of(self, object_id: str) -> str | None:
         name = self._read(self._object(object_id) / "name")
@@ -105,15 +104,21 @@ class LocalStore:
                 shutil.rmtree(folder, ignore_errors=True)
             if folder.exists():
                 shutil.rmtree(folder)
+        self._fill_reserve()
 
     def _object(self, object_id: str) -> Path:
         return self.folder / "objects" / object_id
 
-    def _write_head(self, path: Path, data: bytes) -> None:
+    def _fill_reserve(self) -> None:
+        with suppress(OSError):
+            if not self._reserve.exists():
+                write_file(self._reserve, [os.urandom(RESERVE)])  # zeros might be compressed
+
+    def _write_head(self, path: Path, data: bytes, shrinks: bool) -> None:
         try:
             write_file(path, [data])
         except OSError as error:
-            if error.errno not in FULL:
+            if error.errno not in FULL or not shrinks:
                 raise
             self._reserve.unlink(missing_ok=True)
             write_file(path, [data])

@@ -141,8 +141,11 @@ def test_a_full_disk_can_be_emptied(local, monkeypatch):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", full_until_the_reserve_goes)
+    with pytest.raises(HamaError, match="No space"):  # a save must not use the reserve up
+        save(local, "a", 2)
     local.remove("a")
     assert local.store.objects() == []
+    assert Path(local.url, "names/reserve").exists()
 
 
 def test_everything_is_synced_before_the_name_points_at_it(local, monkeypatch):
