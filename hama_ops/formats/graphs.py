@@ -103,6 +103,8 @@ def _names_edges(source: Column | None, target: Column | None, names: Sequence[s
     chosen = [name.casefold() for name in (source, target) if isinstance(name, str)]
     if any(not name.isdecimal() and name in map(str.casefold, names) for name in chosen):
         return True
+    if len(names) > 1 and all(re.search(r"[_ ](id|Id|ID)$|[a-z]Id$", name) for name in names[:2]):
+        return True
     return find(names, SOURCES) is not None and find(names, TARGETS) is not None
 
 

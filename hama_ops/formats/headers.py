@@ -73,14 +73,18 @@ def find_separator(text: Text, options: Options, is_header: IsHeader) -> str:
         return mark
     if told := re.match(rb"(?i)(?:\xef\xbb\xbf)?sep=([\t -!#-~])\r?\n", text.head):
         return told[1].decode()
-    best, agreeing = BLANKS, 0
+    scores = {BLANKS: 0}  # how many rows each separator splits alike
     for mark in "\t;,|":
         rows = sample(text, mark, options.marks)[0] if mark.encode() in text.head else []
         if widths := [len(row.fields) for row in rows if len(row.fields) > 1]:
             named = any(is_header(row.fields) for row in rows[:_TITLE_ROWS])
-            count = _usual(widths)[1]
-            if count > agreeing and (named or 2 * len(widths) >= len(rows)):
-                best, agreeing = mark, count
+            if named or 2 * len(widths) >= len(rows):
+                scores[mark] = _usual(widths)[1]
+    best, agreeing = max(scores.items(), key=lambda item: item[1])
+    if best == ";" and scores.get(",") == agreeing:
+        fields = sample(text, best, options.marks)[0][-1].fields
+        if any(re.search(r",\S", field) and not is_number(field) for field in fields):
+            raise text.source.error("rows split alike at ';' and at ','; set the separator option")
     if best == options.decimal == "," and b'"' not in text.head:
         return ";" if b";" in text.head else BLANKS
     if best in ",\t" and _blanks_fit(text, options, best, agreeing):
@@ -94,6 +98,8 @@ def _blanks_fit(text: Text, options: Options, rival: str, agreeing: int) -> bool
     width, count = _usual([len(row.fields) for row in rows])
     if width == 1 or count < agreeing:
         return False
+    if len(re.findall(rb"(?m)\t-?\d{1,3}(?: \d{3})+(?:[.,]\d+)?\r?$", text.head)) >= count:
+        return False  # the spaces may be thousands marks
     body = [row.fields for row in rows[len(rows) // 2 :]]
     if all(is_number(field) for fields in body for field in fields):
         return True
@@ -156,8 +162,20 @@ def find_header(
             return _with_header(text, rows, wordy[0])
     elif first and _has_row_names(text, rows, first - 1):
         return _with_header(text, rows, first - 1)
+    elif len(rows) > 10 and _is_worded(text, rows[0], rows[1:]):
+        message = "this may be a title or a row; set the header option to true or false"
+        raise text.source.error(message, rows[0].line + 1)
     # With no header to go by, only a line above numbers is surely a title.
     return filled, None, first if 0 in numeric else 0
+
+
+def _is_worded(text: Text, top: Record, rest: list[Record]) -> bool:
+    """Whether a line such as `Edges 2024` has as many words as the rows below have numbers."""
+    if any(len(row.fields) != len(top.fields) for row in rest):
+        return False
+    spaced = decode(text.head).startswith(" ".join(top.fields), top.start)
+    numbers = all(is_number(field) for row in rest for field in row.fields[:2])
+    return spaced and numbers and not all(map(is_number, top.fields[:2]))
 
 
 def _unclear(text: Text, row: Record) -> InputError:

@@ -89,8 +89,6 @@ def _has_corner(table: Table) -> bool:
 def _is_dense(table: Table) -> bool:
     if table.names and _names_entries(table.names):
         return False
-    if table.width == 2 and table.sample and not (table.has_numbers(0) or table.has_numbers(1)):
-        return False
     if table.width != 3 or (
         table.names and key(table.names[0]) in _LABELS and table.has_numbers(1)
     ):
@@ -166,7 +164,8 @@ def _refuse_numbered_columns(table: Table, height: int) -> None:
     """pandas writes the header 0,1,2, which shows above reals or a square matrix."""
     top, *rest = table.sample
     reals = rest and all("." in cell or "e" in cell for row in rest for cell in row)
-    if top == list(map(str, range(table.width))) and (reals or height - 1 == table.width > 1):
+    counts_up = table.width > 1 and top == list(map(str, range(table.width)))
+    if counts_up and (reals or height - 1 == table.width):
         raise table.error(
             "the first row, which counts up from 0, may be column numbers or values; set the "
             "header option to true or false"

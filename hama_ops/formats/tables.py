@@ -32,6 +32,8 @@ Column = str | int  # a name, or a number from 1
 
 SOURCES = ("src", "source", "from", "origin", "node1", "vertex1", "id1")
 TARGETS = ("dst", "dest", "target", "tgt", "to", "destination", "node2", "vertex2", "id2")
+# Meant as a number, such as $5 or 1 234: its column must be refused, not passed over as text.
+_AMOUNT = re.compile(r"[-($€£]*\d+([\s',.]\d{3})*([.,]\d+)?\s?[%)$€£]?")
 
 
 def key(name: str) -> str:
@@ -98,7 +100,7 @@ class Table:
     def has_numbers(self, k: int) -> bool:
         if self.types and not self.holds_strings(k):
             return _is_numeric(self.types[k])
-        return any(is_number(row[k]) for row in self.sample)
+        return any(is_number(row[k]) or _AMOUNT.fullmatch(row[k]) for row in self.sample)
 
     def require(self, columns: Sequence[int], accepts: Callable[[Any], bool], what: str) -> None:
         """Refuse Parquet columns of a type that cannot serve."""

@@ -82,6 +82,7 @@ def test_variants_of_numbers_between_blanks(file, content):
         ("1,2,friend\n2,3,foe", [(1, 2), (2, 3)]),
         ("0 1 0\n1 2 inf", [(0, 1, 0), (1, 2, np.inf)]),
         ("source,target", []),
+        ("user_id,friendId\nu1,u2", [("u1", "u2")]),
     ],
 )
 def test_ids_come_back_as_written(file, content, expected):
@@ -111,6 +112,10 @@ def test_ids_come_back_as_written(file, content, expected):
         ("0 1 {'weight': 3}\n", "NetworkX"),
         ("1,2,3\n1,2,\x1b[31m\n", r"line 2: '\\x1b"),
         ("", "no rows"),
+        ("1,2,$5\n2,3,$7\n", "line 1: .* not a number"),
+        ("a;b,c\nd;e,f\n", "separator option"),
+        ("Edges 2024\n" + "1 2\n" * 10, "line 1: .* title or a row"),
+        ("1\t2\t5\n2\t3\t2 500\n", "line 2: '2 500'"),
         ("# Nodes: 3 Edges: 3\n1 2\n2 3\n", "is cut off"),
         ("p sp 2 2\na 1 2 5\n", "is cut off"),
         ("p sp 2 1\na 1 3 5\n", "line 2: '3' .* vertex from 1 to 2"),
