@@ -1,7 +1,7 @@
 """The public names, which `hama_ops` hands out on first use."""
 
 from hama_ops import programs
-from hama_ops.errors import HamaError, InputError, NotConverged, Unavailable
+from hama_ops.errors import HamaError, InputError, NotConverged, ProgramError, Unavailable
 from hama_ops.graph import algorithms
 from hama_ops.graph.algorithms import *
 from hama_ops.graph.graph import Graph
@@ -22,6 +22,7 @@ __all__ = [
     "InputError",
     "Matrix",
     "NotConverged",
+    "ProgramError",
     "Progress",
     "Unavailable",
     "VertexValues",

@@ -33,6 +33,10 @@ class NotConverged(HamaError):
         self.result = result
 
 
+class ProgramError(HamaError):
+    """A user's own function raised. Its exception is the cause."""
+
+
 class Unavailable(HamaError):
     """A scheduler, worker, store or lock service did not answer. Trying again may help."""
 

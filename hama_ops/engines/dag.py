@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from hama_ops.engines.rehearsal import about_to_run
 from hama_ops.engines.vertex import Held, Vertex, ancestry, place_of, replace
 from hama_ops.runtime.cluster import Call, Cluster, Key, WorkerInfo, new_token, release
 from hama_ops.runtime.progress import Progress, report
@@ -54,6 +55,7 @@ def put(
 
 def keep(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> list[Held]:
     """Run the vertices, and leave their results on the workers. `label` names the progress."""
+    about_to_run(cluster, vertices)
     graph = ancestry(vertices)
     held = _resident(cluster, [vertex for vertex in graph if isinstance(vertex, Held)])
     if wanted := [vertex for vertex in dict.fromkeys(vertices) if vertex not in held]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from hama_ops.engines.rehearsal import rehearsing
 from hama_ops.errors import InputError
 from hama_ops.jobs.definition import GRAPH_OPTIONS, MATRIX_OPTIONS, Parameter
 
@@ -13,7 +14,12 @@ if TYPE_CHECKING:
     from hama_ops.workspace import Workspace
 
 SCHEME = "hama://"
-NOUNS = {"matrix": "a matrix", "graph": "a graph", "values": "values of a graph's vertices"}
+NOUNS = {
+    "matrix": "a matrix",
+    "graph": "a graph",
+    "values": "values of a graph's vertices",
+    "pairs": "keys and values",
+}
 SPLITS = ("partitions", "block_size")
 
 
@@ -24,6 +30,7 @@ class Inputs:
         self.notes: list[str] = []  # how each file was read
         self._matrices: dict[str, Matrix] = {}
 
+    @rehearsing(False)
     def matrix(self, operand: str) -> Matrix:
         if operand not in self._matrices:
             options = self._only(MATRIX_OPTIONS, "a matrix")
@@ -35,6 +42,7 @@ class Inputs:
             self._matrices[operand] = matrix
         return self._matrices[operand]
 
+    @rehearsing(False)
     def graph(self, operand: str) -> Graph:
         options = self._only(GRAPH_OPTIONS, "a graph")
         if operand.startswith(SCHEME):

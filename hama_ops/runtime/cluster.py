@@ -74,10 +74,14 @@ class Cluster:
                 self.client = cleanup.enter_context(closing(client))
             self.address: str = self.client.scheduler.address
             self.dashboard: str | None = None
-            if dashboard or settings.scheduler is not None:
+            if settings.scheduler is not None:
                 self.dashboard = self.client.dashboard_link
+            elif dashboard:
+                port = self.client.scheduler_info()["services"]["dashboard"]
+                self.dashboard = f"http://{private.LOOPBACK}:{port}/status"
             # Workers elsewhere may be out of the driver's reach: then Dask's setting decides.
-            self._direct = get_address_host(self.address) in (private.LOOPBACK, "localhost") or None
+            near = get_address_host(self.address) in (private.LOOPBACK, "localhost")
+            self._direct = near or settings.scheduler is None or None
             self._install_admission()
             self._cleanup = cleanup.pop_all()
 

@@ -1,7 +1,7 @@
 """Private clusters: a scheduler in this process, with one threaded worker or with processes.
 
-The threaded cluster passes objects in memory. Worker processes talk over loopback with mutual TLS,
-because whoever reaches a plain Dask port can run code on it.
+The threaded cluster passes objects in memory. Whoever reaches a plain Dask port can run code on it,
+so worker processes talk over Unix sockets in a private folder, or else over mutual TLS on loopback.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
@@ -22,6 +23,7 @@ from distributed.comm.inproc import global_manager
 from distributed.system import MEMORY_LIMIT
 
 from hama_ops.errors import Unavailable
+from hama_ops.runtime import unix
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 120
@@ -53,13 +55,18 @@ def start_threads(cleanup: ExitStack, dashboard: bool) -> Client:
 
 def start_processes(cleanup: ExitStack, dashboard: bool, count: int) -> Client:
     """`count` worker processes that share the cores and the memory, and end with this process."""
+    folder = cleanup.enter_context(TemporaryDirectory(prefix="hama-", ignore_cleanup_errors=True))
     processes = [_spawn(cleanup) for _ in range(count)]  # they import while the scheduler starts
-    security = Security.temporary()
-    client = _start(cleanup, dashboard, {"protocol": "tls", "host": LOOPBACK}, {}, security)
+    if unix.usable(folder):
+        where, security = {"protocol": "unix", "host": folder}, Security(require_encryption=False)
+    else:
+        where, security = {"protocol": "tls", "host": LOOPBACK}, Security.temporary()
+    client = _start(cleanup, dashboard, where, {}, security)
     options = {
         "scheduler_ip": client.scheduler.address,
         "security": security,
-        "host": LOOPBACK,
+        "local_directory": folder,
+        **where,
         "nthreads": max(1, CPU_COUNT // count),
         "memory_limit": MEMORY_LIMIT // count,
         **HTTP,

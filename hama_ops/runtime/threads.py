@@ -1,16 +1,23 @@
-"""One core for each vertex: BLAS starts no threads of its own while ours run."""
+"""One core for each vertex: BLAS starts no threads of its own while ours run.
+
+OpenBLAS has one limit for the whole process, which may be the user's, and threadpoolctl lets only
+the thread that set it lift it. So one thread of ours does both, for the first vertex in and the
+last one out. MKL and OpenMP have a limit for each thread, which each vertex sets for itself.
+"""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 _lock = threading.Lock()
 _running = 0
-_limit: Any = None
+_keeper = ThreadPoolExecutor(1, "hama-blas-limit")
+_process_limit = ExitStack()
 
 
 @cache
@@ -21,18 +28,23 @@ def _libraries() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def limit_this_thread() -> AbstractContextManager[Any]:
+    """For a thread that a vertex starts."""
+    return _libraries().limit(limits=1)
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """The limit is process-wide, and the process may be the user's: the last one out lifts it."""
-    global _running, _limit
+    global _running
     with _lock:
         if _running == 0:
-            _limit = _libraries().limit(limits=1)
+            _keeper.submit(lambda: _process_limit.enter_context(limit_this_thread())).result()
         _running += 1
     try:
-        yield
+        with limit_this_thread():
+            yield
     finally:
         with _lock:
             _running -= 1
             if _running == 0:
-                _limit.restore_original_limits()
+                _keeper.submit(_process_limit.close).result()

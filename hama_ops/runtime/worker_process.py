@@ -8,20 +8,20 @@ import os
 import pickle
 import shutil
 import sys
-import tempfile
 from contextlib import suppress
 from typing import Any
 
 import dask
 from distributed import Worker
 
+from hama_ops.runtime import unix  # noqa: F401  teaches Dask the scheme
+
 
 async def serve(options: dict[str, Any]) -> None:
-    folder = tempfile.mkdtemp(prefix="hama-worker-")
     loop = asyncio.get_running_loop()
 
     async def work() -> None:
-        worker = await Worker(local_directory=folder, **options)
+        worker = await Worker(**options)
         await worker.finished()
 
     try:
@@ -30,8 +30,9 @@ async def serve(options: dict[str, Any]) -> None:
         ended, _ = await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if error := ended.pop().exception():
             print(f"a worker process failed: {error}", file=sys.stderr)
+        if driver.done():  # it may have been killed, with no time to clean up
+            shutil.rmtree(options["local_directory"], ignore_errors=True)
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
         sys.stdout.flush()
         os._exit(0)  # a running kernel would hold up an orderly exit
 

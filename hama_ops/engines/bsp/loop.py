@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from hama_ops.engines.bsp.member import Member, Outcome, State, Tick
 from hama_ops.engines.bsp.peer import Peer
 from hama_ops.engines.dag import Bound, keep, placer
+from hama_ops.engines.rehearsal import about_to_run
 from hama_ops.engines.vertex import Held, Vertex, find, place_of, replace
 from hama_ops.runtime.cluster import Cluster, new_token, release
 from hama_ops.runtime.gang import Gang, Work
@@ -71,6 +72,9 @@ def run_loop(
     epoch_seconds: float = EPOCH_SECONDS,
 ) -> Finished:
     """Run `program(peer, *arguments[p])` for each partition p. Vertices give their results."""
+    places = [place_of(index, len(arguments)) for index in range(len(arguments))]
+    planned = [Vertex(stage, program, *a, place=p) for a, p in zip(arguments, places, strict=True)]
+    about_to_run(cluster, planned, "bsp")
     # Inputs come first: a member that waited for them would hold the thread that must make them.
     inputs = list(find([tuple(given) for given in arguments], Vertex))
     held = dict(zip(inputs, keep(cluster, inputs), strict=True))
@@ -78,7 +82,6 @@ def run_loop(
         Vertex(stage, program, *replace(tuple(given), Vertex, held.__getitem__))
         for given in arguments
     ]
-    places = [place_of(index, len(partitions)) for index in range(len(partitions))]
     homes = list(map(placer(cluster.workers()), places))
     workers = list(dict.fromkeys(homes))
     owners = [workers.index(home) for home in homes]
@@ -147,8 +150,8 @@ async def _go_on(epoch: _Epoch, seat: Seat) -> _Report:
             kept[epoch.result_keys[index]] = end.kept
         elif isinstance(end, Tick):
             summary.progress = summary.progress or Progress(epoch.stage, end.fraction, end.figures)
-            if epoch.snapshots and end.state is not None:
-                epoch.snapshots.write(epoch.number, index, end.state)
+            if epoch.snapshots and (state := end.state() if callable(end.state) else end.state):
+                epoch.snapshots.write(epoch.number, index, state)
     if kept:
         await seat.keep(kept)
     return summary

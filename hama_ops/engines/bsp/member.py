@@ -10,6 +10,7 @@ from typing import Any
 
 from hama_ops.errors import InputError
 from hama_ops.runtime.seat import Seat
+from hama_ops.runtime.threads import limit_this_thread
 
 # What a partition needs in order to go on elsewhere: arrays, and values that JSON can hold.
 State = dict[str, Any]
@@ -42,7 +43,7 @@ class Request:
 class Tick:
     """The end of a superstep in one partition."""
 
-    state: State | None
+    state: State | Callable[[], State | None] | None
     fraction: float | None
     figures: Mapping[str, float]
 
@@ -59,7 +60,7 @@ class Member:
         self.supersteps = 0
         self._answers: Sequence[Any] = [None] * len(self.partitions)
         self._helpers = min(seat.threads, len(self.partitions)) - 1
-        self._pool = ThreadPoolExecutor(max(1, self._helpers), "hama-partition")
+        self._pool = ThreadPoolExecutor(max(1, self._helpers), "hama-partition", limit_this_thread)
         self._order = list(range(len(self.partitions)))
         self._deadline = 0.0
         self._time_is_up: bool | None = None  # as all members agreed in this superstep

@@ -25,11 +25,15 @@ class Peer:
         self._outbox: dict[int, list[Any]] = defaultdict(list)
 
     def tick(
-        self, state: State | None = None, fraction: float | None = None, **figures: float
+        self,
+        state: State | Callable[[], State | None] | None = None,
+        fraction: float | None = None,
+        **figures: float,
     ) -> Awaitable[None]:
         """End a superstep: the one point at which a loop reports, pauses or is saved.
 
-        `state` is all that the program needs to go on from here, or None if it cannot.
+        `state` is all that the program needs to go on from here, or None if it cannot. It may
+        also be a function that gives that, which is called only when the state is really saved.
         `fraction` and `figures`, from partition 0, are shown as progress.
         """
         return Request(Member.tick, Tick(state, fraction, figures))
