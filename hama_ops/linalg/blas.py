@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cython_blas
+from scipy.linalg import cython_blas, cython_lapack
 
 PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 
@@ -37,12 +37,20 @@ def call(module: Any, name: str, dtype: np.dtype, *arguments: Any) -> None:
     _routine(module, PREFIXES[dtype.char] + name, len(boxes))(*(box.ctypes.data for box in boxes))
 
 
+def lapack(name: str, dtype: np.dtype, *arguments: Any) -> int:
+    """Call a routine whose last argument is `info`, and return that."""
+    info = np.zeros(1, np.intc)
+    call(cython_lapack, name, dtype, *arguments, info)
+    return int(info[0])
+
+
 def gemm(left: np.ndarray, right: np.ndarray, into: np.ndarray, factor: float = 1.0) -> None:
-    """`into += factor * left @ right`, where `into` is C-contiguous and all share one dtype."""
+    """`into += factor * left @ right`, all of one dtype. Each row of `into` is contiguous."""
     (height, inner), width = left.shape, right.shape[1]
     if height and inner and width:
         # BLAS is column-major, so it sees the transposes: into.T += right.T @ left.T.
-        operands = *_rows(right), *_rows(left), 1.0, into, width
+        step = max(width, into.strides[0] // into.itemsize)
+        operands = *_rows(right), *_rows(left), 1.0, into, step
         call(cython_blas, "gemm", into.dtype, b"N", b"N", width, height, inner, factor, *operands)
 
 

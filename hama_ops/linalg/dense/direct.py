@@ -1,0 +1,60 @@
+"""Direct solves and `hama.inv`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hama_ops.errors import InputError, Overflow
+from hama_ops.linalg.dense.cramer import cramer
+from hama_ops.linalg.dense.factors import (
+    METHODS,
+    Breakdown,
+    factorise,
+    require_memory,
+    square,
+    working_dtype,
+)
+from hama_ops.linalg.dense.substitution import substitute
+from hama_ops.linalg.matrix import Matrix, size_of
+
+# Rounding turns a singular matrix into one whose condition is about 1 / eps, or a little less.
+MAX_CONDITION = 0.1 / np.finfo(float).eps
+
+
+def solve_directly(A: Matrix, B: Matrix, method: str) -> Matrix:
+    """X with A X = B, in B's shape and blocks, by "cholesky", "lu" or "cramer"; or a Breakdown.
+
+    The factors stay with A, so a further call only substitutes. Cholesky reads the upper triangle.
+    Only a pivot that fails is a Breakdown: the caller must check the residual.
+    """
+    if method != "cramer" and method not in METHODS:
+        raise InputError(f"method must be cholesky, lu or cramer, not {method!r}")
+    if B.shape[0] != square(A).shape[0]:
+        raise InputError(f"shapes do not fit: the matrix is {size_of(A)}, and b is {size_of(B)}")
+    grid = cramer(A, B) if method == "cramer" else substitute(A, factorise(A, method), B).grid
+    return A.derive(grid, "solve", B, ndim=B.ndim, method=method)
+
+
+def inv(A: Any) -> Matrix:
+    """The dense inverse. A matrix that is singular, or within rounding of it, is an InputError.
+
+    To solve a system, `solve` is faster and more accurate.
+    """
+    A = square(A)
+    require_memory(A, 4 * A.shape[0] ** 2 * working_dtype(A.dtype).itemsize, "the inverse")
+    try:
+        factors = factorise(A, "lu")
+    except Breakdown:
+        raise Breakdown("singular", "the matrix is singular, so it has no inverse") from None
+    inverse = substitute(A, factors, None)
+    if not (condition := factors.norm * inverse.norm) < MAX_CONDITION:
+        raise Breakdown(
+            "singular",
+            f"the matrix is singular to working precision (its condition number is "
+            f"{np.nan_to_num(condition, nan=np.inf):.1e}), so it has no usable inverse",
+        )
+    if not inverse.finite:
+        raise Overflow(f"the inverse has entries too large for {inverse.grid.dtype}: scale A up")
+    return A.derive(inverse.grid, "inverse")
