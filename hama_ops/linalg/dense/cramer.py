@@ -7,6 +7,8 @@ work grows as n**4, which is why the size is limited.
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from hama_ops.engines.dag import fetch
@@ -36,7 +38,7 @@ def cramer(A: Matrix, B: Matrix) -> Grid:
         )
     a, b = _whole(A), _whole(B)
     splits = even_splits(size * width, max(A.partitions, VERTICES * size // MAX_ROWS))
-    shares = [range(start, stop) for start, stop in zip(splits, splits[1:], strict=False)]
+    shares = [range(start, stop) for start, stop in pairwise(splits)]
     vertices = [
         Vertex("cramer", _unknowns, a, b, share, place=place_of(index, len(shares)))
         for index, share in enumerate(shares)

@@ -1,3 +1,6 @@
 """Eigenpairs and singular values."""
 
-__all__: list[str] = []
+from hama_ops.linalg.spectral.pairs import Eigenpairs, eigen
+from hama_ops.linalg.spectral.singular import SingularTriplets, svd
+
+__all__ = ["Eigenpairs", "SingularTriplets", "eigen", "svd"]

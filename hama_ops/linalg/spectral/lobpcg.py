@@ -1,0 +1,144 @@
+"""The loop that finds the lowest eigenpairs of a symmetric pencil.
+
+LOBPCG (Knyazev, 2001) on an orthonormal basis (Duersch, Shao, Yang and Gu, 2018). An iteration
+takes the best vectors from the present ones, their last steps and their preconditioned residuals.
+The block is wider than the number of pairs wanted, so each copy of a repeated value is found.
+Products are never updated, always recomputed, so the residual that is tested is the true one.
+An iteration makes a few small sums, and one boundary exchange for each product.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.linalg.blas import gemm
+from hama_ops.linalg.blocks import Block
+from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.operator import Operator
+from hama_ops.linalg.spectral.basis import (
+    NOISE,
+    decide,
+    project_out,
+    random_block,
+    squares,
+    upright,
+    whitening,
+)
+from hama_ops.linalg.spectral.pencil import Pencil
+from hama_ops.linalg.spectral.ritz import require_definite, ritz_vectors
+from hama_ops.linalg.spectral.stopping import Goal, Verdict
+
+TINY = 64  # rows up to which the block is the whole space
+BAND = 256  # rows at a time
+
+
+@dataclass(frozen=True)
+class Problem:
+    goal: Goal
+    splits: Splits
+    sign: float
+    exponents: tuple[int, int]  # that scale A and M
+    dtype: np.dtype  # of the vectors
+
+
+def block_width(count: int, size: int) -> int:
+    width = (count + max(3, count // 4) + 3) // 4 * 4  # products go fastest in fours
+    return size if size <= max(TINY, 3 * width) else width
+
+
+async def lobpcg(peer: Peer, problem: Problem, panel: Block, mass_panel: Block) -> Outcome:
+    """Keeps this partition's rows of the vectors; partition 0 tells the Verdict."""
+    goal, splits, (a_shift, m_shift) = problem.goal, problem.splits, problem.exponents
+    stiffness = await Operator.join(peer, panel, splits, a_shift)
+    mass = None if mass_panel is None else await Operator.join(peer, mass_panel, splits, m_shift)
+    pencil = Pencil(peer, stiffness, mass, problem.sign)
+    weights = await _row_weights(peer, stiffness.panel)
+    state = peer.restored or {"x": await _start(pencil, goal, splits), "steps": None}
+
+    while True:
+        x = state["x"]
+        ax, mx = await pencil.times_a(x), await pencil.times_m(x)
+        xax, xmx = await peer.sum((x.T @ ax, x.T @ mx))
+        values = xax.diagonal() / xmx.diagonal()
+        residuals = ax - mx * values
+        terms = squares(residuals), squares(mx), np.einsum("i,ij,ij->j", weights, x, x)
+        norms, lengths, noise = np.sqrt(await peer.sum(terms))
+        errors = goal.errors(norms, np.abs(values) * lengths, NOISE * noise)
+        if ending := goal.judge(state, errors, float(values[: goal.count].sum())):
+            break
+        reach = np.maximum(goal.tol * np.abs(values), NOISE * noise / lengths)
+        basis, products, grams = x[:, :0], x[:, :0], x[:, :0]
+        active = np.flatnonzero(errors > goal.tol)
+        if x.shape[1] < splits[-1]:
+            await pencil.tune(state, values, residuals[:, values.argmin()])
+            basis = await pencil.precondition(state, residuals.take(active, axis=1))
+            if state["steps"] is not None:
+                basis = np.hstack([basis, state["steps"].take(active, axis=1)])
+            await project_out(peer, x, mx, basis)
+            basis = await _whitened(pencil, basis)
+            products, grams = await pencil.times_a(basis), await pencil.times_m(basis)
+        mix = await decide(
+            peer,
+            partial(_best_mix, xax, xmx, reach[: goal.count].min()),
+            x.T @ products,
+            basis.T @ products,
+            x.T @ grams,
+            basis.T @ grams,
+        )
+        state["steps"] = basis @ mix[x.shape[1] :]
+        state["x"] = state["steps"].copy()
+        gemm(x, mix[: x.shape[1]], state["x"])
+        await goal.tick(peer, state)
+
+    order = np.argsort(values[: goal.count], kind="stable")
+    x, values = x.take(order, axis=1), values[order]
+    x = np.ldexp(x * await upright(peer, x), m_shift // 2).astype(problem.dtype)
+    # The residuals of the very numbers that the user gets.
+    given = np.ldexp(x, -m_shift // 2, dtype=float)
+    fractions, exponents = np.frexp(values)
+    values = np.ldexp(fractions.astype(problem.dtype), exponents, dtype=float)
+    residuals = await pencil.times_a(given) - await pencil.times_m(given) * values
+    norms = np.sqrt(await peer.sum(squares(residuals)))
+    verdict = Verdict(problem.sign * values + 0.0, norms, state["history"], ending)
+    return Outcome(x, None if peer.index else verdict)
+
+
+async def _row_weights(peer: Peer, panel: Block) -> np.ndarray:
+    """The square of each row's sum of magnitudes, which sets the scale of rounding in that row.
+
+    A norm of the whole matrix would let one stiff spring hide the errors of all soft ones.
+    """
+    step = BAND if isinstance(panel, np.ndarray) else BAND**2
+    sums = np.zeros(panel.shape[0])
+    for start in range(0, len(sums), step):
+        sums[start : start + step] = abs(panel[start : start + step]).sum(axis=1, dtype=float)
+    logarithms, count = await peer.sum((np.log(sums[sums > 0]).sum(), np.count_nonzero(sums)))
+    return np.where(sums > 0, sums, np.exp(logarithms / max(1, count))) ** 2
+
+
+async def _start(pencil: Pencil, goal: Goal, splits: Splits) -> np.ndarray:
+    index, size = pencil.peer.index, splits[-1]
+    rows, width = splits[index + 1] - splits[index], block_width(goal.count, size)
+    whole = width == size
+    x = np.eye(rows, size, splits[index]) if whole else random_block(rows, width, goal.seed, index)
+    if pencil.mass is not None:
+        x /= np.sqrt(pencil.mass.diagonal())[:, None]
+    return await _whitened(pencil, x) if not whole or pencil.mass else x
+
+
+async def _whitened(pencil: Pencil, block: np.ndarray) -> np.ndarray:
+    mix, least = await decide(pencil.peer, whitening, block.T @ await pencil.times_m(block))
+    require_definite(least)
+    return block @ mix
+
+
+def _best_mix(xax: np.ndarray, xmx: np.ndarray, error: float, *parts: np.ndarray) -> np.ndarray:
+    stiffness, gram = (
+        np.block([[corner, side], [side.T, rest]])
+        for corner, side, rest in ((xax, *parts[:2]), (xmx, *parts[2:]))
+    )
+    return ritz_vectors(stiffness, gram, len(xax), error)

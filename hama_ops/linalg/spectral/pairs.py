@@ -1,0 +1,98 @@
+"""`hama.eigen`: checks a symmetric eigenproblem, runs LOBPCG, and keeps the pairs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hama_ops.engines.bsp import run_loop
+from hama_ops.errors import InputError
+from hama_ops.linalg.dense.factors import answer_dtype, require_memory, square
+from hama_ops.linalg.dense.scaling import shifted
+from hama_ops.linalg.layout import Layout
+from hama_ops.linalg.matrix import Matrix, operands, size_of
+from hama_ops.linalg.operator import panels_of
+from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.linalg.spectral.basis import column_grid
+from hama_ops.linalg.spectral.keeping import keep_with
+from hama_ops.linalg.spectral.lobpcg import Problem, block_width, lobpcg
+from hama_ops.linalg.spectral.stopping import Goal, Verdict, safe_exponent
+from hama_ops.linalg.spectral.symmetry import symmetric
+from hama_ops.linalg.survey import survey
+
+SIGNS = {"largest": -1.0, "smallest": 1.0}
+BLOCKS = 16  # of vectors that the loop holds at its peak
+
+
+@dataclass(frozen=True)
+class Eigenpairs:
+    values: np.ndarray  # the most extreme first
+    vectors: Matrix  # a column for each value; orthonormal, in the mass matrix if there is one
+    residuals: np.ndarray  # norm(A x - value * M x), computed from these very numbers
+    iterations: int
+    history: list[float] = field(repr=False)  # the worst relative residual, at each iteration
+    reason: str | None = None  # why it failed
+    stored: str | None = None  # where the vectors are, if they were kept with a stored matrix
+
+    @property
+    def converged(self) -> bool:
+        return self.reason is None
+
+
+def eigen(
+    A: Any,
+    k: int | None = None,
+    which: str = "largest",
+    *,
+    mass: Any = None,
+    tol: float = 1e-8,
+    max_iterations: int = 2000,
+    seed: int = 0,
+) -> Eigenpairs:
+    """The `k` "largest" or "smallest" solutions of A x = value * M x, or NotConverged.
+
+    A is symmetric, and `mass`, if given, is positive definite. Values count with their signs.
+    `k` is 6 by default, or all if there are fewer. Each pair meets
+
+        norm(A x - value * M x) <= tol * abs(value) * norm(M x)
+
+    unless its value is so near zero that the residual is down to the rounding of A x.
+    """
+    if not isinstance(which, str) or which.lower() not in SIGNS:
+        raise InputError(f"which must be largest or smallest, not {which!r}")
+    which = which.lower()
+    A, *masses = operands(A, *([] if mass is None else [mass]))
+    size = square(A).shape[0]
+    goal = Goal.of(min(6, size) if k is None else k, size, tol, seed, max_iterations)
+    require_memory(A, BLOCKS * 8 * size * block_width(goal.count, size), f"{goal.count} eigenpairs")
+    if masses and masses[0].shape != A.shape:
+        raise InputError(f"shapes do not fit: A is {size_of(A)}, and mass is {size_of(masses[0])}")
+
+    stiffness = symmetric(A, "A")
+    splits = stiffness.grid.layout.rows
+    a_shift, m_shift = safe_exponent(survey(A).largest), 0
+    mass_panels: list[Any] = [None] * stiffness.partitions
+    for M in masses:
+        mass_panels = every_panel(reblock(symmetric(M, "mass").grid, Layout(splits, (0, size))))
+        if not survey(M).least_diagonal > 0:
+            raise InputError("mass must be positive definite, and its diagonal is not all above 0")
+        m_shift = safe_exponent(survey(M).largest)
+    dtype = answer_dtype(A.dtype, *(M.dtype for M in masses))
+    problem = Problem(goal, splits, SIGNS[which], (a_shift, m_shift), dtype)
+    arguments = [(problem, *both) for both in zip(panels_of(stiffness), mass_panels, strict=True)]
+    finished = run_loop(A.context.cluster, "eigen", lobpcg, arguments)
+
+    verdict: Verdict = finished.told[0]
+    grid = column_grid(splits, goal.count, dtype, finished.kept)
+    pairs = Eigenpairs(
+        verdict.unscaled(a_shift - m_shift, dtype),
+        A.derive(grid, "eigen", *masses, k=goal.count, which=which, tol=goal.tol),
+        shifted(verdict.residuals, m_shift // 2 - a_shift),
+        len(verdict.history) - 1,
+        verdict.history,
+        verdict.reason,
+    )
+    goal.require(pairs, "eigen")
+    return replace(pairs, stored=keep_with(A, masses, which, pairs))

@@ -1,0 +1,82 @@
+"""The Rayleigh-Ritz step: the best approximate eigenvectors within a basis."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import njit
+
+from hama_ops.errors import InputError
+from hama_ops.linalg.spectral.basis import EPS, NOISE
+
+INDEPENDENT = 1e-4  # a direction that is shorter than this, squared, is mostly rounding
+SWEEPS = 30
+
+
+def require_definite(least: float) -> None:
+    """`least` is the lowest eigenvalue of the Gram matrix of some unit vectors."""
+    if not least > -1e-6:
+        raise InputError("the mass matrix is not positive definite")
+
+
+def ritz_vectors(stiffness: np.ndarray, gram: np.ndarray, width: int, error: float) -> np.ndarray:
+    """The mix of a basis that gives the `width` lowest Ritz vectors, each to a residual of `error`.
+
+    The basis is close to orthonormal, but for directions past the first `width` that were
+    dependent and came out short. They are dropped.
+    """
+    mix = np.eye(len(gram))
+    try:
+        mix[:width, :width] = np.linalg.inv(np.linalg.cholesky(gram[:width, :width])).T
+    except np.linalg.LinAlgError:
+        raise InputError("the mass matrix is singular, or not positive definite") from None
+    shares = mix[:width, :width].T @ gram[:width, width:]
+    mix[:width, width:] = -mix[:width, :width] @ shares
+    lengths, axes = np.linalg.eigh(gram[width:, width:] - shares.T @ shares)
+    require_definite(lengths.min(initial=1))
+    good = lengths > INDEPENDENT
+    mix = np.hstack([mix[:, :width], mix[:, width:] @ (axes[:, good] / np.sqrt(lengths[good]))])
+
+    small = mix.T @ (stiffness + stiffness.T) @ mix / 2
+    values, vectors = np.linalg.eigh(small)
+    if NOISE * np.abs(values).max() > error:
+        # LAPACK's errors go with the largest value, and would swamp the smallest.
+        rows = np.ascontiguousarray(vectors.T)
+        small = rows @ small @ vectors
+        small = (small + small.T) / 2
+        _jacobi(small, rows)
+        vectors = rows[np.argsort(small.diagonal(), kind="stable")].T
+    return mix @ vectors[:, :width]
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _jacobi(matrix: np.ndarray, rows: np.ndarray) -> None:
+    """Rotate a symmetric matrix to a diagonal, and `rows` with it. Small values keep their digits.
+
+    Demmel and Veselic, 1992.
+    """
+    size = len(matrix)
+    for _ in range(SWEEPS):
+        settled = True
+        for p in range(size):
+            for q in range(p + 1, size):
+                first, second, off = matrix[p, p], matrix[q, q], matrix[p, q]
+                if abs(off) <= 4 * EPS * min(abs(first), abs(second)):
+                    continue
+                settled = False
+                ratio = (second - first) / (2 * off)
+                tangent = math.copysign(1.0, ratio) / (abs(ratio) + math.hypot(1.0, ratio))
+                cosine = 1 / math.hypot(1.0, tangent)
+                sine = tangent * cosine
+                for i in range(size):
+                    a, b = matrix[p, i], matrix[q, i]
+                    matrix[p, i], matrix[q, i] = cosine * a - sine * b, sine * a + cosine * b
+                    a, b = rows[p, i], rows[q, i]
+                    rows[p, i], rows[q, i] = cosine * a - sine * b, sine * a + cosine * b
+                for i in range(size):
+                    matrix[i, p], matrix[i, q] = matrix[p, i], matrix[q, i]
+                matrix[p, p], matrix[q, q] = first - tangent * off, second + tangent * off
+                matrix[p, q] = matrix[q, p] = 0.0
+        if settled:
+            return
