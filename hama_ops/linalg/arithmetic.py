@@ -1,4 +1,4 @@
-"""Sums, differences and multiples of matrices, block by block."""
+"""Sums and differences of matrices, block by block."""
 
 from __future__ import annotations
 
@@ -11,12 +11,11 @@ import numpy as np
 
 from hama_ops.linalg.blocks import Block, or_none, to_dense, zeros
 from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Shape
-from hama_ops.linalg.numbers import cast, exactly, largest, overflow, result_dtype
+from hama_ops.linalg.layout import hull
+from hama_ops.linalg.numbers import cast, exactly, largest, result_dtype
 from hama_ops.linalg.reblock import reblock
 
 Operation = Callable[[Any, Any], Any]
-Scalar = int | float | complex
 
 
 def add(left: Grid, right: Grid, subtract: bool = False) -> Grid:
@@ -29,26 +28,9 @@ def add(left: Grid, right: Grid, subtract: bool = False) -> Grid:
     for index in sorted(left.blocks.keys() | right.blocks.keys()):
         operands = left.blocks.get(index), right.blocks.get(index)
         entries = left.entries.get(index, 0) + right.entries.get(index, 0)
-        result.add(
-            index, stage, combine, operation, *operands, dtype, result.sparse, entries=entries
-        )
-    return result
-
-
-def scale(grid: Grid, factor: Scalar, divide: bool = False) -> Grid:
-    if divide and not isinstance(factor, complex):
-        factor = float(factor)
-    dtype = result_dtype(grid.dtype, factor)
-    if dtype.kind in "iu" and int(factor.real) not in range(-(2**63), np.iinfo(dtype).max + 1):
-        raise overflow(dtype)
-    operation = np.divide if divide else np.multiply
-    with np.errstate(all="ignore"):  # as in NumPy, a dense zero times infinity is NaN
-        fills = not grid.sparse and operation(dtype.type(0), factor) != 0
-    result = Grid(grid.layout, dtype, grid.sparse)
-    for index in grid.layout.indices() if fills else grid.blocks:
-        shape = grid.layout.block_shape(index)
-        arguments = grid.blocks.get(index), operation, factor, dtype, shape if fills else None
-        result.add(index, "scale", _scale, *arguments, entries=grid.entries.get(index, 0))
+        box = hull([grid.box(index) for grid in (left, right) if index in grid.blocks])
+        arguments = operation, *operands, dtype, result.sparse
+        result.add(index, stage, combine, *arguments, entries=entries, box=box)
     return result
 
 
@@ -72,23 +54,3 @@ def total(blocks: list[Block], dtype: np.dtype, sparse: bool) -> Block:
     """The sum of blocks of type `dtype`, from left to right."""
     present = [block for block in blocks if block is not None] or [None]
     return reduce(lambda left, right: combine(operator.add, left, right, dtype, sparse), present)
-
-
-def _scale(
-    block: Block, operation: Operation, factor: Scalar, dtype: np.dtype, fill: Shape | None
-) -> Block:
-    if block is None:
-        if fill is None:
-            return None
-        block = np.zeros(fill, dtype)
-
-    def scaled(block: Block) -> Block:
-        if isinstance(block, np.ndarray):
-            return operation(block, factor)
-        values = operation(block.data, factor)
-        return type(block)((values, block.indices, block.indptr), shape=block.shape)
-
-    with np.errstate(all="ignore"):
-        if dtype.kind in "iu":
-            return or_none(exactly(scaled, [block], dtype, largest(block) * int(abs(factor))))
-        return or_none(scaled(cast(block, dtype)))

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.dag import keep, put, stream
+from hama_ops.engines.dag import fetch, keep, put, stream
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError
-from hama_ops.linalg.blocks import Block, assemble_or_zeros, entry_count, or_none, to_dense
+from hama_ops.linalg.blocks import (
+    Block,
+    assemble_or_zeros,
+    box_of,
+    entry_count,
+    or_none,
+    to_dense,
+    zeros,
+)
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout, Shape, length
-from hama_ops.linalg.numbers import cast, exactly, largest, storable
-from hama_ops.runtime.cluster import Cluster
+from hama_ops.linalg.numbers import cast, exactly, largest, overflow, storable
+from hama_ops.runtime.cluster import Cluster, new_token
 
 FETCH_BYTES = 256 << 20  # how much the driver fetches at a time
 
@@ -31,10 +41,23 @@ def as_array(value: Any) -> Block:
             array = np.asarray(value)
         except ValueError as error:
             raise InputError(f"this is not a matrix: {error}") from error
+        if isinstance(value, list | tuple) and array.dtype.kind == "f":
+            array = _unrounded(value, array)
     if array.ndim not in (1, 2):
         kind = f"{array.ndim} dimensions" if array.ndim else f"a {type(value).__name__}"
         raise InputError(f"expected a matrix or a vector, and got {kind}")
     return cast(array, storable(array.dtype))
+
+
+def _unrounded(items: Any, array: np.ndarray) -> np.ndarray:
+    """NumPy makes floats of a list of integers if one of them is past int64."""
+    if array.max(initial=0) >= 2**63:
+        exact = np.array(items, object)
+        if all(isinstance(item, Integral) for item in exact.flat):
+            if array.min() < 0:
+                raise overflow(np.dtype(np.int64))
+            return exact.astype(np.uint64)
+    return array
 
 
 def from_entries(rows: Any, columns: Any, values: np.ndarray, shape: Shape, dtype: Any) -> Block:
@@ -70,7 +93,7 @@ def scatter(cluster: Cluster, array: Block, layout: Layout) -> Grid:
                 blocks[i, j] = _own(block)
     held = put(cluster, "input", list(blocks.values()), list(map(layout.place, blocks)))
     for (index, block), vertex in zip(blocks.items(), held, strict=True):
-        grid.set(index, vertex, entry_count(block))
+        grid.set(index, vertex, entry_count(block), box_of(block))
     return grid
 
 
@@ -108,6 +131,47 @@ def _adopt(chunk: Any, dtype: np.dtype, sparse: bool) -> Block:
     block = cast(as_array(chunk), dtype)
     block = block if sparse else to_dense(block)
     return or_none(_own(block[:, None] if block.ndim == 1 else block))
+
+
+def to_dask(cluster: Cluster, grid: Grid, ndim: int) -> Any:
+    """A resident grid as a dask.array."""
+    import dask.array
+    from dask.base import get_scheduler
+    from dask.task_spec import Task
+
+    shares_workers = getattr(get_scheduler(), "__self__", None) is cluster.client
+    name, tasks = f"matrix-{new_token()}", {}
+    for index in grid.layout.indices():
+        key, block = (name, *index[:ndim]), grid.blocks.get(index)
+        if isinstance(block, Held):
+            source = block.future if shares_workers else Task(None, _Fetch(block))
+        else:
+            source = Task(None, zeros, grid.layout.block_shape(index), grid.dtype, grid.sparse)
+        tasks[key] = Task(key, _chunk, source, ndim)
+    chunks = [tuple(np.diff(s).tolist()) for s in (grid.layout.rows, grid.layout.columns)]
+    meta = _chunk(zeros((0, 1), grid.dtype, grid.sparse), ndim)
+    return dask.array.Array(tasks, name, tuple(chunks[:ndim]), meta=meta)
+
+
+class _Fetch:
+    """Brings a block to the driver. Sent to another process, it carries the block."""
+
+    def __init__(self, block: Held) -> None:
+        self.block = block
+
+    def __call__(self) -> Block:
+        return fetch(self.block.cluster, [self.block])[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (or_none, self())
+
+    def __dask_tokenize__(self) -> Any:
+        return self.block.future.key
+
+
+def _chunk(block: Block, ndim: int) -> Block:
+    """A copy, as the user's own functions may change it."""
+    return (block if ndim == 2 else block[:, 0]).copy()
 
 
 def panels(cluster: Cluster, grid: Grid, label: str) -> Iterator[Block]:

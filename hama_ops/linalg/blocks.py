@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.linalg.layout import Shape, length
+from hama_ops.linalg.layout import Box, Shape, length
 
 Block = Any
 # A block, the rows and the columns to take from it, and the row and column at which they go.
@@ -28,6 +28,35 @@ def values_of(block: Block) -> np.ndarray:
 
 def entry_count(block: Block) -> int:
     return 0 if block is None else int(values_of(block).size)
+
+
+def box_of(block: Block) -> Box | None:
+    """The rows and columns that a sparse block's entries span. None for any other block."""
+    if not (sp.issparse(block) and block.nnz):
+        return None
+    first, last = np.searchsorted(block.indptr, np.array([1, block.nnz], block.indptr.dtype))
+    columns = slice(int(block.indices.min()), int(block.indices.max()) + 1)
+    return slice(int(first) - 1, int(last)), columns
+
+
+def with_values(block: Block, values: np.ndarray) -> Block:
+    """A block with other values in the stored places."""
+    if sp.issparse(block):
+        return sp.csr_array((values, block.indices, block.indptr), shape=block.shape)
+    return values
+
+
+def plain(values: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """Aligned and in row order. A transfer may change either, and NumPy's sums round by them."""
+    return np.require(values, dtype, ["C", "A"])
+
+
+def without_zeros(block: Block) -> Block:
+    """A block that stores no zero if it is sparse, or None if it holds nothing."""
+    if sp.issparse(block) and not block.data.all():
+        block = block.copy()
+        block.eliminate_zeros()
+    return or_none(block)
 
 
 def all_finite(block: Block) -> bool:
@@ -71,6 +100,14 @@ def unsigned(indices: np.ndarray) -> np.ndarray:
 
 def csr_arrays(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return unsigned(block.indptr), unsigned(block.indices), block.data
+
+
+def frozen(*arrays: np.ndarray) -> list[np.ndarray]:
+    """Aligned, read-only views: numba compiles a kernel anew for each other state of an array."""
+    views = [plain(array).view() for array in arrays]
+    for view in views:
+        view.flags.writeable = False
+    return views
 
 
 def transposed(block: Block) -> Block:

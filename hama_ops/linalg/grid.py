@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +10,11 @@ import numpy as np
 
 from hama_ops.engines.dag import keep_and_fetch
 from hama_ops.engines.vertex import Held, Vertex
-from hama_ops.linalg.blocks import Part, entry_count
-from hama_ops.linalg.layout import Index, Layout, Shape, length, overlaps
+from hama_ops.linalg.blocks import Block, Part, box_of, entry_count
+from hama_ops.linalg.layout import Box, Index, Layout, Shape, hull, length, meet, overlaps
 from hama_ops.runtime.cluster import Cluster
+
+Labels = tuple[Any, Any]  # of the rows and of the columns: distinct Arrow strings, or None
 
 
 @dataclass
@@ -24,6 +26,9 @@ class Grid:
     sparse: bool
     blocks: dict[Index, Vertex] = field(default_factory=dict)
     entries: dict[Index, int] = field(default_factory=dict)  # stored values; a forecast while lazy
+    # Where a sparse block's entries can lie, if that is known. Plans skip the rest of a band.
+    boxes: dict[Index, Box] = field(default_factory=dict)
+    labels: Labels = (None, None)
 
     @property
     def shape(self) -> Shape:
@@ -51,41 +56,65 @@ class Grid:
         *arguments: Any,
         entries: float = np.inf,
         note: str = "",
+        box: Box | None = None,
     ) -> None:
         """Define a block as `function(*arguments)`, with about `entries` stored values."""
-        place = self.layout.place(index)
-        self.set(index, Vertex(stage, function, *arguments, place=place, note=note), entries)
+        vertex = Vertex(stage, function, *arguments, place=self.layout.place(index), note=note)
+        self.set(index, vertex, entries, box)
 
-    def set(self, index: Index, vertex: Vertex, entries: float = np.inf) -> None:
+    def set(
+        self, index: Index, vertex: Vertex, entries: float = np.inf, box: Box | None = None
+    ) -> None:
         shape = self.layout.block_shape(index)
         if area := shape[0] * shape[1]:
             self.blocks[index] = vertex
             self.entries[index] = int(min(entries, area)) if self.sparse else area
             vertex.nbytes = self.nbytes(shape, self.entries[index])
+            if box and self.sparse:
+                self.boxes[index] = box
+
+    def box(self, index: Index) -> Box:
+        """The rows and columns of a block outside which it stores nothing."""
+        height, width = self.layout.block_shape(index)
+        return self.boxes.get(index) or (slice(0, height), slice(0, width))
 
     def window(self, rows: slice, columns: slice) -> tuple[list[Part], float]:
         """The parts, for `assemble`, of a range of rows and columns, and about how many entries."""
-        parts: list[Part] = []
-        entries = 0.0
+        found = list(self._parts(rows, columns))
+        return [part for part, _, _ in found], sum(entries for _, entries, _ in found)
+
+    def extent(self, rows: slice, columns: slice) -> Box | None:
+        """Where in a window its entries can lie, or None if it has none."""
+        boxes = [box for _, _, box in self._parts(rows, columns)]
+        return hull(boxes) if boxes else None
+
+    def _parts(self, rows: slice, columns: slice) -> Iterator[tuple[Part, float, Box]]:
         across = list(overlaps(self.layout.columns, columns))
         for i, part_rows, row in overlaps(self.layout.rows, rows):
             for j, part_columns, column in across:
-                if (i, j) in self.blocks:
-                    parts.append((self.blocks[i, j], part_rows, part_columns, row, column))
-                    height, width = self.layout.block_shape((i, j))
-                    share = length(part_rows) * length(part_columns) / (height * width)
-                    entries += self.entries[i, j] * share
-        return parts, entries
+                if (i, j) not in self.blocks:
+                    continue
+                box = self.box((i, j))
+                used_rows = meet(box[0], part_rows, row - part_rows.start)
+                used_columns = meet(box[1], part_columns, column - part_columns.start)
+                if area := length(used_rows) * length(used_columns):
+                    part = self.blocks[i, j], part_rows, part_columns, row, column
+                    share = area / (length(box[0]) * length(box[1]))
+                    yield part, self.entries[i, j] * share, (used_rows, used_columns)
 
     def persisted(self, cluster: Cluster, label: str = "") -> Grid:
         """The same matrix computed and held by the workers, without its empty blocks."""
         if self.resident:
             return self
         vertices = list(self.blocks.values())
-        counters = [Vertex("count", entry_count, v, place=v.place) for v in vertices]
-        held, counts = keep_and_fetch(cluster, vertices, counters, label)
-        result = Grid(self.layout, self.dtype, self.sparse)
-        for index, vertex, count in zip(self.blocks, held, counts, strict=True):
+        counters = [Vertex("count", _measure, v, place=v.place) for v in vertices]
+        held, measures = keep_and_fetch(cluster, vertices, counters, label)
+        result = Grid(self.layout, self.dtype, self.sparse, labels=self.labels)
+        for index, vertex, (count, box) in zip(self.blocks, held, measures, strict=True):
             if count:
-                result.set(index, vertex, count)
+                result.set(index, vertex, count, box)
         return result
+
+
+def _measure(block: Block) -> tuple[int, Box | None]:
+    return entry_count(block), box_of(block)

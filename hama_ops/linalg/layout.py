@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -18,6 +18,7 @@ from hama_ops.errors import InputError, whole_number
 Index = tuple[int, int]
 Shape = tuple[int, int]
 Splits = tuple[int, ...]  # 0, the start of each further block, and the length
+Box = tuple[slice, slice]  # a range of rows and a range of columns
 
 MAX_BLOCKS = 1 << 22
 MAX_PARTITIONS = 1 << 12
@@ -62,6 +63,21 @@ class Layout:
 
 def length(span: slice) -> int:
     return span.stop - span.start
+
+
+def meet(first: slice, second: slice, shift: int = 0) -> slice:
+    """What two ranges share, moved by `shift`. Its length is 0 if they are apart."""
+    start = max(first.start, second.start)
+    return slice(start + shift, max(start, min(first.stop, second.stop)) + shift)
+
+
+def hull(boxes: Sequence[Box]) -> Box:
+    """The smallest box around one or more boxes."""
+    rows, columns = (
+        slice(min(span.start for span in spans), max(span.stop for span in spans))
+        for spans in zip(*boxes, strict=True)
+    )
+    return rows, columns
 
 
 def even_splits(size: int, count: int) -> Splits:

@@ -1,164 +1,182 @@
-"""The Matrix that users hold: a grid of blocks on a workspace's cluster."""
+"""The Matrix that users hold, with its algebra. It follows NumPy and SciPy's sparse arrays."""
 
 from __future__ import annotations
 
-import os
+import math
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.context import Context
-from hama_ops.engines.explain import explain
-from hama_ops.engines.origin import derived
 from hama_ops.errors import InputError
-from hama_ops.formats import check_output, write_matrix
-from hama_ops.linalg import arithmetic, arrays, plans
-from hama_ops.linalg.blocks import assemble, to_sparse
+from hama_ops.linalg import arithmetic, arrays, elementwise, indexing, plans, reductions
 from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.handle import Handle
+from hama_ops.linalg.handle import size_of as size_of
+from hama_ops.linalg.labels import aligned, as_labels, reindexed
 from hama_ops.linalg.layout import Layout, choose_layout
+from hama_ops.linalg.protocols import Protocols
 from hama_ops.linalg.reblock import reblock, transpose
-from hama_ops.linalg.stored import save_grid
-from hama_ops.storage import Lineage, Version
-
-T = TypeVar("T")
+from hama_ops.storage import Lineage
 
 
-class Matrix:
+class Matrix(Handle, Protocols):
     """A dense or sparse matrix, or a vector, in blocks on the workers. It never changes.
 
-    Operators are lazy: nothing runs until `persist`, `save`, `write`, `to_numpy` or `to_scipy`.
+    What gives a matrix is lazy: nothing runs until `persist`, `save`, `write`, `to_numpy` or
+    `to_scipy`. What gives a number runs at once.
     """
 
-    __array_ufunc__ = None  # so that `ndarray @ matrix` comes here
+    def _apply(self, ufunc: np.ufunc, *inputs: Any) -> Any:
+        return multiply(*inputs) if ufunc is np.matmul else _entrywise(ufunc, inputs)
 
-    def __init__(self, context: Context, grid: Grid, ndim: int, lineage: Lineage) -> None:
-        self.context = context
-        self.grid = grid  # a vector is one column
-        self.ndim = ndim
-        self.lineage = lineage
-        self._cache: dict[Any, Any] = {}
+    # Parts
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.grid.shape[: self.ndim]
+    def __getitem__(self, key: Any) -> Any:
+        """An entry, a row or column as a dense vector, or a sub-matrix, by NumPy's rules."""
+        grid, ndim = indexing.select(self.grid, self.ndim, key)
+        return self._vector_or_number(grid, "slice", ndim)
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self.grid.dtype
+    def diagonal(self, offset: int = 0) -> Matrix:
+        """The entries (i, i + offset), as a dense vector."""
+        self._require_matrix("a diagonal")
+        if not isinstance(offset, Integral):
+            raise InputError(f"offset must be a whole number, not {offset!r}")
+        grid = indexing.diagonal(aligned(self.grid, 1, self.labels[0]), int(offset))
+        whole = offset == 0 and grid.shape[0] == self.shape[0]
+        labels = self.labels[0] if whole else None, None
+        return self.derive(grid, "diagonal", ndim=1, labels=labels)
 
-    @property
-    def sparse(self) -> bool:
-        return self.grid.sparse
-
-    @property
-    def partitions(self) -> int:
-        """Rows of blocks, which are a solver's partitions."""
-        return self.grid.layout.counts[0]
-
-    @property
-    def nnz(self) -> int:
-        """Stored entries. A lazy matrix is computed to count them."""
-        return sum(self.persist().grid.entries.values())
-
-    def __repr__(self) -> str:
-        down, across = self.grid.layout.counts
-        state = "resident" if self.grid.resident else "lazy"
-        return f"<Matrix {self.describe()}, {down} x {across} blocks, {state}>"
-
-    def describe(self) -> str:
-        return f"{size_of(self)} {'sparse' if self.sparse else 'dense'} {self.dtype}"
-
-    def derive(
-        self, grid: Grid, operation: str, *others: Matrix, ndim: int = 0, **parameters: Any
-    ) -> Matrix:
-        """A result of this matrix and `others`, with as many dimensions unless told otherwise."""
-        lineage = derived(operation, self.lineage, *(o.lineage for o in others), **parameters)
-        return Matrix(self.context, grid, ndim or self.ndim, lineage)
-
-    def cached(self, key: Any, make: Callable[[], T]) -> T:
-        """What algorithms learn or prepare once, for as long as this matrix lives."""
-        if key not in self._cache:
-            self._cache[key] = make()
-        return self._cache[key]
-
-    # Lazy arithmetic
+    # The same entries in another arrangement, type or form
 
     @property
     def T(self) -> Matrix:
         return self if self.ndim == 1 else self.derive(transpose(self.grid), "transpose")
 
-    def __matmul__(self, other: Any) -> Any:
-        return multiply(self, other)
+    def reblock(self, block_size: Any = None, partitions: int | None = None) -> Matrix:
+        """Other blocks, chosen as by `Workspace.matrix`."""
+        entries = sum(self.grid.entries.values())
+        layout = choose_layout(self.grid.shape, self.sparse, entries, block_size, partitions)
+        return Matrix(self.context, reblock(self.grid, layout), self.ndim, self.lineage)
 
-    def __rmatmul__(self, other: Any) -> Any:
-        return multiply(other, self)
+    def astype(self, dtype: Any) -> Matrix:
+        """As in NumPy, but a value that an integer or real type cannot hold is an error."""
+        return self.derive(elementwise.convert(self.grid, dtype), "astype")
 
-    def __add__(self, other: Any) -> Matrix:
-        return _add(self, other, subtract=False)
+    def to_dense(self) -> Matrix:
+        return self.derive(elementwise.convert(self.grid, sparse=False), "to_dense")
 
-    def __radd__(self, other: Any) -> Matrix:
-        return _add(other, self, subtract=False)
+    def to_sparse(self) -> Matrix:
+        self._require_matrix("a sparse form")
+        return self.derive(elementwise.convert(self.grid, sparse=True), "to_sparse")
 
-    def __sub__(self, other: Any) -> Matrix:
-        return _add(self, other, subtract=True)
+    @property
+    def real(self) -> Matrix:
+        return self.derive(elementwise.component(self.grid, "real"), "real")
 
-    def __rsub__(self, other: Any) -> Matrix:
-        return _add(other, self, subtract=True)
+    @property
+    def imag(self) -> Matrix:
+        return self.derive(elementwise.component(self.grid, "imag"), "imag")
 
-    def __mul__(self, factor: Any) -> Matrix:
-        return self.derive(arithmetic.scale(self.grid, _scalar(factor)), "scale")
+    def conj(self) -> Matrix:
+        return self._apply(np.conjugate, self) if self.dtype.kind == "c" else self
 
-    __rmul__ = __mul__
+    def scale_rows(self, factors: Any) -> Matrix:
+        """Row i times `factors[i]`."""
+        return self * self._factors(factors, axis=0)[:, None]
 
-    def __truediv__(self, factor: Any) -> Matrix:
-        return self.derive(arithmetic.scale(self.grid, _scalar(factor), divide=True), "scale")
+    def scale_columns(self, factors: Any) -> Matrix:
+        """Column j times `factors[j]`."""
+        return self * self._factors(factors, axis=1)
 
-    def __neg__(self) -> Matrix:
-        return self * -1
+    # Labels
 
-    # Running
+    def with_labels(self, rows: Any, columns: Any = None) -> Matrix:
+        """The same entries under other labels: lists of strings, or None for none."""
+        if columns is not None:
+            self._require_matrix("column labels")
+        labels = as_labels(rows, self.shape[0], 0), as_labels(columns, self.shape[-1], 1)
+        return Matrix(self.context, replace(self.grid, labels=labels), self.ndim, self.lineage)
 
-    def explain(self) -> str:
-        """The stages that computing this would run, with their kernels, memory and traffic."""
-        plan = explain(list(self.grid.blocks.values()), self.context.cluster.workers())
-        return f"{self.describe()}\n{plan}"
+    def reindex(self, rows: Any = None, columns: Any = None) -> Matrix:
+        """The rows and columns with these labels, in this order, with zeros for new labels."""
+        grid = self.grid
+        for axis, names in enumerate((rows, columns)):
+            if names is not None:
+                grid = reindexed(grid, axis, as_labels(names, None, axis))
+        return self.derive(grid, "reindex")
 
-    def persist(self) -> Matrix:
-        """Compute the blocks, and keep them on the workers."""
-        if self.grid.resident:
-            return self
-        grid = self.grid.persisted(self.context.cluster, self.lineage.operation)
-        return Matrix(self.context, grid, self.ndim, self.lineage)
+    # Reductions: a number, or along an axis a lazy dense vector
 
-    def to_numpy(self) -> np.ndarray:
-        return arrays.gather_dense(self.context.cluster, self.grid).reshape(self.shape)
+    def sum(self, axis: int | None = None) -> Any:
+        return self._reduce(reductions.SUM, axis)
 
-    def head(self, count: int = 10) -> np.ndarray:
-        """The top left corner, of at most `count` rows and columns."""
-        spans = [slice(0, min(count, side)) for side in self.grid.shape]
-        corner = Grid(Layout(*((0, span.stop) for span in spans)), self.dtype, self.sparse)
-        parts, _ = self.grid.window(*spans)
-        corner.add((0, 0), "head", assemble, parts, corner.shape, self.dtype, self.sparse)
-        return self.derive(corner, "head").to_numpy()
+    def mean(self, axis: int | None = None) -> Any:
+        count = self._count(axis)
+        sums = self._reduce(reductions.FLOAT_SUM, axis, np.result_type(self.dtype, np.float64))
+        return (sums / count).astype(reductions.FLOAT_SUM.dtype(self.dtype))
 
-    def to_scipy(self) -> sp.csr_array:
-        """A CSR array. A vector becomes one column."""
-        panels = arrays.panels(self.context.cluster, self.persist().grid, "fetch")
-        return sp.vstack([to_sparse(panel) for panel in panels], format="csr")
+    def max(self, axis: int | None = None) -> Any:
+        self._count(axis)
+        return self._reduce(reductions.MAX, axis)
 
-    def save(self, name: str, purpose: str = "") -> Version:
-        """Publish as the next version of `name` in the workspace's store."""
-        return save_grid(self.context, name, self.grid, self.ndim, self.lineage, purpose)
+    def min(self, axis: int | None = None) -> Any:
+        self._count(axis)
+        return self._reduce(reductions.MIN, axis)
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write a file in the format that its name ends in. It appears whole or not at all."""
-        check_output(path, "matrix")
-        grid = self.persist().grid
-        panels = arrays.panels(self.context.cluster, grid, "write")
-        write_matrix(path, self.shape, self.dtype, self.sparse, sum(grid.entries.values()), panels)
+    def trace(self, offset: int = 0) -> Any:
+        return self.diagonal(offset).sum()
+
+    def norm(self, ord: Any = None, axis: int | None = None) -> Any:
+        """The norm "fro" (the default), 1, inf, or "max", which is the largest magnitude.
+
+        A vector, and each row (axis 1) or column (axis 0), has the norms 2 (the default), 1 and
+        inf. No step overflows or underflows unless the norm itself does.
+        """
+        reduction = reductions.norm_of(ord)
+        if self.ndim == 2 and axis is not None:
+            return self._reduce(reduction, axis)
+        if self.ndim == 1 or ord in (None, "fro", "max"):
+            return float(self._reduce(reduction, axis, np.float64))
+        if ord == 2:
+            raise InputError("the 2-norm of a matrix is its largest singular value: use hama.svd")
+        return self._reduce(reductions.MAGNITUDE, 0 if ord == 1 else 1, np.float64).norm("max")
+
+    def _reduce(self, reduction: reductions.Reduction, axis: int | None, dtype: Any = None) -> Any:
+        along = self._axis(axis)
+        grid = reductions.reduced(self.grid, reduction, along, dtype)
+        return self._vector_or_number(grid, reduction.name, along is not None)
+
+    def _axis(self, axis: Any) -> int | None:
+        if axis is not None and axis not in range(-self.ndim, self.ndim):
+            raise InputError(f"{size_of(self)} has no axis {axis!r}")
+        return None if axis is None or self.ndim == 1 else int(axis) % 2
+
+    def _count(self, axis: int | None) -> int:
+        """How many entries go into each result, of which there must be some."""
+        along = self._axis(axis)
+        if count := math.prod(self.shape) if along is None else self.shape[along]:
+            return count
+        raise InputError(f"{size_of(self)} has no entries to take a mean or an extreme of")
+
+    def _vector_or_number(self, grid: Grid, operation: str, ndim: int) -> Any:
+        result = self.derive(grid, operation, ndim=ndim or 1)
+        return result if ndim else result.to_numpy()[0]
+
+    def _factors(self, factors: Any, axis: int) -> Matrix:
+        self._require_matrix("rows and columns")
+        vector = split_like(self, factors, "the vector of factors", axis)
+        if vector.ndim != 1:
+            raise InputError(f"the factors must be a vector, not {size_of(vector)}")
+        return vector
+
+    def _require_matrix(self, what: str) -> None:
+        if self.ndim == 1:
+            raise InputError(f"only a matrix has {what}, and this is {size_of(self)}")
 
 
 def from_value(
@@ -168,12 +186,9 @@ def from_value(
     if _is_dask_array(value):
         value = Matrix(context, arrays.adopt(context.cluster, value), value.ndim, Lineage("matrix"))
     if isinstance(value, Matrix):
-        grid = value.grid
         if block_size is not None or partitions is not None:
-            entries = sum(grid.entries.values())
-            layout = choose_layout(grid.shape, grid.sparse, entries, block_size, partitions)
-            grid = reblock(grid, layout)
-        return Matrix(context, grid, value.ndim, value.lineage)
+            value = value.reblock(block_size, partitions)
+        return Matrix(context, value.grid, value.ndim, value.lineage)
     array = arrays.as_array(value)
     block = array[:, None] if array.ndim == 1 else array
     layout = choose_layout(block.shape, sp.issparse(block), block.size, block_size, partitions)
@@ -204,7 +219,8 @@ def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:
         grid = arrays.scatter(matrix.context.cluster, given.reshape(layout.shape), layout)
         return Matrix(matrix.context, grid, given.ndim, Lineage("matrix"))
     given = from_value(matrix.context, given)
-    return Matrix(matrix.context, reblock(given.grid, layout), given.ndim, given.lineage)
+    grid = reblock(aligned(given.grid, 0, matrix.labels[axis]), layout)
+    return Matrix(matrix.context, grid, given.ndim, given.lineage)
 
 
 def multiply(left: Any, right: Any, method: str = "auto") -> Any:
@@ -214,39 +230,50 @@ def multiply(left: Any, right: Any, method: str = "auto") -> Any:
     The result is sparse if both operands are.
     """
     left, right = operands(left, right)
+    rows = transpose(left.grid) if left.ndim == 1 else left.grid
+    columns = aligned(right.grid, 0, rows.labels[1])
     if left.shape[-1] != right.shape[0]:
         raise InputError(
             f"shapes do not fit: cannot multiply {size_of(left)} by {size_of(right)}, "
             f"because {left.shape[-1]} is not {right.shape[0]}"
         )
-    if left.ndim == 1:
-        grid = transpose(plans.multiply(transpose(left.grid), right.grid, method))
-    else:
-        grid = plans.multiply(left.grid, right.grid, method)
+    grid = replace(plans.multiply(rows, columns, method), labels=(rows.labels[0], right.labels[1]))
+    grid = transpose(grid) if left.ndim == 1 else grid
     ndim = min(left.ndim, right.ndim)
     result = left.derive(grid, "multiply", right, ndim=ndim, method=method)
     return result.to_numpy()[0] if left.ndim == right.ndim == 1 else result
 
 
-def size_of(matrix: Any) -> str:
-    shape = matrix.shape
-    return f"a vector of {shape[0]}" if len(shape) == 1 else f"{shape[0]} x {shape[1]}"
+def _entrywise(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Matrix:
+    values = [_number_or_array(value) for value in inputs]
+    slots = [k for k, value in enumerate(values) if not isinstance(value, int | float | complex)]
+    matrices = operands(*(values[k] for k in slots))
+    ndim = max(matrix.ndim for matrix in matrices)
+    grids = [matrix.grid if matrix.ndim == ndim else transpose(matrix.grid) for matrix in matrices]
+    try:
+        height, width = np.broadcast_shapes(*(grid.shape for grid in grids))
+    except ValueError:
+        sizes = " and ".join(map(size_of, matrices))
+        raise InputError(f"shapes do not fit: cannot {ufunc.__name__} {sizes}") from None
+    labels: list[Any] = [None, None]
+    for axis, side in enumerate((height, width)):
+        for k, grid in enumerate(grids):
+            if grid.shape[axis] == side and grid.labels[axis] is not None:
+                labels[axis] = grid.labels[axis] if labels[axis] is None else labels[axis]
+                grids[k] = aligned(grid, axis, labels[axis])
+    if ufunc in (np.add, np.subtract) and [grid.shape for grid in grids] == [(height, width)] * 2:
+        result = arithmetic.add(grids[0], grids[1], subtract=ufunc is np.subtract)
+    else:
+        for k, grid in zip(slots, grids, strict=True):
+            values[k] = grid
+        result = elementwise.apply(ufunc, values, (height, width))
+    first, *others = matrices
+    return first.derive(result, ufunc.__name__, *others, ndim=ndim, labels=(labels[0], labels[1]))
 
 
-def _add(left: Any, right: Any, subtract: bool) -> Matrix:
-    left, right = operands(left, right)
-    verb = "subtract" if subtract else "add"
-    if left.shape != right.shape:
-        raise InputError(f"shapes do not fit: cannot {verb} {size_of(left)} and {size_of(right)}")
-    return left.derive(arithmetic.add(left.grid, right.grid, subtract), verb, right)
-
-
-def _scalar(value: Any) -> arithmetic.Scalar:
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-        value = value.item()
-    if not isinstance(value, int | float | complex):
-        raise InputError(f"a matrix is scaled by a number, not a {type(value).__name__}; use @")
-    return value
+def _number_or_array(value: Any) -> Any:
+    """A NumPy scalar counts as a Python number, so that it does not widen float32."""
+    return value.item() if isinstance(value, np.generic | np.ndarray) and not value.ndim else value
 
 
 def _is_dask_array(value: Any) -> bool:

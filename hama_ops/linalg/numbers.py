@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from hama_ops.errors import InputError, Overflow
-from hama_ops.linalg.blocks import Block, values_of
+from hama_ops.linalg.blocks import Block, values_of, with_values
 
 SUPPORTED = "?bBhHiIlLqQfdFD"
 
 
 def storable(dtype: Any) -> np.dtype:
     """The type in which a matrix holds numbers given as `dtype`."""
-    dtype = np.dtype(dtype).newbyteorder("=")
+    try:
+        dtype = np.dtype(dtype).newbyteorder("=")
+    except TypeError as error:
+        raise InputError(f"{dtype!r} is not a NumPy type") from error
     if dtype == np.float16:
         return np.dtype(np.float32)
     if dtype.char not in SUPPORTED:
@@ -41,7 +44,21 @@ def largest(block: Block) -> int:
 
 
 def cast(block: Block, dtype: Any) -> Block:
-    return block.astype(dtype, copy=False)
+    return block if block.dtype == dtype else with_values(block, values_of(block).astype(dtype))
+
+
+def converted(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """NumPy's `astype`, which rounds toward zero, except that what does not fit is refused."""
+    if values.dtype.kind == "c" and dtype.kind in "iuf":
+        if values.imag.any():
+            raise InputError(f"complex numbers do not fit {dtype}: take .real or abs() first")
+        values = values.real
+    if dtype.kind in "iu" and values.size:
+        limits = np.iinfo(dtype)  # Python compares its floats with integers exactly
+        if not (limits.min - 1 < values.min().item() and values.max().item() < limits.max + 1):
+            raise Overflow(f"a value is NaN or out of the range of {dtype}: choose another type")
+    with np.errstate(over="ignore"):
+        return values.astype(dtype, copy=False)
 
 
 def exactly(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_right
+
 import numpy as np
 
 from hama_ops.engines.vertex import Vertex
@@ -13,22 +16,42 @@ from hama_ops.linalg.layout import Layout, Shape, even_splits, length
 def reblock(grid: Grid, layout: Layout, stage: str = "reblock") -> Grid:
     if layout == grid.layout:
         return grid
-    result = Grid(layout, grid.dtype, grid.sparse)
-    shapes = {vertex: grid.layout.block_shape(index) for index, vertex in grid.blocks.items()}
+    result = Grid(layout, grid.dtype, grid.sparse, labels=grid.labels)
     for index in layout.indices():
-        parts, entries = grid.window(*layout.ranges(index))
-        if parts:
-            parts = [_cut_at_source(part, shapes[part[0]]) for part in parts]
-            shape = layout.block_shape(index)
-            result.add(index, stage, _join, parts, shape, grid.dtype, grid.sparse, entries=entries)
+        window = layout.ranges(index)
+        if found := collect(grid, *window, stage, layout.place(index)):
+            result.set(index, *found, grid.extent(*window))
     return result
 
 
+def collect(
+    grid: Grid, rows: slice, columns: slice, stage: str, place: float
+) -> tuple[Vertex, float] | None:
+    """A vertex that gives a window as one block, and about how many entries. None if empty."""
+    parts, entries = grid.window(rows, columns)
+    if not parts:
+        return None
+    for number, (source, part_rows, part_columns, row, column) in enumerate(parts):
+        i = bisect_right(grid.layout.rows, rows.start + row) - 1
+        j = bisect_right(grid.layout.columns, columns.start + column) - 1
+        height, width = length(part_rows), length(part_columns)
+        if (share := height * width / math.prod(grid.layout.block_shape((i, j)))) < 1:
+            # Cut where the block lies, so that only the part travels.
+            piece = Vertex("cut", cut, source, part_rows, part_columns, place=source.place)
+            piece.nbytes = int(source.nbytes * share)
+            parts[number] = piece, slice(0, height), slice(0, width), row, column
+    shape = length(rows), length(columns)
+    vertex = Vertex(stage, _join, parts, shape, grid.dtype, grid.sparse, place=place)
+    vertex.nbytes = grid.nbytes(shape, entries)
+    return vertex, entries
+
+
 def transpose(grid: Grid) -> Grid:
-    result = Grid(Layout(grid.layout.columns, grid.layout.rows), grid.dtype, grid.sparse)
+    layout = Layout(grid.layout.columns, grid.layout.rows)
+    result = Grid(layout, grid.dtype, grid.sparse, labels=grid.labels[::-1])
     for (i, j), source in grid.blocks.items():
         vertex = Vertex("transpose", transposed, source, place=source.place)
-        result.set((j, i), vertex, grid.entries[i, j])
+        result.set((j, i), vertex, grid.entries[i, j], grid.box((i, j))[::-1])
     down, across = grid.layout.counts
     if grid.sparse and across == 1:  # stay in panels: one row of blocks would be one partition
         height, width = result.shape
@@ -50,17 +73,6 @@ def every_panel(grid: Grid) -> list[Vertex]:
         )
         for index in grid.layout.indices()
     ]
-
-
-def _cut_at_source(part: Part, source_shape: Shape) -> Part:
-    """So that only the part travels, not its whole block."""
-    source, rows, columns, row, column = part
-    height, width = length(rows), length(columns)
-    if (height, width) == source_shape:
-        return part
-    nbytes = source.nbytes * height * width // (source_shape[0] * source_shape[1])
-    piece = Vertex("cut", cut, source, rows, columns, place=source.place, nbytes=nbytes)
-    return piece, slice(0, height), slice(0, width), row, column
 
 
 def _join(parts: list[Part], shape: Shape, dtype: np.dtype, sparse: bool) -> Block:

@@ -1,0 +1,70 @@
+"""Names of rows and columns, and putting operands in the same order by them.
+
+A side without labels goes by position. Two labelled sides must hold the same labels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hama_ops.errors import InputError
+from hama_ops.formats.arrays import strings, to_numpy
+from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.indexing import take
+
+NOUNS = ("row", "column")
+
+
+def as_labels(names: Any, size: int | None, axis: int) -> Any:
+    """Distinct Arrow strings, `size` of them if that is given, or None for None."""
+    if names is None:
+        return None
+    names = names.to_pylist() if isinstance(names, pa.Array | pa.ChunkedArray) else names
+    items = list(names) if isinstance(names, Iterable) else [None]
+    if isinstance(names, str) or not all(isinstance(item, str) for item in items):
+        raise InputError(f"the {NOUNS[axis]} labels must be a list of strings")
+    if size not in (None, len(items)):
+        raise InputError(f"there are {len(items)} labels for {size} {NOUNS[axis]}s")
+    if len(set(items)) < len(items):
+        raise InputError(f"the {NOUNS[axis]} labels must differ from each other")
+    return strings(items)
+
+
+def positions(wanted: pa.Array, among: pa.Array) -> np.ndarray:
+    """Where each wanted label is, or -1."""
+    found = pc.index_in(wanted, among)
+    result = np.full(len(wanted), -1)
+    result[to_numpy(found.is_valid())] = to_numpy(found.drop_null())
+    return result
+
+
+def relabelled(grid: Grid, axis: int, labels: Any) -> Grid:
+    return replace(grid, labels=(grid.labels[0], labels) if axis else (labels, grid.labels[1]))
+
+
+def reindexed(grid: Grid, axis: int, wanted: pa.Array) -> Grid:
+    """The rows or columns with these labels, in this order, and zeros for those that it lacks."""
+    if grid.labels[axis] is None:
+        raise InputError(f"the matrix has no {NOUNS[axis]} labels: give some with with_labels()")
+    result = take(grid, axis, positions(wanted, grid.labels[axis]))
+    return relabelled(replace(result, labels=grid.labels), axis, wanted)
+
+
+def aligned(grid: Grid, axis: int, wanted: Any) -> Grid:
+    """The grid with one side in the order of another operand's labels."""
+    own = grid.labels[axis]
+    if own is None or wanted is None or own is wanted or own.equals(wanted):
+        return grid
+    for labels, others in ((own, wanted), (wanted, own)):
+        if len(strays := np.flatnonzero(positions(labels, others) < 0)):
+            raise InputError(
+                f"labels do not fit: {labels[strays[0]].as_py()!r} is in only one operand; add "
+                "zeros for it with reindex(), or go by position with with_labels(None, None)"
+            )
+    return reindexed(grid, axis, wanted)
