@@ -2,7 +2,8 @@
 
     read -> census -> (tree) -> number -> route >> build -> count out-edges
 
-Only the table of ids, which grows with the vertices, is ever whole on one worker.
+Only the table of ids, which grows with the vertices, is ever whole on one worker. A road-like graph
+whose ids have no locality is numbered again, by locality.py, and routed a second time.
 """
 
 from __future__ import annotations
@@ -21,12 +22,17 @@ from hama_ops.engines.ingest import ingest
 from hama_ops.engines.stages import all_to_all, pointwise, tree
 from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.formats import Edges
-from hama_ops.graph import numbering
+from hama_ops.graph import locality, numbering
 from hama_ops.graph.ids import as_kind, common_kind, concatenate, factorize, kind_of, locate, take
 from hama_ops.graph.numbering import Census, Numbering
 from hama_ops.graph.part import Part, add_at_owners
+from hama_ops.graph.transpose import transpose
 from hama_ops.linalg.layout import Splits, partition_count
 from hama_ops.runtime.cluster import Cluster
+
+ROAD_DEGREE = 10  # mean edges into a vertex, at most
+ROAD_VERTICES = 256  # at least
+ROAD_CUT = 0.05  # a lower share of edges between partitions is not worth improving
 
 # Edges as target << 32 | source, which sort into the order of a partition, and their weights.
 Keyed = tuple[np.ndarray, np.ndarray | None]
@@ -42,6 +48,18 @@ class Shape:
     splits: Splits
     edges: int  # distinct; an undirected edge counts once
     repeats: int  # further copies of those
+    negative: bool  # whether any weight is
+
+
+@dataclass(frozen=True)
+class Recipe:
+    directed: bool
+    weighted: bool
+    partitions: int | None
+    mirrored: bool = False  # as in a symmetric matrix, an equal copy of an edge is no repeat
+
+    def __post_init__(self) -> None:
+        partition_count(0, self.partitions)  # refuse a bad setting before reading
 
 
 @dataclass(frozen=True)
@@ -59,38 +77,69 @@ class _Chunk:
 
 
 def build(
-    cluster: Cluster,
-    pieces: Iterable[Any],
-    check: Callable[[Sequence[int]], None],
-    directed: bool,
-    weighted: bool,
-    partitions: int | None,
+    cluster: Cluster, pieces: Iterable[Any], check: Callable[[Sequence[int]], None], recipe: Recipe
 ) -> tuple[Shape, list[Held]]:
-    """`pieces` read as `Edges`, and `check` gets their counts."""
-    partition_count(0, partitions)  # refuse a bad setting before reading
-    chunks, facts = ingest(cluster, "read-edges", pieces, partial(_encode, directed), _describe)
-    counts, kinds, sizes = zip(*facts, strict=True)
-    check(counts)
-    kind = common_kind(kinds)
-    count = partition_count(sum(sizes) // (2 if directed else 1), partitions)
+    """From pieces of a file, which read as `Edges`. `check` gets their counts."""
+    encode = partial(_encode, recipe.directed)
+    chunks, facts = ingest(cluster, "read-edges", pieces, encode, _describe)
+    check([count for count, _, _ in facts])
+    return _assemble(cluster, chunks, facts, recipe)
 
+
+def build_from(cluster: Cluster, edges: list[Vertex], recipe: Recipe) -> tuple[Shape, list[Held]]:
+    """From vertices that give `Edges`."""
+    chunks = pointwise("encode-edges", partial(_encode, recipe.directed), edges)
+    held, facts = keep_and_fetch(cluster, chunks, pointwise("describe", _describe, chunks))
+    return _assemble(cluster, held, facts, recipe)
+
+
+def _assemble(
+    cluster: Cluster, chunks: list[Held], facts: list[tuple[int, str, int]], recipe: Recipe
+) -> tuple[Shape, list[Held]]:
+    _, kinds, sizes = zip(*facts, strict=True)
+    kind, stored = common_kind(kinds), sum(sizes) * (1 if recipe.directed else 2)
+    count = partition_count(stored // 2, recipe.partitions)
     census = tree("census", numbering.merge, pointwise("census", partial(_census, kind), chunks))
-    table = Vertex("number", numbering.number, census, count, place=0.0)
+    numbered = Vertex("number", numbering.number, census, count, place=0.0)
+    [table], [(splits, hubs)] = keep_and_fetch(cluster, [numbered], [_outline(numbered)])
+    routing = chunks, kind, recipe
+    shape, parts, cut = _partition(cluster, table, splits, *routing)
+    roads = not hubs and splits[-1] >= max(ROAD_VERTICES, stored / ROAD_DEGREE)
+    if roads and cut > ROAD_CUT * stored:
+        outward = transpose(parts, splits) if recipe.directed else parts
+        arguments = [(*sides, splits) for sides in zip(parts, outward, strict=True)]
+        keys = run_loop(cluster, "find-locality", locality.arrange, arguments)
+        if keys.told[0]:
+            numbered = Vertex("number", numbering.reorder, table, keys.kept, place=0.0)
+            del parts, outward, arguments
+            [table], [(splits, _)] = keep_and_fetch(cluster, [numbered], [_outline(numbered)])
+            shape, parts, _ = _partition(cluster, table, splits, *routing)
+    return shape, parts
+
+
+def _outline(table: Vertex) -> Vertex:
+    return Vertex("number", attrgetter("splits", "hubs"), table, place=0.0)
+
+
+def _partition(
+    cluster: Cluster, table: Held, splits: Splits, chunks: list[Held], kind: str, recipe: Recipe
+) -> tuple[Shape, list[Held], int]:
+    """Also gives the number of stored edges that lead from one partition to another."""
+    count, directed = len(splits) - 1, recipe.directed
     routed = [
         Vertex("route-edges", _route, chunk, table, kind, directed, place=chunk.place)
         for chunk in chunks
     ]
     parts = [
-        Vertex("build-partition", _build, index, table, inbox, place=place_of(index, count))
-        for index, inbox in enumerate(all_to_all(routed, count))
+        Vertex(
+            "build-partition", _build, i, table, inbox, recipe.mirrored, place=place_of(i, count)
+        )
+        for i, inbox in enumerate(all_to_all(routed, count))
     ]
-    held, [splits] = keep_and_fetch(
-        cluster, parts, [Vertex("number", attrgetter("splits"), table, place=0.0)]
-    )
-    del chunks, routed, parts, census, table  # the workers may now drop the raw edges
-    finished = run_loop(cluster, "count-edges", _count, [(h, splits, directed) for h in held])
-    edges, repeats = map(sum, zip(*finished.told, strict=True))
-    return Shape(directed, weighted, kind, splits, edges, repeats), finished.kept
+    finished = run_loop(cluster, "count-edges", _count, [(p, splits, directed) for p in parts])
+    edges, repeats, negative, cut = map(sum, zip(*finished.told, strict=True))
+    shape = Shape(directed, recipe.weighted, kind, splits, edges, repeats, bool(negative))
+    return shape, finished.kept, cut
 
 
 def _encode(directed: bool, edges: Edges) -> _Chunk:
@@ -138,7 +187,7 @@ def _sorted(keys: np.ndarray, weights: np.ndarray | None) -> Keyed:
     return keys[order], weights[order]
 
 
-def _build(index: int, table: Numbering, inbox: list[Keyed]) -> Part:
+def _build(index: int, table: Numbering, inbox: list[Keyed], mirrored: bool) -> Part:
     first, stop = table.splits[index : index + 2]
     given = [weights for _, weights in inbox if weights is not None]
     keys, weights = _sorted(
@@ -148,7 +197,10 @@ def _build(index: int, table: Numbering, inbox: list[Keyed]) -> Part:
     if weights is not None:  # the lightest copy first, and the same bits for any order of the file
         tied = np.flatnonzero(repeat | np.roll(repeat, -1))
         weights[tied] = weights[tied][np.lexsort((weights[tied], keys[tied]))]
-    distinct, repeats = keys[~repeat], keys[repeat]
+    distinct, lightest = keys[~repeat], None if weights is None else weights[~repeat]
+    if mirrored:
+        repeat &= weights is not None and weights != np.roll(weights, 1)
+    repeats = keys[repeat]
     indptr = np.searchsorted(distinct, np.arange(first, stop + 1, dtype=np.uint64) << 32)
     sources = distinct.astype(np.uint32)
     needs, uses = np.unique(sources, return_counts=True)
@@ -158,7 +210,7 @@ def _build(index: int, table: Numbering, inbox: list[Keyed]) -> Part:
         order=order,
         indptr=indptr.astype(np.uint32 if len(distinct) < 2**32 else np.uint64),
         sources=sources,
-        weights=None if weights is None else weights[~repeat],
+        weights=lightest,
         repeat_rows=((repeats >> 32) - first).astype(np.uint32),
         repeat_sources=repeats.astype(np.uint32),
         repeat_weights=None if weights is None else weights[repeat],
@@ -170,8 +222,12 @@ def _build(index: int, table: Numbering, inbox: list[Keyed]) -> Part:
 async def _count(peer: Peer, part: Part, splits: Splits, directed: bool) -> Outcome:
     out_degree = await add_at_owners(peer, splits, part.needs, part.out_degree)
     edges, repeats = len(part.sources), len(part.repeat_sources)
+    first, stop = splits[peer.index : peer.index + 2]
     if not directed:
-        first = splits[peer.index]
         edges = int(np.count_nonzero(part.sources <= part.rows() + first))
         repeats = int(np.count_nonzero(part.repeat_sources <= part.repeat_rows + first))
-    return Outcome(replace(part, out_degree=out_degree), (edges, repeats))
+    cut = len(part.sources) - int(
+        part.out_degree[(part.needs >= first) & (part.needs < stop)].sum()
+    )
+    negative = bool(part.costs.min(initial=0) < 0)
+    return Outcome(replace(part, out_degree=out_degree), (edges, repeats, negative, cut))

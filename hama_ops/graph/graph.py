@@ -3,40 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import fetch, keep, stream
+from hama_ops.engines.dag import fetch, keep
+from hama_ops.engines.origin import derived
+from hama_ops.engines.rehearsal import rehearsing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError
-from hama_ops.formats import Edges, GraphFile, check_output, write_table
-from hama_ops.graph.build import Shape, build
-from hama_ops.graph.ids import (
-    Ids,
-    as_ids,
-    as_kind,
-    common_kind,
-    concatenate,
-    convert,
-    kind_of,
-    search,
-    take,
-    to_arrow,
-)
+from hama_ops.graph import exporting
+from hama_ops.graph.build import Recipe, Shape, build_from
+from hama_ops.graph.display import html_table
+from hama_ops.graph.ids import Ids, as_ids, convert, search, take, to_arrow
 from hama_ops.graph.part import Part
 from hama_ops.graph.stored import save_graph
 from hama_ops.graph.transpose import transpose
+from hama_ops.linalg.matrix import Matrix
 from hama_ops.storage import Lineage, Version
 
 T = TypeVar("T")
-PIECE_EDGES = 1 << 21
 
 
 class Graph:
@@ -75,6 +66,12 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph {self.describe()}, {self.partitions} partitions>"
 
+    def _repr_html_(self) -> str:
+        header = "vertices", "edges", "directed", "weighted", "ids", "partitions"
+        counts = f"{self.vertex_count:,}", f"{self.edge_count:,}"
+        row = *counts, self.directed, self.weighted, self.shape.id_kind, self.partitions
+        return html_table("Graph", header, [row])
+
     def describe(self) -> str:
         kind = ("directed" if self.directed else "undirected") + ", weighted" * self.weighted
         return f"{self.vertex_count:,} vertices, {self.edge_count:,} edges, {kind}"
@@ -82,7 +79,8 @@ class Graph:
     def cached(self, key: Any, make: Callable[[], T]) -> T:
         """What algorithms prepare once, for as long as this graph lives."""
         if key not in self._cache:
-            self._cache[key] = make()
+            with rehearsing(False):
+                self._cache[key] = make()
         return self._cache[key]
 
     def parts(self) -> list[Held]:
@@ -113,6 +111,14 @@ class Graph:
             numbers[positions[found]] = first + rows
         return numbers
 
+    def known_numbers(self, ids: Ids, name: str) -> np.ndarray:
+        """`numbers_of`, or an error for the first id that the graph lacks."""
+        numbers = self.numbers_of(ids, name)
+        if (numbers < 0).any():
+            [unknown] = take(ids, numbers.argmin(keepdims=True)).tolist()
+            raise InputError(f"{name} holds {unknown!r}, which is not a vertex of the graph")
+        return numbers
+
     def persist(self) -> Graph:
         """Keep the partitions on the workers. Only a loaded graph is not there already."""
         self.parts()
@@ -123,99 +129,40 @@ class Graph:
         return save_graph(self.context, name, self.shape, self.parts(), self.lineage, purpose)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write the edges, repeats included, as a table of source, target and any weight."""
-        check_output(path, "table")
-        write_table(path, self._edge_tables())
+        """Write the edges, repeats included, as a table of source, target and any weight.
 
-    def _edge_tables(self) -> Iterator[pa.Table]:
-        cluster, parts = self.context.cluster, self.parts()
-        ids = concatenate(fetch(cluster, pointwise("ids", attrgetter("ids"), parts)))
-        for part, first in zip(stream(cluster, parts, "write", 1), self.shape.splits, strict=False):
-            yield _edge_table(part, first, ids, self.directed)
+        An undirected edge is written both ways. A name that ends in .e gives LDBC's three files
+        instead, which also hold the direction and the vertices without edges.
+        """
+        exporting.write(self.context.cluster, self.shape, self.parts(), os.fspath(path))
 
+    def ids(self) -> pa.Array:
+        """Every id, rising: the order of the rows of results and of `to_matrix`."""
+        [ids] = fetch(self.context.cluster, [exporting.column("ids", self.parts())])
+        return to_arrow(ids).sort()
 
-def from_file(context: Context, file: GraphFile, partitions: int | None, lineage: Lineage) -> Graph:
-    shape, parts = build(
-        context.cluster, file.pieces(), file.check, file.directed, file.weighted, partitions
-    )
-    return Graph(context, shape, parts, lineage)
+    def to_matrix(self) -> Matrix:
+        """The lazy sparse matrix whose [i, j] is the weight from the i-th id to the j-th.
 
+        Repeated weights add, and an edge without a weight is 1.
+        """
+        grid = exporting.adjacency(self.shape, self.parts())
+        return Matrix(self.context, grid, 2, derived("adjacency", self.lineage))
 
-def from_edges(
-    context: Context,
-    sources: Any,
-    targets: Any,
-    weights: Any = None,
-    *,
-    directed: bool = True,
-    vertices: Any = None,
-    partitions: int | None = None,
-) -> Graph:
-    given = {
-        "sources": sources,
-        "targets": targets,
-        "vertices": () if vertices is None else vertices,
-    }
-    columns = [as_ids(value, name) for name, value in given.items()]
-    kind = common_kind(map(kind_of, columns))
-    sources, targets, vertices = (as_kind(column, kind) for column in columns)
-    if len(sources) != len(targets):
-        raise InputError(f"there are {len(sources)} sources and {len(targets)} targets")
-    if weights is not None:
-        weights = _as_weights(weights, len(sources))
-    pieces = (
-        _Given(
-            Edges(
-                sources[run],
-                targets[run],
-                None if weights is None else weights[run],
-                vertices[run],
-                0,
-            )
-        )
-        for start in range(0, max(1, len(sources), len(vertices)), PIECE_EDGES)
-        for run in [slice(start, start + PIECE_EDGES)]
-    )
-    weighted = weights is not None
-    shape, parts = build(context.cluster, pieces, lambda _: None, directed, weighted, partitions)
-    return Graph(context, shape, parts, Lineage("graph"))
+    def reverse(self) -> Graph:
+        """The graph with every edge turned round. The two share their memory."""
+        result = Graph(self.context, self.shape, self.outward(), derived("reverse", self.lineage))
+        result.cached("outward", self.parts)
+        return result
 
-
-class _Given:
-    """Edges in memory, as a piece of a file."""
-
-    def __init__(self, edges: Edges) -> None:
-        self.edges = edges
-
-    def visible(self) -> bool:
-        return True
-
-    def read(self) -> Edges:
-        return self.edges
+    def subgraph(self, vertices: Any, *, partitions: int | None = None) -> Graph:
+        """These vertices, with all the edges between them."""
+        recipe, ids = Recipe(self.directed, self.weighted, partitions), as_ids(vertices, "vertices")
+        pieces = exporting.among(self.shape, self.parts(), self.known_numbers(ids, "vertices"))
+        built = build_from(self.context.cluster, pieces, recipe)
+        return Graph(self.context, *built, derived("subgraph", self.lineage))
 
 
 def _find(wanted: Ids, part: Part) -> tuple[np.ndarray, np.ndarray]:
     rows = search(part.ids, wanted)
     return np.flatnonzero(rows >= 0), rows[rows >= 0]
-
-
-def _as_weights(value: Any, count: int) -> np.ndarray:
-    try:
-        weights = np.asarray(value).astype(np.float64, casting="same_kind")
-    except (TypeError, ValueError) as error:
-        raise InputError("weights must be real numbers, with none missing") from error
-    if weights.shape != (count,):
-        raise InputError(f"there are {count} edges, and weights of shape {weights.shape}")
-    if np.isnan(weights).any():
-        raise InputError(f"the weight of edge {np.isnan(weights).argmax()} is NaN")
-    return weights
-
-
-def _edge_table(part: Part, first: int, ids: Ids, directed: bool) -> pa.Table:
-    sources = np.append(part.sources, part.repeat_sources)
-    targets = np.append(part.rows(), part.repeat_rows) + first
-    once = slice(None) if directed else sources <= targets
-    columns = {"source": take(ids, sources[once]), "target": take(ids, targets[once])}
-    if part.weights is not None and part.repeat_weights is not None:
-        columns["weight"] = np.append(part.weights, part.repeat_weights)[once]
-    return pa.Table.from_arrays(list(map(to_arrow, columns.values())), list(columns))

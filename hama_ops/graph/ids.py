@@ -20,6 +20,8 @@ TABLE_SLACK = 4  # integers within this many times their count are looked up, no
 def as_ids(value: Any, name: str) -> Ids:
     """Ids from a list, a NumPy or Arrow array or a pandas Series, with no digit lost."""
     if isinstance(value, pa.Array | pa.ChunkedArray):
+        if value.type in (pa.string(), pa.large_string()) and len(value) and not value.null_count:
+            return text(value)
         value = value.to_numpy(zero_copy_only=False) if not value.null_count else [None]
     if isinstance(value, str) or not isinstance(value, Iterable):
         raise InputError(f"{name} must be a sequence of ids, not a {type(value).__name__}")

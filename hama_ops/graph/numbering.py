@@ -9,6 +9,7 @@ the order of its ids, which often has locality.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,9 +39,11 @@ class Numbering:
     numbers: np.ndarray  # of each of those ids
     order: np.ndarray  # the inverse: for each number, the position of its id
     splits: Splits
+    hubs: bool
+    incoming: np.ndarray  # by position, as in the census
 
     def __sizeof__(self) -> int:
-        return self.ids.nbytes + self.numbers.nbytes + self.order.nbytes
+        return sum(a.nbytes for a in (self.ids, self.numbers, self.order, self.incoming))
 
 
 def merge(censuses: list[Census]) -> Census:
@@ -57,13 +60,24 @@ def merge(censuses: list[Census]) -> Census:
 
 def number(census: Census, partitions: int) -> Numbering:
     degree = census.outgoing + census.incoming
-    if len(degree) and degree.max() >= HUB_FACTOR * degree.mean():
+    if hubs := bool(len(degree) and degree.max() >= HUB_FACTOR * degree.mean()):
         order, splits = _deal(census, partitions)
     else:
         order, splits = np.arange(len(degree)), _balance(census.incoming, partitions)
+    return _numbering(census.ids, order, splits, hubs, census.incoming)
+
+
+def reorder(table: Numbering, keys: list[np.ndarray]) -> Numbering:
+    """Number again, by each partition's keys for its vertices."""
+    order = table.order[np.argsort(np.concatenate(keys), kind="stable")]
+    splits = _balance(table.incoming[order], len(keys))
+    return _numbering(table.ids, order, splits, table.hubs, table.incoming)
+
+
+def _numbering(ids: Ids, order: np.ndarray, *rest: Any) -> Numbering:
     numbers = np.empty(len(order), np.uint32)
     numbers[order] = np.arange(len(order), dtype=np.uint32)
-    return Numbering(census.ids, numbers, order.astype(np.uint32), splits)
+    return Numbering(ids, numbers, order.astype(np.uint32), *rest)
 
 
 def _deal(census: Census, partitions: int) -> tuple[np.ndarray, Splits]:

@@ -6,8 +6,14 @@ from typing import Any
 
 from hama_ops.engines.context import Context
 from hama_ops.engines.origin import Path, imported
+from hama_ops.errors import InputError
 from hama_ops.formats import open_graph
-from hama_ops.graph.graph import Graph, from_edges, from_file
+from hama_ops.graph import generators
+from hama_ops.graph.adopting import adopt, from_edges
+from hama_ops.graph.build import Recipe, build, build_from
+from hama_ops.graph.generators import Weights
+from hama_ops.graph.graph import Graph
+from hama_ops.storage import Lineage
 
 
 class GraphSources:
@@ -16,25 +22,76 @@ class GraphSources:
     def graph(
         self,
         sources: Any,
-        targets: Any,
+        targets: Any = None,
         weights: Any = None,
         *,
-        directed: bool = True,
+        directed: bool | None = None,
         vertices: Any = None,
         partitions: int | None = None,
+        source: Any = None,
+        target: Any = None,
+        weight: Any = None,
     ) -> Graph:
-        """A graph from columns of integer or string ids. `vertices` adds ids that have no edge."""
-        return from_edges(
-            self.context,
-            sources,
-            targets,
-            weights,
-            directed=directed,
-            vertices=vertices,
-            partitions=partitions,
-        )
+        """A graph from columns of integer or string ids. `vertices` adds ids that have no edge.
+
+        Or from one Arrow or pandas table, NetworkX graph or square matrix. Then `source`, `target`
+        and `weight` name columns or attributes, and `vertices` gives a matrix's rows their ids.
+        """
+        names = source, target, weight
+        if targets is None and weights is None:
+            return adopt(self.context, sources, names, directed, vertices, partitions)
+        if any(name is not None for name in names):
+            raise InputError(
+                "source, target and weight name a table's columns; did you mean weights?"
+            )
+        return from_edges(self.context, sources, targets, weights, directed, vertices, partitions)
 
     def read_graph(self, path: Path, *, partitions: int | None = None, **options: Any) -> Graph:
         """Read a file on the workers, with options such as `directed`, `weight` and `vertices`."""
         file = open_graph(path, **options)
-        return from_file(self.context, file, partitions, imported(path, file.summary))
+        recipe = Recipe(file.directed, file.weighted, partitions)
+        built = build(self.context.cluster, file.pieces(), file.check, recipe)
+        return Graph(self.context, *built, imported(path, file.summary))
+
+    def rmat(
+        self,
+        scale: int,
+        edge_factor: int = 16,
+        *,
+        weights: Weights = None,
+        directed: bool = True,
+        seed: int = 0,
+        partitions: int | None = None,
+    ) -> Graph:
+        """Graph500's power-law graph: `edge_factor` << `scale` draws among shuffled ids.
+
+        Loops are dropped. `weights` is the lowest and the highest of random whole numbers.
+        """
+        pieces = generators.rmat(scale, edge_factor, weights, seed)
+        built = build_from(
+            self.context.cluster, pieces, Recipe(directed, bool(weights), partitions)
+        )
+        size = {"scale": int(scale), "edge_factor": int(edge_factor)}
+        return Graph(self.context, *built, _made("rmat", weights, seed, **size))
+
+    def grid(
+        self,
+        rows: int,
+        columns: int,
+        *,
+        weights: Weights = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        partitions: int | None = None,
+    ) -> Graph:
+        """An undirected lattice, with ids from 0 row by row unless they are shuffled."""
+        pieces = generators.grid(rows, columns, shuffle, weights, seed)
+        built = build_from(self.context.cluster, pieces, Recipe(False, bool(weights), partitions))
+        size = {"rows": int(rows), "columns": int(columns), "shuffle": bool(shuffle)}
+        return Graph(self.context, *built, _made("grid", weights, seed, **size))
+
+
+def _made(kind: str, weights: Weights, seed: int, **size: Any) -> Lineage:
+    return Lineage(
+        kind, {**size, "weights": weights and list(map(int, weights)), "seed": int(seed)}
+    )

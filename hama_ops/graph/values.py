@@ -20,6 +20,7 @@ from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import whole_number
 from hama_ops.formats import check_output, write_table
 from hama_ops.formats.arrays import to_numpy
+from hama_ops.graph.display import html_table
 from hama_ops.graph.ids import Ids, concatenate, pack, take, to_arrow, unpack
 from hama_ops.storage import Lineage, Reading, Version
 
@@ -70,13 +71,20 @@ class VertexValues:
     def __repr__(self) -> str:
         return f"<VertexValues {', '.join(self.columns)} of {len(self):,} vertices>"
 
+    def _repr_html_(self) -> str:
+        facts = [f"{name} {fact}" for name, fact in self.facts.items() if np.isscalar(fact)]
+        caption = ", ".join([f"The highest of {len(self):,} vertices", *facts])
+        rows = zip(*(column.to_pylist() for column in self._top(10).columns), strict=True)
+        return html_table(caption, ["id", *self.columns], rows)
+
     def top(self, count: int = 10) -> list[tuple[Any, Any]]:
         """The (id, value) pairs with the largest values; among equals, the smallest ids."""
-        best = partial(_top, whole_number("count", count), self.columns[0])
-        table = _table(
-            best(_join(fetch(self.context.cluster, pointwise("top", best, self.shards))))
-        )
+        table = self._top(whole_number("count", count))
         return list(zip(table[0].to_pylist(), table[1].to_pylist(), strict=True))
+
+    def _top(self, count: int) -> pa.Table:
+        best = partial(_top, min(count, len(self)), self.columns[0])
+        return _table(best(_join(fetch(self.context.cluster, pointwise("top", best, self.shards)))))
 
     def to_arrow(self) -> pa.Table:
         """A table of `id` and the columns, by rising id."""
@@ -88,6 +96,10 @@ class VertexValues:
     def to_dict(self) -> dict[Any, Any]:
         table = self.to_arrow()
         return dict(zip(table[0].to_pylist(), table[1].to_pylist(), strict=True))
+
+    def gathered(self) -> Vertex:
+        """One `Shard` of all the vertices, on a worker."""
+        return Vertex("gather-values", _join, list(self.shards), place=0.0)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write `to_arrow()` in the format that the name ends in, whole or not at all."""

@@ -1,12 +1,32 @@
 """Jobs on graphs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import hama_ops as hama
+from hama_ops.errors import InputError
 from hama_ops.jobs.definition import GRAPH_OPTIONS, Result, job
-from hama_ops.jobs.inputs import Inputs
+from hama_ops.jobs.inputs import SCHEME, Inputs
 
 GraphOperand = Annotated[str, "A graph: a file, or hama://NAME."]
+Source = Annotated[str, "The id of the vertex to start from."]
+Predecessors = Annotated[bool, "Add a column with the vertex before each on its path."]
+Weighted = Annotated[bool, "Use the edges' weights."]
+Seed = Annotated[int, "The same seed gives the same result."]
+MaxWeight = Annotated[int | None, "Give the edges random whole weights from 1 to this."]
+Partitions = Annotated[int | None, "Split into this many partitions."]
+
+
+def _result(graph: Any, values: Any) -> Result:
+    figures = {name: fact for name, fact in values.facts.items() if name != "history"}
+    return Result(values, {"edges": graph.edge_count, **figures})
+
+
+def _amounts(inputs: Inputs, operand: str | None) -> Any:
+    from hama_ops.graph.amounts import read_amounts
+
+    if operand is None:
+        return None
+    return inputs.stored(operand, "values") if operand.startswith(SCHEME) else read_amounts(operand)
 
 
 @job(GRAPH_OPTIONS, "table", "hama pagerank edges.txt -o ranks.csv")
@@ -18,11 +38,165 @@ def pagerank(
     tol: Annotated[float | None, "Stop when the ranks change this little. [default: 1e-8]"] = None,
     iterations: Annotated[int | None, "Run exactly this many instead."] = None,
     max_iterations: Annotated[int | None, "Give up after this many."] = None,
+    weighted: Weighted = False,
+    source: Annotated[list[str] | None, "Jump only to this id. Repeat it for several."] = None,
+    personalization: Annotated[str | None, "Jump by a table of ids and amounts instead."] = None,
+    start: Annotated[str | None, "Earlier ranks to start from: a file, or hama://NAME."] = None,
 ) -> Result:
     """Rank the vertices of a graph."""
+    if source and personalization:
+        raise InputError("give --source or --personalization, not both")
+    given = {
+        "personalization": source or _amounts(inputs, personalization),
+        "start": _amounts(inputs, start),
+    }
     loaded = inputs.graph(graph)
     ranks = hama.pagerank(
-        loaded, damping, tol=tol, iterations=iterations, max_iterations=max_iterations
+        loaded,
+        damping,
+        tol=tol,
+        iterations=iterations,
+        max_iterations=max_iterations,
+        weighted=weighted,
+        **given,
     )
-    figures = {name: ranks.facts[name] for name in ("converged", "iterations", "residual")}
-    return Result(ranks, {"edges": loaded.edge_count, **figures})
+    return _result(loaded, ranks)
+
+
+@job(GRAPH_OPTIONS, "table", "hama bfs edges.txt --source 30 -o hops.csv")
+def bfs(
+    inputs: Inputs, graph: GraphOperand, *, source: Source, predecessors: Predecessors = False
+) -> Result:
+    """Count the edges from a source to every vertex."""
+    loaded = inputs.graph(graph)
+    return _result(loaded, hama.bfs(loaded, source, predecessors=predecessors))
+
+
+@job(GRAPH_OPTIONS, "table", "hama sssp roads.gr --source 1 -o distances.csv")
+def sssp(
+    inputs: Inputs, graph: GraphOperand, *, source: Source, predecessors: Predecessors = False
+) -> Result:
+    """Find the least total weight from a source to every vertex."""
+    loaded = inputs.graph(graph)
+    return _result(loaded, hama.sssp(loaded, source, predecessors=predecessors))
+
+
+@job(GRAPH_OPTIONS, "table", "hama components edges.txt -o components.csv")
+def components(inputs: Inputs, graph: GraphOperand) -> Result:
+    """Label each vertex with the smallest id that it is connected to."""
+    loaded = inputs.graph(graph)
+    return _result(loaded, hama.components(loaded))
+
+
+@job(GRAPH_OPTIONS, "table", "hama label-propagation edges.txt --iterations 5 -o labels.csv")
+def label_propagation(
+    inputs: Inputs, graph: GraphOperand, *, iterations: Annotated[int, "Rounds, at most."] = 10
+) -> Result:
+    """Let each vertex take the commonest label of its neighbours, round after round."""
+    loaded = inputs.graph(graph)
+    return _result(loaded, hama.label_propagation(loaded, iterations))
+
+
+@job(GRAPH_OPTIONS, "table", "hama communities friends.txt -o groups.csv")
+def communities(
+    inputs: Inputs,
+    graph: GraphOperand,
+    *,
+    seed: Seed = 0,
+    resolution: Annotated[float, "Higher gives smaller communities."] = 1.0,
+    weighted: Weighted = False,
+) -> Result:
+    """Group the vertices by the Louvain method, and report the modularity."""
+    loaded = inputs.graph(graph)
+    found = hama.communities(loaded, seed=seed, resolution=resolution, weighted=weighted)
+    return _result(loaded, found)
+
+
+@job(GRAPH_OPTIONS, "table", "hama clustering-coefficient edges.txt -o clustering.csv")
+def clustering_coefficient(inputs: Inputs, graph: GraphOperand) -> Result:
+    """Find how fully each vertex's neighbours are linked to each other."""
+    loaded = inputs.graph(graph)
+    return _result(loaded, hama.clustering_coefficient(loaded))
+
+
+@job(GRAPH_OPTIONS, "table", "hama triangle-count edges.txt")
+def triangle_count(inputs: Inputs, graph: GraphOperand) -> Result:
+    """Count the triangles of a graph, and those at each vertex."""
+    loaded = inputs.graph(graph)
+    return _result(loaded, hama.triangle_count(loaded))
+
+
+@job(GRAPH_OPTIONS, "table", "hama k-core edges.txt -o cores.csv")
+def k_core(inputs: Inputs, graph: GraphOperand) -> Result:
+    """Find the largest k for which each vertex is in the k-core."""
+    loaded = inputs.graph(graph)
+    return _result(loaded, hama.k_core(loaded))
+
+
+@job(GRAPH_OPTIONS, "table", "hama degrees edges.txt --direction in -o degrees.csv")
+def degrees(
+    inputs: Inputs, graph: GraphOperand, *, direction: Annotated[str, "in, out or both."] = "both"
+) -> Result:
+    """Count the distinct edges at each vertex."""
+    loaded = inputs.graph(graph)
+    return _result(loaded, hama.degrees(loaded, direction))
+
+
+@job(GRAPH_OPTIONS, "table", "hama reverse links.txt -o hama://backlinks")
+def reverse(inputs: Inputs, graph: GraphOperand) -> Result:
+    """Turn every edge of a graph round."""
+    return Result(inputs.graph(graph).reverse())
+
+
+@job(GRAPH_OPTIONS, "table", "hama subgraph edges.txt members.txt -o hama://club")
+def subgraph(
+    inputs: Inputs,
+    graph: GraphOperand,
+    keep: Annotated[str, "A table whose first column is ids: a file, or hama://NAME."],
+    *,
+    at_least: Annotated[float | None, "Keep only ids with this in the second column."] = None,
+) -> Result:
+    """Keep some vertices of a graph, with the edges between them."""
+    given = _amounts(inputs, keep)
+    values = given if isinstance(given, dict) else given.to_dict()
+    if at_least is not None and any(isinstance(value, str) for value in values.values()):
+        raise InputError(f"--at-least needs numbers, and {keep} holds text")
+    ids = [name for name, value in values.items() if at_least is None or value >= at_least]
+    return Result(inputs.graph(graph).subgraph(ids))
+
+
+@job((), "table", "hama rmat 20 -o hama://social")
+def rmat(
+    inputs: Inputs,
+    scale: Annotated[int, "Ids are drawn from 2 to this power."],
+    *,
+    edge_factor: Annotated[int, "Edges drawn for each id."] = 16,
+    max_weight: MaxWeight = None,
+    directed: Annotated[bool, "Whether an edge leads one way only."] = True,
+    seed: Seed = 0,
+    partitions: Partitions = None,
+) -> Result:
+    """Generate a power-law graph."""
+    settings = _generating(max_weight, seed, partitions)
+    return Result(inputs.workspace.rmat(scale, edge_factor, directed=directed, **settings))
+
+
+@job((), "table", "hama grid 1000 1000 --max-weight 255 -o hama://roads")
+def grid(
+    inputs: Inputs,
+    rows: Annotated[int, "Vertices down."],
+    columns: Annotated[int, "Vertices across."],
+    *,
+    max_weight: MaxWeight = None,
+    shuffle: Annotated[bool, "Give the vertices their ids in a random order."] = False,
+    seed: Seed = 0,
+    partitions: Partitions = None,
+) -> Result:
+    """Generate an undirected lattice."""
+    settings = _generating(max_weight, seed, partitions)
+    return Result(inputs.workspace.grid(rows, columns, shuffle=shuffle, **settings))
+
+
+def _generating(max_weight: int | None, seed: int, partitions: int | None) -> dict[str, Any]:
+    weights = None if max_weight is None else (1, max_weight)
+    return {"weights": weights, "seed": seed, "partitions": partitions}

@@ -2,7 +2,7 @@
 
 Power iteration that pulls: a vertex adds up the shares of its in-neighbours, so no two threads
 write to one place. A superstep moves 8 bytes for each vertex that another worker reads, and makes
-one sum. Repeated edges count once, and a self-loop is an edge like any other.
+one sum. Repeated edges count once, or add their weights, and a self-loop is an edge like any other.
 """
 
 from __future__ import annotations
@@ -10,16 +10,19 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numba import njit
 
-from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.origin import derived
+from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
-from hama_ops.graph.graph import Graph
-from hama_ops.graph.part import Part
-from hama_ops.graph.values import Shard, VertexValues
+from hama_ops.graph.adjacency import require_weights, strengths
+from hama_ops.graph.adopting import as_graph
+from hama_ops.graph.amounts import amounts
+from hama_ops.graph.part import NO_WEIGHTS, Part, add_at_owners
+from hama_ops.graph.running import finish, run
+from hama_ops.graph.values import VertexValues
 from hama_ops.linalg.layout import Splits
 
 UNDAMPED_ITERATIONS = 10_000
@@ -29,25 +32,32 @@ UNDAMPED_ITERATIONS = 10_000
 class _Rules:
     splits: Splits
     damping: float
+    weighted: bool
     tol: float | None  # None for a fixed count
     iterations: int = field(compare=False)
 
 
 def pagerank(
-    graph: Graph,
+    graph: Any,
     damping: float = 0.85,
     *,
     tol: float | None = None,
     iterations: int | None = None,
     max_iterations: int | None = None,
+    weighted: bool = False,
+    personalization: Any = None,
+    start: Any = None,
 ) -> VertexValues:
     """Iterate until sum(abs(new - old)) <= tol (default 1e-8), or exactly `iterations` times.
 
     The result has `iterations`, `converged`, `residual` (the last change) and `history`.
     `max_iterations` defaults to what the damping needs in the worst case.
+
+    `weighted` splits a rank over the out-edges by their weights. `personalization` is where jumps
+    land and sinks lead: a list of ids, or amounts by id as a dict or VertexValues. `start` is such
+    amounts too, such as the ranks of an earlier graph; a vertex that they lack starts at 1 / n.
     """
-    if not isinstance(graph, Graph):
-        raise InputError(f"pagerank takes a Graph, not a {type(graph).__name__}")
+    graph = as_graph(graph)
     if not isinstance(damping, Real) or not 0 <= float(damping) <= 1:
         raise InputError(f"damping must be a number from 0 to 1, not {damping!r}")
     if iterations is None:
@@ -59,26 +69,24 @@ def pagerank(
         limit = whole_number("iterations", iterations)
     else:
         raise InputError("iterations fixes the count: leave out tol and max_iterations")
-    rules = _Rules(graph.shape.splits, float(damping), tol, limit)
-    finished = run_loop(
-        graph.context.cluster, "pagerank", _iterate, [(part, rules) for part in graph.parts()]
+    weighted = require_weights(graph.weighted, weighted)
+    rules = _Rules(graph.shape.splits, float(damping), weighted, tol, limit)
+    result = run(
+        graph,
+        "pagerank",
+        _iterate,
+        rules,
+        amounts(graph, personalization, "personalization", absent=0.0, strict=True),
+        amounts(graph, start, "start", absent=1 / max(1, graph.vertex_count), strict=False),
+        damping=rules.damping,
+        tol=tol,
+        iterations=limit if tol is None else None,
+        weighted=weighted,
+        personalized=personalization is not None,
     )
-    history = finished.told[0]
-    residual = history[-1] if history else 0.0
-    converged = tol is None or residual <= tol
-    facts = {"iterations": len(history), "converged": converged, "residual": residual}
-    lineage = derived("pagerank", graph.lineage, damping=damping, tol=tol, iterations=iterations)
-    result = VertexValues(
-        graph.context,
-        finished.kept,
-        ["rank"],
-        graph.vertex_count,
-        lineage,
-        {**facts, "history": history},
-    )
-    if not converged:
+    if not result.converged:
         raise NotConverged(
-            f"PageRank still changed by {residual:.3g} after {limit} iterations, above tol "
+            f"PageRank still changed by {result.residual:.3g} after {limit} iterations, above tol "
             f"{tol:g}: raise max_iterations or tol",
             result,
         )
@@ -92,20 +100,27 @@ def _worst_case(damping: float, tol: float) -> int:
     return 10 + max(0, math.ceil(math.log(tol / 2, damping))) if damping else 10
 
 
-async def _iterate(peer: Peer, part: Part, rules: _Rules) -> Outcome:
-    count, damping = max(1, rules.splits[-1]), rules.damping
-    state = peer.restored or {"rank": np.full(len(part), 1 / count), "history": []}
+async def _iterate(
+    peer: Peer, part: Part, jumps: np.ndarray | None, start: np.ndarray | None, rules: _Rules
+) -> Outcome:
+    damping, even = rules.damping, np.full(len(part), 1 / max(1, rules.splits[-1]))
+    jumps = even if jumps is None else await _normalised(peer, jumps, "personalization")
+    rank = jumps.copy() if start is None else await _normalised(peer, start, "start")
+    state = peer.restored or {"rank": rank, "history": []}
     rank, history = state["rank"], state["history"]
+    weights, outgoing = NO_WEIGHTS, part.out_degree.astype(np.float64)
+    if rules.weighted:
+        weights, outgoing = await _chances(peer, part, rules.splits)
     boundary = await peer.boundary(rules.splits, part.needs)
     # Two vectors of shares: the next is written while other partitions still read the last.
     shares, next_shares = await boundary.vector(np.float64), await boundary.vector(np.float64)
-    sunk = await peer.sum(_share(rank, part.out_degree, shares[boundary.owned]))
+    sunk = await peer.sum(_share(rank, outgoing, shares[boundary.owned]))
 
     while len(history) < rules.iterations:
         await boundary.refresh(shares)
-        base = (1 - damping + damping * sunk) / count
-        change = _pull(part.indptr, part.sources, shares, base, damping, rank)
-        sunk = _share(rank, part.out_degree, next_shares[boundary.owned])
+        jumping = 1 - damping + damping * sunk
+        change = _pull(part.indptr, part.sources, weights, shares, damping, jumping, jumps, rank)
+        sunk = _share(rank, outgoing, next_shares[boundary.owned])
         change, sunk = await peer.sum((change, sunk))
         shares, next_shares = next_shares, shares
         history.append(change)
@@ -113,37 +128,65 @@ async def _iterate(peer: Peer, part: Part, rules: _Rules) -> Outcome:
             break
         done = len(history) / rules.iterations
         await peer.tick(state, done, iteration=len(history), residual=change)
-    return Outcome(Shard(part.ids, part.order, {"rank": rank}), None if peer.index else history)
+    residual = history[-1] if history else 0.0
+    converged = rules.tol is None or residual <= rules.tol
+    facts = {"iterations": len(history), "converged": converged, "residual": residual}
+    return finish(peer, part, {"rank": rank}, **facts, history=history)
+
+
+async def _normalised(peer: Peer, values: np.ndarray, name: str) -> np.ndarray:
+    most = await peer.max(values.max(initial=0))  # so that the sum cannot overflow
+    if not most and await peer.sum(len(values)):
+        raise InputError(f"{name} must give some vertex of the graph more than 0")
+    return values / most / await peer.sum((values / most).sum())
+
+
+async def _chances(peer: Peer, part: Part, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
+    """The weights of our in-edges, and the sum of those of each vertex's out-edges."""
+    weights = strengths(part)
+    sums = np.bincount(part.sources, weights, splits[-1])[part.needs].astype(np.float64)
+    outgoing = await add_at_owners(peer, splits, part.needs, sums)
+    if ((outgoing > 1e290) | ((outgoing > 0) & (outgoing < 1e-290))).any():
+        raise InputError(
+            "a vertex's weights add up to more than 1e290 or less than 1e-290: scale them"
+        )
+    return weights, outgoing
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def _share(rank: np.ndarray, out_degree: np.ndarray, shares: np.ndarray) -> float:
-    """Set what each vertex gives along an edge. Returns the rank of the sinks."""
+def _share(rank: np.ndarray, outgoing: np.ndarray, shares: np.ndarray) -> float:
+    """Set what each vertex gives along an edge of weight 1. Returns the rank of the sinks."""
     sunk = 0.0
     for row in range(len(rank)):
-        if out_degree[row]:
-            shares[row] = rank[row] / out_degree[row]
+        if outgoing[row]:
+            shares[row] = rank[row] / outgoing[row]
         else:
             sunk += rank[row]
     return sunk
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@njit(nogil=True, cache=True)
 def _pull(
     indptr: np.ndarray,
     sources: np.ndarray,
+    weights: np.ndarray,
     shares: np.ndarray,
-    base: float,
     damping: float,
+    jumping: float,
+    jumps: np.ndarray,
     rank: np.ndarray,
 ) -> float:
     """Replace the ranks. Returns how much they changed."""
     change = 0.0
     for row in range(len(rank)):
         total = 0.0
-        for edge in range(indptr[row], indptr[row + 1]):
-            total += shares[sources[edge]]
-        value = base + damping * total
+        if len(weights):
+            for edge in range(indptr[row], indptr[row + 1]):
+                total += shares[sources[edge]] * weights[edge]
+        else:
+            for edge in range(indptr[row], indptr[row + 1]):
+                total += shares[sources[edge]]
+        value = jumping * jumps[row] + damping * total
         change += abs(value - rank[row])
         rank[row] = value
     return change

@@ -1,0 +1,192 @@
+"""Graphs from what users hold in memory: columns, tables, NetworkX graphs and matrices."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from hama_ops.engines.context import Context
+from hama_ops.engines.origin import derived
+from hama_ops.engines.vertex import Vertex
+from hama_ops.errors import InputError
+from hama_ops.formats import Edges, Piece
+from hama_ops.formats.pieces import Held
+from hama_ops.formats.tables import SOURCES, TARGETS, find, key
+from hama_ops.graph.build import Recipe, build, build_from
+from hama_ops.graph.graph import Graph
+from hama_ops.graph.ids import Ids, as_ids, as_kind, common_kind, factorize, kind_of, take
+from hama_ops.linalg.matrix import Matrix, from_value, size_of
+from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.storage import Lineage
+
+PIECE_EDGES = 1 << 21
+WEIGHTS = ("weight", "weights", "cost", "distance", "length", "value")
+
+
+def as_graph(value: Any) -> Graph:
+    """An algorithm's operand as a graph, in the newest workspace if it is in none."""
+    if isinstance(value, Graph):
+        return value
+    return adopt(value.context if isinstance(value, Matrix) else Context.current(), value)
+
+
+def adopt(
+    context: Context,
+    value: Any,
+    names: tuple[Any, Any, Any] = (None, None, None),
+    directed: bool | None = None,
+    vertices: Any = None,
+    partitions: int | None = None,
+) -> Graph:
+    """`names` choose the source, the target and the weight."""
+    if isinstance(value, pa.Table | pa.RecordBatch) or _is(value, "pandas", "DataFrame"):
+        return from_edges(context, *_columns(value, *names), directed, vertices, partitions)
+    source, target, weight = names
+    if source is not None or target is not None:
+        raise InputError("source and target name the columns of a table")
+    if _is(value, "networkx", "Graph"):
+        directed = value.is_directed() if directed is None else directed
+        vertices = [*value, *(() if vertices is None else as_ids(vertices, "vertices").tolist())]
+        if len(set(map(str, value))) < len(value):
+            raise InputError("two nodes are written alike, such as 7 and '7': relabel them")
+        edges = _networkx_edges(value, weight, mirror=directed and not value.is_directed())
+        return from_edges(context, *edges, directed, vertices, partitions)
+    if isinstance(value, Matrix | np.ndarray) or sp.issparse(value):
+        if not isinstance(weight, bool | None):
+            raise InputError("the weights of a matrix are its entries, and have no name")
+        recipe = Recipe(directed is not False, weight is not False, partitions, mirrored=True)
+        return _from_matrix(from_value(context, value), vertices, recipe)
+    raise InputError(
+        "a graph is made from sources and targets, a table, a NetworkX graph or a square matrix, "
+        f"not from one {type(value).__name__}"
+    )
+
+
+def from_edges(
+    context: Context,
+    sources: Any,
+    targets: Any,
+    weights: Any,
+    directed: bool | None,
+    vertices: Any,
+    partitions: int | None,
+) -> Graph:
+    vertices = () if vertices is None else vertices
+    given = {"sources": sources, "targets": targets, "vertices": vertices}
+    columns = [as_ids(value, name) for name, value in given.items()]
+    kind = common_kind(map(kind_of, columns))
+    sources, targets, vertices = (as_kind(column, kind) for column in columns)
+    if len(sources) != len(targets):
+        raise InputError(f"there are {len(sources)} sources and {len(targets)} targets")
+    if weights is not None:
+        weights = _as_weights(weights, len(sources))
+
+    def piece(start: int) -> Piece[Edges]:
+        run = slice(start, start + PIECE_EDGES)
+        shares = None if weights is None else weights[run]
+        return Piece(Held(Edges(sources[run], targets[run], shares, vertices[run], 0)), _content)
+
+    pieces = map(piece, range(0, max(1, len(sources), len(vertices)), PIECE_EDGES))
+    recipe = Recipe(directed is None or bool(directed), weights is not None, partitions)
+    return Graph(context, *build(context.cluster, pieces, lambda _: None, recipe), Lineage("graph"))
+
+
+def _content(held: Held) -> Edges:
+    return held.content
+
+
+def _is(value: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _as_weights(value: Any, count: int) -> np.ndarray:
+    try:
+        weights = np.asarray(value).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise InputError("weights must be real numbers, with none missing") from error
+    if weights.shape != (count,):
+        raise InputError(f"there are {count} edges, and weights of shape {weights.shape}")
+    if np.isnan(weights).any():
+        raise InputError(f"the weight of edge {np.isnan(weights).argmax()} is NaN or missing")
+    return weights
+
+
+def _columns(table: Any, source: Any, target: Any, weight: Any) -> list[Any]:
+    """As in a file: the usual names, else the first two columns, and a third if it is numeric."""
+    arrow = isinstance(table, pa.Table | pa.RecordBatch)
+    labels = list(table.column_names if arrow else table.columns)
+    names = list(map(str, labels))
+    columns = [table.column(k) if arrow else table.iloc[:, k] for k in range(len(labels))]
+    places: list[int | None] = []
+    for choice in (source, target, None if isinstance(weight, bool) else weight):
+        if choice is not None and labels.count(choice) != 1:
+            raise InputError(f"{choice!r} must name one of the columns: {', '.join(names)}")
+        places.append(None if choice is None else labels.index(choice))
+    for role, known in enumerate((SOURCES, TARGETS, WEIGHTS)):
+        if places[role] is None and find(names, known) not in places:
+            places[role] = find(names, known)
+    free = [k for k in range(len(labels)) if k not in places]
+    if places[:2].count(None) > len(free):
+        raise InputError("a table of edges needs a column of sources and one of targets")
+    ends = [free.pop(0) if k is None else k for k in places[:2]]
+    free = [k for k in free if k > min(ends) and key(names[k]) != "id"]
+    if places[2] is None and free and np.asarray(columns[free[0]]).dtype.kind in "iuf":
+        places[2] = free[0]
+    if weight is True and places[2] is None:
+        raise InputError("weights were asked for, and the table holds none")
+    weights = None if weight is False or places[2] is None else columns[places[2]]
+    return [columns[ends[0]], columns[ends[1]], weights]
+
+
+def _networkx_edges(graph: Any, weight: Any, mirror: bool) -> tuple[list, list, list | None]:
+    """An edge without the attribute weighs 1, as it does in NetworkX."""
+    name = "weight" if isinstance(weight, bool | None) else weight
+    edges = list(graph.edges(data=True))
+    edges += [(v, u, data) for u, v, data in edges if mirror and u != v]
+    weighted = weight is not False and any(name in data for _, _, data in edges)
+    if weight and edges and not weighted:
+        raise InputError(f"no edge has the attribute {name!r}")
+    weights = [data.get(name, 1) for _, _, data in edges] if weighted else None
+    return [edge[0] for edge in edges], [edge[1] for edge in edges], weights
+
+
+def _from_matrix(matrix: Matrix, vertices: Any, recipe: Recipe) -> Graph:
+    grid = matrix.grid
+    if matrix.ndim != 2 or grid.shape[0] != grid.shape[1]:
+        raise InputError(
+            f"the matrix of a graph must be square, not {size_of(matrix)}: "
+            "give a list of edges as sources and targets"
+        )
+    if recipe.weighted and grid.dtype.kind == "c":
+        raise InputError("complex values cannot be weights: pass weight=False")
+    ids = None if vertices is None else as_ids(vertices, "vertices")
+    if ids is not None and not len(ids) == len(factorize(ids)[0]) == grid.shape[0]:
+        raise InputError(f"vertices must give each of the {grid.shape[0]} rows its own id")
+    names = Vertex("ids", _content, Held(ids), place=0.0)
+    pieces = [
+        Vertex("rows-to-edges", _entries, panel, first, names, recipe.weighted, place=panel.place)
+        for panel, first in zip(
+            every_panel(reblock(grid, grid.layout.panels())), grid.layout.rows, strict=False
+        )
+    ]
+    built = build_from(matrix.context.cluster, pieces, recipe)
+    return Graph(matrix.context, *built, derived("graph", matrix.lineage))
+
+
+def _entries(panel: Any, first: int, ids: Ids | None, weighted: bool) -> Edges:
+    """A stored zero of a sparse matrix is an edge of weight 0."""
+    if panel is None:
+        panel = sp.coo_array((0, 0))
+    entries = sp.coo_array(panel)
+    weights = entries.data.astype(np.float64) if weighted else None
+    if weights is not None and np.isnan(weights).any():
+        k = np.isnan(weights).argmax()
+        raise InputError(f"the weight at [{entries.row[k] + first}, {entries.col[k]}] is NaN")
+    rows = entries.row.astype(np.int64) + first
+    ends = [rows, entries.col.astype(np.int64), np.arange(first, first + panel.shape[0])]
+    sources, targets, own = ends if ids is None else (take(ids, end) for end in ends)
+    return Edges(sources, targets, weights, own, 0)

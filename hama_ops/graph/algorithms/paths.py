@@ -1,0 +1,113 @@
+"""What breadth-first search and shortest paths share: their start, result and tree of paths."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.engines.bsp.loop import Program
+from hama_ops.errors import InputError
+from hama_ops.graph.adjacency import keep_edges
+from hama_ops.graph.build import Shape
+from hama_ops.graph.frontier import Edges, Frontier
+from hama_ops.graph.graph import Graph
+from hama_ops.graph.owners import look_up, whole
+from hama_ops.graph.part import NO_WEIGHTS, Part
+from hama_ops.graph.running import find_source, finish, run, source_id
+from hama_ops.graph.values import VertexValues
+
+NEGATIVE_CYCLE = "a cycle of negative weight is reachable from the source, so no path is shortest"
+
+
+@dataclass(frozen=True)
+class Search:
+    shape: Shape
+    source: int | str
+    predecessors: bool
+
+
+def search(
+    graph: Graph, name: str, program: Program, source: Any, predecessors: bool
+) -> VertexValues:
+    rules = Search(graph.shape, source_id(source), bool(predecessors))
+    return run(graph, name, program, rules, graph.outward(), source=rules.source)
+
+
+async def begin(
+    peer: Peer, part: Part, edges: Edges, rules: Search, resume: bool = True
+) -> Frontier:
+    frontier = await Frontier.start(peer, rules.shape.splits, edges)
+    if resume and peer.restored:
+        frontier.restore(peer.restored)
+    else:
+        rows = await find_source(peer, part, rules.shape.id_kind, rules.source)
+        frontier.offer(rows, np.zeros(len(rows)))
+    return frontier
+
+
+async def end(
+    peer: Peer, part: Part, outward: Part, frontier: Frontier, weighted: bool, rules: Search
+) -> Outcome:
+    distance = frontier.distance
+    least, most, reached = _extent(distance)
+    extents = np.array(await peer.all_gather((least, most, reached)))
+    if extents[:, 0].min() == -np.inf:
+        raise InputError("the weights of a path add up to minus infinity")
+    columns = {"distance": distance}
+    if rules.predecessors:
+        parents = await _parents(peer, part, outward, distance, weighted, rules)
+        columns["predecessor"] = await look_up(peer, rules.shape.splits, part.ids, parents)
+    farthest, reached = float(extents[:, 1].max()), int(extents[:, 2].sum())
+    facts = {"reached": reached, "farthest": farthest, "supersteps": frontier.steps}
+    return finish(peer, part, columns, **facts)
+
+
+async def _parents(
+    peer: Peer, part: Part, outward: Part, distance: np.ndarray, weighted: bool, rules: Search
+) -> np.ndarray:
+    """Of the shortest paths those with fewest edges, so that edges of weight 0 make no cycle."""
+    hops = distances = await whole(peer, distance)
+    if weighted:
+        tight = distance[outward.rows()] + outward.costs == distances[outward.sources]
+        tight &= distances[outward.sources] < np.inf
+        indptr, targets = keep_edges(outward.indptr, tight, outward.sources)
+        tree = await begin(peer, part, (indptr, targets, NO_WEIGHTS), rules, resume=False)
+        await tree.settle(saved=False)
+        if (np.isinf(tree.distance) != np.isinf(distance)).any():  # negative by rounding alone
+            raise InputError(NEGATIVE_CYCLE)
+        hops = await whole(peer, tree.distance)
+    first, order = rules.shape.splits[peer.index], await whole(peer, part.order)
+    parents = np.arange(first, first + len(part), dtype=np.uint32)
+    edges = part.indptr, part.sources, part.costs if weighted else NO_WEIGHTS
+    _choose(edges, distances, hops, order, parents)
+    return parents
+
+
+@njit(nogil=True, cache=True)
+def _extent(distance: np.ndarray) -> tuple[float, float, int]:
+    least, most, reached = 0.0, 0.0, 0
+    for value in distance:
+        least, most = min(least, value), max(most, value if value < np.inf else 0.0)
+        reached += value < np.inf
+    return least, most, reached
+
+
+@njit(nogil=True, cache=True)
+def _choose(
+    edges: Edges, distances: np.ndarray, hops: np.ndarray, order: np.ndarray, parents: np.ndarray
+) -> None:
+    """`parents` starts as the rows' own numbers."""
+    indptr, sources, weights = edges
+    for row, own in enumerate(parents):
+        for edge in range(indptr[row], indptr[row + 1]):
+            other = sources[edge]
+            if (
+                hops[other] + 1 == hops[own] < np.inf
+                and (not len(weights) or distances[other] + weights[edge] == distances[own])
+                and (parents[row] == own or order[other] < order[parents[row]])
+            ):
+                parents[row] = other

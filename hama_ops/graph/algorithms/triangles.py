@@ -1,0 +1,121 @@
+"""Triangles at each vertex, and the clustering coefficient as LDBC Graphalytics defines it.
+
+Each pair of neighbours is kept once, at the end of lower degree, so a triangle is found once and
+hubs have short lists (Schank and Wagner, 2005). The partitions pass their lists round a ring, 5
+bytes for each pair, and each intersects its own with the visitor's. Loops, repeats and weights do
+not count.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.graph.adjacency import keep_edges, neighbours
+from hama_ops.graph.adopting import as_graph
+from hama_ops.graph.owners import whole
+from hama_ops.graph.part import Part, add_at_owners
+from hama_ops.graph.running import finish, run
+from hama_ops.graph.values import VertexValues
+from hama_ops.linalg.layout import Splits
+
+Lists = tuple[np.ndarray, ...]  # indptr, rising neighbours, and what each pair counts
+
+
+@dataclass(frozen=True)
+class _Rules:
+    splits: Splits
+    coefficient: bool
+
+
+def triangle_count(graph: Any) -> VertexValues:
+    """The column `triangles`, ignoring direction, and the graph's `total`."""
+    return _run(graph, "triangle-count", coefficient=False)
+
+
+def clustering_coefficient(graph: Any) -> VertexValues:
+    """The column `coefficient`, and its `average`.
+
+    Among a vertex's k in- and out-neighbours, it is the share of the k(k - 1) possible directed
+    edges that exist, or 0 if k < 2.
+    """
+    return _run(graph, "clustering-coefficient", coefficient=True)
+
+
+def _run(graph: Any, name: str, coefficient: bool) -> VertexValues:
+    graph = as_graph(graph)
+    return run(graph, name, _count, _Rules(graph.shape.splits, coefficient), graph.outward())
+
+
+async def _count(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outcome:
+    splits = rules.splits
+    degree, own = await _orient(peer, part, outward, rules)
+    state = peer.restored or {
+        "rows": np.zeros(len(part), np.int64),
+        "ends": np.zeros(len(own[1]), np.int64),  # what is owed to the far end of each pair
+        "step": 0,
+    }
+    visitor, stride = own, state["step"]
+    while state["step"] < peer.count:
+        [visitor] = (await peer.exchange({(peer.index + stride) % peer.count: visitor})).values()
+        first = splits[(peer.index - state["step"]) % peer.count]
+        _intersect(
+            own, visitor, first, np.zeros(splits[-1], np.uint32), state["rows"], state["ends"]
+        )
+        stride, state["step"] = 1, state["step"] + 1
+        await peer.tick(state, state["step"] / peer.count)
+    owed = np.zeros(splits[-1], np.int64)
+    np.add.at(owed, own[1], state["ends"])
+    numbers = np.flatnonzero(owed)
+    owed = owed[numbers]
+    found = state["rows"] + await add_at_owners(peer, splits, numbers, owed)
+    if not rules.coefficient:
+        return finish(peer, part, {"triangles": found}, total=await peer.sum(int(found.sum())) // 3)
+    share = found / np.maximum(1, degree * (degree - 1.0))
+    average = await peer.sum(float(share.sum())) / max(1, splits[-1])
+    return finish(peer, part, {"coefficient": share}, average=average)
+
+
+async def _orient(peer: Peer, part: Part, outward: Part, rules: _Rules) -> tuple[np.ndarray, Lists]:
+    first, stop = rules.splits[peer.index : peer.index + 2]
+    indptr, others, directions = neighbours(part, outward, first, rules.splits[-1])
+    degree = np.diff(indptr).astype(np.int64)
+    rank = degree.astype(np.uint64) << 32 | np.arange(first, stop, dtype=np.uint64)
+    ranks = await whole(peer, rank)
+    counts = directions if rules.coefficient else np.ones_like(directions)
+    return degree, keep_edges(indptr, ranks[others] > np.repeat(rank, degree), others, counts)
+
+
+@njit(nogil=True, cache=True)
+def _intersect(
+    own: Lists, visitor: Lists, first: int, marks: np.ndarray, rows: np.ndarray, ends: np.ndarray
+) -> None:
+    """Credit each corner of a triangle with what the opposite side counts."""
+    (indptr, others, counts), (their_indptr, their_others, their_counts) = own, visitor
+    one = np.uint64(1)
+    for row in range(len(rows)):
+        start, stop, marked = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), False
+        for side in range(start, stop):
+            middle = np.uint64(others[side] - first)
+            if middle >= np.uint64(len(their_indptr) - 1):
+                continue
+            if not marked:
+                marked = True
+                for edge in range(start, stop):
+                    marks[others[edge]] = edge - start + one
+            here = there = 0
+            for far in range(their_indptr[middle], their_indptr[middle + one]):
+                mark = marks[their_others[far]]
+                if mark:
+                    here += their_counts[far]
+                    there += counts[start + mark - one]
+                    ends[start + mark - one] += counts[side]
+            rows[row] += here
+            ends[side] += there
+        if marked:
+            for edge in range(start, stop):
+                marks[others[edge]] = 0

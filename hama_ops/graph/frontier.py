@@ -1,0 +1,192 @@
+"""The frontier that every traversal shares: distances, and the vertices whose distance has fallen.
+
+A partition keeps its frontier in a heap. In a superstep it expands the nearest vertices, up to a
+budget of edges (rho-stepping: Dong, Gu, Sun and Zhang, 2021), and follows edges that stay inside
+it at once, so a path costs a superstep only where it changes partition. An offer to another
+partition is 12 bytes, and is sent only if it beats every offer that this worker has seen.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import njit
+
+from hama_ops.engines.bsp import Peer, State
+from hama_ops.graph.owners import deliver
+from hama_ops.linalg.layout import Splits
+
+# A larger budget saves supersteps, but expands more vertices before their distance is final.
+LEAST_BUDGET = 1 << 17
+BUDGET_SHARE = 16
+SOLE_BUDGET = 1 << 24  # one partition wastes nothing, and stops only to report
+
+Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # indptr, targets, and weights (empty for ones)
+Heap = tuple[np.ndarray, np.ndarray, np.ndarray]  # keys, their rows, each row's position or 0
+
+
+class Frontier:
+    def __init__(self, peer: Peer, splits: Splits, edges: Edges, bound: np.ndarray) -> None:
+        rows = len(edges[0]) - 1
+        self.distance = np.full(rows, np.inf)
+        self.steps = 0
+        self._peer, self._splits, self._edges = peer, splits, edges
+        self._heap = np.empty(rows + 1), np.empty(rows + 1, np.uint32), np.zeros(rows, np.uint32)
+        self._size = 0
+        # Shared by a worker's threads without a lock: a lost write only lets a useless offer by.
+        self._bound = bound
+        self._widest = int(np.diff(edges[0]).max(initial=0))
+
+    @classmethod
+    async def start(cls, peer: Peer, splits: Splits, edges: Edges) -> Frontier:
+        return cls(peer, splits, edges, await peer.shared(lambda: np.full(splits[-1], np.inf)))
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Those that wait to be expanded. A vertex without edges never does."""
+        return self._heap[1][1 : self._size + 1]
+
+    def load(self) -> int:
+        """The edges of the waiting rows."""
+        return _load(self._edges[0], self.rows)
+
+    def offer(self, rows: np.ndarray, distances: np.ndarray) -> None:
+        """Lower the distances of this partition's rows, where these are lower."""
+        self._size = _offer(self._edges[0], self.distance, self._heap, self._size, rows, distances)
+
+    def clear(self) -> None:
+        self._heap[2].fill(0)
+        self._size = 0
+
+    def restore(self, state: State) -> None:
+        self.offer(state["rows"], state["distance"][state["rows"]])
+        self.distance[:], self.steps = state["distance"], state["steps"]
+
+    async def tick(self, saved: bool = True) -> None:
+        """End a superstep. With `saved`, the frontier is the loop's whole state."""
+        self.steps += 1
+        state = {"distance": self.distance, "rows": self.rows, "steps": self.steps}
+        await self._peer.tick(state if saved else None, iteration=self.steps)
+
+    async def advance(self) -> None:
+        """Move the whole frontier by exactly one edge."""
+        await self._expand(self.load(), inside=0)
+
+    async def settle(self, saved: bool = True) -> None:
+        """Run until no distance can fall. No weight may be negative."""
+        budget = max(LEAST_BUDGET, len(self._edges[1]) // BUDGET_SHARE)
+        while await self._peer.sum(self._size):
+            await self._expand(budget if self._peer.count > 1 else SOLE_BUDGET, len(self.distance))
+            await self.tick(saved)
+
+    async def _expand(self, budget: int, inside: int) -> None:
+        room = min(len(self._edges[1]), budget + self._widest)
+        numbers, offers = np.empty(room, np.uint32), np.empty(room)
+        own = self._splits[self._peer.index], inside
+        self._size, sent = _expand(
+            self._edges,
+            self.distance,
+            self._heap,
+            self._size,
+            self._bound,
+            own,
+            budget,
+            (numbers, offers),
+        )
+        self.offer(*await deliver(self._peer, self._splits, numbers[:sent], offers[:sent]))
+
+
+_0, _1 = np.uint64(0), np.uint64(1)  # with a plain 1, numba would make the positions signed
+
+
+@njit(inline="always")
+def _lower(
+    keys: np.ndarray, rows: np.ndarray, places: np.ndarray, size: int, row: int, key: float
+) -> int:
+    """Add a row to the binary heap, whose top is at 1, or lower its key. Returns the size."""
+    hole = np.uint64(places[row])
+    if hole == _0:
+        size += 1
+        hole = np.uint64(size)
+    _rise(keys, rows, places, hole, row, key)
+    return size
+
+
+@njit(inline="always")
+def _rise(
+    keys: np.ndarray, rows: np.ndarray, places: np.ndarray, hole: np.uint64, row: int, key: float
+) -> None:
+    while hole > _1 and keys[hole >> _1] > key:
+        keys[hole], rows[hole] = keys[hole >> _1], rows[hole >> _1]
+        places[rows[hole]] = hole
+        hole >>= _1
+    keys[hole], rows[hole], places[row] = key, row, hole
+
+
+@njit(nogil=True, cache=True)
+def _offer(
+    indptr: np.ndarray,
+    distance: np.ndarray,
+    heap: Heap,
+    size: int,
+    targets: np.ndarray,
+    offers: np.ndarray,
+) -> int:
+    keys, rows, places = heap
+    for index, row in enumerate(targets):
+        if offers[index] < distance[row]:
+            distance[row] = offers[index]
+            if indptr[row] != indptr[row + _1]:
+                size = _lower(keys, rows, places, size, row, offers[index])
+    return size
+
+
+@njit(nogil=True, cache=True)
+def _expand(
+    edges: Edges,
+    distance: np.ndarray,
+    heap: Heap,
+    size: int,
+    bound: np.ndarray,
+    own: tuple[int, int],
+    budget: int,
+    outbox: tuple[np.ndarray, np.ndarray],
+) -> tuple[int, int]:
+    """Dijkstra's method on the `own` (first, count) numbers. Returns both new sizes."""
+    (indptr, targets, weights), (keys, rows, places), (numbers, offers) = edges, heap, outbox
+    sent = 0
+    while size and budget > 0:
+        here, row = keys[1], rows[1]
+        # Sink the hole to a leaf, which needs no branch, and fill it with the last entry.
+        hole, last = _1, np.uint64(size)
+        while hole << _1 < last:
+            child = hole << _1
+            child += np.uint64(keys[child + _1] < keys[child])
+            keys[hole], rows[hole] = keys[child], rows[child]
+            places[rows[hole]] = hole
+            hole = child
+        if hole != last:
+            _rise(keys, rows, places, hole, rows[last], keys[last])
+        places[row] = 0
+        size -= 1
+        budget -= np.int64(indptr[row + _1] - indptr[row])
+        for edge in range(indptr[row], indptr[row + _1]):
+            target, offer = targets[edge], here + (weights[edge] if len(weights) else 1.0)
+            if offer < bound[target]:
+                bound[target] = offer
+                other = np.uint64(target - own[0])
+                if other >= np.uint64(own[1]):
+                    numbers[sent], offers[sent] = target, offer
+                    sent += 1
+                elif offer < distance[other]:
+                    distance[other] = offer
+                    if indptr[other] != indptr[other + _1]:
+                        size = _lower(keys, rows, places, size, other, offer)
+    return size, sent
+
+
+@njit(nogil=True, cache=True)
+def _load(indptr: np.ndarray, rows: np.ndarray) -> int:
+    total = 0
+    for row in rows:
+        total += np.int64(indptr[row + _1] - indptr[row])
+    return total
