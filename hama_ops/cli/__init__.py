@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import sys
 
 import typer
 
-from hama_ops.cli import jobs, store
+from hama_ops.cli import jobs, stack, store
 from hama_ops.cli.output import printable
 from hama_ops.errors import HamaError
+from hama_ops.settings import log
 
 app = typer.Typer(
     help="Large matrix and graph jobs on Dask. An operand is a file, or hama://NAME.",
@@ -20,6 +22,14 @@ app = typer.Typer(
 )
 jobs.register(app)
 store.register(app)
+stack.register(app)
+
+
+class _Notices(logging.Handler):
+    """The library's warnings, as lines on standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(record.getMessage())
 
 
 def main() -> None:
@@ -29,6 +39,7 @@ def main() -> None:
 
 def run(arguments: list[str]) -> int:
     """Run a command, and return its exit status. A failure that a user can cause is one line."""
+    log.addHandler(notices := _Notices(logging.WARNING))
     try:
         return app(arguments, "hama", standalone_mode=False) or 0
     except HamaError as error:
@@ -42,8 +53,14 @@ def run(arguments: list[str]) -> int:
         return 0
     except (KeyboardInterrupt, typer.Abort):
         return _fail("interrupted", 130)
+    finally:
+        log.removeHandler(notices)
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"hama: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    _say(message)
     return status
+
+
+def _say(message: str) -> None:
+    print(f"hama: {printable(' '.join(message.splitlines()))}", file=sys.stderr)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import shutil
 import socket
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from xml.etree import ElementTree
 
 from hama_ops.errors import Unavailable
 from hama_ops.stack import java
 from hama_ops.stack.processes import LOOPBACK, Process, require_free
+from hama_ops.storage.opening import hbase_extra
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class HBase:
 
     def start_server(self) -> Process:
         """Master, region server and their ZooKeeper, in one process."""
+        with hbase_extra():
+            import_module("hama_ops.storage.hbase")  # or nothing could use it
         require_free(self.inner_port, "HBase's own ZooKeeper")
         command = java.command("org.apache.hadoop.hbase.master.HMaster", "start", heap=self.heap)
         return Process.start("HBase", command, self.folder / "hbase.log", prepare=self._prepare)
@@ -85,6 +89,8 @@ class HBase:
             # With the default of 10 s, a busy or sleeping machine makes HBase abort.
             "zookeeper.session.timeout.localHBaseCluster": 86_400_000,
             "hbase.zookeeper.property.maxSessionTimeout": 86_400_000,
+            # That ZooKeeper is lost only at shutdown, where retries would add 20 s.
+            "zookeeper.recovery.retry": 0,
             # There is one region server, so there are no others to wait for.
             "hbase.master.wait.on.regionservers.mintostart": 1,
             "hbase.master.wait.on.regionservers.maxtostart": 1,

@@ -85,11 +85,14 @@ class Process:
     def alive(self) -> bool:
         return self.find() is not None
 
+    def require_alive(self) -> None:
+        if not self.alive():
+            raise Unavailable(f"{self.name} ended while starting; see {self.log}")
+
     def wait_until(self, answers: Callable[[], bool], timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while not answers():
-            if not self.alive():
-                raise Unavailable(f"{self.name} ended while starting; see {self.log}")
+            self.require_alive()
             if time.monotonic() > deadline:
                 raise Unavailable(f"{self.name} did not answer in {timeout:g} s; see {self.log}")
             time.sleep(0.1)
@@ -120,14 +123,18 @@ def free_ports(count: int) -> list[int]:
         return [each.getsockname()[1] for each in sockets]
 
 
-def require_free(port: int, purpose: str) -> None:
-    """Checked before a start, so that another program's answer is not taken for our server's."""
+def is_free(port: int) -> bool:
     try:
         socket.create_server((LOOPBACK, port)).close()
-    except (OSError, OverflowError) as error:
-        raise InputError(
-            f"port {port} for {purpose} is taken or not allowed; choose another"
-        ) from error
+    except OSError:
+        return False
+    return True
+
+
+def require_free(port: int, purpose: str) -> None:
+    """Checked before a start, so that another program's answer is not taken for our server's."""
+    if not is_free(port):
+        raise InputError(f"port {port} for {purpose} is taken or not allowed; choose another")
 
 
 def _running(process: psutil.Process) -> bool:

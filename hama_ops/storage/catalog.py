@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import builtins
 import difflib
+import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, Self
 
 from hama_ops.errors import InputError
@@ -15,7 +17,7 @@ from hama_ops.storage.blocks import Blocks
 from hama_ops.storage.draft import Draft, drafting
 from hama_ops.storage.interfaces import Locks, Store
 from hama_ops.storage.ledger import Ledger
-from hama_ops.storage.names import parse_name, plain_name
+from hama_ops.storage.names import SCHEME, parse_name, plain_name
 from hama_ops.storage.records import BlockRef, Head, Version
 
 
@@ -75,6 +77,9 @@ class Catalog:
                 self._open[reading] = pin
                 return reading
 
+    def names(self) -> builtins.list[str]:
+        return [head.name for head in self._ledger.heads() if head.versions]
+
     def list(self) -> builtins.list[Version]:
         """The current version of every name, by name."""
         return [
@@ -117,13 +122,16 @@ class Catalog:
 
             with ThreadPoolExecutor(2) as pool:  # one block is read while another is written
                 refs = list(pool.map(move, version.blocks.values()))
-            for key, value in self._annotations(version).items():
+            notes, inputs = self._annotations(version), version.lineage.inputs
+            if other.url != self.url:
+                notes, inputs = _located(notes, self.url), _located(inputs, self.url)
+            for key, value in notes.items():
                 other.store.annotate(draft.blocks.object_id, key, records.encode([key, value]))
             return draft.publish(
                 kind=version.kind,
                 meta=version.meta,
                 blocks=refs,
-                lineage=version.lineage,
+                lineage=replace(version.lineage, inputs=inputs),
                 purpose=version.purpose,
             )
 
@@ -166,6 +174,17 @@ class Catalog:
         return head, number
 
     def _hint(self, name: str) -> str:
-        names = {head.name.casefold(): head.name for head in self._ledger.heads() if head.versions}
+        names = {known.casefold(): known for known in self.names()}
         close = difflib.get_close_matches(name.casefold(), names, n=1)
         return f"did you mean {names[close[0]]!r}?" if close else "`hama ls` lists what is"
+
+
+def _located(value: Any, store: str) -> Any:
+    """JSON in which each version's URI says its store. Elsewhere it may mean something else."""
+    if isinstance(value, dict):
+        return {key: _located(item, store) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_located(item, store) for item in value]
+    if isinstance(value, str) and re.fullmatch(f"{SCHEME}.*@[0-9]+", value):
+        return f"{value} in {store}"
+    return value

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hama_ops.errors import HamaError
-from hama_ops.settings import home
+from hama_ops.settings import default_store
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -32,7 +32,7 @@ def make_folder(folder: Path) -> None:
     """Create it durably, with its parents. Only the default store ignores the umask."""
     if not folder.is_dir():
         make_folder(folder.parent)
-        folder.mkdir(0o700 if folder == home() / "store" else 0o777, exist_ok=True)
+        folder.mkdir(0o700 if str(folder) == default_store() else 0o777, exist_ok=True)
         sync_folder(folder.parent)
 
 

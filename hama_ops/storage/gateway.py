@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from typing import TypeVar
 
 import happybase
@@ -24,10 +23,10 @@ logging.getLogger("thriftpy2").addHandler(logging.NullHandler())
 
 FINAL = re.compile("AccessDenied|NoSuchColumnFamily|DoNotRetry|KeyValue size too large")
 BUSY = re.compile("timed out|RegionTooBusy|CallQueueTooBig")
+PATIENCE = 20  # seconds without a sign of life: long enough for a gateway to restart
 LONGEST_STALL = 300
 
 
-@dataclass
 class Gateway:
     """Each call has a connection of its own.
 
@@ -36,14 +35,12 @@ class Gateway:
     than moving a block.
     """
 
-    host: str
-    port: int
-    patience: float = 20  # seconds without a sign of life; long enough for a gateway to restart
-    _gave_up: float = 0
-
-    @property
-    def url(self) -> str:
-        return f"hbase://{self.host}:{self.port}"
+    def __init__(self, host: str, port: int) -> None:
+        self.host = host
+        self.port = port
+        self.url = f"hbase://{host}:{port}"
+        self.patience: float = PATIENCE
+        self._gave_up = 0.0
 
     def call(self, action: Callable[[happybase.Connection], T]) -> T:
         """Run `action`, which must be safe to repeat."""

@@ -37,7 +37,7 @@ def _hbase(url: str) -> Store:
     found = re.fullmatch(f"hbase://{HOST}/?", url.strip(), re.IGNORECASE)
     if not found or not _is_port(found[2]):
         raise _no_store(url)
-    with _extra():
+    with hbase_extra():
         from hama_ops.storage.hbase import HBaseStore
     return HBaseStore(found[1], int(found[2] or 9090))
 
@@ -48,7 +48,7 @@ def _zookeeper(url: str) -> Locks:
     parsed = [re.fullmatch(HOST, host, re.IGNORECASE) for host in hosts]
     if not found or not all(host and _is_port(host[2]) for host in parsed):
         raise InputError(f"the locks {url!r} are not of the form zookeeper://HOST:PORT,...")
-    with _extra():
+    with hbase_extra():
         from hama_ops.storage.zookeeper import ZooKeeperLocks
     return ZooKeeperLocks(",".join(hosts), found[2])
 
@@ -62,7 +62,7 @@ def _no_store(store: str) -> InputError:
 
 
 @contextmanager
-def _extra() -> Iterator[None]:
+def hbase_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:

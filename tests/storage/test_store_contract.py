@@ -193,11 +193,14 @@ def test_what_is_in_use_outlives_collection_and_removal(catalog, place):
 
 
 def test_copy_there_and_back(catalog, tmp_path):
-    first = save(catalog, "a", 1, meta={"rows": 2}, purpose="why", lineage=Lineage("import"))
-    catalog.annotate("a", "eigen", [1])
+    lineage = Lineage("add", {"n": 1}, ["hama://x@1", "y.npy"])
+    save(catalog, "a", 1, meta={"rows": 2}, purpose="why", lineage=lineage)
+    catalog.annotate("a", "eigen", {"values": [1], "vectors": "hama://v@1"})
     save(catalog, "a", 2)
     with open_catalog(str(tmp_path / "other")) as other:
         catalog.copy("a@1", other)
         back = other.copy("a", catalog, "b")
-    assert (back.meta, back.purpose, back.lineage) == (first.meta, "why", first.lineage)
-    assert (load(catalog, "b"), catalog.annotations("b")) == (1, {"eigen": [1]})
+    assert (back.meta, back.purpose, load(catalog, "b")) == ({"rows": 2}, "why", 1)
+    assert back.lineage == Lineage("add", {"n": 1}, [f"hama://x@1 in {catalog.url}", "y.npy"])
+    eigen = {"values": [1], "vectors": f"hama://v@1 in {catalog.url}"}
+    assert catalog.annotations("b") == {"eigen": eigen}

@@ -1,0 +1,147 @@
+"""`hama doctor`: tries each setting for real, and says how to mend what fails."""
+
+from __future__ import annotations
+
+import shutil
+import sysconfig
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from importlib import metadata
+
+from hama_ops.errors import HamaError, InputError, Unavailable
+from hama_ops.runtime.cluster import Cluster
+from hama_ops.settings import Settings, resolve_scheduler, resolve_store, stack_state
+from hama_ops.stack import control, java
+from hama_ops.stack.processes import is_free
+from hama_ops.stack.services import PORTS
+from hama_ops.storage import Blocks, open_catalog
+
+PACKAGES = ("hama-ops", "distributed", "numpy", "scipy", "numba", "pyarrow")
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    result: str  # "ok"; "problem"; or "note", for what only `hama up` would meet
+    detail: str
+
+
+def examine(store: str | None, locks: str | None, scheduler: str | None) -> list[Finding]:
+    findings = []
+
+    def check(name: str, test: Callable[[], str], failure: str = "problem") -> bool:
+        try:
+            findings.append(Finding(name, "ok", test()))
+        except HamaError as error:
+            findings.append(Finding(name, failure, str(error)))
+        return findings[-1].result == "ok"
+
+    with ExitStack() as cleanup:
+        trial = _Trial(cleanup)
+        check("stack", _stack)
+        writable = check("store", lambda: trial.write(store, locks))
+        if check("scheduler", lambda: trial.connect(scheduler)) and trial.cluster:
+            same = check("versions", trial.compare_versions)
+            if same and writable:
+                check("shared store", trial.share)
+    check("java", java.java, "note")
+    check("jars", _jars, "note")
+    check("ports", _ports, "note")
+    return findings
+
+
+class _Trial:
+    """The checks that build on each other."""
+
+    blocks: Blocks
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.cleanup = cleanup
+        self.cluster: Cluster | None = None
+
+    def write(self, store: str | None, locks: str | None) -> str:
+        """Take a lock and open a draft, which is never published."""
+        catalog = self.cleanup.enter_context(open_catalog(*resolve_store(store, locks)))
+        draft = self.cleanup.enter_context(catalog.write(f"hama doctor {uuid.uuid4().hex}"))
+        self.blocks = draft.blocks
+        return f"{catalog.url} can be written, with locks in {catalog.locks.url}"
+
+    def connect(self, scheduler: str | None) -> str:
+        address, credentials = resolve_scheduler(scheduler)
+        if address is None:
+            return "none is set, so each job starts a private cluster"
+        settings = Settings("", scheduler=address, credentials=credentials)
+        self.cluster = self.cleanup.enter_context(closing(Cluster(settings)))
+        return f"{address} has {len(self.cluster.workers())} workers"
+
+    def compare_versions(self) -> str:
+        assert self.cluster
+        # Only the standard library is called there, since a worker may lack everything else.
+        ours = {"Python": sysconfig.get_python_version()}
+        theirs = {"Python": set(self.cluster.everywhere(sysconfig.get_python_version))}
+        for package in PACKAGES:
+            ours[package] = metadata.version(package)
+            try:
+                theirs[package] = set(self.cluster.everywhere(metadata.version, package))
+            except metadata.PackageNotFoundError:
+                theirs[package] = {"missing"}
+        differences = [
+            f"{name} is {ours[name]} here and {min(other)} on a worker"
+            for name in ours
+            if (other := theirs[name] - {ours[name]})
+        ]
+        if differences:
+            raise InputError(
+                f"{'; '.join(differences)}; install the same versions everywhere, "
+                "and restart the workers"
+            )
+        return "the workers have the same Python and packages"
+
+    def share(self) -> str:
+        assert self.cluster
+        try:
+            seen = self.cluster.everywhere(self.blocks.visible)
+        except ModuleNotFoundError as error:
+            raise InputError(
+                f"a worker lacks {error.name}; install the hbase extra there"
+            ) from None
+        if not all(seen):
+            raise InputError(
+                f"{seen.count(False)} of {len(seen)} workers cannot see {self.blocks.store.url}; "
+                "mount the folder at the same path everywhere, or use HBase"
+            )
+        return "every worker sees the store"
+
+
+def _stack() -> str:
+    status = control.status()
+    if dead := [name for name, pid in status["processes"].items() if pid is None]:
+        raise Unavailable(
+            f"not running: {', '.join(dead)}; run `hama up`, and see the logs in {status['folder']}"
+        )
+    return status["state"]
+
+
+def _jars() -> str:
+    if java.jars_folder().is_dir():
+        return str(java.jars_folder())
+    if shutil.which("mvn") is None:
+        raise InputError("`hama up --hbase` needs Maven to fetch HBase; install it")
+    return "Maven will fetch them at the first `hama up --hbase`"
+
+
+def _ports() -> str:
+    ours = " ".join(f"{address}/" for address in stack_state()["addresses"].values())
+    taken = [
+        f"{port} (--{option.replace('_', '-')})"
+        for option, port in PORTS.items()
+        if port and f":{port}/" not in ours and not is_free(port)
+    ]
+    if taken:
+        raise InputError(
+            f"taken by another program: {', '.join(taken)}; `hama up` will pick others, "
+            "or you can choose with those options"
+        )
+    return "no other program has the usual ports"
