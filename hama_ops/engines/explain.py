@@ -1,15 +1,35 @@
-"""What a graph of vertices would do, in words, without running it."""
+"""What a job would do, in words or as a drawing, without running it."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from dask.utils import format_bytes
 
 from hama_ops.engines.dag import placer
+from hama_ops.engines.drawing import Arrow, Box, Drawing, printable
+from hama_ops.engines.rehearsal import Stopped, rehearsing
 from hama_ops.engines.vertex import Held, Vertex, ancestry
+from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import WorkerInfo
+
+DRAWN_VERTICES = 500
+LOOP_NOTE = "loop: resident partitions exchange messages in supersteps"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The vertices that run one kernel. Sizes are forecasts, and 0 where there is none."""
+
+    name: str
+    vertices: int
+    output_bytes: int
+    peak_bytes: int
+    kernel: str
+    loop: bool
 
 
 def peak_bytes(vertex: Vertex) -> int:
@@ -31,30 +51,115 @@ def traffic_bytes(graph: Sequence[Vertex], workers: Sequence[WorkerInfo]) -> int
     return sum(source.nbytes for source, _ in copies)
 
 
+class Plan:
+    """The stages that lead to `outputs`, in running order. On the bsp engine the last is a loop."""
+
+    def __init__(
+        self, outputs: Sequence[Vertex], workers: Sequence[WorkerInfo], engine: str = "dag"
+    ) -> None:
+        self.engine = engine
+        self._workers = workers
+        self._graph = ancestry(outputs)
+        looping = set(outputs) if engine == "bsp" else set()
+        groups: dict[tuple[str, str], list[Vertex]] = defaultdict(list)
+        depth: dict[Vertex, int] = {}
+        for vertex in self._graph:
+            depth[vertex] = max((depth[source] + 1 for source in vertex.inputs), default=0)
+            name = "input" if isinstance(vertex, Held) else vertex.stage
+            groups[name, LOOP_NOTE if vertex in looping else vertex.note].append(vertex)
+        self.stages: list[Stage] = []
+        self._stage_of: dict[Vertex, int] = {}
+        for name, note in sorted(groups, key=lambda key: max(depth[v] for v in groups[key])):
+            vertices = groups[name, note]
+            self._stage_of |= dict.fromkeys(vertices, len(self.stages))
+            output, peak = sum(v.nbytes for v in vertices), max(map(peak_bytes, vertices))
+            self.stages.append(Stage(name, len(vertices), output, peak, note, note == LOOP_NOTE))
+
+    def summary(self) -> dict[str, Any]:
+        """The plan as values that fit JSON. An edge is [from stage, to stage, channels]."""
+        channels = Counter(
+            (self._stage_of[source], self._stage_of[vertex])
+            for vertex in self._graph
+            for source in vertex.inputs
+        )
+        return {
+            "engine": self.engine,
+            "workers": len(self._workers),
+            "stages": list(map(asdict, self.stages)),
+            "edges": [[*ends, count] for ends, count in sorted(channels.items())],
+            "peak_bytes": max((stage.peak_bytes for stage in self.stages), default=0),
+            "traffic_bytes": traffic_bytes(self._graph, self._workers),
+        }
+
+    def __str__(self) -> str:
+        summary = self.summary()
+        rows = [("stage", "vertices", "output", "memory each", "kernel")] + [
+            (s.name, str(s.vertices), _size(s.output_bytes), _size(s.peak_bytes), s.kernel)
+            for s in self.stages
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [f"engine: {self.engine}, on {_counted(len(self._workers), 'worker', 'workers')}"]
+        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        if summary["peak_bytes"]:
+            lines.append(f"memory: about {format_bytes(summary['peak_bytes'])} for each thread")
+            lines.append(
+                f"traffic: about {format_bytes(summary['traffic_bytes'])} between workers"
+                + ", before the loop" * (self.engine == "bsp")
+            )
+        return "\n".join(map(printable, lines))
+
+    __repr__ = __str__
+
+    def _repr_svg_(self) -> str:
+        return self.draw().svg
+
+    def draw(self, vertices: bool = False) -> Drawing:
+        """A box for each stage, or for each vertex."""
+        if not vertices:
+            return draw_stages(self.summary())
+        if len(self._graph) > DRAWN_VERTICES:
+            raise InputError(
+                f"a drawing shows at most {DRAWN_VERTICES} vertices, and this plan has "
+                f"{len(self._graph):,}: draw its stages"
+            )
+        number = {vertex: index for index, vertex in enumerate(self._graph)}
+        stages = [self.stages[self._stage_of[vertex]] for vertex in self._graph]
+        return Drawing(
+            [Box([stage.name], stage.loop) for stage in stages],
+            [Arrow(number[source], number[v]) for v in self._graph for source in v.inputs],
+        )
+
+
+def draw_stages(summary: dict[str, Any], remarks: dict[str, str] | None = None) -> Drawing:
+    """The drawing of a `Plan.summary()`. `remarks` adds a line, such as a time, by stage name."""
+    boxes = []
+    for stage in (Stage(**fields) for fields in summary["stages"]):
+        size = f", {format_bytes(stage.output_bytes)}" if stage.output_bytes else ""
+        lines = [stage.name, _counted(stage.vertices, "vertex", "vertices") + size, stage.kernel]
+        lines.append((remarks or {}).get(stage.name, ""))
+        boxes.append(Box(list(filter(None, lines)), stage.loop))
+    arrows = [Arrow(start, end, f"{count:,}") for start, end, count in summary["edges"]]
+    return Drawing(boxes, [arrow for arrow in arrows if arrow.start != arrow.end])
+
+
 def explain(outputs: Sequence[Vertex], workers: Sequence[WorkerInfo], engine: str = "dag") -> str:
     """A table of the stages in running order, with their kernels, memory and traffic."""
-    graph = ancestry(outputs)
-    stages: dict[tuple[str, str], list[Vertex]] = defaultdict(list)
-    depth: dict[Vertex, int] = {}
-    for vertex in graph:
-        depth[vertex] = max((depth[source] + 1 for source in vertex.inputs), default=0)
-        stages["input" if isinstance(vertex, Held) else vertex.stage, vertex.note].append(vertex)
-    rows = [("stage", "vertices", "output", "memory each", "kernel")]
-    for stage, note in sorted(stages, key=lambda key: max(depth[v] for v in stages[key])):
-        vertices = stages[stage, note]
-        output = format_bytes(sum(vertex.nbytes for vertex in vertices))
-        peak = format_bytes(max(map(peak_bytes, vertices)))
-        rows.append((stage, str(len(vertices)), output, peak, note))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in rows
-    ]
-    return "\n".join(
-        [
-            f"engine: {engine}, on {len(workers)} worker{'s' * (len(workers) != 1)}",
-            *lines,
-            f"memory: about {format_bytes(max(map(peak_bytes, graph), default=0))} for each thread",
-            f"traffic: about {format_bytes(traffic_bytes(graph, workers))} between workers",
-        ]
-    )
+    return str(Plan(outputs, workers, engine))
+
+
+def rehearse(job: Callable[[], Any]) -> Plan | None:
+    """The plan of the first work that `job()` would run after reading its inputs, if any."""
+    try:
+        with rehearsing():
+            job()
+    except Stopped as stop:
+        return Plan(stop.outputs, stop.cluster.workers(), stop.engine)
+    return None
+
+
+def _size(nbytes: int) -> str:
+    return format_bytes(nbytes) if nbytes else "-"
+
+
+def _counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"

@@ -39,9 +39,13 @@ def preparing() -> AbstractContextManager[None]:
     return rehearsing(False)
 
 
+def is_rehearsal() -> bool:
+    return _rehearsing.get()
+
+
 def about_to_run(cluster: Cluster, outputs: Sequence[Vertex], engine: str = "dag") -> None:
     """In a rehearsal, stop here, unless the vertices only read."""
-    if _rehearsing.get() and any(
+    if is_rehearsal() and any(
         not isinstance(vertex, Held) and vertex.stage not in READING for vertex in ancestry(outputs)
     ):
         raise Stopped(cluster, outputs, engine)

@@ -1,0 +1,196 @@
+"""The vertices of a MapReduce job, and where they run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+
+from hama_ops.engines.dag import placer
+from hama_ops.engines.mapreduce.tasks import (
+    Job,
+    Output,
+    combine_outputs,
+    cut,
+    map_split,
+    reduce_runs,
+)
+from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.runtime.cluster import WorkerInfo
+
+BUFFER_SHARE = 32  # of a thread's memory; a vertex uses a few buffers, and sizes are estimates
+BUFFER_RANGE = (1 << 20, 256 << 20)
+PARCEL_BYTES = 8 << 20  # what travels in one piece
+GROUPS, GROUP_SIZE = 8, 8  # maps are combined in at least so many groups, of at most so many
+# Dask never hands a task of this name to an idle worker, which would need the whole input.
+SHUFFLE = "split-shuffle"
+# Runs vertices of two kinds: gives those to keep as resident vertices, and the others' results.
+Step = Callable[[Sequence[Vertex], Sequence[Vertex]], tuple[Sequence[Vertex], list[Any]]]
+
+
+@dataclass(frozen=True)
+class Shuffled:
+    """The resident `Output` of each reducer, with the sizes of its frames."""
+
+    outputs: Sequence[Vertex]
+    frames: list[list[int]]
+    figures: dict[str, int]
+    counters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Account:
+    frames: list[list[int]]  # their sizes, for each reducer
+    figures: Counter[str]
+    counters: Counter[str]
+
+
+def buffer_bytes(workers: Sequence[WorkerInfo]) -> int:
+    """The size of a vertex's buffers, from the tightest memory limit."""
+    least, most = BUFFER_RANGE
+    shares = [w.memory // w.threads // BUFFER_SHARE for w in workers if w.memory]
+    return max(least, min([most, *shares]))
+
+
+def preshuffling() -> bool:
+    """Whether to save traffic by combining and placing. Off, it shows what that saves."""
+    return bool(dask.config.get("hama.mapreduce.preshuffle", True))
+
+
+def plan(
+    job: Job,
+    splits: Sequence[Any],
+    *,
+    reach: Sequence[Iterable[int]] | None = None,
+    places: Sequence[float] | None = None,
+    sides: Sequence[Sequence[Any]] | None = None,
+    note: str = "",
+) -> list[Vertex]:
+    """The reducers of a job that has not run. A split is an iterable of records, or gives one.
+
+    `reach` lists the reducers that each split may send to, in a job without a combiner.
+    `sides` has further arguments of `reduce` for each reducer, such as a resident partition.
+    """
+    inboxes: list[list[list[Vertex]]] = [[] for _ in range(job.reducers)]
+    for index, sender in enumerate(_senders(job, splits, note)):
+        for reducer in range(job.reducers) if reach is None else reach[index]:
+            inboxes[reducer].append([_route(sender, reducer, 0, None)])
+    return _reducers(job, inboxes, places or _spread(job.reducers), sides)
+
+
+def run(job: Job, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: Step) -> Shuffled:
+    """Run the maps, and then each reducer where most of its input lies (HPMR's pre-shuffling)."""
+    senders = _senders(job, splits, "")
+    held, sent = step(senders, _accounts(senders))
+    inboxes = [
+        [
+            [_route(sender, reducer, *span) for span in parcels(account.frames[reducer])]
+            for sender, account in zip(held, sent, strict=True)
+        ]
+        for reducer in range(job.reducers)
+    ]
+    worker_at = placer(workers)
+    local: list[Counter[str]] = [Counter() for _ in range(job.reducers)]
+    for sender, account in zip(senders, sent, strict=True):
+        for sizes, frames in zip(local, account.frames, strict=True):
+            sizes[worker_at(sender.place or 0.0)] += sum(frames)
+    places = _spread(job.reducers)
+    if preshuffling():
+        places = _near_inputs(local, places, worker_at)
+    reducers = _reducers(job, inboxes, places, None)
+    outputs, reduced = step(reducers, _accounts(reducers))
+
+    figures = Counter(dict.fromkeys(("records", "mapped_pairs", "pairs", "spilled_bytes"), 0))
+    counters: Counter[str] = Counter()
+    for account in (*sent, *reduced):
+        figures.update(account.figures)
+        counters.update(account.counters)
+    shuffled = sum(sizes.total() for sizes in local)
+    stayed = sum(sizes[worker_at(place)] for sizes, place in zip(local, places, strict=True))
+    return Shuffled(
+        outputs,
+        [account.frames[0] for account in reduced],
+        {**figures, "shuffled_bytes": shuffled, "moved_bytes": shuffled - stayed},
+        dict(sorted(counters.items())),
+    )
+
+
+def parcels(sizes: Sequence[int], limit: int = PARCEL_BYTES) -> Iterator[tuple[int, int]]:
+    """Ranges of frames that come to about `limit` bytes."""
+    start = filled = 0
+    for stop, size in enumerate(sizes, 1):
+        filled += size
+        if filled >= limit or stop == len(sizes):
+            yield start, stop
+            start, filled = stop, 0
+
+
+def _spread(count: int) -> list[float]:
+    return [place_of(index, count) for index in range(count)]
+
+
+def _senders(job: Job, splits: Sequence[Any], note: str) -> list[Vertex]:
+    maps = []
+    for split, place in zip(splits, _spread(len(splits)), strict=True):
+        if isinstance(split, Vertex) and split.place is not None:
+            place = split.place
+        maps.append(Vertex("map", map_split, job, split, place=place, note=note))
+    if not job.combine or not preshuffling():
+        return maps
+    # The groups do not depend on the cluster, yet neighbouring places nearly always share a worker.
+    maps.sort(key=lambda vertex: vertex.place or 0.0)
+    size = max(1, min(GROUP_SIZE, len(maps) // GROUPS))
+    groups = [maps[start : start + size] for start in range(0, len(maps), size)]
+    return [
+        Vertex("combine", combine_outputs, job, group, place=group[0].place)
+        if len(group) > 1
+        else group[0]
+        for group in groups
+    ]
+
+
+def _route(sender: Vertex, reducer: int, start: int, stop: int | None) -> Vertex:
+    return Vertex(SHUFFLE, cut, sender, reducer, start, stop, place=sender.place)
+
+
+def _reducers(
+    job: Job,
+    inboxes: Sequence[list[list[Vertex]]],
+    places: Sequence[float],
+    sides: Sequence[Sequence[Any]] | None,
+) -> list[Vertex]:
+    return [
+        Vertex("reduce", reduce_runs, job, inbox, *side, place=place)
+        for inbox, place, side in zip(inboxes, places, sides or [()] * len(places), strict=True)
+    ]
+
+
+def _accounts(vertices: Sequence[Vertex]) -> list[Vertex]:
+    return [Vertex(SHUFFLE, _account, vertex, place=vertex.place) for vertex in vertices]
+
+
+def _account(output: Output) -> _Account:
+    frames = [[frame.nbytes for run in runs for frame in run.frames] for runs in output.runs]
+    return _Account(frames, output.figures, output.counters)
+
+
+def _near_inputs(
+    local: list[Counter[str]], places: list[float], worker_at: Callable[[float], str]
+) -> list[float]:
+    """Deal out the same places, first to the reducers that gain most from one worker."""
+    free: dict[str, list[float]] = {}
+    for place in places:
+        free.setdefault(worker_at(place), []).append(place)
+    offers = sorted(
+        (sizes.total() / len(free) - sizes[worker], reducer, worker)
+        for reducer, sizes in enumerate(local)
+        for worker in free
+    )
+    chosen: dict[int, float] = {}
+    for _, reducer, worker in offers:
+        if reducer not in chosen and free[worker]:
+            chosen[reducer] = free[worker].pop()
+    return [chosen[reducer] for reducer in range(len(places))]

@@ -1,0 +1,255 @@
+"""Users' own graphs of vertices, composed as in Dryad (Isard et al., 2007).
+
+A graph's inputs are its vertices that nothing feeds, and its outputs those that feed nothing.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from numbers import Real
+from typing import Any, NoReturn
+
+from hama_ops.engines.explain import Plan
+from hama_ops.engines.faults import Portable, blaming, brief, function
+from hama_ops.engines.mapreduce.plan import SHUFFLE
+from hama_ops.engines.stages import FAN_IN, pick
+from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.errors import InputError, whole_number
+from hama_ops.programs.copies import private
+from hama_ops.programs.runner import Runner, context_for, runner_for
+from hama_ops.runtime.cluster import WorkerInfo
+
+FEW_VERTICES = 40  # a notebook shows a larger graph stage by stage
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    name: str
+    function: Callable[..., Any] | None  # None for a given value
+    value: Any = None
+    index: int = 0
+    place: float | None = None
+    indexed: bool = False
+    split: bool = False
+
+
+_Edge = tuple[_Node, _Node]
+
+
+def stage(
+    function_: Callable[..., Any],
+    /,
+    name: str | None = None,
+    *,
+    place: float | None = None,
+    indexed: bool = False,
+    split: bool = False,
+) -> Dag:
+    """A graph of one vertex, which gets the results of its inputs as its arguments.
+
+    place    from 0 to below 1: vertices of equal place share a worker
+    indexed  pass the number of the clone first
+    split    it returns an item for each vertex that it feeds, and only that item travels
+    """
+    function("a stage", function_)
+    name = str(getattr(function_, "__name__", "stage") if name is None else name)
+    return Dag([_Node(name, function_, place=_place(place), indexed=indexed, split=split)])
+
+
+def source(values: Iterable[Any], name: str = "source") -> Dag:
+    """A graph with a vertex for each value."""
+    if not isinstance(values, Iterable) or isinstance(values, str | bytes | dict):
+        raise InputError(f"source takes a list of values, not {brief(values)}")
+    if not (items := list(values)):
+        raise InputError("source needs at least one value")
+    return Dag(_Node(name, None, v, i, place_of(i, len(items))) for i, v in enumerate(items))
+
+
+class Dag:
+    """Vertices and edges, not yet run. It never changes: each operator gives a new graph."""
+
+    def __init__(self, nodes: Iterable[_Node], edges: Iterable[_Edge] = ()) -> None:
+        self._nodes = list(dict.fromkeys(nodes))
+        self._edges = list(dict.fromkeys(edges))
+        order: TopologicalSorter[_Node] = TopologicalSorter(dict.fromkeys(self._nodes, ()))
+        for start, end in self._edges:
+            if end.function is None:
+                raise InputError(f"{end.name} holds given values, so nothing can feed it")
+            order.add(end, start)
+        try:
+            self._order = list(order.static_order())
+        except CycleError as error:
+            path = " -> ".join(node.name for node in error.args[1])
+            raise InputError(f"the graph has a cycle, {path}: use a new stage, or a loop") from None
+        feeding, fed = ({edge[side] for edge in self._edges} for side in (0, 1))
+        self._inputs = [node for node in self._nodes if node not in fed]
+        self._outputs = [node for node in self._nodes if node not in feeding]
+
+    def __repr__(self) -> str:
+        return f"<Dag of {len(self._nodes):,} vertices and {len(self._edges):,} edges>"
+
+    def __bool__(self) -> NoReturn:
+        raise InputError(
+            "Python reads a >= b >= c as two comparisons, and would drop the first: "
+            "write (a >= b) >= c, or a.pointwise(b).pointwise(c)"
+        )
+
+    # Composing
+
+    def clone(self, count: int) -> Dag:
+        """`count` copies side by side, spread over the workers: `graph ^ count`."""
+        if isinstance(count, Dag):
+            raise InputError("^ takes a number, and binds less tightly than >>: write a >> (b ^ 4)")
+        count = whole_number("the number of clones", count, least=1)
+        width = max(node.index for node in self._nodes) + 1
+        return self._copies(
+            count,
+            lambda copy, node: {
+                "index": copy * width + node.index,
+                "place": (copy + (0.5 if node.place is None else node.place)) / count,
+            },
+        )
+
+    def at(self, place: float) -> Dag:
+        """A copy whose vertices all share the worker at `place`, from 0 to below 1."""
+        return self._copies(1, lambda *_: {"place": _place(place)})
+
+    def _copies(self, count: int, changes: Callable[[int, _Node], dict[str, Any]]) -> Dag:
+        copies = [{n: replace(n, **changes(copy, n)) for n in self._nodes} for copy in range(count)]
+        return Dag(
+            (node for new in copies for node in new.values()),
+            ((new[start], new[end]) for new in copies for start, end in self._edges),
+        )
+
+    def pointwise(self, other: Dag) -> Dag:
+        """Output i feeds input i; the shorter side is dealt round again: `graph >= other`."""
+        sizes = len(self._outputs), len(_graph(other)._inputs)
+        return self.connect(other, ((i % sizes[0], i % sizes[1]) for i in range(max(sizes))))
+
+    def all_to_all(self, other: Dag) -> Dag:
+        """Every output feeds every input: `graph >> other`."""
+        inputs = range(len(_graph(other)._inputs))
+        return self.connect(other, ((i, j) for i in range(len(self._outputs)) for j in inputs))
+
+    def connect(self, other: Dag, edges: Iterable[tuple[int, int]]) -> Dag:
+        """For each (i, j), our output i feeds the other's input j."""
+        outputs, inputs = self._outputs, _graph(other)._inputs
+        added: dict[_Edge, None] = {}
+        for edge in edges:
+            ends = tuple(edge) if isinstance(edge, Iterable) else ()
+            if (
+                len(ends) != 2
+                or ends[0] not in range(len(outputs))
+                or ends[1] not in range(len(inputs))
+            ):
+                raise InputError(
+                    f"the edge {brief(edge)} does not join one of {len(outputs)} outputs "
+                    f"to one of {len(inputs)} inputs, counted from 0"
+                )
+            if (pair := (outputs[int(ends[0])], inputs[int(ends[1])])) in added:
+                raise InputError(f"the edge {brief(edge)} is given twice")
+            added[pair] = None
+        return Dag([*self._nodes, *other._nodes], [*self._edges, *added, *other._edges])
+
+    def merge(self, other: Dag) -> Dag:
+        """Both graphs, with what they share counted once: `graph | other`."""
+        return Dag([*self._nodes, *_graph(other)._nodes], [*self._edges, *other._edges])
+
+    def tree(self, combine: Callable[..., Any], fan_in: int = FAN_IN) -> Dag:
+        """Combine the outputs into one, `fan_in` neighbours at a time, in a fixed order."""
+        fan_in = whole_number("fan_in", fan_in, least=2)
+        [pattern] = stage(combine)._nodes
+        nodes, edges, level = list(self._nodes), list(self._edges), self._outputs
+        while True:
+            groups = [level[start : start + fan_in] for start in range(0, len(level), fan_in)]
+            level = [replace(pattern, index=i, place=g[0].place) for i, g in enumerate(groups)]
+            nodes += level
+            edges += [(n, end) for group, end in zip(groups, level, strict=True) for n in group]
+            if len(level) == 1:
+                return Dag(nodes, edges)
+
+    __xor__ = clone
+    __ge__ = pointwise
+    __rshift__ = all_to_all
+    __or__ = merge
+
+    def __rrshift__(self, other: Any) -> Dag:
+        return _graph(other).all_to_all(self)
+
+    # Running
+
+    def run(self, *, debug: bool = False, workspace: Any = None) -> list[Any]:
+        """The result of each output. `debug` runs every vertex in the calling thread."""
+        runner = runner_for(context_for(workspace), debug)
+        return runner.fetch(self._lower(runner))
+
+    def explain(self) -> Plan:
+        """The stages that `run` would start. It needs no cluster."""
+        return Plan(self._lower(None), [WorkerInfo("any", 1, 0)])
+
+    def _repr_svg_(self) -> str:
+        return self.explain().draw(vertices=len(self._nodes) <= FEW_VERTICES).svg
+
+    def _lower(self, runner: Runner | None) -> list[Vertex]:
+        """The engine's vertices for the outputs. Given values are sent only with a runner."""
+        feeds: dict[_Node, list[tuple[_Node, int]]] = defaultdict(list)
+        fanout: dict[_Node, int] = defaultdict(int)
+        for start, end in self._edges:
+            feeds[end].append((start, fanout[start]))
+            fanout[start] += 1
+        if runner:
+            for node in {id(node.function or node): node for node in self._nodes}.values():
+                runner.admit(node.name, node.function)
+        made: dict[_Node, Vertex] = {}
+        for node in self._order:
+            name = "-".join(re.findall(r"[^\W_]+", node.name)) or "stage"
+            if node.function is None and runner:
+                runner.admit(node.name, node.value)
+                made[node] = runner.hold(name, node.value, node.place or 0.0)
+                continue
+            inputs = [
+                pick(made[n], item, SHUFFLE) if n.split else made[n] for n, item in feeds[node]
+            ]
+            call = _Call(node.name, node.function or str, node.index, node.indexed)
+            parts = fanout[node] if node.split else 0
+            note = "" if name == node.name.strip("<>").replace("_", "-") else node.name
+            made[node] = Vertex(name, call, parts, inputs, place=node.place, note=note)
+        return [made[node] for node in self._outputs]
+
+
+@dataclass(frozen=True)
+class _Call(Portable):
+    name: str
+    function: Callable[..., Any]
+    index: int
+    indexed: bool
+
+    def __call__(self, parts: int, inputs: Sequence[Any]) -> Any:
+        with blaming(f"{self.name}[{self.index}]"):
+            result = self.function(*[self.index] * self.indexed, *map(private, inputs))
+            if isinstance(result, Iterator):  # it could be read only once, and never sent
+                result = list(result)
+        if parts and (not isinstance(result, list | tuple) or len(result) != parts):
+            raise InputError(
+                f"{self.name} splits its result among {parts} vertices, so it must return "
+                f"a list of {parts} items, not {brief(result)}"
+            )
+        return result
+
+
+def _graph(value: Any) -> Dag:
+    if isinstance(value, int):
+        raise InputError(">> binds more tightly than ^: write (a ^ 4) >> b")
+    if not isinstance(value, Dag):
+        raise InputError(f"{brief(value)} is not a graph: wrap a function in hama.stage()")
+    return value
+
+
+def _place(place: Any) -> float | None:
+    if place is not None and not (isinstance(place, Real) and 0 <= float(place) < 1):
+        raise InputError(f"a place is a number from 0 to below 1, not {brief(place)}")
+    return None if place is None else float(place)

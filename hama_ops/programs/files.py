@@ -1,0 +1,186 @@
+"""Text and Parquet files as the input of a MapReduce job. Workers read them where they can."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+
+from hama_ops.engines.faults import brief
+from hama_ops.engines.origin import imported
+from hama_ops.errors import InputError
+from hama_ops.formats.sources import Source, resolve, title
+from hama_ops.formats.spans import Lines, Text
+from hama_ops.programs.batches import BATCH_ROWS, SPLIT_RANGE, SPLITS, Rows, records_in, serialized
+from hama_ops.programs.runner import Runner, next_place
+from hama_ops.storage import Lineage
+
+BLOCK_BYTES = 1 << 18  # of text, decoded at once
+
+
+@dataclass(frozen=True)
+class Files:
+    """Text or Parquet files, as `hama.files` describes them."""
+
+    paths: tuple[str, ...]
+    encoding: str | None = None
+    named: bool = False
+
+
+def files(
+    *paths: str | os.PathLike[str], encoding: str | None = None, named: bool = False
+) -> Files:
+    """Files, folders, globs or URLs for `mapreduce`. With `named`, records are (file, record)."""
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError(f"files takes one or more paths, not {brief(paths)}")
+    return Files(tuple(os.fspath(path) for path in paths), encoding, named)
+
+
+@dataclass(frozen=True)
+class _RowGroup:
+    source: Source
+    number: int
+    nbytes: int
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        from pyarrow import parquet  # slow to import
+
+        with self.source.open() as stream:
+            file = parquet.ParquetFile(stream)
+            yield from file.iter_batches(BATCH_ROWS, [self.number], use_threads=False)
+
+    def loaded(self) -> _LoadedRows:
+        batches = list(self.batches())
+        return _LoadedRows(self.source, serialized(batches))
+
+
+@dataclass(frozen=True)
+class _LoadedRows:
+    source: Source
+    data: bytes
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return iter(Rows(self.data, batches=True))
+
+
+class _FileSplit:
+    """The records of some pieces of files."""
+
+    def __init__(self, pieces: list[Any], named: bool, batches: bool) -> None:
+        self.pieces = pieces
+        self.named = named
+        self.batches = batches
+
+    def __sizeof__(self) -> int:
+        return sum(len(getattr(piece, "data", None) or b"") for piece in self.pieces)
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(map(self._records, self.pieces))
+
+    def _records(self, piece: Any) -> Iterator[Any]:
+        if not isinstance(piece, Lines):
+            records = records_in(piece.batches(), self.batches)
+        else:
+            records = _blocks(piece) if self.batches else chain.from_iterable(_blocks(piece))
+        return ((piece.source.name, record) for record in records) if self.named else records
+
+    def locate(self, number: int) -> str:
+        """Where a record lies. It reads again, since only an error asks."""
+        for piece in self.pieces:
+            count = sum(1 for _ in islice(self._records(piece), number + 1))
+            if number < count:
+                lined = isinstance(piece, Lines) and not self.batches
+                return piece.source.name + (
+                    f", line {piece.first_line() + number}" if lined else ""
+                )
+            number -= count
+        return "the end"
+
+
+def _blocks(span: Lines) -> Iterator[list[str]]:
+    """The span's lines, without their ends, some at a time."""
+    data = span.read()
+    start = 3 if span.start == 0 and data.startswith(b"\xef\xbb\xbf") else 0
+    while start < len(data):
+        stop = data.find(b"\n", start + BLOCK_BYTES) + 1 or len(data)
+        try:
+            text = data[start:stop].decode()
+        except UnicodeDecodeError as error:
+            line = span.first_line() + data.count(b"\n", 0, start + error.start)
+            message = "the text is not UTF-8; name its encoding with hama.files(..., encoding=)"
+            raise span.source.error(message, line) from None
+        yield text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+        start = stop
+
+
+def file_splits(runner: Runner, given: Files, batches: bool) -> tuple[list[Any], Lineage]:
+    sources = [source for path in given.paths for source in resolve(path)]
+    least, most = SPLIT_RANGE
+    size = min(most, max(least, -(-sum(source.size for source in sources) // SPLITS)))
+    seen = runner.sees(partial(_all_visible, sources))
+    splits: list[Any] = []
+    for group in _grouped(chain.from_iterable(_pieces(s, given, size) for s in sources), size):
+        split = _FileSplit(group if seen else [p.loaded() for p in group], given.named, batches)
+        loaded = split.__sizeof__()
+        splits.append(runner.hold("input", split, next_place(len(splits))) if loaded else split)
+    inputs = [name for path in given.paths for name in imported(path, "").inputs]
+    return splits, Lineage("import", {"read": title(sources)}, inputs)
+
+
+def _all_visible(sources: list[Source]) -> bool:
+    return all(source.visible() for source in sources)
+
+
+def _grouped(pieces: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """Small files share a split."""
+    group, filled = [], 0
+    for piece in pieces:
+        group.append(piece)
+        filled += piece.stop - piece.start if isinstance(piece, Lines) else piece.nbytes
+        if filled >= size * 3 // 4:
+            yield group
+            group, filled = [], 0
+    if group:
+        yield group
+
+
+def _pieces(source: Source, given: Files, size: int) -> Iterator[Any]:
+    if source.kind == "parquet":
+        from pyarrow import parquet
+
+        with source.open() as stream:
+            about = parquet.ParquetFile(stream).metadata
+        for number in range(about.num_row_groups):
+            if about.row_group(number).num_rows:
+                yield _RowGroup(source, number, about.row_group(number).total_byte_size)
+    elif source.kind != "text":
+        raise source.error("MapReduce reads text and Parquet files: unpack it, or read it first")
+    else:
+        for span in Text(source, given.encoding).spans(0):
+            yield from _cut(span, size)
+
+
+def _cut(span: Lines, size: int) -> Iterator[Lines]:
+    """The span as even parts of at most about `size` bytes, cut after line ends."""
+    length = span.stop - span.start
+    count = -(-length // size)
+    start, line = span.start, span.line
+    for part in range(1, count + 1):
+        stop = _line_end(span, span.start + length * part // count - 1)
+        if stop > start:
+            data = span.data and span.data[start - span.start : stop - span.start]
+            yield replace(span, start=start, stop=stop, data=data, line=line)
+            start, line = stop, (line + data.count(b"\n") if line and data else None)
+
+
+def _line_end(span: Lines, position: int) -> int:
+    if span.data is not None:
+        return span.start + (span.data.find(b"\n", position - span.start) + 1 or len(span.data))
+    with span.source.open() as stream:
+        stream.seek(position)
+        return min(span.stop, position + len(stream.readline()))

@@ -1,0 +1,192 @@
+"""A partition that runs a Pregel program as plain Python, with any values."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hama_ops.engines.bsp import Peer, State
+from hama_ops.engines.faults import blaming, brief
+from hama_ops.errors import InputError
+from hama_ops.graph.ids import to_arrow
+from hama_ops.graph.part import Part
+from hama_ops.programs.copies import copier, is_frozen, private
+from hama_ops.programs.pregel.program import Control, Directory, Program, Report
+
+
+def first_values(program: Program, ids: Iterable[Any]) -> list[Any]:
+    name = None
+    with blaming("value", lambda: f"for vertex {brief(name)}"):
+        if callable(program.value):
+            return [private(program.value(name := each)) for each in ids]
+        return [private(program.value) for _ in ids]
+
+
+class Interpreted:
+    def __init__(self, program: Program, index: int, part: Part, directory: Directory) -> None:
+        self.program = program
+        self.part = part  # of the reversed graph: its sources are our targets
+        self.first = program.splits[index]
+        self.directory = directory
+        self.ids = to_arrow(part.ids).to_pylist()
+        self.starts: list[int] = part.indptr.tolist()
+        self.vertex_values = first_values(program, self.ids)
+        self.edge_values: dict[int, list[Any]] = {}  # of the rows that asked for them
+        self.active = list(range(len(part)))
+        self.inbox: dict[int, list[Any]] = {}
+        self.outbox: dict[int, Any] = {}  # by number: a list of messages, or one if they combine
+        self.sent = 0
+        self.totals: dict[str, Any] = {}
+
+    def sweep(self, control: Control) -> Report:
+        everyone = control.woken or len(self.active) == len(self.ids)
+        rows = range(len(self.ids)) if everyone else sorted({*self.active, *self.inbox})
+        inbox, compute, vertex = self.inbox, self.program.compute, Vertex(self, control)
+        self.inbox, self.active, self.sent, self.totals = {}, [], 0, {}
+        where = lambda: f"at vertex {brief(vertex.id)} in superstep {control.superstep}"  # noqa: E731
+        with blaming("compute", where):
+            for row in rows:
+                vertex._row, vertex._halted, vertex.value = row, False, self.vertex_values[row]
+                compute(vertex, inbox.pop(row, None) or [])
+                self.vertex_values[row] = vertex.value
+                if not vertex._halted:
+                    self.active.append(row)
+        return Report(len(self.active), self.sent, self.totals)
+
+    def post(self, numbers: Sequence[int], message: Any) -> None:
+        """Each receiver gets its own copy of a message that could be changed."""
+        outbox, combine = self.outbox, self.program.combine
+        copy = None if is_frozen(message) else copier(message)
+        self.sent += len(numbers)
+        for number in numbers:
+            if copy:
+                message = copy()
+            if number not in outbox:
+                outbox[number] = message if combine else [message]
+            elif combine:
+                outbox[number] = combine(outbox[number], message)
+            else:
+                outbox[number].append(message)
+
+    async def deliver(self, peer: Peer, reports: Sequence[Report]) -> None:
+        splits, combine = self.program.splits, self.program.combine
+        parcels: dict[int, dict[int, Any]] = defaultdict(dict)
+        for number, waiting in self.outbox.items():
+            owner = bisect_right(splits, number) - 1
+            parcels[owner][number - splits[owner]] = waiting
+        self.outbox, inbox, row = {}, self.inbox, 0
+        arrived = await peer.exchange(parcels)
+        with blaming("combine", lambda: f"for vertex {brief(self.ids[row])}"):
+            for parcel in arrived.values():
+                for row, waiting in parcel.items():
+                    if row not in inbox:
+                        inbox[row] = [waiting] if combine else waiting
+                    elif combine:
+                        inbox[row][0] = combine(inbox[row][0], waiting)
+                    else:
+                        inbox[row] += waiting
+
+    def saved(self) -> tuple[Any, dict[str, np.ndarray]]:
+        return [self.vertex_values, self.edge_values, self.active, self.inbox], {}
+
+    def restore(self, value: Any, arrays: State) -> None:
+        self.vertex_values, self.edge_values, self.active, self.inbox = value
+
+    def values(self) -> list[Any]:
+        return self.vertex_values
+
+
+class Vertex:
+    """The vertex that `compute` is at. Only `value` and the `edge_values` can be set."""
+
+    __slots__ = ("_control", "_halted", "_home", "_row", "value")
+    value: Any
+
+    def __init__(self, home: Interpreted, control: Control) -> None:
+        self._home = home
+        self._control = control
+        self._row = 0
+        self._halted = False
+
+    def __repr__(self) -> str:
+        return f"<vertex {self.id!r} in superstep {self.superstep}, value {brief(self.value)}>"
+
+    @property
+    def id(self) -> Any:
+        return self._home.ids[self._row]
+
+    @property
+    def superstep(self) -> int:
+        return self._control.superstep
+
+    @property
+    def phase(self) -> Any:
+        return self._control.phase
+
+    @property
+    def vertex_count(self) -> int:
+        return self._home.program.splits[-1]
+
+    @property
+    def out_degree(self) -> int:
+        starts = self._home.starts
+        return starts[self._row + 1] - starts[self._row]
+
+    def _mine(self, column: np.ndarray) -> list[Any]:
+        starts = self._home.starts
+        return column[starts[self._row] : starts[self._row + 1]].tolist()
+
+    @property
+    def neighbors(self) -> tuple[Any, ...]:
+        """The ids that the out-edges lead to."""
+        names = self._home.directory.names
+        return tuple(map(names.__getitem__, self._mine(self._home.part.sources)))
+
+    def _weights(self) -> list[Any]:
+        weights = self._home.part.weights
+        return [1.0] * self.out_degree if weights is None else self._mine(weights)
+
+    @property
+    def edge_values(self) -> list[Any]:
+        """The out-edges' values, at first their weights or 1. Items can be set."""
+        if self._row not in self._home.edge_values:
+            self._home.edge_values[self._row] = self._weights()
+        return self._home.edge_values[self._row]
+
+    @property
+    def edges(self) -> tuple[tuple[Any, Any], ...]:
+        """(neighbour, value) of each out-edge."""
+        values = self._home.edge_values.get(self._row) or self._weights()
+        return tuple(zip(self.neighbors, values, strict=True))
+
+    def send(self, target: Any, message: Any) -> None:
+        """Send to the vertex with this id, a neighbour or not."""
+        number = self._home.directory.numbers.get(target)
+        if number is None:
+            raise InputError(f"there is no vertex {brief(target)} to send to")
+        self._home.post((number,), message)
+
+    def send_along(self, edge: int, message: Any) -> None:
+        """Send along the out-edge at this position."""
+        start, stop = self._home.starts[self._row : self._row + 2]
+        self._home.post((int(self._home.part.sources[range(start, stop)[edge]]),), message)
+
+    def send_to_neighbors(self, message: Any) -> None:
+        self._home.post(self._mine(self._home.part.sources), message)
+
+    def vote_to_halt(self) -> None:
+        """Sleep until a message comes."""
+        self._halted = True
+
+    def aggregate(self, name: str, value: Any) -> None:
+        """Give a value to an aggregator. All vertices see the total in the next superstep."""
+        combine, totals = self._home.program.aggregator(name)[0], self._home.totals
+        totals[name] = combine(totals[name], private(value)) if name in totals else private(value)
+
+    def aggregated(self, name: str) -> Any:
+        self._home.program.aggregator(name)
+        return self._control.aggregated[name]

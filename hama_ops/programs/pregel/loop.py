@@ -1,0 +1,199 @@
+"""The supersteps of a Pregel job. Each makes one all-gather, and one exchange if messages wait."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, Protocol
+
+import numpy as np
+
+from hama_ops.engines.bsp import Outcome, Peer, State
+from hama_ops.engines.dag import keep
+from hama_ops.engines.faults import blaming
+from hama_ops.engines.origin import derived
+from hama_ops.errors import InputError, NotConverged, whole_number
+from hama_ops.graph.graph import Graph
+from hama_ops.graph.ids import concatenate
+from hama_ops.graph.part import Part
+from hama_ops.graph.values import Shard, VertexValues
+from hama_ops.programs import columns, plain
+from hama_ops.programs.copies import private
+from hama_ops.programs.identity import digest_of
+from hama_ops.programs.pregel.interpreted import Interpreted
+from hama_ops.programs.pregel.program import (
+    Control,
+    Directory,
+    Master,
+    Program,
+    Report,
+    aggregators_of,
+    combiner,
+    ordinary,
+)
+from hama_ops.programs.pregel.results import result_of
+from hama_ops.programs.runner import runner_for
+
+MANY_SUPERSTEPS = 10_000
+
+
+class Partition(Protocol):
+    def sweep(self, control: Control) -> Report:
+        """Run the program on each vertex that is active or has messages."""
+
+    async def deliver(self, peer: Peer, reports: Sequence[Report]) -> None: ...
+
+    def saved(self) -> tuple[Any, dict[str, np.ndarray]]:
+        """All that a new partition needs from here on: a plain value, and arrays."""
+
+    def restore(self, value: Any, arrays: State) -> None: ...
+
+    def values(self) -> np.ndarray | list[Any]: ...
+
+
+def pregel(
+    graph: Graph,
+    compute: Callable[[Any, Any], None],
+    value: Any = None,
+    *,
+    combine: Any = None,
+    aggregators: Mapping[str, Any] | None = None,
+    master: Callable[[Master], None] | None = None,
+    phase: Any = 0,
+    compiled: bool = False,
+    message: Any = None,
+    max_supersteps: int | None = None,
+    debug: bool = False,
+) -> VertexValues:
+    """Call `compute(vertex, messages)` in supersteps, until all vertices halt and no message waits.
+
+    value        every vertex's first value, or a function that gives it from the id
+    combine      "sum", "min", "max", or a function that makes one message of two
+    aggregators  by name: "sum", "min", "max", "any", "all", or (function of two, starting value)
+    master       called before each superstep; it can halt, wake the vertices or change `phase`
+    compiled     compile with numba. Values are numbers or tuples of numbers, and messages are of
+                 the same type unless `message` gives an example of another
+    debug        run as plain Python in the calling thread
+
+    The result has `supersteps`, `messages` and `aggregated`. docs/programs.md lists what a vertex
+    can do.
+    """
+    if not isinstance(graph, Graph):
+        raise InputError(f"pregel takes a Graph first, not a {type(graph).__name__}")
+    compiled = compiled and not debug
+    if max_supersteps is None:
+        max_supersteps = max(MANY_SUPERSTEPS, 2 * graph.vertex_count)
+    program = Program(
+        ordinary("compute", getattr(compute, "py_func", compute)),
+        value,
+        message,
+        None if combine is None else combiner("combine", combine),
+        aggregators_of({} if aggregators is None else aggregators, compiled),
+        None if master is None else ordinary("master", master),
+        phase,
+        compiled,
+        graph.shape.splits,
+        whole_number("max_supersteps", max_supersteps),
+    )
+    runner = runner_for(graph.context, debug, compiled)
+    runner.admit("the program", program)
+    outward = graph.outward()
+    if not debug and not compiled:  # they may have to move to other processes: once is enough
+        outward = graph.cached("outward-python", partial(keep, runner.cluster, outward))
+    inward = graph.parts() if compiled else [None] * len(outward)
+    digest = digest_of(*vars(replace(program, limit=0)).values())
+    kept, told = runner.loop(
+        "pregel", _run, [(program, digest, *parts) for parts in zip(outward, inward, strict=True)]
+    )
+    control, kind = told[0]
+    done = control.halted or not (control.active or control.messages)
+    facts = {"supersteps": control.superstep, "messages": control.sent, "converged": done}
+    lineage = derived("pregel", graph.lineage, compute=getattr(compute, "__name__", "compute"))
+    result = result_of(runner, kept, kind, graph.vertex_count, lineage, facts, control.aggregated)
+    if not done:
+        raise NotConverged(
+            f"{control.active:,} vertices were active and {control.messages:,} messages waited "
+            f"after {program.limit:,} supersteps: call vertex.vote_to_halt(), "
+            "or raise max_supersteps",
+            result,
+        )
+    return result
+
+
+async def _run(
+    peer: Peer, program: Program, digest: str, outward: Part, inward: Part | None
+) -> Outcome:
+    all_ids = await peer.all_gather(outward.ids)
+    directory = await peer.shared(lambda: Directory(concatenate(all_ids)))
+    partition: Partition
+    if inward is None:
+        partition = Interpreted(program, peer.index, outward, directory)
+    else:
+        from hama_ops.programs.pregel import compiled  # it teaches numba new types, which is slow
+
+        partition = await compiled.start(peer, program, outward, inward, directory)
+    if peer.restored:
+        fields, saved = plain.decode(peer.restored["plain"])
+        control = Control(**fields)
+        partition.restore(saved, peer.restored)
+    else:
+        control = Control(0, private(program.phase), _aggregated(program, []), program.splits[-1])
+
+    while True:
+        if program.master:  # one partition decides for all, so a master may print or draw lots
+            decided = None if peer.index else _consult(program, private(control))
+            control = private((await peer.all_gather(decided))[0])
+        if control.halted or not (control.active or control.messages):
+            break
+        if control.superstep >= program.limit:
+            break
+        reports: list[Report] = await peer.all_gather(partition.sweep(control))
+        if messages := sum(report.messages for report in reports):
+            await partition.deliver(peer, reports)
+        control = replace(
+            control,
+            superstep=control.superstep + 1,
+            aggregated=_aggregated(program, reports),
+            active=sum(report.active for report in reports),
+            messages=messages,
+            sent=control.sent + messages,
+            woken=False,
+        )
+        figures = {"iteration": control.superstep, "active": control.active, "messages": messages}
+        await peer.tick(partial(_state, control, partition), None, **figures)
+
+    values, kind = await _column(peer, partition.values())
+    shard = Shard(outward.ids, outward.order, {"value": values})
+    return Outcome(shard, None if peer.index else (control, kind))
+
+
+def _consult(program: Program, control: Control) -> Control:
+    assert program.master
+    with blaming("master", lambda: f"before superstep {control.superstep}"):
+        program.master(Master(program, control))
+    return replace(control, active=program.splits[-1]) if control.woken else control
+
+
+def _aggregated(program: Program, reports: Sequence[Report]) -> dict[str, Any]:
+    found = {}
+    for name, (combine, start) in program.aggregators.items():
+        totals = [private(report.totals[name]) for report in reports if name in report.totals]
+        with blaming(f"the aggregator {name!r}"):
+            found[name] = reduce(combine, totals, private(start))
+    return found
+
+
+def _state(control: Control, partition: Partition) -> State | None:
+    value, arrays = partition.saved()
+    return plain.state_of((vars(control), value), **arrays)
+
+
+async def _column(peer: Peer, values: np.ndarray | list[Any]) -> tuple[Any, str]:
+    """The values in the one type that holds those of all partitions."""
+    if isinstance(values, np.ndarray):
+        return values, values.dtype.name
+    kind = columns.common(set().union(*await peer.all_gather(columns.kinds_in(values))))
+    if kind == "json":
+        return np.fromiter(values, object, len(values)), kind
+    return columns.column(values, kind), kind

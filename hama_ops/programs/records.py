@@ -1,0 +1,146 @@
+"""The inputs of a MapReduce job, cut into splits. The cuts depend on the input alone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from itertools import islice
+from operator import attrgetter
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import scipy.sparse as sp
+
+from hama_ops.engines.faults import brief
+from hama_ops.engines.mapreduce.runs import weigh
+from hama_ops.engines.stages import pointwise
+from hama_ops.engines.vertex import Vertex
+from hama_ops.errors import InputError
+from hama_ops.graph.graph import Graph
+from hama_ops.graph.ids import Ids, concatenate, take
+from hama_ops.graph.part import Part
+from hama_ops.graph.values import Shard, VertexValues
+from hama_ops.linalg.matrix import Matrix
+from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, Rows, pieces_of
+from hama_ops.programs.files import Files, file_splits, files
+from hama_ops.programs.pairs import Pairs
+from hama_ops.programs.pregel.results import ObjectValues
+from hama_ops.programs.runner import Runner, next_place
+from hama_ops.storage import Lineage
+
+
+def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Lineage]:
+    """Iterables of records, or vertices that give them, and where they come from."""
+    if isinstance(source, str) and source.startswith("hama://"):
+        raise InputError(f"load what is stored first: pass workspace.load({source!r})")
+    if isinstance(source, str | os.PathLike):
+        source = files(source)
+    if isinstance(source, Files):
+        return file_splits(runner, source, batches)
+    if isinstance(source, Pairs | Matrix | Graph | VertexValues):
+        splits, lineage = _resident_splits(source), source.lineage
+    elif hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__"):
+        tables = pieces_of(source)
+        rows = [Vertex("rows", Rows, t, batches, place=t.place) for t in _held(runner, tables)]
+        return rows, Lineage("records")
+    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        lineage = Lineage("records")
+        sent = _held(runner, map(_pickled, _chunks(source)))
+        splits = [Vertex("records", cloudpickle.loads, v, place=v.place) for v in sent]
+    else:
+        raise InputError(f"cannot read records from {brief(source)}: give a path or an iterable")
+    if batches:
+        splits = [Vertex("records", _Batched, split, place=split.place) for split in splits]
+    return splits, lineage
+
+
+def _held(runner: Runner, values: Iterable[Any]) -> list[Vertex]:
+    """Each value goes to a worker before the next is made, so the driver never holds them all."""
+    return [runner.hold("input", value, next_place(index)) for index, value in enumerate(values)]
+
+
+class _Batched:
+    def __init__(self, records: Iterable[Any]) -> None:
+        self.records = records
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        records = iter(self.records)
+        while batch := list(islice(records, BATCH_ROWS)):
+            yield batch
+
+
+def _chunks(source: Iterable[Any]) -> Iterator[list[Any]]:
+    most = -(-len(source) // SPLITS) if isinstance(source, Sized) else BATCH_ROWS
+    records = iter(source.items() if isinstance(source, Mapping) else source)
+    chunk: list[Any] = []
+    weight, step = 0, 1
+    while some := list(islice(records, min(step, most - len(chunk)))):
+        chunk += some
+        each = 8 + weigh(some[-1])
+        weight += len(some) * each
+        step = max(1, min(2 * step + 1, OBJECT_SPLIT_BYTES // 32 // each))
+        if weight >= OBJECT_SPLIT_BYTES or len(chunk) == most:
+            yield chunk
+            chunk, weight = [], 0
+    if chunk:
+        yield chunk
+
+
+def _pickled(records: list[Any]) -> bytes:
+    """As bytes, a split is one piece to Dask, and a map that changes a record changes a copy."""
+    try:
+        return cloudpickle.dumps(records)
+    except Exception as error:
+        raise InputError(f"the records cannot be sent to the workers: {error}") from error
+
+
+def _resident_splits(source: Pairs | Matrix | Graph | VertexValues) -> list[Vertex]:
+    def split(read: Callable[..., Any], part: Vertex, *arguments: Any) -> Vertex:
+        return Vertex("records", _Resident, read, part, *arguments, place=part.place)
+
+    if isinstance(source, Pairs):
+        return source.splits()
+    if isinstance(source, VertexValues):
+        shards = source.objects if isinstance(source, ObjectValues) else source.shards
+        return [split(_values, shard) for shard in shards]
+    if isinstance(source, Matrix):
+        layout, blocks = source.grid.layout, sorted(source.grid.blocks.items())
+        return [split(_entries, b, layout.rows[i], layout.columns[j]) for (i, j), b in blocks]
+    parts = source.parts()
+    ids = Vertex("ids", concatenate, pointwise("ids", attrgetter("ids"), parts))
+    firsts = zip(parts, source.shape.splits, strict=False)
+    return [split(_edges, part, ids, first, source.directed) for part, first in firsts]
+
+
+class _Resident:
+    """The rows of the columns that `read(*arguments)` gives, as tuples of Python values."""
+
+    def __init__(self, read: Callable[..., list[Any]], *arguments: Any) -> None:
+        self.read = read
+        self.arguments = arguments
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        columns = self.read(*self.arguments)
+        for start in range(0, len(columns[0]), BATCH_ROWS):
+            some = [column[start : start + BATCH_ROWS] for column in columns]
+            lists = [c.tolist() if isinstance(c, np.ndarray) else c.to_pylist() for c in some]
+            yield from zip(*lists, strict=True)
+
+
+def _values(shard: Shard) -> list[Any]:
+    return [shard.ids, next(iter(shard.columns.values()))]
+
+
+def _entries(block: Any, top: int, left: int) -> list[Any]:
+    if block is None:
+        return [()]
+    rows, columns, values = sp.find(block)
+    return [rows.astype(int) + top, columns.astype(int) + left, values]
+
+
+def _edges(part: Part, ids: Ids, first: int, directed: bool) -> list[Any]:
+    targets = part.rows() + first
+    once = slice(None) if directed else part.sources <= targets
+    ends = [take(ids, part.sources[once]), take(ids, targets[once])]
+    return ends if part.weights is None else [*ends, part.weights[once]]

@@ -1,0 +1,126 @@
+"""Where a user's program runs: on worker processes, or in the calling thread for a debugger."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any, cast
+
+from hama_ops.engines.bsp import Outcome, Peer, run_loop
+from hama_ops.engines.bsp.loop import Program
+from hama_ops.engines.bsp.member import Member
+from hama_ops.engines.context import Context
+from hama_ops.engines.dag import Bound, fetch, keep_and_fetch, put
+from hama_ops.engines.faults import brief, require_portable
+from hama_ops.engines.vertex import Held, Vertex, ancestry
+from hama_ops.errors import InputError
+from hama_ops.runtime.cluster import Cluster, WorkerInfo
+
+Kept = tuple[Sequence[Vertex], list[Any]]  # resident results, and values for the driver
+
+
+def context_for(workspace: Any, *data: Any) -> Context:
+    """That of the given workspace, else of the data, else the newest."""
+    if workspace is not None and not isinstance(getattr(workspace, "context", None), Context):
+        raise InputError(f"workspace must come from hama.connect(), and is {brief(workspace)}")
+    contexts = (getattr(holder, "context", None) for holder in (workspace, *data))
+    return next((c for c in contexts if isinstance(c, Context)), None) or Context.current()
+
+
+def runner_for(context: Context, debug: bool, compiled: bool = False) -> Runner:
+    return Here(context) if debug else Runner(context, compiled)
+
+
+def next_place(index: int) -> float:
+    """Places for parts of unknown number: however many there are, they lie evenly."""
+    return int(f"{index:032b}"[::-1], 2) / 2**32
+
+
+class Runner:
+    """Runs on the workers. Only compiled code, which frees the GIL, shares a process."""
+
+    def __init__(self, context: Context, compiled: bool = False) -> None:
+        self.context = context
+        self._compiled = compiled
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return self.context.cluster if self._compiled else self.context.cluster_for_python()
+
+    def workers(self) -> list[WorkerInfo]:
+        return self.cluster.workers()
+
+    def admit(self, name: str, value: Any) -> None:
+        """Refuse early what could not get to where it will run."""
+        require_portable(name, value)
+
+    def sees(self, visible: Callable[[], bool]) -> bool:
+        """Whether some files are within reach of every worker."""
+        return self.context.workers_see(visible)
+
+    def hold(self, stage: str, value: Any, place: float) -> Vertex:
+        """A value of the driver, as a vertex."""
+        return put(self.cluster, stage, [value], [place])[0]
+
+    def step(self, kept: Sequence[Vertex], fetched: Sequence[Vertex]) -> Kept:
+        return keep_and_fetch(self.cluster, kept, fetched)
+
+    def fetch(self, vertices: Sequence[Vertex]) -> list[Any]:
+        return self.step([], vertices)[1]
+
+    def loop(self, stage: str, program: Program, arguments: Sequence[Sequence[Any]]) -> Kept:
+        finished = run_loop(self.cluster, stage, program, arguments)
+        return finished.kept, finished.told
+
+
+class Here(Runner):
+    """Runs one vertex or partition after another, so breakpoints and prints just work."""
+
+    def workers(self) -> list[WorkerInfo]:
+        return [WorkerInfo("here", 1, self.context.cluster.workers()[0].memory)]
+
+    def admit(self, name: str, value: Any) -> None:
+        pass
+
+    def hold(self, stage: str, value: Any, place: float | None) -> Vertex:
+        return Vertex(stage, lambda: value, place=place)
+
+    def step(self, kept: Sequence[Vertex], fetched: Sequence[Vertex]) -> Kept:
+        results: dict[Vertex, Any] = {}
+        for vertex in ancestry([*kept, *fetched]):
+            if isinstance(vertex, Held):
+                [results[vertex]] = fetch(vertex.cluster, [vertex])
+            else:
+                results[vertex] = Bound(vertex)(*map(results.__getitem__, vertex.inputs))
+        held = [self.hold(vertex.stage, results[vertex], vertex.place) for vertex in kept]
+        return held, [results[vertex] for vertex in fetched]
+
+    def loop(self, stage: str, program: Program, arguments: Sequence[Sequence[Any]]) -> Kept:
+        given = self.fetch([Vertex(stage, lambda *values: values, *some) for some in arguments])
+        seat = _LoneSeat()
+        with seat.cleanup:
+            member = Member(cast(Any, seat), [0] * len(given))
+            member.programs = [program(Peer(i, len(given), None), *a) for i, a in enumerate(given)]
+            try:
+                member.run(float("inf")).send(None)  # with no other member, it never waits
+            except StopIteration as end:
+                outcomes: list[Outcome] = end.value
+        return [self.hold(stage, o.kept, None) for o in outcomes], [o.told for o in outcomes]
+
+
+class _LoneSeat:
+    """The seat and the links of a gang of one."""
+
+    rank = 0
+    threads = 1
+
+    def __init__(self) -> None:
+        self.links = self
+        self.cleanup = ExitStack()
+
+    def check(self) -> None:
+        pass
+
+    async def swap(self, sends: Any, sources: Any) -> list[Any]:
+        return []
