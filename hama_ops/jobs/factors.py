@@ -1,1 +1,192 @@
-"""Jobs that factorise a matrix or find its spectrum."""
+"""Jobs that factorise a matrix, or find its spectrum."""
+
+import math
+from collections.abc import Callable
+from decimal import MAX_EMAX, MIN_EMIN, Context
+from typing import Annotated, Any
+
+import hama_ops as hama
+from hama_ops.errors import InputError, NotConverged, Overflow
+from hama_ops.jobs.definition import MATRIX_OPTIONS, Job, Result, job
+from hama_ops.jobs.inputs import SCHEME, Inputs
+from hama_ops.jobs.matrices import MatrixOperand
+from hama_ops.jobs.running import check_target
+
+Count = Annotated[int | None, "How many to find. [default: 6]"]
+Tolerance = Annotated[float, "The residual to reach, relative to each value."]
+Limit = Annotated[int, "Give up after this many."]
+Seed = Annotated[int, "Chooses the random start."]
+ValuesOutput = Annotated[str | None, "Where the values go: a file, or hama://NAME."]
+SpectrumPlot = Annotated[str | None, "Draw the values in this .png, .svg or .pdf file."]
+ConvergencePlot = Annotated[str | None, "Draw the residuals in this file, after a failure too."]
+
+
+@job(MATRIX_OPTIONS, "matrix", "hama eigen stiffness.mtx -k 6 --which smallest -o modes.npy")
+def eigen(
+    inputs: Inputs,
+    a: MatrixOperand,
+    *,
+    k: Count = None,
+    which: Annotated[str, "largest or smallest."] = "largest",
+    mass: Annotated[str | None, "A mass matrix: a file, or hama://NAME."] = None,
+    tol: Tolerance = 1e-8,
+    max_iterations: Limit = 2000,
+    seed: Seed = 0,
+    values_output: ValuesOutput = None,
+    plot: SpectrumPlot = None,
+    plot_convergence: ConvergencePlot = None,
+) -> Result:
+    """Find eigenvalues of a symmetric matrix. The output is the eigenvectors, as columns."""
+    _check(eigen, [values_output], [plot, plot_convergence])
+    A, M = inputs.matrix(a), None if mass is None else inputs.matrix(mass)
+    pairs = _watched(
+        lambda: hama.eigen(A, k, which, mass=M, tol=tol, max_iterations=max_iterations, seed=seed),
+        plot_convergence,
+        f"Eigenpairs of {_short(a)}",
+    )
+    if plot:
+        title = f"{which.capitalize()} eigenvalues of {_short(a)}"
+        _plots().spectrum(plot, pairs.values, title)
+    _put(inputs, pairs.vectors, pairs.values, values_output)
+    stored = {"stored": pairs.stored} if pairs.stored else {}
+    return Result(pairs.vectors, {**_figures(pairs.values, pairs), **stored})
+
+
+@job(MATRIX_OPTIONS, "matrix", "hama svd ratings.npz -k 20 -o u.npy --v-output v.npy")
+def svd(
+    inputs: Inputs,
+    a: MatrixOperand,
+    *,
+    k: Count = None,
+    tol: Tolerance = 1e-8,
+    max_iterations: Limit = 2000,
+    seed: Seed = 0,
+    values_output: ValuesOutput = None,
+    v_output: Annotated[str | None, "Where V goes: a file, or hama://NAME."] = None,
+    plot: SpectrumPlot = None,
+    plot_convergence: ConvergencePlot = None,
+) -> Result:
+    """Find the largest singular values: A is near U diag(values) V^T. The output is U."""
+    _check(svd, [values_output, v_output], [plot, plot_convergence])
+    found = _watched(
+        lambda: hama.svd(inputs.matrix(a), k, tol=tol, max_iterations=max_iterations, seed=seed),
+        plot_convergence,
+        f"Singular triplets of {_short(a)}",
+    )
+    if plot:
+        _plots().spectrum(plot, found.s, f"Singular values of {_short(a)}", "singular value")
+    _put(inputs, found.u, found.s, values_output)
+    _put(inputs, found.v, found.v, v_output)
+    return Result(found.u, _figures(found.s, found))
+
+
+@job(MATRIX_OPTIONS, "matrix", "hama qr samples.npy -o q.npy --r-output r.csv")
+def qr(
+    inputs: Inputs,
+    a: MatrixOperand,
+    *,
+    r_output: Annotated[str | None, "Where R goes: a file, or hama://NAME."] = None,
+    plot: Annotated[str | None, "Draw the diagonal of R in this .png, .svg or .pdf file."] = None,
+) -> Result:
+    """Factorise a tall, thin matrix as Q R. The output is Q."""
+    _check(qr, [r_output], [plot])
+    q, r = hama.qr(inputs.matrix(a))
+    diagonal = r.diagonal().real
+    if plot:
+        _plots().spectrum(plot, diagonal, f"QR of {_short(a)}", "diagonal of R")
+    _put(inputs, q, r, r_output)
+    ends = [float(diagonal.min()), float(diagonal.max())] if len(diagonal) else []
+    return Result(q, {"r_diagonal_range": ends})
+
+
+@job(MATRIX_OPTIONS, "matrix", "hama inv a.mtx -o inverse.npy")
+def inv(inputs: Inputs, a: MatrixOperand) -> Result:
+    """Invert a square matrix."""
+    return Result(hama.inv(inputs.matrix(a)))
+
+
+@job(MATRIX_OPTIONS, None, "hama det a.mtx")
+def det(inputs: Inputs, a: MatrixOperand) -> Result:
+    """Find a determinant, its sign, and the natural logarithm of its size."""
+    A = inputs.matrix(a)
+    sign, logarithm = hama.slogdet(A)
+    try:
+        value: Any = hama.det(A)
+    except Overflow:  # no float holds it, so it is given as text
+        wide = Context(prec=9, Emax=MAX_EMAX, Emin=MIN_EMIN)
+        size = f"{wide.exp(Context().create_decimal(logarithm)):e}"
+        value = {1: size, -1: f"-{size}"}.get(sign, f"({sign:.9g}) * {size}")
+    return Result(None, {"determinant": value, "sign": sign, "logabsdet": logarithm})
+
+
+@job(MATRIX_OPTIONS, None, "hama sparsity stiffness.mtx --plot pattern.png")
+def sparsity(
+    inputs: Inputs,
+    a: MatrixOperand,
+    *,
+    plot: Annotated[str | None, "Draw where they lie in this .png, .svg or .pdf file."] = None,
+) -> Result:
+    """Count a matrix's non-zeros, and draw their pattern."""
+    from hama_ops.linalg.sparsity import sparsity as binned
+
+    _check(sparsity, [], [plot])
+    A = inputs.matrix(a)
+    counts = binned(A)
+    total = int(counts.sum())
+    if plot:
+        _plots().sparsity(plot, counts, A.grid.shape, f"{_short(a)}: {total:,} non-zeros")
+    density = total / max(1, math.prod(A.shape))
+    return Result(None, {"shape": list(A.shape), "non_zeros": total, "density": density})
+
+
+def _plots() -> Any:
+    from hama_ops.formats import plots  # with NumPy and Arrow, too slow for `hama --help`
+
+    return plots
+
+
+def _short(operand: str) -> str:
+    from hama_ops.formats.sources import shown
+
+    return shown(operand).rstrip("/").rpartition("/")[2]
+
+
+def _check(running: Job, outputs: list[str | None], pictures: list[str | None]) -> None:
+    """Refuse what could not be written, before the work is done."""
+    targets = [target for target in outputs + pictures if target is not None]
+    for target in targets:
+        if targets.count(target) > 1:
+            raise InputError(f"two results would both go to {_short(target)}: name one otherwise")
+        if target in pictures:
+            _plots().check(target)
+        else:
+            check_target(running, target)
+
+
+def _watched(find: Callable[[], Any], plot: str | None, title: str) -> Any:
+    try:
+        found = find()
+    except NotConverged as failure:
+        if plot:
+            _plots().convergence(plot, failure.result.history, f"{title}: {failure.result.reason}")
+        raise
+    if plot:
+        _plots().convergence(plot, found.history, title)
+    return found
+
+
+def _put(inputs: Inputs, sibling: Any, value: Any, target: str | None) -> None:
+    """Write a further result of a job, with the lineage of its `sibling`."""
+    if target is not None:
+        matrix = inputs.workspace.matrix(value)
+        matrix.lineage = sibling.lineage
+        (matrix.save if target.startswith(SCHEME) else matrix.write)(target)
+
+
+def _figures(values: Any, found: Any) -> dict[str, Any]:
+    return {
+        "values": values.tolist(),
+        "residuals": found.residuals.tolist(),
+        "converged": found.converged,
+        "iterations": found.iterations,
+    }

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hama_ops.errors import Overflow
-from hama_ops.linalg.dense.factors import Breakdown, factorise, square
+from hama_ops.linalg.dense.factors import Breakdown, factorise, in_order, square
 from hama_ops.linalg.dense.scaling import shifted
 
 RUN = 512  # this many fractions from 1/2 to 1 cannot multiply to zero
@@ -64,7 +64,7 @@ def det(A: Any) -> float | complex:
 
 
 def determinant(A: Any) -> Wide:
-    A = square(A)
+    A = in_order(square(A))
     try:
         factors = factorise(A, "lu")
     except Breakdown:

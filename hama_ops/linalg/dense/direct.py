@@ -57,4 +57,4 @@ def inv(A: Any) -> Matrix:
         )
     if not inverse.finite:
         raise Overflow(f"the inverse has entries too large for {inverse.grid.dtype}: scale A up")
-    return A.derive(inverse.grid, "inverse")
+    return A.derive(inverse.grid, "inverse", labels=A.labels[::-1])

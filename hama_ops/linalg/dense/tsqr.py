@@ -69,7 +69,9 @@ def qr(A: Any) -> QR:
         raise Overflow(f"the length of a column is too large for {dtype}: scale A down")
     for index, block in enumerate(blocks):
         q.set((index, 0), block)
-    return QR(A.derive(q, "qr"), r * _signs(r)[:, None] + 0)  # adding turns -0.0 into 0.0
+    return QR(
+        A.derive(q, "qr", labels=(A.labels[0], None)), r * _signs(r)[:, None] + 0
+    )  # adding turns -0.0 into 0.0
 
 
 def _tree(groups: list[list[Vertex]], dtype: np.dtype) -> tuple[list[Vertex], Vertex]:

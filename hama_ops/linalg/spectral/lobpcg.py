@@ -29,7 +29,7 @@ from hama_ops.linalg.spectral.basis import (
     whitening,
 )
 from hama_ops.linalg.spectral.pencil import Pencil
-from hama_ops.linalg.spectral.ritz import require_definite, ritz_vectors
+from hama_ops.linalg.spectral.ritz import ROUNDED, require_definite, ritz_vectors
 from hama_ops.linalg.spectral.stopping import Goal, Verdict
 
 TINY = 64  # rows up to which the block is the whole space
@@ -68,12 +68,14 @@ async def lobpcg(peer: Peer, problem: Problem, panel: Block, mass_panel: Block) 
         terms = squares(residuals), squares(mx), np.einsum("i,ij,ij->j", weights, x, x)
         norms, lengths, noise = np.sqrt(await peer.sum(terms))
         errors = goal.errors(norms, np.abs(values) * lengths, NOISE * noise)
-        if ending := goal.judge(state, errors, float(values[: goal.count].sum())):
+        whole = x.shape[1] == splits[-1]
+        explored = whole or goal.explored(state)
+        if ending := goal.judge(state, errors, float(values[: goal.count].sum()), explored):
             break
         reach = np.maximum(goal.tol * np.abs(values), NOISE * noise / lengths)
         basis, products, grams = x[:, :0], x[:, :0], x[:, :0]
-        active = np.flatnonzero(errors > goal.tol)
-        if x.shape[1] < splits[-1]:
+        active = np.flatnonzero((errors > goal.tol) | (not explored))
+        if not whole:
             await pencil.tune(state, values, residuals[:, values.argmin()])
             basis = await pencil.precondition(state, residuals.take(active, axis=1))
             if state["steps"] is not None:
@@ -127,12 +129,15 @@ async def _start(pencil: Pencil, goal: Goal, splits: Splits) -> np.ndarray:
     x = np.eye(rows, size, splits[index]) if whole else random_block(rows, width, goal.seed, index)
     if pencil.mass is not None:
         x /= np.sqrt(pencil.mass.diagonal())[:, None]
-    return await _whitened(pencil, x) if not whole or pencil.mass else x
+    if pencil.mass or not whole:
+        x = await _whitened(pencil, x, least=NOISE)
+    terms = x.T @ await pencil.times_a(x), x.T @ await pencil.times_m(x)
+    return x @ await decide(pencil.peer, partial(ritz_vectors, width=width, error=np.inf), *terms)
 
 
-async def _whitened(pencil: Pencil, block: np.ndarray) -> np.ndarray:
-    mix, least = await decide(pencil.peer, whitening, block.T @ await pencil.times_m(block))
-    require_definite(least)
+async def _whitened(pencil: Pencil, block: np.ndarray, least: float = ROUNDED) -> np.ndarray:
+    mix, independence = await decide(pencil.peer, whitening, block.T @ await pencil.times_m(block))
+    require_definite(independence > least)
     return block @ mix
 
 

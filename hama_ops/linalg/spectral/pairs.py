@@ -9,20 +9,21 @@ import numpy as np
 
 from hama_ops.engines.bsp import run_loop
 from hama_ops.errors import InputError
-from hama_ops.linalg.dense.factors import answer_dtype, require_memory, square
+from hama_ops.linalg.dense.factors import answer_dtype, in_order, require_memory, square
 from hama_ops.linalg.dense.scaling import shifted
-from hama_ops.linalg.layout import Layout
 from hama_ops.linalg.matrix import Matrix, operands, size_of
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.linalg.spectral.basis import column_grid
 from hama_ops.linalg.spectral.keeping import keep_with
 from hama_ops.linalg.spectral.lobpcg import Problem, block_width, lobpcg
+from hama_ops.linalg.spectral.ritz import require_definite
 from hama_ops.linalg.spectral.stopping import Goal, Verdict, safe_exponent
 from hama_ops.linalg.spectral.symmetry import symmetric
 from hama_ops.linalg.survey import survey
 
 SIGNS = {"largest": -1.0, "smallest": 1.0}
+MASS_SEARCH = Goal(count=1, tol=1e-4, seed=0, max_iterations=15)
 BLOCKS = 16  # of vectors that the loop holds at its peak
 
 
@@ -70,29 +71,46 @@ def eigen(
     if masses and masses[0].shape != A.shape:
         raise InputError(f"shapes do not fit: A is {size_of(A)}, and mass is {size_of(masses[0])}")
 
-    stiffness = symmetric(A, "A")
-    splits = stiffness.grid.layout.rows
+    stiffness = symmetric(in_order(A), "A")
+    M = _definite(symmetric(in_order(masses[0], A.labels[0]), "mass")) if masses else None
+    dtype = answer_dtype(*(given.dtype for given in (A, *masses)))
+    pairs = _pairs(stiffness, M, goal, which, dtype)
+    goal.require(pairs, "eigen")
+    return replace(pairs, stored=keep_with(A, masses, which, pairs))
+
+
+def _pairs(A: Matrix, M: Matrix | None, goal: Goal, which: str, dtype: np.dtype) -> Eigenpairs:
+    layout = A.grid.layout.panels()
     a_shift, m_shift = safe_exponent(survey(A).largest), 0
-    mass_panels: list[Any] = [None] * stiffness.partitions
-    for M in masses:
-        mass_panels = every_panel(reblock(symmetric(M, "mass").grid, Layout(splits, (0, size))))
-        if not survey(M).least_diagonal > 0:
-            raise InputError("mass must be positive definite, and its diagonal is not all above 0")
+    mass_panels: list[Any] = [None] * A.partitions
+    if M is not None:
+        mass_panels = every_panel(reblock(M.grid, layout))
         m_shift = safe_exponent(survey(M).largest)
-    dtype = answer_dtype(A.dtype, *(M.dtype for M in masses))
-    problem = Problem(goal, splits, SIGNS[which], (a_shift, m_shift), dtype)
-    arguments = [(problem, *both) for both in zip(panels_of(stiffness), mass_panels, strict=True)]
+    problem = Problem(goal, layout.rows, SIGNS[which], (a_shift, m_shift), dtype)
+    arguments = [(problem, *both) for both in zip(panels_of(A), mass_panels, strict=True)]
     finished = run_loop(A.context.cluster, "eigen", lobpcg, arguments)
 
     verdict: Verdict = finished.told[0]
-    grid = column_grid(splits, goal.count, dtype, finished.kept)
-    pairs = Eigenpairs(
+    grid = column_grid(layout.rows, goal.count, dtype, finished.kept)
+    sources, labels = [] if M is None else [M], (A.labels[0], None)
+    return Eigenpairs(
         verdict.unscaled(a_shift - m_shift, dtype),
-        A.derive(grid, "eigen", *masses, k=goal.count, which=which, tol=goal.tol),
+        A.derive(grid, "eigen", *sources, labels=labels, k=goal.count, which=which, tol=goal.tol),
         shifted(verdict.residuals, m_shift // 2 - a_shift),
         len(verdict.history) - 1,
         verdict.history,
         verdict.reason,
     )
-    goal.require(pairs, "eigen")
-    return replace(pairs, stored=keep_with(A, masses, which, pairs))
+
+
+def _definite(M: Matrix) -> Matrix:
+    """M, unless a short search finds a direction without mass, which the loop might never meet."""
+
+    def search() -> bool:
+        if M.sparse and M.nnz == M.shape[0]:  # it is diagonal
+            return True
+        lowest = _pairs(M, None, MASS_SEARCH, "smallest", np.dtype(float))
+        return bool(lowest.values[0] > (lowest.residuals[0] if lowest.converged else 0))
+
+    require_definite(survey(M).least_diagonal > 0 and M.cached("definite", search))
+    return M

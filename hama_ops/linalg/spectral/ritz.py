@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -11,12 +12,12 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.spectral.basis import EPS, NOISE
 
 INDEPENDENT = 1e-4  # a direction that is shorter than this, squared, is mostly rounding
+ROUNDED = -1e-6  # no rounding takes a squared length of 0 below this
 SWEEPS = 30
 
 
-def require_definite(least: float) -> None:
-    """`least` is the lowest eigenvalue of the Gram matrix of some unit vectors."""
-    if not least > -1e-6:
+def require_definite(definite: Any) -> None:
+    if not definite:
         raise InputError("the mass matrix is not positive definite")
 
 
@@ -27,14 +28,11 @@ def ritz_vectors(stiffness: np.ndarray, gram: np.ndarray, width: int, error: flo
     dependent and came out short. They are dropped.
     """
     mix = np.eye(len(gram))
-    try:
-        mix[:width, :width] = np.linalg.inv(np.linalg.cholesky(gram[:width, :width])).T
-    except np.linalg.LinAlgError:
-        raise InputError("the mass matrix is singular, or not positive definite") from None
+    mix[:width, :width] = np.linalg.inv(np.linalg.cholesky(gram[:width, :width])).T
     shares = mix[:width, :width].T @ gram[:width, width:]
     mix[:width, width:] = -mix[:width, :width] @ shares
     lengths, axes = np.linalg.eigh(gram[width:, width:] - shares.T @ shares)
-    require_definite(lengths.min(initial=1))
+    require_definite(lengths.min(initial=1) > ROUNDED)
     good = lengths > INDEPENDENT
     mix = np.hstack([mix[:, :width], mix[:, width:] @ (axes[:, good] / np.sqrt(lengths[good]))])
 

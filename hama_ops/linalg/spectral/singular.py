@@ -107,9 +107,9 @@ def svd(
         for side, splits in enumerate((rows, columns))
     )
     result = SingularTriplets(
-        A.derive(u.persisted(cluster), "svd", k=goal.count, factor="u"),
+        A.derive(u.persisted(cluster), "svd", k=goal.count, factor="u", labels=(A.labels[0], None)),
         verdict.unscaled(exponent, problem.dtype),
-        A.derive(v.persisted(cluster), "svd", k=goal.count, factor="v"),
+        A.derive(v.persisted(cluster), "svd", k=goal.count, factor="v", labels=(A.labels[1], None)),
         shifted(verdict.residuals, -exponent),
         len(verdict.history) - 1,
         verdict.history,
@@ -147,12 +147,13 @@ async def _triplets(peer: Peer, problem: _Problem, panel: Block, transposed: Blo
         norms = np.sqrt(await peer.sum(squares(residuals)))
         errors = goal.errors(norms, s, NOISE * s[0])
         drifted = False
-        if errors[: goal.count].max() <= goal.tol:  # A V = U B holds only up to rounding
+        explored = len(values) == side or goal.explored(state)
+        if explored and errors[: goal.count].max() <= goal.tol:  # A V = U B only up to rounding
             norms = np.sqrt(await peer.sum(squares(await forth.apply(v) - u * s)))
             errors, drifted = np.maximum(errors, goal.errors(norms, s, NOISE * s[0])), True
-        if ending := goal.judge(state, errors, -float(s[: goal.count].sum())):
+        if ending := goal.judge(state, errors, -float(s[: goal.count].sum()), explored):
             break
-        active = np.flatnonzero(errors > goal.tol)
+        active = np.flatnonzero((errors > goal.tol) | (not explored))
         if drifted or len(values) == side:
             await space.start(v)
         else:

@@ -13,6 +13,7 @@ from hama_ops.errors import InputError, NotConverged, Overflow, positive_number,
 from hama_ops.linalg.dense.scaling import shifted
 
 MAX_COUNT = 1000  # one partition solves problems a few times this size
+EXPLORING = 2  # iterations
 PATIENCE = 50  # iterations that may improve neither the residuals nor the values
 SAFE_EXPONENT = 40  # a matrix within 2**40 of 1 needs no scaled copy
 ADVICE = {
@@ -43,14 +44,24 @@ class Goal:
         """Relative residuals. One is within `tol` if `residual <= max(tol * size, noise)`."""
         return residuals / np.maximum(np.maximum(sizes, noise / self.tol), np.finfo(float).tiny)
 
-    def judge(self, state: State, errors: np.ndarray, objective: float) -> str | None:
+    def explored(self, state: State) -> bool:
+        """Whether small residuals count yet.
+
+        A random vector has a tiny residual where all values but a few are equal. The first
+        iterations follow that residual all the same, and it leads to those few.
+        """
+        return len(state.get("history", ())) >= min(EXPLORING, self.max_iterations)
+
+    def judge(
+        self, state: State, errors: np.ndarray, objective: float, explored: bool
+    ) -> str | None:
         """Record an iteration, and give the reason to stop, if any. `objective` should fall."""
         history = state.setdefault("history", [])
         history.append(worst := float(errors[: self.count].max()))
         best, lowest = state.get("best", [math.inf, math.inf])
         if worst < 0.9 * best or objective < lowest - 1e-13 * abs(objective):
             state["best"], state["improved"] = [min(best, worst), objective], len(history)
-        if worst <= self.tol:
+        if worst <= self.tol and explored:
             return "converged"
         if len(history) > self.max_iterations:
             return "iteration limit"

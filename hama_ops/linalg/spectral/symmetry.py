@@ -41,7 +41,7 @@ def _symmetrised(matrix: Matrix) -> Matrix | None:
     ]
     if sum(fetch(matrix.context.cluster, vertices)) % 2**64 == 0:
         return None
-    half = matrix / 2
+    half = matrix.with_labels(None, None).astype(np.float64) / 2
     return half + half.T
 
 
