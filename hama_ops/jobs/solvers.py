@@ -1,34 +1,58 @@
 """Jobs that solve systems."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import hama_ops as hama
+from hama_ops.errors import NotConverged
 from hama_ops.jobs.definition import MATRIX_OPTIONS, Result, job
 from hama_ops.jobs.inputs import Inputs
 from hama_ops.jobs.matrices import MatrixOperand
+
+METHODS = "auto, cg, minres, gmres, bicgstab, lsqr, cholesky, lu, sparse-lu, qr or cramer."
+PRECONDITIONERS = "auto, jacobi, block-jacobi, block-jacobi-exact or none."
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama solve stiffness.mtx load.npy -o x.npy")
 def solve(
     inputs: Inputs,
     a: MatrixOperand,
-    b: Annotated[str, "The right-hand side: a file, or hama://NAME."],
+    b: Annotated[str, "The right-hand sides, one a column: a file, or hama://NAME."],
     *,
     rtol: Annotated[float | None, "The residual to reach, relative to b. [default: 1e-8]"] = None,
-    method: Annotated[str, "auto or cg."] = "auto",
-    preconditioner: Annotated[str, "auto, jacobi or none."] = "auto",
+    method: Annotated[str, METHODS] = "auto",
+    preconditioner: Annotated[str, PRECONDITIONERS] = "auto",
     x0: Annotated[str | None, "A starting guess: a file, or hama://NAME."] = None,
-    max_iterations: Annotated[int | None, "Give up after this many."] = None,
+    max_iterations: Annotated[int | None, "Give up after this many, and no sooner."] = None,
+    restart: Annotated[int, "The iterations in a cycle of GMRES."] = 30,
+    plot: Annotated[str | None, "Draw the convergence, also of a failure, in FILE.png."] = None,
 ) -> Result:
-    """Solve A x = b, and check the answer."""
-    solution = hama.solve(
-        inputs.matrix(a),
-        inputs.matrix(b),
-        rtol=rtol,
-        method=method,
-        preconditioner=preconditioner,
-        x0=None if x0 is None else inputs.matrix(x0),
-        max_iterations=max_iterations,
-    )
-    names = "method", "converged", "iterations", "residual"
-    return Result(solution.x, {name: getattr(solution, name) for name in names})
+    """Solve A x = b, by least squares if A is not square, and check the answer."""
+    from hama_ops.formats import plots
+
+    def draw(result: Any) -> None:
+        if plot is not None:
+            title = f"{result.method}: {result.reason or 'converged'}"
+            fitted = result.history[-1] != result.residual
+            label = "distance from least squares" if fitted else "relative residual"
+            plots.convergence(plot, result.history, title, label)
+
+    if plot is not None:
+        plots.check(plot)
+    try:
+        solution = hama.solve(
+            inputs.matrix(a),
+            inputs.matrix(b),
+            rtol=rtol,
+            method=method,
+            preconditioner=preconditioner,
+            x0=None if x0 is None else inputs.matrix(x0),
+            max_iterations=max_iterations,
+            restart=restart,
+        )
+    except NotConverged as error:
+        draw(error.result)
+        raise
+    draw(solution)
+    names = "method", "why", "preconditioner", "converged", "iterations", "residual"
+    figures = {name: getattr(solution, name) for name in names}
+    return Result(solution.x, figures | ({} if plot is None else {"plot": plot}))

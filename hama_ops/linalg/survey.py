@@ -2,6 +2,8 @@
 
 Symmetry is measured as u.Av - v.Au for vectors u and v whose entries are hashes of their position.
 Every term is local to an entry, and the sum is of the size of the Frobenius norm of A - A^T.
+It is held against the norm of A with its least diagonal entry in place of all the others: a few
+huge ones, as a penalty for fixed values puts there, must not hide that the rest is skew.
 """
 
 from __future__ import annotations
@@ -10,16 +12,17 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
+import scipy.sparse as sp
 
 from hama_ops.engines.dag import fetch
-from hama_ops.engines.vertex import Vertex
-from hama_ops.linalg.blocks import Block, csr_arrays, to_sparse, values_of
+from hama_ops.linalg.blocks import Block, csr_arrays, values_of
 from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.operator import panels_of
+from hama_ops.linalg.operator import kernel, over_panels, row_kernel, scaled
 
 PROBES = 2
 SYMMETRY_EPSILONS = 1000  # an assembled matrix is symmetric only up to rounding
+SAFE_EXPONENT = 200  # a matrix within 2**200 of 1 needs no scaled copy
+BAND = 1 << 16  # entries of a dense panel that are probed at a time, within the cache
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,17 @@ class Survey:
     symmetric: bool
     least_diagonal: float
 
+    @property
+    def exponent(self) -> int:
+        """The power of two to scale by, so that no sum of squares overflows or vanishes."""
+        return _exponent(self.largest)
+
 
 @dataclass(frozen=True)
 class _Panel:
     largest: float
     least_diagonal: float
+    faintest_diagonal: float  # the least magnitude
     sums: np.ndarray  # of squares, then one for each probe, all with the entries over `largest`
 
 
@@ -42,35 +51,56 @@ def survey(matrix: Matrix) -> Survey:
     return matrix.cached("survey", lambda: _survey(matrix))
 
 
+def _exponent(largest: float) -> int:
+    exponent = -math.frexp(largest)[1]
+    return exponent if abs(exponent) > SAFE_EXPONENT else 0
+
+
 def _survey(matrix: Matrix) -> Survey:
-    vertices = [
-        Vertex("survey", _survey_panel, panel, first_row, place=panel.place)
-        for panel, first_row in zip(panels_of(matrix), matrix.grid.layout.rows, strict=False)
-    ]
+    height, width = matrix.grid.shape
+    square = height == width
+    vertices = over_panels(matrix, "survey", _survey_panel, square)
     panels: list[_Panel] = fetch(matrix.context.cluster, vertices)
     largest = float(np.max([panel.largest for panel in panels]))
-    square = matrix.grid.shape[0] == matrix.grid.shape[1]
     least = min(panel.least_diagonal for panel in panels)
-    if not 0 < largest < math.inf:
-        return Survey(largest == 0, largest, square and largest == 0, least)
-    norm = math.sqrt(sum(p.sums[0] * (p.largest / largest) ** 2 for p in panels))
+    if not (square and 0 < largest < math.inf):
+        return Survey(largest < math.inf, largest, square and largest == 0, least)
+    squares = sum(p.sums[0] * (p.largest / largest) ** 2 for p in panels)
+    norm = math.sqrt(squares + height * (min(p.faintest_diagonal for p in panels) / largest) ** 2)
     skew = np.abs(sum(p.sums[1:] * (p.largest / largest) for p in panels)).max()
     single = matrix.dtype == np.float32
     tolerance = 4 * np.finfo(np.float32).eps if single else SYMMETRY_EPSILONS * np.finfo(float).eps
-    return Survey(True, largest, square and bool(skew <= tolerance * norm), least)
+    return Survey(True, largest, bool(skew <= tolerance * norm), least)
 
 
-def _survey_panel(panel: Block, first_row: int) -> _Panel:
+def _survey_panel(panel: Block, first_row: int, square: bool) -> _Panel:
     values = values_of(panel)
     largest = float(np.max([values.max(initial=0), -float(values.min(initial=0))]))
     sums = np.zeros(1 + PROBES)
-    if 0 < largest < math.inf:
-        indptr, indices, values = csr_arrays(to_sparse(panel))
-        _probe(indptr, indices, values.astype(float, copy=False), first_row, largest, sums)
-    return _Panel(largest, float(panel.diagonal(first_row).astype(float).min(initial=np.inf)), sums)
+    if square and 0 < largest < math.inf:
+        exponent = _exponent(largest)
+        if sp.issparse(panel):
+            _probe(*csr_arrays(scaled(panel, exponent)), first_row, sums)
+        else:
+            _probe_dense(panel, first_row, exponent, sums)
+        sums /= math.ldexp(largest, exponent) ** np.array([2] + [1] * PROBES)
+    diagonal = panel.diagonal(first_row).astype(float)
+    least, faintest = (float(each.min(initial=np.inf)) for each in (diagonal, abs(diagonal)))
+    return _Panel(largest, least, faintest, sums)
 
 
-@njit(nogil=True, cache=True)
+def _probe_dense(panel: np.ndarray, first_row: int, exponent: int, sums: np.ndarray) -> None:
+    hashes = _all_hashed(panel.shape[1])
+    step = max(1, BAND // panel.shape[1])
+    for start in range(0, len(panel), step):
+        band = np.array(scaled(panel[start : start + step], exponent), order="C")
+        rows = slice(first_row + start, first_row + start + len(band))
+        np.fill_diagonal(band[:, rows], 0)
+        mixed = hashes[rows].T @ (band @ hashes)
+        sums += np.vdot(band, band), mixed[0, 1] - mixed[1, 0], mixed[2, 3] - mixed[3, 2]
+
+
+@kernel
 def _hashed(position: int) -> tuple[float, float, float, float]:
     """Four numbers in [-1, 1) from one SplitMix64 hash."""
     z = (np.uint64(position) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -85,22 +115,29 @@ def _hashed(position: int) -> tuple[float, float, float, float]:
     )
 
 
-@njit(nogil=True, cache=True)
+@kernel
+def _all_hashed(count: int) -> np.ndarray:
+    table = np.empty((count, 2 * PROBES))
+    for position in range(count):
+        for column, number in enumerate(_hashed(position)):
+            table[position, column] = number
+    return table
+
+
+@row_kernel
 def _probe(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    values: np.ndarray,
-    first_row: int,
-    largest: float,
-    sums: np.ndarray,
+    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, first_row: int, sums: np.ndarray
 ) -> None:
-    squares = first = second = 0.0
     for row in range(len(indptr) - 1):
         u, v, s, t = _hashed(first_row + row)
+        squares = first = second = 0.0  # row by row, or rounding would add up to the tolerance
         for entry in range(indptr[row], indptr[row + 1]):
-            other_u, other_v, other_s, other_t = _hashed(indices[entry])
-            value = values[entry] / largest
+            column = np.int64(indices[entry])
+            other_u, other_v, other_s, other_t = _hashed(column)
+            value = values[entry] if column != first_row + row else 0.0
             squares += value * value
             first += value * (u * other_v - other_u * v)
             second += value * (s * other_t - other_s * t)
-    sums[0], sums[1], sums[2] = squares, first, second
+        sums[0] += squares
+        sums[1] += first
+        sums[2] += second

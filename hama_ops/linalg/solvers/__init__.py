@@ -1,5 +1,7 @@
 """Solvers of A x = b."""
 
-from hama_ops.linalg.solvers.solve import Solution, solve
+from hama_ops.linalg.solvers.preconditioners import BlockJacobi, block_jacobi
+from hama_ops.linalg.solvers.solution import Solution
+from hama_ops.linalg.solvers.solve import solve
 
-__all__ = ["Solution", "solve"]
+__all__ = ["BlockJacobi", "Solution", "block_jacobi", "solve"]

@@ -1,74 +1,98 @@
 """Conjugate gradients, for symmetric positive definite matrices.
 
-The textbook method with a diagonal preconditioner (Shewchuk, 1994, B3). An iteration makes three
-passes over memory, two sums, and one exchange of the boundary entries of the direction.
-A direction of zero or negative curvature ends it: the matrix is singular or indefinite.
+The textbook method with a preconditioner (Shewchuk, 1994, B3). An iteration makes one product,
+two sums, and one exchange of the boundary entries of the direction.
+A direction of negative curvature shows that the matrix is indefinite, and one of next to none that
+it is singular, with b outside its range.
 """
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from hama_ops.linalg.operator import kernel
-from hama_ops.linalg.solvers.krylov import Run
+from hama_ops.linalg.solvers.krylov import CONDITION, Run
+from hama_ops.linalg.solvers.vectors import add_lanes, dots, lane_kernel, lanes_of
 
 
 async def conjugate_gradients(run: Run) -> str | None:
-    peer, state, operator, scaling = run.peer, run.state, run.operator, run.inverse_diagonal
+    peer, state, boundary = run.peer, run.state, run.operator.boundary
     correction, residual = state["correction"], state["residual"]
-    whole = await operator.boundary.vector(np.float64)
-    direction = whole[operator.boundary.owned]
-    product = np.zeros_like(residual)
+    width = residual.shape[1]
+    scaling = run.scaling(positive=True)
+    if scaling is not None and width > 1:
+        scaling = np.repeat(scaling, width, axis=1)
+    whole = await boundary.vector(np.float64, width)
+    direction, product = whole[boundary.owned], np.zeros_like(residual)
+
+    async def step(alpha: np.ndarray) -> np.ndarray:
+        sums, z = _descend(residual, product, alpha, scaling), residual
+        if run.factors:
+            z = run.factors.solve(residual)
+            sums[1] = dots(residual, z)
+        squares, rho = await peer.sum(sums)
+        beta = rho / state["rho"]
+        _advance(correction, direction, z, alpha, beta, scaling)
+        # The direction's squared length, in the norm of the preconditioner.
+        state["rho"], state["length"] = rho, rho + beta * beta * state["length"]
+        return np.sqrt(squares)
+
     if "direction" in state:
         direction[:] = state["direction"]
     else:
-        _, state["rho"] = await peer.sum(_descend(residual, product, 0.0, scaling))
-        _advance(correction, direction, residual, 0.0, 0.0, scaling)
+        state.update(rho=np.ones(width), length=np.zeros(width), size=np.full(width, run.size))
+        await step(np.zeros(width))
     state["direction"] = direction
 
     while True:
-        await operator.boundary.refresh(whole)
-        curvature = await peer.sum(operator.product(whole, product, direction))
-        if not 0 < curvature < math.inf:
-            return "indefinite" if curvature < 0 else "singular" if curvature == 0 else "breakdown"
-        alpha = state["rho"] / curvature
-        squares, rho = await peer.sum(_descend(residual, product, alpha, scaling))
-        if not (state["rho"] > 0 and math.isfinite(rho)):
+        await boundary.refresh(whole)
+        run.product(whole, product)
+        curvature = await peer.sum(dots(direction, product))
+        if not all(0 < rho < np.inf for rho in state["rho"].tolist()):
             return "breakdown"
-        _advance(correction, direction, residual, alpha, rho / state["rho"], scaling)
-        state["rho"] = rho
-        if await run.done(math.sqrt(squares)):
+        quotient = curvature / state["length"]
+        state["size"] = np.maximum(state["size"], quotient)
+        if not (CONDITION * quotient > state["size"]).all():
+            return "indefinite" if (CONDITION * quotient < -state["size"]).any() else "singular"
+        if await run.done(await step(state["rho"] / curvature)):
             return None
 
 
-@kernel
+@lane_kernel
 def _descend(
-    residual: np.ndarray, product: np.ndarray, alpha: float, scaling: np.ndarray | None
-) -> tuple[float, float]:
-    """r -= alpha q. Returns r.r and r.z, where z is the preconditioned residual."""
-    squares = rho = 0.0
-    for index in range(len(residual)):
-        value = residual[index] - alpha * product[index]
-        residual[index] = value
-        squares += value * value
-        if scaling is not None:
-            rho += value * value * scaling[index]
-    return squares, squares if scaling is None else rho
+    residual: np.ndarray, product: np.ndarray, alpha: np.ndarray, scaling: np.ndarray | None
+) -> np.ndarray:
+    """r -= alpha q. Returns r.r and r.z, where z is the scaled residual."""
+    r, q, a, sums = residual.ravel(), product.ravel(), lanes_of(alpha), np.zeros((2, len(alpha)))
+    d = r if scaling is None else scaling.ravel()
+    squares, rho = np.zeros(len(a)), np.zeros(len(a))
+    for start in range(0, len(r), len(a)):
+        for lane in range(min(len(a), len(r) - start)):
+            at = np.uint64(start + lane)
+            r[at] = value = r[at] - a[lane] * q[at]
+            squares[lane] += value * value
+            if scaling is not None:
+                rho[lane] += value * value * d[at]
+    add_lanes(squares, sums[0])
+    add_lanes(squares if scaling is None else rho, sums[1])
+    return sums
 
 
-@kernel
+@lane_kernel
 def _advance(
     correction: np.ndarray,
     direction: np.ndarray,
     residual: np.ndarray,
-    alpha: float,
-    beta: float,
+    alpha: np.ndarray,
+    beta: np.ndarray,
     scaling: np.ndarray | None,
 ) -> None:
     """x += alpha p, then p = z + beta p."""
-    for index in range(len(residual)):
-        correction[index] += alpha * direction[index]
-        z = residual[index] if scaling is None else residual[index] * scaling[index]
-        direction[index] = z + beta * direction[index]
+    x, p, r = correction.ravel(), direction.ravel(), residual.ravel()
+    d = r if scaling is None else scaling.ravel()
+    a, b = lanes_of(alpha), lanes_of(beta)
+    for start in range(0, len(r), len(a)):
+        for lane in range(min(len(a), len(r) - start)):
+            at = np.uint64(start + lane)
+            old, z = p[at], r[at] if scaling is None else r[at] * d[at]
+            x[at] += a[lane] * old
+            p[at] = z + b[lane] * old

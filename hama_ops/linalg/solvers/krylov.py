@@ -1,12 +1,9 @@
-"""What all iterative solvers share: scaling, the stopping rule, and the check of the answer.
+"""What all iterative solvers share: restarts, many right-hand sides, and when to give up.
 
 A method finds a correction to x from the true residual, and stops on its own estimate. The
-residual is then computed afresh from x, rounded to the type in which the user gets it. Only
-
-    norm(b - A x) <= rtol * norm(b)
-
-counts as success. Otherwise the method starts again from there, while that still helps.
-A and b are scaled by powers of two, which is exact, so that no sum overflows or vanishes.
+system then checks x. If the estimate was too hopeful, the method starts again from there, while
+that still helps. Right-hand sides advance side by side, each by its own recurrence, so that they
+share every pass over the matrix and every message. One that is done leaves the others.
 """
 
 from __future__ import annotations
@@ -18,125 +15,200 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
-from hama_ops.errors import InputError
-from hama_ops.linalg.blocks import Block, or_none, to_dense
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.operator import Operator, dot
+from hama_ops.linalg.blocks import Block
+from hama_ops.linalg.operator import Triangle
+from hama_ops.linalg.solvers.sparse_lu import Factors
+from hama_ops.linalg.solvers.system import Check, Problem, System, Verdict
 
-PATIENCE = 3  # restarts that may fail to cut the true residual by a tenth
-SAFE_EXPONENT = 200  # a matrix within 2**200 of 1 needs no scaled copy
+RESTARTS = 3  # that may fail to cut the true residual by a tenth
+GAIN = 4  # by which the residual must fall within a method's patience
+DIVERGED = 1e20  # times the residual at the start
+CONDITION = 1e14  # past this, a matrix is singular as far as an iteration can tell
+# The other keys of a state hold arrays whose last axis runs over the columns still in hand.
+OUTER = ("x", "change", "history", "errors", "best", "stale")
 
 
 @dataclass(frozen=True)
-class Problem:
+class Iteration:
     # Improves `state["correction"]` until `Run.done`, or returns the reason why it cannot.
     method: Callable[[Run], Awaitable[str | None]]
-    splits: Splits
-    largest: float  # of the matrix's entries
-    dtype: np.dtype  # of x
-    rtol: float
-    max_iterations: int = field(compare=False)
     jacobi: bool
+    restart: int
+    limit: int = field(compare=False)
+    patience: int | None = field(compare=False)  # in iterations
 
 
-@dataclass(frozen=True)
-class Verdict:
-    reason: str | None  # None on success
-    history: list[float]
-
-
-@dataclass
 class Run:
     """One partition's view of a solve. A method keeps in `state` what it needs to be resumed."""
 
-    peer: Peer
-    problem: Problem
-    operator: Operator
-    inverse_diagonal: np.ndarray | None
-    norm: float  # of b
-    state: State
+    def __init__(
+        self,
+        system: System,
+        iteration: Iteration,
+        triangle: Triangle | None,
+        factors: Factors | None,
+    ) -> None:
+        self.system = system
+        self.peer = system.peer
+        self.operator = system.operator
+        self.iteration = iteration
+        self.factors = factors
+        self.state: State = {}
+        self._triangle = triangle
+        self._reason: str | None = None
+        self._unfinished = np.ones(0, bool)
 
-    async def done(self, residual: float) -> bool:
-        """End an iteration with an estimate of the residual's norm. True if the method is done."""
-        history, target = self.state["history"], self.state["target"]
-        history.append(relative := residual / self.norm)
-        if not relative > target or len(history) > self.problem.max_iterations:
+    @property
+    def steps_left(self) -> int:
+        return self.iteration.limit + 1 - len(self.state["history"])
+
+    @property
+    def size(self) -> float:
+        """A first guess, on the low side, at the norm of the preconditioned matrix."""
+        return 0.0 if self.factors else 1.0 if self.iteration.jacobi else self.system.largest
+
+    def scaling(self, positive: bool) -> np.ndarray | None:
+        """Jacobi's preconditioner, if that was chosen: one over the diagonal, as a column."""
+        if not self.iteration.jacobi:
+            return None
+        diagonal = self.operator.diagonal()[:, None]
+        usable = abs(diagonal) > self.system.largest * 1e-150
+        return 1 / np.where(usable, abs(diagonal) if positive else diagonal, self.system.largest)
+
+    def preconditioner(self, positive: bool) -> Callable[[np.ndarray], np.ndarray]:
+        """A function that gives new vectors."""
+        if self.factors:
+            return self.factors.solve
+        scaling = self.scaling(positive)
+        return np.copy if scaling is None else scaling.__mul__
+
+    async def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        """This partition's rows of A times the vectors."""
+        result = np.empty_like(self.state["residual"])
+        self.product(await self.operator.boundary.spread(vectors), result)
+        return result
+
+    def product(self, whole: np.ndarray, into: np.ndarray) -> None:
+        self.operator.product(whole, into, self._triangle)
+
+    async def done(self, *estimates: np.ndarray) -> bool:
+        """End an iteration, or several, with estimates of the residuals' norms.
+
+        True if the method must return. It may then be called again, with fewer columns.
+        """
+        state, patience = self.state, self.iteration.patience
+        history = state["history"]
+        for estimate in estimates:
+            history.append(latest := float((estimate / state["norms"]).max()))
+            if not latest < DIVERGED * max(1.0, history[0]):
+                self._reason = "breakdown"
+            elif patience and (len(history) - 1) % patience == 0:
+                slow = GAIN * min(history[-patience:]) > min(history[:-patience])
+                self._reason = "stagnation" if slow else None
+        self._unfinished = estimates[-1] > state["target"]
+        if self._reason or self.steps_left <= 0 or not self._unfinished.all():
             return True
-        start = max(history[0], relative)
-        fraction = math.log(start / relative) / math.log(start / target)
-        await self.peer.tick(self.state, fraction, iteration=len(history) - 1, residual=relative)
+        await self.tick()
         return False
 
+    def tick(self) -> Awaitable[None]:
+        history = self.state["history"]
+        latest, goal = history[-1], min(self.system.problem.rtol, history[-1] / 2)
+        start = max(history[0], latest)
+        fraction = math.log(start / latest) / math.log(start / goal)
+        return self.peer.tick(self.state, fraction, iteration=len(history) - 1, residual=latest)
 
-async def iterate(peer: Peer, problem: Problem, panel: Block, b: Block, guess: Block) -> Outcome:
+    def begin(self, check: Check) -> None:
+        """Prepare to improve the columns that failed a check."""
+        rtol, state = self.system.problem.rtol, self.state
+        # The estimate has proved too hopeful if this is not the first start.
+        target = rtol if len(state["history"]) == 1 else rtol / 4
+        width = len(check.error)
+        state.update(x=check.x, errors=check.error, change=None, residual=check.residual)
+        state.update(columns=np.arange(width), correction=self.system.zeros(width))
+        state.update(norms=self.system.norms, target=target * self.system.norms)
+        self._narrow(check.error > rtol)
+
+    async def improve(self) -> str | None:
+        """Run the method until every column is done. Leaves its work in `state["change"]`."""
+        while True:
+            self._reason, self._unfinished = None, np.ones(len(self.state["columns"]), bool)
+            reason = await self.iteration.method(self) or self._reason
+            if reason or self.steps_left <= 0 or not self._unfinished.any():
+                self._narrow(np.zeros_like(self._unfinished))
+                return reason
+            self._narrow(self._unfinished)
+
+    def _narrow(self, kept: np.ndarray) -> None:
+        """Go on with only the `kept` columns, and set aside the corrections of the others."""
+        if kept.all():
+            return
+        state = self.state
+        if state["change"] is None:
+            state["change"] = self.system.zeros(len(self.system.norms))
+        state["change"][:, state["columns"]] = state["correction"]
+        for key in state.keys() - OUTER:
+            state[key] = np.compress(kept, state[key], axis=-1)
+            if not kept.any():
+                del state[key]
+
+
+async def iterate(
+    peer: Peer,
+    problem: Problem,
+    iteration: Iteration,
+    panel: Block,
+    b: Block,
+    guess: Block,
+    triangle: Triangle | None,
+    factors: Factors | None,
+) -> Outcome:
     """The loop's program. Keeps this partition's block of x; partition 0 tells the Verdict."""
-    b = _column(b)
-    x = np.zeros_like(b) if guess is None else _column(guess)
-    largest = await peer.max(np.array([np.abs(b).max(initial=0), np.abs(x).max(initial=0)]))
-    for name, size in zip(("b", "x0"), largest, strict=True):
-        if not math.isfinite(size):
-            raise InputError(f"{name} holds NaN or infinity")
-    if largest[0] == 0:
-        return Outcome(None, Verdict(None, [0.0]))
-
-    matrix_shift = -math.frexp(problem.largest)[1]
-    matrix_shift *= abs(matrix_shift) > SAFE_EXPONENT
-    b_shift = -math.frexp(largest[0])[1]
-    x_shift = b_shift - matrix_shift
-    b = np.ldexp(b, b_shift)
-    operator = await Operator.join(peer, panel, problem.splits, matrix_shift)
-    state = peer.restored or {
-        "x": _shifted(x, x_shift),
+    system = await System.join(peer, problem, panel, b)
+    run = Run(system, iteration, triangle, factors)
+    state = run.state = peer.restored or {
+        "x": await system.start(guess),
         "history": [],
         "best": math.inf,
         "stale": 0,
     }
-    scaling = _inverse_diagonal(operator) if problem.jacobi else None
-    run = Run(peer, problem, operator, scaling, math.sqrt(await peer.sum(dot(b, b))), state)
+    history = state["history"]
 
-    reason = None
     while True:
-        if "correction" in run.state:
-            reason = await problem.method(run)
-            state["x"] = state["x"] + run.state["correction"]
-        x = _shifted(state["x"], -x_shift, problem.dtype)
-        residual = b - await operator.apply(_shifted(x, x_shift))
-        relative = math.sqrt(await peer.sum(dot(residual, residual))) / run.norm
-        history = state["history"]
-        history[-1:] = [relative]
-        stale = 0 if relative < 0.9 * state["best"] else state["stale"] + 1
-        reason = None if relative <= problem.rtol else reason or _give_up(problem, history, stale)
-        if reason or relative <= problem.rtol:
-            return Outcome(or_none(x[:, None]), None if peer.index else Verdict(reason, history))
-        state = run.state = {
-            "x": _shifted(x, x_shift),
-            "history": history,
-            "best": min(relative, state["best"]),
-            "stale": stale,
-            # The estimate has proved too hopeful if this is not the first start.
-            "target": problem.rtol if len(history) == 1 else problem.rtol / 4,
-            "correction": np.zeros_like(residual),
-            "residual": residual,
-        }
+        if "residual" in state:
+            reason = await run.improve()
+            check = await _settle(run, reason)
+        else:
+            reason, check = None, await system.check(state["x"])
+        history[-1:] = [error := float(check.error.max())]
+        state["stale"] = 0 if error < 0.9 * state["best"] else state["stale"] + 1
+        state["best"] = min(error, state["best"])
+        if error <= problem.rtol or (reason := reason or _give_up(run, error)):
+            break
+        run.begin(check)
+        del check  # its vectors are the state's now, and go when the method is done with them
+
+    verdict = Verdict(await system.judge(check, reason), float(check.relative.max()), history)
+    return Outcome(system.outward(check.x), None if peer.index else verdict)
 
 
-def _give_up(problem: Problem, history: list[float], stale: int) -> str | None:
-    if not math.isfinite(history[-1]):
+async def _settle(run: Run, reason: str | None) -> Check:
+    """Add the change to x and check it. A column that a failed method made worse stays put."""
+    state = run.state
+    before, x = state["x"], state.pop("change")
+    if before is not None:
+        x += before
+    check = await run.system.check(x)
+    worse = check.error > state["errors"] if reason else np.isinf(check.error)
+    if not worse.any():
+        return check
+    x[:, worse] = 0 if before is None else before[:, worse]
+    return await run.system.check(x)
+
+
+def _give_up(run: Run, error: float) -> str | None:
+    if error == math.inf:
         return "breakdown"
-    if len(history) > problem.max_iterations:
+    if run.steps_left <= 0:
         return "iteration limit"
-    return "stagnation" if stale >= PATIENCE else None
-
-
-def _column(block: Block) -> np.ndarray:
-    return to_dense(block).astype(np.float64).ravel()
-
-
-def _shifted(vector: np.ndarray, shift: int, dtype: np.dtype | type = np.float64) -> np.ndarray:
-    with np.errstate(all="ignore"):  # an x that is out of range fails the check of its residual
-        return np.ldexp(vector, shift, dtype=np.float64).astype(dtype, copy=False)
-
-
-def _inverse_diagonal(operator: Operator) -> np.ndarray:
-    diagonal = np.abs(operator.diagonal())
-    return 1 / np.where(diagonal > np.finfo(float).tiny, diagonal, 1.0)
+    return "stagnation" if run.state["stale"] >= RESTARTS else None

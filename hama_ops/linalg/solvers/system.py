@@ -1,0 +1,174 @@
+"""A system inside a loop, and the one check by which every method's answer is judged.
+
+The residual r = b - A x is computed afresh from x, rounded to the type in which the user gets it.
+Each column of b is solved only if
+
+    norm(r) <= rtol * norm(b)
+
+or, for least squares, if r is at right angles to A's columns a[j], as far as rounding lets it be:
+
+    norm([a[j] . r / norm(a[j]) for each j]) <= max(rtol * norm(r), min(rounding, rtol * norm(b)))
+
+A and each column of b are scaled by powers of two, which is exact, so that no sum overflows.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hama_ops.engines.bsp import Peer
+from hama_ops.errors import InputError
+from hama_ops.linalg.blocks import Block, to_dense
+from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.operator import Operator
+from hama_ops.linalg.solvers.vectors import dots, ratio
+
+EPS = float(np.finfo(float).eps)
+ROUNDINGS = 8  # a residual of so many roundings of the terms of A x is as small as they allow
+SWAMPED = 0.01  # where one rounding of those terms is this much of b, x means nothing
+
+
+@dataclass(frozen=True)
+class Problem:
+    splits: Splits  # of x
+    largest: float  # of the matrix's entries
+    exponent: int  # of the power of two that scales the matrix
+    dtype: np.dtype  # of x
+    rtol: float
+    least_squares: bool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: str | None  # None on success
+    residual: float
+    history: list[float]
+
+
+@dataclass(frozen=True)
+class Check:
+    """Of an x. All is in the system's scale, and has a column or an item for each column of b."""
+
+    x: np.ndarray | None  # rounded; None for zeros
+    residual: np.ndarray
+    relative: np.ndarray  # norm(r) / norm(b)
+    error: np.ndarray  # what must not exceed rtol
+
+
+class System:
+    """One partition's rows of A and b."""
+
+    norms: np.ndarray  # of b's columns, or 1 for a column of zeros
+    lengths: np.ndarray  # of this partition's share of A's columns, for least squares
+
+    def __init__(
+        self, peer: Peer, problem: Problem, operator: Operator, b: Block, sizes: np.ndarray
+    ) -> None:
+        self.peer = peer
+        self.problem = problem
+        self.operator = operator
+        self.largest = math.ldexp(problem.largest, problem.exponent)
+        self._b = b
+        self._empty = sizes == 0
+        self._b_shift = -np.frexp(sizes)[1]
+        self._x_shift = self._b_shift - problem.exponent
+
+    @classmethod
+    async def join(cls, peer: Peer, problem: Problem, panel: Block, b: Block) -> System:
+        sizes = await _finite_sizes(peer, b, "b")
+        operator = await Operator.join(peer, panel, problem.splits, problem.exponent)
+        system = cls(peer, problem, operator, b, sizes)
+        system.norms = await system.norm(_shifted(b, system._b_shift)) + system._empty
+        if problem.least_squares:
+            squares = await operator.apply_transposed(np.ones((b.shape[0], 1)), np.square)
+            system.lengths = np.sqrt(squares)
+        return system
+
+    async def norm(self, vectors: np.ndarray) -> np.ndarray:
+        return np.sqrt(await self.peer.sum(dots(vectors, vectors)))
+
+    def zeros(self, width: int) -> np.ndarray:
+        """This partition's share of vectors as long as x."""
+        owned = self.operator.boundary.owned
+        return np.zeros((owned.stop - owned.start, width))
+
+    async def start(self, guess: Block) -> np.ndarray | None:
+        """The user's guess, which all partitions have or none, in the system's scale."""
+        if guess is None:
+            return None
+        await _finite_sizes(self.peer, guess, "x0")
+        return self.inward(guess)
+
+    def inward(self, x: Block) -> np.ndarray:
+        x = _shifted(x, self._x_shift)
+        x[:, self._empty] = 0
+        return x
+
+    def outward(self, x: np.ndarray | None) -> np.ndarray | None:
+        return None if x is None else _shifted(x, -self._x_shift, self.problem.dtype)
+
+    def outward_residual(self, check: Check) -> np.ndarray:
+        return _shifted(check.residual, -self._b_shift)
+
+    async def check(self, x: np.ndarray | None) -> Check:
+        if x is None:
+            residual = _shifted(self._b, self._b_shift)
+        else:
+            # Not `apply`, which would hold two more vectors for the rest of the solve.
+            boundary = self.operator.boundary
+            whole = await boundary.vector(np.float64, x.shape[1])
+            whole[boundary.owned] = x = self.inward(self.outward(x))
+            await boundary.refresh(whole)
+            residual = np.empty(self._b.shape)
+            with np.errstate(all="ignore"):
+                self.operator.product(whole, residual)
+                np.subtract(_shifted(self._b, self._b_shift), residual, out=residual)
+        error = relative = await self.norm(residual) / self.norms
+        if self.problem.least_squares and np.isfinite(relative).all():
+            error = np.fmin(relative, await self._slant(x, residual, relative))
+        return Check(x, residual, relative, np.where(np.isnan(error), np.inf, error))
+
+    async def _slant(
+        self, x: np.ndarray | None, residual: np.ndarray, relative: np.ndarray
+    ) -> np.ndarray:
+        gradient = ratio(await self.operator.apply_transposed(residual), self.lengths)
+        terms = 1 if x is None else 1 + await self.norm(x * self.lengths) / self.norms
+        rounding = ROUNDINGS * float(np.finfo(self.problem.dtype).eps) * terms
+        floor = np.minimum(1, rounding / self.problem.rtol)
+        return await self.norm(gradient) / self.norms / np.maximum(relative, floor)
+
+    async def judge(self, check: Check, reason: str | None) -> str | None:
+        """The last word on an x, for which a method stopped with `reason`. None means solved."""
+        unsolved = check.error > self.problem.rtol
+        reason = (reason or "stagnation") if unsolved.any() else None
+        if check.x is None or reason not in (None, "stagnation"):
+            return reason
+        if not np.isfinite(check.error).all():
+            return "breakdown"
+        bound = self.largest * await self.norm(check.x) * self.problem.splits[-1]
+        if not reason and (EPS * bound < SWAMPED * self.norms).all():
+            return None
+        terms = await self.norm(await self.operator.apply(abs(check.x), np.abs)) / self.norms
+        # With such an x, even a computed residual of zero is an accident of rounding.
+        if ((EPS * terms > SWAMPED) & (check.error <= ROUNDINGS * EPS * terms)).any():
+            return "singular"
+        floor = ROUNDINGS * float(np.finfo(self.problem.dtype).eps) * terms
+        return "rounding" if reason and (check.error <= floor)[unsolved].all() else reason
+
+
+async def _finite_sizes(peer: Peer, vectors: Block, name: str) -> np.ndarray:
+    """The largest magnitude in each column."""
+    sizes = await peer.max(np.abs(_shifted(vectors, 0)).max(axis=0, initial=0))
+    if not np.isfinite(sizes).all():
+        raise InputError(f"{name} holds NaN or infinity")
+    return sizes
+
+
+def _shifted(vectors: Block, shift: np.ndarray | int, dtype: np.dtype | type = float) -> np.ndarray:
+    """A copy, times `2**shift`. An x that is then out of range fails its check."""
+    with np.errstate(all="ignore"):
+        vectors = np.ldexp(to_dense(vectors), shift, dtype=np.float64, order="C")
+        return vectors.astype(dtype, copy=False)
