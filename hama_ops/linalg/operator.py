@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,23 +27,6 @@ kernel = njit(nogil=True, cache=True, fastmath={"reassoc", "contract"}, error_mo
 row_kernel = njit(nogil=True, cache=True, fastmath={"contract"}, error_model="numpy")
 
 Entrywise = Callable[[np.ndarray], np.ndarray]
-BAND = 2**16 - 1  # how far from the diagonal a Triangle reaches
-WINDOW = 2**8  # rows of a Triangle that are sorted together
-
-
-class Triangle(NamedTuple):
-    """A panel of a symmetric matrix in half the bytes, for products with one vector.
-
-    An entry below the diagonal also stands for its mirror image, if that is in the same panel and
-    within BAND. Rows are sorted by length in windows, so the processor foresees where each ends.
-    """
-
-    diagonal: np.ndarray
-    order: np.ndarray  # each row's place in its window
-    lengths: np.ndarray
-    distances: np.ndarray  # of each entry from the diagonal
-    values: np.ndarray
-    outer: np.ndarray  # a row and a range of the panel's own entries, for all that are left out
 
 
 def panels_of(matrix: Matrix) -> list[Held]:
@@ -64,12 +47,6 @@ def over_panels(
         Vertex(stage, function, panel, first_row, *settings, place=panel.place)
         for panel, first_row in zip(panels_of(matrix), matrix.grid.layout.rows, strict=False)
     ]
-
-
-def triangles_of(matrix: Matrix) -> list[Held]:
-    """For each panel of a sparse symmetric matrix, its Triangle, or None if that would not pay."""
-    cluster = matrix.context.cluster
-    return matrix.cached("triangles", lambda: keep(cluster, over_panels(matrix, "fold", _fold)))
 
 
 def scaled(panel: Block, exponent: int) -> Block:
@@ -126,21 +103,14 @@ class Operator:
             result[positions] += terms
         return result
 
-    def product(
-        self, whole: np.ndarray, into: np.ndarray, triangle: Triangle | None = None
-    ) -> None:
+    def product(self, whole: np.ndarray, into: np.ndarray) -> None:
         """Set `into` to these rows of A times vectors that the boundary has refreshed."""
         if not sp.issparse(self.panel):
             np.matmul(self.panel, whole, out=into)
-            return
-        arrays = csr_arrays(self.panel)
-        if whole.shape[1:] > (1,):
-            _wide_product(*arrays, whole, into)
-        elif triangle:
-            _folded_product(*triangle[:5], whole[self.boundary.owned].ravel(), into.ravel())
-            _add_ranges(triangle.outer, *arrays[1:], whole.ravel(), into.ravel())
+        elif whole.shape[1:] > (1,):
+            _wide_product(*csr_arrays(self.panel), whole, into)
         else:
-            _product(*arrays, whole.ravel(), into.ravel())
+            _product(*csr_arrays(self.panel), whole.ravel(), into.ravel())
 
     def _mapped(self, entrywise: Entrywise | None) -> Block:
         if not entrywise:
@@ -245,110 +215,3 @@ def _wide_product(
                 _tile(4, indices, values, whole, into, first, last, column, at)
             else:
                 _tile(2, indices, values, whole, into, first, last, column, at)
-
-
-def _fold(panel: Block, first_row: int) -> Triangle | None:
-    indptr, indices, values = csr_arrays(panel)
-    height = panel.shape[0]
-    starts, lengths = np.empty(height, indptr.dtype), np.empty(height, np.uint16)
-    outer = np.empty((2 * height, 3), indptr.dtype)
-    outer = outer[: _find_band(indptr, indices, first_row, starts, lengths, outer)].copy()
-    rows = np.lexsort((lengths, np.arange(height) // WINDOW))
-    count = int(lengths.sum())
-    if 4 * count < len(values):  # most entries would be left out
-        return None
-    triangle = Triangle(
-        panel.diagonal(first_row),
-        (rows % WINDOW).astype(np.uint8),
-        lengths[rows],
-        np.empty(count, np.uint16),
-        np.empty(count, values.dtype),
-        outer,
-    )
-    if 2 * sum(array.nbytes for array in triangle) > indptr.nbytes + indices.nbytes + values.nbytes:
-        return None
-    _copy_band(rows, starts, lengths, indices, values, first_row, *triangle[3:5])
-    return triangle
-
-
-@row_kernel
-def _find_band(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    first_row: int,
-    starts: np.ndarray,
-    lengths: np.ndarray,
-    outer: np.ndarray,
-) -> int:
-    """Where each row's mirrored entries lie. Returns how many ranges it wrote to `outer`."""
-    count = 0
-    for row in range(len(starts)):
-        left, right = max(0, row - BAND), min(len(starts) - 1, row + BAND)
-        first = start = middle = stop = np.int64(indptr[row])
-        last = np.int64(indptr[row + 1])
-        for entry in range(indptr[row], indptr[row + 1]):
-            column = np.int64(indices[entry]) - first_row
-            start += column < left
-            middle += column < row
-            stop += column <= right
-        starts[row], lengths[row] = start, middle - start
-        for begin, end in ((first, start), (stop, last)):
-            if begin < end:
-                outer[count, 0], outer[count, 1], outer[count, 2] = row, begin, end
-                count += 1
-    return count
-
-
-@row_kernel
-def _copy_band(
-    rows: np.ndarray,
-    starts: np.ndarray,
-    lengths: np.ndarray,
-    indices: np.ndarray,
-    values: np.ndarray,
-    first_row: int,
-    distances: np.ndarray,
-    kept: np.ndarray,
-) -> None:
-    at = 0
-    for row in rows:
-        for entry in range(starts[row], starts[row] + lengths[row]):
-            distances[at], kept[at] = first_row + row - np.int64(indices[entry]), values[entry]
-            at += 1
-
-
-@row_kernel
-def _folded_product(
-    diagonal: np.ndarray,
-    order: np.ndarray,
-    lengths: np.ndarray,
-    distances: np.ndarray,
-    values: np.ndarray,
-    owned: np.ndarray,
-    into: np.ndarray,
-) -> None:
-    entry = np.uint64(0)
-    for window in range(0, len(into), WINDOW):
-        first, last = np.uint64(window), np.uint64(min(window + WINDOW, len(into)))
-        for row in range(first, last):  # mirror images reach this window and earlier ones
-            into[row] = diagonal[row] * owned[row]
-        for place in range(first, last):
-            row, end = first + order[place], entry + lengths[place]
-            own, total = owned[row], 0.0
-            while entry < end:
-                column, value = row - distances[entry], values[entry]
-                total += value * owned[column]
-                into[column] += value * own
-                entry += np.uint64(1)
-            into[row] += total
-
-
-@row_kernel
-def _add_ranges(
-    ranges: np.ndarray, indices: np.ndarray, values: np.ndarray, whole: np.ndarray, into: np.ndarray
-) -> None:
-    for index in range(len(ranges)):
-        total = 0.0
-        for entry in range(ranges[index, 1], ranges[index, 2]):
-            total += values[entry] * whole[indices[entry]]
-        into[ranges[index, 0]] += total

@@ -13,6 +13,8 @@ import numpy as np
 from hama_ops.linalg.solvers.krylov import CONDITION, Run
 from hama_ops.linalg.solvers.vectors import add_lanes, dots, lane_kernel, lanes_of
 
+FAULTS = None, "breakdown", "indefinite", "singular"
+
 
 async def conjugate_gradients(run: Run) -> str | None:
     peer, state, boundary = run.peer, run.state, run.operator.boundary
@@ -47,14 +49,28 @@ async def conjugate_gradients(run: Run) -> str | None:
         await boundary.refresh(whole)
         run.product(whole, product)
         curvature = await peer.sum(dots(direction, product))
-        if not all(0 < rho < np.inf for rho in state["rho"].tolist()):
-            return "breakdown"
-        quotient = curvature / state["length"]
-        state["size"] = np.maximum(state["size"], quotient)
-        if not (CONDITION * quotient > state["size"]).all():
-            return "indefinite" if (CONDITION * quotient < -state["size"]).any() else "singular"
-        if await run.done(await step(state["rho"] / curvature)):
+        alpha = np.empty(width)
+        fault = _step_length(curvature, state["rho"], state["length"], state["size"], alpha)
+        if fault:
+            return FAULTS[fault]
+        if await run.done(await step(alpha)):
             return None
+
+
+@lane_kernel
+def _step_length(
+    curvature: np.ndarray, rho: np.ndarray, length: np.ndarray, size: np.ndarray, alpha: np.ndarray
+) -> int:
+    """Sets `alpha`, and raises `size` to the largest Rayleigh quotient so far. Returns a fault."""
+    for column in range(len(rho)):
+        quotient = curvature[column] / length[column]
+        if not (rho[column] > 0 and abs(quotient) < np.inf):
+            return 1
+        size[column] = max(size[column], quotient)
+        if CONDITION * quotient <= size[column]:
+            return 2 if CONDITION * quotient < -size[column] else 3
+        alpha[column] = rho[column] / curvature[column]
+    return 0
 
 
 @lane_kernel

@@ -16,7 +16,7 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.linalg.blocks import Block
-from hama_ops.linalg.operator import Triangle
+from hama_ops.linalg.solvers.folded import Folded
 from hama_ops.linalg.solvers.sparse_lu import Factors
 from hama_ops.linalg.solvers.system import Check, Problem, System, Verdict
 
@@ -45,7 +45,7 @@ class Run:
         self,
         system: System,
         iteration: Iteration,
-        triangle: Triangle | None,
+        folded: Folded | None,
         factors: Factors | None,
     ) -> None:
         self.system = system
@@ -54,7 +54,7 @@ class Run:
         self.iteration = iteration
         self.factors = factors
         self.state: State = {}
-        self._triangle = triangle
+        self._folded = folded
         self._reason: str | None = None
         self._unfinished = np.ones(0, bool)
 
@@ -89,7 +89,10 @@ class Run:
         return result
 
     def product(self, whole: np.ndarray, into: np.ndarray) -> None:
-        self.operator.product(whole, into, self._triangle)
+        if self._folded:
+            self._folded.product(whole.ravel(), into.ravel())
+        else:
+            self.operator.product(whole, into)
 
     async def done(self, *estimates: np.ndarray) -> bool:
         """End an iteration, or several, with estimates of the residuals' norms.
@@ -160,12 +163,12 @@ async def iterate(
     panel: Block,
     b: Block,
     guess: Block,
-    triangle: Triangle | None,
+    folded: Folded | None,
     factors: Factors | None,
 ) -> Outcome:
     """The loop's program. Keeps this partition's block of x; partition 0 tells the Verdict."""
     system = await System.join(peer, problem, panel, b)
-    run = Run(system, iteration, triangle, factors)
+    run = Run(system, iteration, folded, factors)
     state = run.state = peer.restored or {
         "x": await system.start(guess),
         "history": [],

@@ -13,12 +13,13 @@ from hama_ops.engines.bsp import run_loop
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError, positive_number, whole_number
 from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
-from hama_ops.linalg.operator import panels_of, triangles_of
+from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.reblock import every_panel
 from hama_ops.linalg.solvers.bicgstab import bicgstab
 from hama_ops.linalg.solvers.cg import conjugate_gradients
 from hama_ops.linalg.solvers.choice import TOO_LARGE, Step, steps
 from hama_ops.linalg.solvers.direct import DIRECT, column_grid, refine
+from hama_ops.linalg.solvers.folded import folded_panels
 from hama_ops.linalg.solvers.gmres import gmres
 from hama_ops.linalg.solvers.krylov import Iteration, iterate
 from hama_ops.linalg.solvers.lsqr import lsqr
@@ -41,7 +42,6 @@ SYMMETRIC = "cg", "minres", "cholesky"
 LEAST_SQUARES = "lsqr", "qr"
 PRECONDITIONERS = "auto", "none", "jacobi", "block-jacobi", "block-jacobi-exact"
 LAST_RESORT = 10  # times the patience
-FOLD_ENTRIES = 500_000  # a smaller matrix stays in the cache, and gains nothing from a Triangle
 
 
 def solve(
@@ -210,10 +210,9 @@ class _Task:
         self, stage: str, problem: Problem, iteration: Iteration, factors: Sequence[Held | None]
     ) -> tuple[list[Held], Verdict]:
         A = self.A
-        folds = stage in SYMMETRIC and A.sparse and not problem.exponent
-        folds &= self.b.grid.shape[1] == 1 and sum(A.grid.entries.values()) >= FOLD_ENTRIES
-        triangles = triangles_of(A) if folds else [None] * A.partitions
-        columns = panels_of(A), every_panel(self.b.grid), self.guesses, triangles, factors
+        folds = stage in SYMMETRIC and self.b.grid.shape[1] == 1 and not problem.exponent
+        folded = (folds and folded_panels(A)) or [None] * A.partitions
+        columns = panels_of(A), every_panel(self.b.grid), self.guesses, folded, factors
         arguments = [(problem, iteration, *given) for given in zip(*columns, strict=True)]
         finished = run_loop(A.context.cluster, stage, iterate, arguments)
         return finished.kept, finished.told[0]

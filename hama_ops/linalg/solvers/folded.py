@@ -1,0 +1,188 @@
+"""Panels of a sparse symmetric matrix in about half the bytes, for products with one vector.
+
+Such a product waits on memory, and each entry below the diagonal can stand for its mirror image.
+A folded panel only steers an iteration: answers are checked against the panel itself, so a matrix
+that is symmetric only up to rounding is still solved as it was given.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hama_ops.engines.dag import keep
+from hama_ops.engines.vertex import Held
+from hama_ops.linalg.blocks import Block, unsigned
+from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.operator import over_panels, row_kernel
+
+LEAST_ENTRIES = 500_000  # a smaller matrix stays in the cache as it is
+BAND = 2**16 - 1  # how far from the diagonal a Triangle reaches
+WINDOW = 2**8  # rows of a Triangle that are sorted together
+STRETCH = 2**9  # rows that take all their Diagonals before the next do, within the cache
+
+
+class Diagonals(NamedTuple):
+    """For a stencil or a band: whole diagonals need no indices, and use vector instructions."""
+
+    first_row: int
+    distances: np.ndarray  # from the main diagonal, rising from 0
+    starts: np.ndarray  # in `values`, where the entry (r, r - d) is at `start + r - first_row`
+    values: np.ndarray
+
+    def product(self, whole: np.ndarray, into: np.ndarray) -> None:
+        _diagonals_product(*self, whole, into)
+
+
+class Triangle(NamedTuple):
+    """For a mesh: the entries near the diagonal whose mirror images are in the same panel.
+
+    Rows are sorted by length in windows, so that the processor foresees where each one ends.
+    """
+
+    first_row: int
+    diagonal: np.ndarray
+    order: np.ndarray  # each row's place in its window
+    lengths: np.ndarray
+    distances: np.ndarray  # of each entry from the diagonal
+    values: np.ndarray
+    # The other entries, as they are.
+    outer_rows: np.ndarray
+    outer_ends: np.ndarray
+    outer_columns: np.ndarray
+    outer_values: np.ndarray
+
+    def product(self, whole: np.ndarray, into: np.ndarray) -> None:
+        _triangle_product(*self, whole, into)
+
+
+Folded = Diagonals | Triangle
+
+
+def folded_panels(matrix: Matrix) -> list[Held] | None:
+    """For each panel its Folded form, or None where there is none that pays."""
+    if not matrix.sparse or sum(matrix.grid.entries.values()) < LEAST_ENTRIES:
+        return None
+    cluster = matrix.context.cluster
+    return matrix.cached("folded", lambda: keep(cluster, over_panels(matrix, "fold", fold)))
+
+
+def fold(panel: Block, first_row: int) -> Folded | None:
+    """It takes at most half the panel's bytes, not counting a Triangle's diagonal."""
+    budget = (panel.indptr.nbytes + panel.indices.nbytes + panel.data.nbytes) // 2
+    rows = np.arange(panel.shape[0], dtype=panel.indices.dtype).repeat(np.diff(panel.indptr))
+    below = rows + first_row - panel.indices
+    given = panel, first_row, rows, below, budget
+    return _diagonals(*given) or _triangle(*given)
+
+
+def _diagonals(
+    panel: Block, first_row: int, rows: np.ndarray, below: np.ndarray, budget: int
+) -> Diagonals | None:
+    apart = abs(below)
+    used = np.zeros(apart.max(initial=0) + 1, bool)
+    used[apart] = used[0] = True
+    distances = np.flatnonzero(used)
+    lengths = panel.shape[0] + distances  # the last rows' mirror images lie in later panels
+    if lengths.sum() * panel.dtype.itemsize > budget:
+        return None
+    starts, values = np.zeros(len(used), np.intp), np.zeros(lengths.sum(), panel.dtype)
+    starts[distances] = np.cumsum(lengths) - lengths
+    places = starts[apart]
+    places += rows - np.minimum(below, 0)
+    values[places] = panel.data
+    return Diagonals(first_row, distances, starts[distances], values)
+
+
+def _triangle(
+    panel: Block, first_row: int, rows: np.ndarray, below: np.ndarray, budget: int
+) -> Triangle | None:
+    height = panel.shape[0]
+    outer = (abs(below) > BAND) | (below > rows) | (rows - below >= height)
+    order, lengths, near = _by_length(rows, ~outer & (below > 0), height)
+    outer_rows, outer_lengths, far = _by_length(rows, outer, height)
+    filled, index = outer_lengths > 0, unsigned(panel.indices).dtype
+    arrays = (
+        (order % WINDOW).astype(np.uint8),
+        lengths.astype(np.uint16),
+        below[near].astype(np.uint16),
+        panel.data[near],
+        outer_rows[filled].astype(index),
+        np.cumsum(outer_lengths[filled]).astype(index),
+        unsigned(panel.indices[far]),
+        panel.data[far],
+    )
+    if sum(array.nbytes for array in arrays) > budget:
+        return None
+    return Triangle(first_row, panel.diagonal(first_row), *arrays)
+
+
+def _by_length(rows: np.ndarray, chosen: np.ndarray, height: int) -> tuple[np.ndarray, ...]:
+    """The rows in their new order, how many chosen entries each has, and where those are."""
+    entries = np.flatnonzero(chosen)
+    counts = np.bincount(rows[entries], minlength=height)
+    order = np.lexsort((counts, np.arange(height) // WINDOW))
+    moves = np.cumsum(counts)[order] - np.cumsum(counts[order])
+    return order, counts[order], entries[moves.repeat(counts[order]) + np.arange(len(entries))]
+
+
+@row_kernel
+def _diagonals_product(
+    first_row: int,
+    distances: np.ndarray,
+    starts: np.ndarray,
+    values: np.ndarray,
+    whole: np.ndarray,
+    into: np.ndarray,
+) -> None:
+    at = np.uint64
+    for first in range(0, len(into), STRETCH):
+        last = min(first + STRETCH, len(into))
+        for row in range(first, last):
+            into[at(row)] = values[at(row)] * whole[at(first_row + row)]
+        for index in range(1, len(distances)):
+            distance, start = distances[index], starts[index]
+            left, right = first_row - distance, first_row + distance
+            for row in range(max(first, -left), last):
+                into[at(row)] += values[at(start + row)] * whole[at(left + row)]
+            for row in range(first, min(last, len(whole) - right)):
+                into[at(row)] += values[at(start + distance + row)] * whole[at(right + row)]
+
+
+@row_kernel
+def _triangle_product(
+    first_row: int,
+    diagonal: np.ndarray,
+    order: np.ndarray,
+    lengths: np.ndarray,
+    distances: np.ndarray,
+    values: np.ndarray,
+    outer_rows: np.ndarray,
+    outer_ends: np.ndarray,
+    outer_columns: np.ndarray,
+    outer_values: np.ndarray,
+    whole: np.ndarray,
+    into: np.ndarray,
+) -> None:
+    owned, entry, one = whole[first_row:], np.uint64(0), np.uint64(1)
+    for window in range(0, len(into), WINDOW):
+        first, last = np.uint64(window), np.uint64(min(window + WINDOW, len(into)))
+        for row in range(first, last):  # mirror images reach this window and earlier ones
+            into[row] = diagonal[row] * owned[row]
+        for place in range(first, last):
+            row, end = first + order[place], entry + lengths[place]
+            own, total = owned[row], 0.0
+            while entry < end:
+                column, value = row - distances[entry], values[entry]
+                total += value * owned[column]
+                into[column] += value * own
+                entry += one
+            into[row] += total
+    entry = np.uint64(0)
+    for place in range(len(outer_rows)):
+        total = 0.0
+        while entry < outer_ends[place]:
+            total += outer_values[entry] * whole[outer_columns[entry]]
+            entry += one
+        into[outer_rows[place]] += total
