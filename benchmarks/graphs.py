@@ -109,9 +109,11 @@ def both_directions_memory(bench: Bench) -> None:
     with hama.connect() as workspace:
         for kind, weights, target in (("", None, 16), (" with weights", (1, 255), 28)):
             graph = workspace.rmat(21, weights=weights)
-            sizes = pointwise("size", sys.getsizeof, graph.parts() + graph.outward())
+            hama.pagerank(graph, iterations=0)
+            held = graph.parts() + graph.outward() + graph.cached("tiles", list)
+            sizes = pointwise("size", sys.getsizeof, held)
             size = sum(fetch(workspace.context.cluster, sizes)) / graph.edge_count
-            bench.figure(f"Resident bytes an edge{kind}, both directions", size, target)
+            bench.figure(f"Resident bytes an edge{kind}, both directions and ranked", size, target)
 
 
 # A child's peak starts at its parent's size, so a small process stands between us and the command.
@@ -138,7 +140,8 @@ def graph_import(bench: Bench) -> None:
     with tempfile.TemporaryDirectory(dir=os.environ["HAMA_HOME"]) as folder:
         path = Path(folder) / "edges.csv"
         csv.write_csv(pa.table({"source": sources, "target": targets}), path)
-        for bench.setup in bench.setups:
+        for setup in bench.setups:
+            bench.setup = setup
             options = [f"--{name}={value}" for name, value in SETUPS[bench.setup].items()]
             bench.compare(
                 "Importing the edge list of R-MAT 21",

@@ -10,6 +10,7 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from hama_ops.engines.context import Context
+from hama_ops.engines.dag import put
 from hama_ops.engines.origin import derived
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
@@ -18,7 +19,16 @@ from hama_ops.formats.pieces import Held
 from hama_ops.formats.tables import SOURCES, TARGETS, find, key
 from hama_ops.graph.build import Recipe, build, build_from
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.ids import Ids, as_ids, as_kind, common_kind, factorize, kind_of, take
+from hama_ops.graph.ids import (
+    Ids,
+    as_ids,
+    as_kind,
+    common_kind,
+    concatenate,
+    factorize,
+    kind_of,
+    take,
+)
 from hama_ops.linalg.matrix import Matrix, from_value, size_of
 from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.storage import Lineage
@@ -155,18 +165,22 @@ def _networkx_edges(graph: Any, weight: Any, mirror: bool) -> tuple[list, list, 
 
 
 def _from_matrix(matrix: Matrix, vertices: Any, recipe: Recipe) -> Graph:
-    grid = matrix.grid
-    if matrix.ndim != 2 or grid.shape[0] != grid.shape[1]:
+    grid, (rows, columns) = matrix.grid, matrix.grid.labels
+    named = vertices is None and rows is not None and columns is not None
+    if matrix.ndim != 2 or not (named or grid.shape[0] == grid.shape[1]):
         raise InputError(
             f"the matrix of a graph must be square, not {size_of(matrix)}: "
             "give a list of edges as sources and targets"
         )
     if recipe.weighted and grid.dtype.kind == "c":
         raise InputError("complex values cannot be weights: pass weight=False")
-    ids = None if vertices is None else as_ids(vertices, "vertices")
-    if ids is not None and not len(ids) == len(factorize(ids)[0]) == grid.shape[0]:
-        raise InputError(f"vertices must give each of the {grid.shape[0]} rows its own id")
-    names = Vertex("ids", _content, Held(ids), place=0.0)
+    if vertices is not None:
+        rows = columns = as_ids(vertices, "vertices")
+        if not len(rows) == len(factorize(rows)[0]) == grid.shape[0]:
+            raise InputError(f"vertices must give each of the {grid.shape[0]} rows its own id")
+    elif not named:
+        rows = columns = columns if rows is None else rows
+    [names] = put(matrix.context.cluster, "ids", [(rows, columns)])
     pieces = [
         Vertex("rows-to-edges", _entries, panel, first, names, recipe.weighted, place=panel.place)
         for panel, first in zip(
@@ -177,16 +191,16 @@ def _from_matrix(matrix: Matrix, vertices: Any, recipe: Recipe) -> Graph:
     return Graph(matrix.context, *built, derived("graph", matrix.lineage))
 
 
-def _entries(panel: Any, first: int, ids: Ids | None, weighted: bool) -> Edges:
+def _entries(panel: Any, first: int, names: tuple[Ids, Ids], weighted: bool) -> Edges:
     """A stored zero of a sparse matrix is an edge of weight 0."""
-    if panel is None:
-        panel = sp.coo_array((0, 0))
-    entries = sp.coo_array(panel)
+    entries = sp.coo_array((0, 0) if panel is None else panel)
     weights = entries.data.astype(np.float64) if weighted else None
     if weights is not None and np.isnan(weights).any():
         k = np.isnan(weights).argmax()
         raise InputError(f"the weight at [{entries.row[k] + first}, {entries.col[k]}] is NaN")
-    rows = entries.row.astype(np.int64) + first
-    ends = [rows, entries.col.astype(np.int64), np.arange(first, first + panel.shape[0])]
-    sources, targets, own = ends if ids is None else (take(ids, end) for end in ends)
+    sources, targets = entries.row.astype(np.int64) + first, entries.col.astype(np.int64)
+    own = np.arange(first, first + entries.shape[0])
+    if names[0] is not None:
+        sources, targets = take(names[0], sources), take(names[1], targets)
+        own = take(names[0], own) if first else concatenate(names)
     return Edges(sources, targets, weights, own, 0)

@@ -60,7 +60,7 @@ def write(cluster: Cluster, shape: Shape, parts: Sequence[Vertex], path: str) ->
         check_output(path, "table")
         if alone := sum(fetch(cluster, pointwise("count", _isolated, parts))):
             raise InputError(
-                f"a table of edges would lose the {alone:,} vertices that have none: "
+                f"a table of edges would lose {alone:,} of the vertices, which have none: "
                 "write a file that ends in .e, which gets a list of vertices beside it"
             )
     [ids] = fetch(cluster, [column("ids", parts)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -144,9 +145,11 @@ class Graph:
     def to_matrix(self) -> Matrix:
         """The lazy sparse matrix whose [i, j] is the weight from the i-th id to the j-th.
 
-        Repeated weights add, and an edge without a weight is 1.
+        Repeated weights add, and an edge without a weight is 1. String ids become its labels.
         """
         grid = exporting.adjacency(self.shape, self.parts())
+        if self.shape.id_kind == "string":
+            grid = replace(grid, labels=(ids := self.ids(), ids))
         return Matrix(self.context, grid, 2, derived("adjacency", self.lineage))
 
     def reverse(self) -> Graph:

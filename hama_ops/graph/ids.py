@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
-from hama_ops.formats.arrays import from_numpy, layout, strings, text, to_numpy
+from hama_ops.formats.arrays import from_numpy, strings, text, to_numpy
 
 Ids = Any
 TABLE_SLACK = 4  # integers within this many times their count are looked up, not hashed
@@ -74,7 +74,9 @@ def concatenate(columns: Sequence[Ids]) -> Ids:
 
 
 def take(ids: Ids, positions: np.ndarray) -> Ids:
-    return ids[positions] if isinstance(ids, np.ndarray) else ids.take(from_numpy(positions))
+    return (
+        ids.take(positions, 0) if isinstance(ids, np.ndarray) else ids.take(from_numpy(positions))
+    )
 
 
 def to_arrow(ids: Ids) -> pa.Array:
@@ -133,19 +135,3 @@ def convert(ids: Ids, kind: str) -> tuple[Ids, np.ndarray]:
         plain, values = np.arange(len(ids)), ids
     fits = (values >= limits.min) & (values <= limits.max)
     return values[fits].astype(kind), plain[fits]
-
-
-def pack(name: str, column: Ids) -> dict[str, np.ndarray]:
-    """A column of numbers or strings as arrays for the store."""
-    if isinstance(column, np.ndarray):
-        return {name: column}
-    offsets, data = layout(column)
-    return {f"{name}.offsets": offsets - offsets[0], f"{name}.utf8": data[offsets[0] : offsets[-1]]}
-
-
-def unpack(name: str, arrays: dict[str, np.ndarray]) -> Ids:
-    if name in arrays:
-        return arrays[name]
-    offsets, data = arrays[f"{name}.offsets"], arrays[f"{name}.utf8"]
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)

@@ -9,8 +9,8 @@ from typing import Any
 from hama_ops.engines import saving
 from hama_ops.engines.context import Context
 from hama_ops.engines.vertex import Vertex
+from hama_ops.formats.packing import pack, unpack
 from hama_ops.graph.build import Shape
-from hama_ops.graph.ids import pack, unpack
 from hama_ops.graph.part import Part
 from hama_ops.storage import Lineage, Reading, Version
 

@@ -20,8 +20,9 @@ from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import whole_number
 from hama_ops.formats import check_output, write_table
 from hama_ops.formats.arrays import to_numpy
+from hama_ops.formats.packing import pack, unpack
 from hama_ops.graph.display import html_table
-from hama_ops.graph.ids import Ids, concatenate, pack, take, to_arrow, unpack
+from hama_ops.graph.ids import Ids, concatenate, take, to_arrow
 from hama_ops.storage import Lineage, Reading, Version
 
 

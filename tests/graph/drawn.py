@@ -1,9 +1,11 @@
 """Small random graphs with loops, repeats and isolated vertices, and NetworkX's view of them."""
 
+import tempfile
 from dataclasses import dataclass
 
 import networkx as nx
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 IDS = st.sampled_from(
     [lambda k: k, lambda k: (k - 5) * 10**17, lambda k: 2**64 - 1 - 3 * k, lambda k: f"v{k}"]
@@ -53,3 +55,11 @@ def graphs(draw, least_weight=0, directed=None):
 def read_edges(path):
     lines = path.read_text().splitlines()
     return [tuple(map(int, line.split()[:2])) for line in lines if line[0] not in "#%"]
+
+
+def edges_of(graph):
+    """The rows of the table that the graph writes, sorted."""
+    with tempfile.TemporaryDirectory() as folder:
+        graph.write(f"{folder}/edges.parquet")
+        table = parquet.read_table(f"{folder}/edges.parquet")
+    return sorted(tuple(row.values()) for row in table.to_pylist())

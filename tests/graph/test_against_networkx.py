@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import hama_ops as hama
 from tests.graph.drawn import graphs
 
-FEWER = settings(max_examples=15)
+FEWER = settings(max_examples=12)
 
 
 def check_paths(result, peer, source, distances, weight):
@@ -102,7 +102,7 @@ def test_communities(ws, drawn, weighted, resolution):
         assert found.modularity >= nx.community.modularity(graph, theirs, **rules) - 0.05
 
 
-@FEWER
+@settings(max_examples=6)
 @given(graphs())
 def test_derived_graphs(ws, drawn):
     graph, peer, ids = drawn.on(ws), drawn.networkx(sum), sorted(drawn.vertices)

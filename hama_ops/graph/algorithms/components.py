@@ -16,7 +16,8 @@ from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adopting import as_graph
-from hama_ops.graph.owners import look_up, whole
+from hama_ops.graph.ids import Ids, concatenate, take
+from hama_ops.graph.owners import whole
 from hama_ops.graph.part import Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.values import VertexValues
@@ -37,12 +38,15 @@ async def _connect(peer: Peer, part: Part, splits: Splits) -> Outcome:
     while more:
         await peer.tick(state, iteration=state["steps"])
         joins = np.empty((len(part) + 1, 2), np.uint32)
-        count = _scan(part.indptr, part.sources, labels, owned.start, len(roots), joins)
+        rare = await peer.shared(partial(_rare, labels))
+        count = _scan(part.indptr, part.sources, labels, rare, owned.start, len(roots), joins)
         more = await peer.sum(count == len(joins))
         labels, roots = await whole(peer, joins[:count], partial(_join, labels, roots))
         state = {"links": roots[labels[owned]] if more else None, "steps": state["steps"] + 1}
     leaders, largest = await whole(peer, part.order, partial(_lead, labels, len(roots)))
-    column = await look_up(peer, splits, part.ids, leaders[labels[owned]])
+    ours = np.flatnonzero((leaders >= owned.start) & (leaders < owned.stop))
+    names = await whole(peer, (ours, take(part.ids, leaders[ours] - owned.start)), _by_label)
+    column = take(names, labels[owned])
     facts = {"count": len(roots), "largest": largest, "supersteps": state["steps"]}
     return finish(peer, part, {"component": column}, **facts)
 
@@ -57,6 +61,17 @@ def _link(pieces: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def _join(labels: np.ndarray, roots: np.ndarray, pieces: list[np.ndarray]) -> tuple[Any, ...]:
     merged, kept = _merge(len(roots), *np.concatenate(pieces).T.copy())
     return merged.take(labels), roots[kept]
+
+
+def _rare(labels: np.ndarray) -> np.ndarray:
+    """Marks the vertices outside the commonest label: a smaller array to read for every edge."""
+    seen, counts = np.unique(labels[:: 1 + len(labels) // 1000], return_counts=True)
+    return labels != (seen[counts.argmax()] if len(seen) else 0)
+
+
+def _by_label(pieces: list[tuple[np.ndarray, Ids]]) -> Ids:
+    labels, ids = zip(*pieces, strict=True)
+    return take(concatenate(ids), np.argsort(np.concatenate(labels), kind="stable"))
 
 
 def _lead(labels: np.ndarray, count: int, orders: list[np.ndarray]) -> tuple[np.ndarray, int]:
@@ -104,6 +119,7 @@ def _scan(
     indptr: np.ndarray,
     sources: np.ndarray,
     labels: np.ndarray,
+    rare: np.ndarray,
     first: int,
     count: int,
     joins: np.ndarray,
@@ -113,7 +129,11 @@ def _scan(
     for label in range(count):
         parents[label] = label
     for row in range(len(indptr) - 1):
-        own = labels[first + row]
+        own, mixed = labels[first + row], rare[first + row]
+        for edge in range(indptr[row], indptr[row + 1]):
+            mixed |= rare[sources[edge]]
+        if not mixed:
+            continue
         for edge in range(indptr[row], indptr[row + 1]):
             other = labels[sources[edge]]
             if other != own and _unite(parents, own, other):

@@ -8,7 +8,9 @@ one sum. Repeated edges count once, or add their weights, and a self-loop is an 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -16,16 +18,23 @@ import numpy as np
 from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.engines.dag import keep
+from hama_ops.engines.stages import pointwise
+from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
 from hama_ops.graph.adjacency import require_weights, strengths
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.amounts import amounts
+from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import NO_WEIGHTS, Part, add_at_owners
 from hama_ops.graph.running import finish, run
+from hama_ops.graph.tiles import Tiles, add_up, tile
 from hama_ops.graph.values import VertexValues
 from hama_ops.linalg.layout import Splits
 
 UNDAMPED_ITERATIONS = 10_000
+TILED_VERTICES = 1 << 18  # the shares of fewer fit the cache as they are
+EVEN = np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,7 @@ def pagerank(
         "pagerank",
         _iterate,
         rules,
+        _tiles(graph),
         amounts(graph, personalization, "personalization", absent=0.0, strict=True),
         amounts(graph, start, "start", absent=1 / max(1, graph.vertex_count), strict=False),
         damping=rules.damping,
@@ -93,6 +103,14 @@ def pagerank(
     return result
 
 
+def _tiles(graph: Graph) -> Sequence[Vertex | None]:
+    """They take 4 bytes an edge, which a graph with weights cannot spare."""
+    if graph.weighted or graph.vertex_count < TILED_VERTICES:
+        return [None] * graph.partitions
+    stage = pointwise("tile-edges", partial(tile, count=graph.vertex_count), graph.parts())
+    return graph.cached("tiles", lambda: keep(graph.context.cluster, stage))
+
+
 def _worst_case(damping: float, tol: float) -> int:
     """The change starts at 2 or less, and shrinks by `damping` in each iteration."""
     if damping == 1:
@@ -101,27 +119,41 @@ def _worst_case(damping: float, tol: float) -> int:
 
 
 async def _iterate(
-    peer: Peer, part: Part, jumps: np.ndarray | None, start: np.ndarray | None, rules: _Rules
+    peer: Peer,
+    part: Part,
+    tiles: Tiles | None,
+    jumps: np.ndarray | None,
+    start: np.ndarray | None,
+    rules: _Rules,
 ) -> Outcome:
-    damping, even = rules.damping, np.full(len(part), 1 / max(1, rules.splits[-1]))
-    jumps = even if jumps is None else await _normalised(peer, jumps, "personalization")
-    rank = jumps.copy() if start is None else await _normalised(peer, start, "start")
+    damping, even = rules.damping, 1 / max(1, rules.splits[-1])
+    if jumps is None:
+        jumps, rank = EVEN, np.full(len(part), even)
+    else:
+        jumps = await _normalised(peer, jumps, "personalization")
+        rank = jumps.copy()
+    if start is not None:
+        rank = await _normalised(peer, start, "start")
     state = peer.restored or {"rank": rank, "history": []}
     rank, history = state["rank"], state["history"]
-    weights, outgoing = NO_WEIGHTS, part.out_degree.astype(np.float64)
+    weights, outgoing = NO_WEIGHTS, part.out_degree
     if rules.weighted:
         weights, outgoing = await _chances(peer, part, rules.splits)
     boundary = await peer.boundary(rules.splits, part.needs)
     # Two vectors of shares: the next is written while other partitions still read the last.
     shares, next_shares = await boundary.vector(np.float64), await boundary.vector(np.float64)
-    sunk = await peer.sum(_share(rank, outgoing, shares[boundary.owned]))
+    shares[boundary.owned] = rank
+    _, sunk = await peer.sum(_update(shares[boundary.owned], 1.0, 0.0, EVEN, outgoing, rank))
 
     while len(history) < rules.iterations:
         await boundary.refresh(shares)
-        jumping = 1 - damping + damping * sunk
-        change = _pull(part.indptr, part.sources, weights, shares, damping, jumping, jumps, rank)
-        sunk = _share(rank, outgoing, next_shares[boundary.owned])
-        change, sunk = await peer.sum((change, sunk))
+        sums = next_shares[boundary.owned]
+        if tiles:
+            add_up(tiles.starts, tiles.edges, shares, sums)
+        else:
+            _pull(part.indptr, part.sources, weights, shares, sums)
+        jumping = (1 - damping + damping * sunk) * (even if jumps is EVEN else 1)
+        change, sunk = await peer.sum(_update(sums, damping, jumping, jumps, outgoing, rank))
         shares, next_shares = next_shares, shares
         history.append(change)
         if rules.tol is not None and change <= rules.tol:
@@ -153,32 +185,15 @@ async def _chances(peer: Peer, part: Part, splits: Splits) -> tuple[np.ndarray, 
     return weights, outgoing
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
-def _share(rank: np.ndarray, outgoing: np.ndarray, shares: np.ndarray) -> float:
-    """Set what each vertex gives along an edge of weight 1. Returns the rank of the sinks."""
-    sunk = 0.0
-    for row in range(len(rank)):
-        if outgoing[row]:
-            shares[row] = rank[row] / outgoing[row]
-        else:
-            sunk += rank[row]
-    return sunk
-
-
 @njit(nogil=True, cache=True)
 def _pull(
     indptr: np.ndarray,
     sources: np.ndarray,
     weights: np.ndarray,
     shares: np.ndarray,
-    damping: float,
-    jumping: float,
-    jumps: np.ndarray,
-    rank: np.ndarray,
-) -> float:
-    """Replace the ranks. Returns how much they changed."""
-    change = 0.0
-    for row in range(len(rank)):
+    sums: np.ndarray,
+) -> None:
+    for row in range(len(sums)):
         total = 0.0
         if len(weights):
             for edge in range(indptr[row], indptr[row + 1]):
@@ -186,7 +201,27 @@ def _pull(
         else:
             for edge in range(indptr[row], indptr[row + 1]):
                 total += shares[sources[edge]]
-        value = jumping * jumps[row] + damping * total
+        sums[row] = total
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _update(
+    sums: np.ndarray,
+    damping: float,
+    jumping: float,
+    jumps: np.ndarray,
+    outgoing: np.ndarray,
+    rank: np.ndarray,
+) -> tuple[float, float]:
+    """Replace the ranks, and turn `sums` into what each vertex gives along an edge of weight 1.
+
+    Returns how much the ranks changed, and the rank of the sinks.
+    """
+    change = sunk = 0.0
+    for row in range(len(rank)):
+        value = damping * sums[row] + jumping * (jumps[row] if len(jumps) else 1.0)
         change += abs(value - rank[row])
         rank[row] = value
-    return change
+        sums[row] = value / outgoing[row] if outgoing[row] else 0.0
+        sunk += 0.0 if outgoing[row] else value
+    return change, sunk

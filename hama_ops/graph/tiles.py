@@ -1,0 +1,65 @@
+"""A partition's edges again, in an order for sums over them that keeps to the cache.
+
+A tile joins 65,536 sources to 32,768 rows, so an edge is two 16-bit offsets. Within it the edges go
+by source: values are read in order, and added at random into sums that fit the cache. Each sum
+still takes its terms by rising source, so it has the same bits as one over the `Part`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numba import njit
+
+from hama_ops.graph.part import Part
+
+ROWS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Tiles:
+    starts: np.ndarray  # of each tile's edges: a line for each band of rows, with its end
+    edges: np.ndarray  # source << 16 | row
+
+    def __sizeof__(self) -> int:
+        return self.starts.nbytes + self.edges.nbytes
+
+
+def tile(part: Part, count: int) -> Tiles:
+    starts = np.zeros((-(-len(part) // ROWS), (count >> 16) + 2), np.int64)
+    edges = np.empty_like(part.sources)
+    for band, line in enumerate(starts):
+        _deal(part.indptr[band * ROWS : (band + 1) * ROWS + 1], part.sources, line, edges)
+        for start, stop in pairwise(line.tolist()):
+            edges[start:stop].sort()
+    return Tiles(starts, edges)
+
+
+@njit(nogil=True, cache=True)
+def _deal(indptr: np.ndarray, sources: np.ndarray, starts: np.ndarray, edges: np.ndarray) -> None:
+    for edge in range(indptr[0], indptr[-1]):
+        starts[(sources[edge] >> 16) + 1] += 1
+    start = starts[0] = np.int64(indptr[0])
+    for index in range(1, len(starts)):  # each is its tile's cursor, and ends as the next's start
+        starts[index], start = start, start + starts[index]
+    for row in range(len(indptr) - 1):
+        for edge in range(indptr[row], indptr[row + 1]):
+            index = (sources[edge] >> 16) + 1
+            edges[starts[index]] = (sources[edge] & 0xFFFF) << 16 | row
+            starts[index] += 1
+
+
+@njit(nogil=True, cache=True)
+def add_up(starts: np.ndarray, edges: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+    """Set each row's sum of the values of its sources."""
+    low, high = np.uint64(0xFFFF), np.uint64(16)
+    for band in range(len(starts)):
+        rows = sums[band * ROWS : (band + 1) * ROWS]
+        for row in range(len(rows)):
+            rows[row] = 0.0
+        for index in range(starts.shape[1] - 1):
+            given = values[index << 16 :]
+            for edge in range(np.uint64(starts[band, index]), np.uint64(starts[band, index + 1])):
+                rows[edges[edge] & low] += given[edges[edge] >> high]

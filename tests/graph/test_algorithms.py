@@ -1,0 +1,194 @@
+"""Known answers, bad input, and what only larger graphs or other clusters show."""
+
+from copy import deepcopy
+from functools import partial
+from math import inf
+
+import networkx as nx
+import numpy as np
+import pytest
+from scipy.sparse import csgraph
+
+import hama_ops as hama
+from hama_ops.engines.bsp import run_loop
+from hama_ops.graph import frontier, running
+from hama_ops.graph.algorithms import __all__ as names
+
+WITH_SOURCE = ("bfs", "sssp")
+
+
+def values(result):
+    return list(result.to_dict().values())
+
+
+def test_small_cases_that_other_tools_get_wrong(split):
+    workspace, partitions = split
+    graph = partial(workspace.graph, partitions=partitions)
+    assert values(hama.pagerank(graph(["a"], ["b"]))) == pytest.approx([20 / 57, 37 / 57])
+    assert values(hama.sssp(graph([0, 1, 0], [1, 2, 2], [0, 1, 5]), 0)) == [0, 0, 1]
+    assert values(hama.sssp(graph([0, 0, 2, 1], [1, 2, 1, 3], [2, 5, -4, 1]), 0)) == [0, 1, 5, 2]
+    listed = graph([10], [20], vertices=[10, 20, 35])
+    assert hama.components(listed).to_dict() == {10: 10, 20: 10, 35: 35}
+    assert hama.components(graph([10], [20])).count == 1
+    ring = graph([1, 2, 3], [2, 3, 1])
+    assert [values(hama.label_propagation(ring, k)) for k in (1, 2)] == [[2, 1, 1], [1, 1, 1]]
+
+
+def test_the_empty_graph(ws):
+    graph = ws.graph([], [], partitions=2)
+    for name in names:
+        if name in WITH_SOURCE:
+            with pytest.raises(hama.InputError, match="source 0 is not a vertex"):
+                getattr(hama, name)(graph, 0)
+        else:
+            result = getattr(hama, name)(graph)
+            assert (result.to_dict(), result.top()) == ({}, [])
+    assert graph.subgraph([]).to_matrix().to_numpy().shape == (0, 0)
+
+
+def test_a_source_is_found_by_its_text(ws):
+    numbers, words = ws.graph([7], [2**64 - 1]), ws.graph(["7"], ["007"])
+    assert values(hama.bfs(numbers, "7")) == [0, 1]
+    assert values(hama.bfs(numbers, str(2**64 - 1))) == [inf, 0]
+    assert hama.bfs(words, np.int32(7)).to_dict() == {"007": 1, "7": 0}
+    assert numbers.numbers_of(["07", "7", "-1", "x"]).tolist() == [-1, 0, -1, -1]
+    for source in ("007", -1, 2**70, None):
+        with pytest.raises(hama.InputError, match="source"):
+            hama.bfs(numbers, source)
+
+
+def test_odd_weights(ws):
+    assert values(hama.sssp(ws.graph([0, 1], [1, 2], [inf, 1]), 0, predecessors=True)) == [
+        0,
+        inf,
+        inf,
+    ]
+    assert values(hama.sssp(ws.graph([0, 2], [1, 2], [1, -1]), 0)) == [0, 1, inf]
+    with pytest.raises(hama.InputError, match="minus infinity"):
+        hama.sssp(ws.graph([0], [1], [-inf]), 0)
+    with pytest.raises(hama.InputError, match="cycle of negative weight"):
+        hama.sssp(ws.graph([0], [1], [-1], directed=False), 0)
+    with pytest.raises(hama.InputError, match="scale them"):
+        hama.pagerank(ws.graph([0], [1], [1e-320]), weighted=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("pagerank", {"damping": 2}, "damping"),
+        ("pagerank", {"iterations": 2, "tol": 1}, "fixes the count"),
+        ("pagerank", {"weighted": True}, "no weights"),
+        ("pagerank", {"personalization": [1, 9]}, "holds 9, which is not a vertex"),
+        ("pagerank", {"personalization": {1: 0}}, "more than 0"),
+        ("pagerank", {"personalization": {1: -1}}, "0 or more"),
+        ("pagerank", {"personalization": {1: 1, "1": 2}}, "two amounts"),
+        ("pagerank", {"start": {1: "high"}}, "finite numbers"),
+        ("communities", {"resolution": 0}, "resolution"),
+        ("label_propagation", {"iterations": -1}, "iterations"),
+        ("degrees", {"direction": "up"}, "in, out or both"),
+    ],
+)
+def test_bad_settings_are_named(ws, name, settings, message):
+    with pytest.raises(hama.InputError, match=message):
+        getattr(hama, name)(ws.graph([1], [2]), **settings)
+
+
+def test_pagerank_that_runs_out_keeps_its_result(ws):
+    with pytest.raises(hama.NotConverged) as failure:
+        hama.pagerank(ws.graph([1], [2]), max_iterations=1)
+    assert values(failure.value.result) == pytest.approx([0.2875, 0.7125])
+
+
+def test_a_warm_start_from_stored_ranks_of_an_older_graph(split):
+    workspace, partitions = split
+    old = nx.barabasi_albert_graph(200, 1, seed=0)
+    hama.pagerank(workspace.graph(old, partitions=2)).save("earlier")
+    new = nx.Graph([*list(old.edges)[:-1], (0, "newcomer")])
+    graph, earlier = workspace.graph(new, partitions=partitions), workspace.load("earlier")
+    cold, warm = (hama.pagerank(graph, tol=1e-5, start=start) for start in (None, earlier))
+    assert warm.history[0] < cold.history[0] / 20
+    assert warm.iterations < cold.iterations - 10
+    expected = {str(k): v for k, v in nx.pagerank(new, tol=1e-12, max_iter=500).items()}
+    assert warm.to_dict() == pytest.approx(expected, abs=1e-5)
+
+
+def test_pagerank_in_tiles_has_the_bits_of_the_plain_method(ws):
+    sources, targets = np.random.default_rng(0).integers(0, 300_000, (2, 400_000))
+    ends = np.append(sources, np.zeros(99, int)), np.append(targets, targets[:99])
+    tiled, plain = (ws.graph(*ends, weights, partitions=2) for weights in (None, ends[0]))
+    assert (
+        hama.pagerank(tiled, iterations=3).to_arrow()
+        == hama.pagerank(plain, iterations=3).to_arrow()
+    )
+    assert tiled.cached("tiles", list)
+
+
+def test_long_searches_with_a_small_budget(ws, monkeypatch):
+    monkeypatch.setattr(frontier, "LEAST_BUDGET", 50)
+    for graph in (ws.rmat(10, weights=(0, 9), partitions=3), ws.grid(40, 40, weights=(0, 9))):
+        matrix, source = graph.to_matrix().to_scipy(), graph.ids()[0].as_py()
+        assert values(hama.bfs(graph, source)) == list(
+            csgraph.dijkstra(matrix, True, 0, unweighted=True)
+        )
+        graph = ws.graph(matrix, partitions=3)
+        assert values(hama.sssp(graph, 0)) == list(csgraph.dijkstra(matrix, True, 0))
+
+
+def test_a_negative_cycle_is_found_long_before_the_last_round(ws, monkeypatch):
+    chain, steps = np.arange(5000), []
+    graph = ws.graph([*chain, 2], [*chain + 1, 1], [1] * 5000 + [-2])
+    advance = frontier.Frontier.advance
+    monkeypatch.setattr(frontier.Frontier, "advance", lambda self: steps.append(1) or advance(self))
+    with pytest.raises(hama.InputError, match="cycle of negative weight"):
+        hama.sssp(graph, 0)
+    assert 0 < len(steps) <= 16
+
+
+def test_components_whose_joins_all_fall_to_one_partition(ws):
+    """The sample finds pairs. The edges that join them all lead to one vertex."""
+    pairs = np.arange(2, 26).reshape(-1, 2)
+    graph = ws.graph([*pairs[:, 0], *pairs[:, 0]], [*pairs[:, 1], *[0] * 12], partitions=4)
+    found = hama.components(graph)
+    assert (set(values(found)), found.largest) == ({0}, 25)
+    assert found.supersteps > 2
+
+
+def run_all(graph, source):
+    settings = {"pagerank": {"weighted": True, "iterations": 6}, "communities": {"weighted": True}}
+    settings |= {name: {"source": source, "predecessors": True} for name in WITH_SOURCE}
+    for name in names:
+        yield partial(getattr(hama, name), graph, **settings.get(name, {}))
+
+
+def tangle(workspace, partitions):
+    random = np.random.default_rng(1)
+    ends = random.integers(0, 120, (2, 300))
+    return workspace.graph(*ends, random.random(300), partitions=partitions), ends[0, 0]
+
+
+def test_any_cluster_gives_the_same_bits(ws, three):
+    for here, there in zip(run_all(*tangle(ws, 7)), run_all(*tangle(three, 7)), strict=True):
+        assert here().to_arrow() == there().to_arrow(), here.func
+
+
+class Snapshots:
+    saved, chosen = {}, None
+
+    def write(self, epoch, partition, state):
+        self.saved.setdefault(epoch, {})[partition] = deepcopy(state)
+
+    def read(self, partition):
+        return self.chosen and deepcopy(self.chosen[partition])
+
+
+def test_every_loop_goes_on_from_a_checkpoint(ws, monkeypatch):
+    for job in run_all(*tangle(ws, 3)):
+        if job.func is hama.degrees:
+            continue
+        saving = partial(run_loop, snapshots=Snapshots(), epoch_seconds=0)
+        monkeypatch.setattr(running, "run_loop", saving)
+        Snapshots.saved, Snapshots.chosen = {}, None
+        expected, states = job().to_arrow(), list(Snapshots.saved.values())
+        monkeypatch.setattr(running, "run_loop", partial(run_loop, snapshots=Snapshots()))
+        for Snapshots.chosen in (states[len(states) // 3], states[-1]):
+            assert job().to_arrow() == expected, job.func

@@ -1,0 +1,224 @@
+"""Getting a graph in and out: ids, pieces, partitions, conversions, files and the store."""
+
+import sys
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import scipy.sparse as sp
+
+import hama_ops as hama
+from hama_ops.engines.dag import fetch
+from hama_ops.formats import spans
+from hama_ops.graph import adopting, generators
+from tests.graph.drawn import edges_of
+
+
+def parts_of(graph):
+    return fetch(graph.context.cluster, graph.parts())
+
+
+@pytest.mark.parametrize(
+    ("rows", "ids"),
+    [
+        (["9007199254740992,9007199254740993"], [2**53, 2**53 + 1]),
+        (["007,7", "7,07"], ["007", "07", "7"]),
+        ([f"{-(2**63)},-1", f"0,{2**63 - 1}"], [-(2**63), -1, 0, 2**63 - 1]),
+        (["1,2"] * 9 + [f"2,{2**64 - 1}"], [1, 2, 2**64 - 1]),
+        (["-1,2"] * 9 + [f"2,{2**63}"], ["-1", "2", str(2**63)]),
+        (["10,9"] * 9 + ["9,x"], ["10", "9", "x"]),
+        ([f"1,{2**64}"], ["1", str(2**64)]),
+        (["NA,nan", "null,Zürich"], ["NA", "Zürich", "nan", "null"]),
+    ],
+)
+def test_ids_come_back_as_written_from_any_pieces(ws, tmp_path, monkeypatch, rows, ids):
+    monkeypatch.setattr(spans, "PIECE_BYTES", 24)
+    (tmp_path / "g.csv").write_text("\n".join(["src,dst", *rows]))
+    graph = ws.read_graph(tmp_path / "g.csv", partitions=2)
+    assert list(hama.degrees(graph).to_dict()) == ids
+    assert sorted(f"{u},{v}" for u, v in edges_of(graph)) == sorted(rows)
+
+
+@pytest.mark.parametrize(
+    ("sources", "targets", "ids"),
+    [
+        (np.array([2**64 - 1], np.uint64), np.array([3], np.int8), [3, 2**64 - 1]),
+        ([2**63], [-1], ["-1", str(2**63)]),
+        (pd.Series([1.0]), pa.array([2]), [1, 2]),
+        (pa.chunked_array([["b"], []], pa.string()), np.array(["a"]), ["a", "b"]),
+        (pd.Series(["b"], dtype="category"), pa.array(["a"]).dictionary_encode(), ["a", "b"]),
+    ],
+)
+def test_columns_of_any_type(ws, sources, targets, ids):
+    assert ws.graph(sources, targets).ids().to_pylist() == ids
+
+
+@pytest.mark.parametrize("directed", [True, False])
+def test_many_pieces_give_the_same_graph_as_one(ws, tmp_path, monkeypatch, directed):
+    rows = np.random.default_rng(0).integers(0, 20, (300, 3))
+    np.savetxt(tmp_path / "g.txt", rows[::-1], "%d")
+    whole = ws.graph(*rows.T, directed=directed, partitions=3)
+    monkeypatch.setattr(spans, "PIECE_BYTES", 200)
+    monkeypatch.setattr(adopting, "PIECE_EDGES", 70)
+    pairs = [tuple(row[:2] if directed else sorted(row[:2])) for row in rows.tolist()]
+    assert (whole.edge_count, whole.shape.repeats) == (len(set(pairs)), 300 - len(set(pairs)))
+    for graph in (
+        ws.read_graph(tmp_path / "g.txt", directed=directed, partitions=3),
+        ws.graph(*rows.T, directed=directed, partitions=3),
+    ):
+        assert graph.shape == whole.shape
+        np.testing.assert_equal(*(list(map(vars, parts_of(g))) for g in (graph, whole)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        (([1, 2], [2]), {}, "2 sources and 1 targets"),
+        (([1], [2], [np.nan]), {}, "edge 0 is NaN"),
+        (([1], [2], ["heavy"]), {}, "real numbers"),
+        (([1], [2], [1, 2]), {}, "weights of shape"),
+        (([1.5], [2]), {}, "holds 1.5"),
+        ((np.array([2.0**53]), [2]), {}, "an id is an integer or a string"),
+        ((pa.array(["a", None]), [1, 2]), {}, "holds None"),
+        (([1], [2]), {"partitions": 0}, "partitions"),
+        (([1], [2]), {"weight": [3]}, "did you mean weights"),
+        (([(1, 2)],), {}, "not from one list"),
+        ((np.ones((3, 2)),), {}, "must be square"),
+        ((np.array([[np.nan]]),), {}, r"\[0, 0\] is NaN"),
+        ((np.eye(2) * 1j,), {}, "complex"),
+        ((np.eye(2),), {"vertices": [4, 4]}, "its own id"),
+        ((pa.table({"a": [1]}),), {}, "needs a column"),
+        ((pa.table({"a": [1], "b": [2]}),), {"source": "c"}, "one of the columns: a, b"),
+        ((pd.DataFrame({"a": [1], "b": [2], "c": [np.nan]}),), {}, "NaN"),
+        ((nx.Graph([(7, "7")]),), {}, "written alike"),
+        ((nx.grid_2d_graph(2, 2),), {}, "an id is an integer or a string"),
+        ((nx.path_graph(2),), {"weight": "km"}, "no edge has the attribute 'km'"),
+    ],
+)
+def test_bad_input_is_named(ws, arguments, options, message):
+    with pytest.raises(hama.InputError, match=message):
+        ws.graph(*arguments, **options)
+
+
+def test_tables(ws):
+    columns = {"id": [9], "To": ["b"], "From": ["a"], "km": [2.5], "toll": [4]}
+    for table in (pa.table(columns), pd.DataFrame(columns)):
+        assert edges_of(ws.graph(table)) == [("a", "b", 2.5)]
+        assert edges_of(ws.graph(table, source="To", target="From", weight="toll")) == [
+            ("b", "a", 4)
+        ]
+    assert edges_of(ws.graph(pd.DataFrame([[1, 2, 3]]), weight=False)) == [(1, 2)]
+
+
+def test_networkx_keeps_direction_repeats_and_lone_nodes(ws):
+    given = nx.MultiGraph([(1, 2, {"weight": 3}), (2, 1)])
+    given.add_node(5)
+    graph = ws.graph(given)
+    assert not graph.directed
+    assert graph.to_matrix().to_numpy().tolist() == [[0, 4, 0], [4, 0, 0], [0, 0, 0]]
+    assert hama.sssp(ws.graph(given, directed=True), 2).to_dict() == {1: 1, 2: 0, 5: np.inf}
+
+
+def test_a_matrix_is_accepted_for_a_graph(split):
+    workspace, partitions = split
+    stored = sp.csr_array(([0.0, 2.0], ([0, 1], [1, 3])), shape=(9, 9))
+    matrix = workspace.matrix(stored, partitions=partitions)
+    for given in (matrix, stored, workspace.graph(matrix, partitions=partitions).to_matrix()):
+        assert list(hama.sssp(given, 0).to_dict().values()) == [0, 0, np.inf, 2] + [np.inf] * 5
+
+
+def test_labels_and_string_ids_are_the_same(ws):
+    matrix = ws.matrix(np.array([[1, 0, 2], [0, 0, 3]])).with_labels(["b", "a"], ["c", "d", "b"])
+    back = ws.graph(matrix).to_matrix()
+    assert back.labels[0].to_pylist() == ["a", "b", "c", "d"]
+    assert back.to_numpy()[:2].tolist() == [[0, 3, 0, 0], [0, 2, 1, 0]]
+
+
+def test_partitions_share_the_edges_of_a_skewed_graph(ws):
+    graph = ws.rmat(14, partitions=7)
+    sizes = [len(part.sources) for part in parts_of(graph)]
+    assert max(sizes) < 1.1 * np.mean(sizes)
+    both = parts_of(graph) + parts_of(graph.reverse())
+    assert sum(map(sys.getsizeof, both)) <= 16 * graph.edge_count
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_a_shuffled_grid_is_partitioned_by_locality(ws, directed):
+    random = np.random.default_rng(0)
+    ids = random.permutation(200**2).reshape(200, 200)
+    ends = np.array([np.append(ids[:, :-1], ids[:-1]), np.append(ids[:, 1:], ids[1:])])
+    weights = random.integers(1, 256, ends.shape[1])
+    graph = ws.graph(*ends, weights, directed=directed, partitions=4)
+    paths = hama.sssp(graph, ids[0, 0])
+    matrix = sp.csr_array((weights, tuple(ends)), shape=(ids.size, ids.size))
+    expected = sp.csgraph.dijkstra(matrix, directed, ids[0, 0])
+    np.testing.assert_array_equal(paths.to_arrow()["distance"], expected)
+    assert paths.supersteps < 398 / 10
+    assert max(np.diff(graph.shape.splits)) < 1.05 * ids.size / 4
+
+
+def test_generators(ws, monkeypatch):
+    monkeypatch.setattr(generators, "PIECE", 1000)
+    assert edges_of(ws.grid(2, 2)) == sorted(nx.DiGraph(nx.cycle_graph([0, 1, 3, 2])).edges)
+    shuffled = nx.Graph(edges_of(ws.grid(3, 7, shuffle=True)))
+    assert sorted(shuffled) == list(range(21))
+    assert nx.is_isomorphic(shuffled, nx.grid_2d_graph(3, 7))
+    assert sum(abs(u - v) in (1, 7) for u, v in shuffled.edges) < 16
+    assert ws.grid(50, 50).edge_count == 2 * 50 * 49
+    edges = edges_of(ws.rmat(8, weights=(2, 4), seed=1))
+    assert edges == edges_of(ws.rmat(8, weights=(2, 4), seed=1, partitions=3))
+    assert edges != edges_of(ws.rmat(8, weights=(2, 4), seed=2))
+    sources, targets, weights = np.transpose(edges).astype(int)
+    assert set(weights) == {2, 3, 4}
+    # The share of loops, and of each hub's edges, follows from the quadrants' chances.
+    assert len(edges) == pytest.approx(4096 * (1 - 0.62**8), rel=0.01)
+    for ends in (sources, targets):
+        assert np.bincount(ends).max() == pytest.approx(4096 * (0.76**8 - 0.57**8), rel=0.15)
+    for make in (lambda: ws.rmat(40), lambda: ws.grid(0, 1), lambda: ws.rmat(3, weights=(2, 1))):
+        with pytest.raises(hama.InputError):
+            make()
+
+
+@pytest.mark.parametrize("ids", [[-4, 2, 7, 10**18], ["source", "target", 'a "b" c', "#=d"]])
+@pytest.mark.parametrize(("name", "directed"), [("g.e", False), ("g.e.gz", True)])
+def test_ldbc_files_lose_nothing(ws, tmp_path, ids, name, directed):
+    a, b, c, _ = ids
+    graph = ws.graph([a, b, a, c], [b, a, b, c], [0.1, 2, 3, 4], vertices=ids, directed=directed)
+    with pytest.raises(hama.InputError, match="would lose 1 of the vertices"):
+        graph.write(tmp_path / "g.csv")
+    assert not list(tmp_path.iterdir())
+    graph.write(tmp_path / name)
+    back = ws.read_graph(tmp_path / name)
+    assert back.shape == graph.shape
+    assert back.ids() == graph.ids()
+    assert (back.to_matrix().to_numpy() == graph.to_matrix().to_numpy()).all()
+
+
+def test_a_table_holds_an_undirected_edge_both_ways(ws):
+    assert edges_of(ws.graph([1, 2], [2, 2], directed=False)) == [(1, 2), (2, 1), (2, 2)]
+
+
+def test_graphs_and_results_are_stored(split):
+    workspace, partitions = split
+    graph = workspace.graph(list("abbc"), list("bccd"), [1, 5, -2, 1], partitions=partitions)
+    graph.save("graph")
+    loaded = workspace.load("graph")
+    assert (loaded.shape, edges_of(loaded)) == (graph.shape, edges_of(graph))
+    hama.sssp(loaded, "b", predecessors=True).save("paths")
+    paths = workspace.load("paths")
+    assert paths.to_arrow().to_pydict() == {
+        "id": list("abcd"),
+        "distance": [np.inf, 0, -2, -1],
+        "predecessor": list("abbc"),
+    }
+    assert (paths.reached, paths.top(2)) == (3, [("a", np.inf), ("b", 0)])
+
+
+def test_a_notebook_shows_ids_as_text(ws):
+    graph = ws.graph(["<script>"], ["a&b"])
+    page = hama.components(graph)._repr_html_()
+    assert "<td>a&amp;b</td><td>&lt;script&gt;</td>" in page
+    assert "<script>" not in page
+    assert "<td>2</td><td>1</td>" in graph._repr_html_()
