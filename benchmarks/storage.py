@@ -91,13 +91,13 @@ def _compare_local(bench: Bench, ours: Ours, file: Path) -> None:
 def hbase_store(bench: Bench) -> None:
     bench = replace(bench, repeat=min(bench.repeat, 3))  # HBase keeps every run's gigabytes
     values = np.random.default_rng(0).random((SIDE, SIDE))
-    with _servers() as (hbase, zookeeper):
+    with _servers() as (hbase, zookeeper, server):
         peer = Happybase(hbase.port, values)
         for ws in _workspaces(bench, store=hbase.url, locks=zookeeper.url):
-            _compare_hbase(bench, Ours(ws, values), peer)
+            _compare_hbase(bench, Ours(ws, values), peer, server)
 
 
-def _compare_hbase(bench: Bench, ours: Ours, peer: Happybase) -> None:
+def _compare_hbase(bench: Bench, ours: Ours, peer: Happybase, server: psutil.Process) -> None:
     def check_loaded(matrix: Any, chunks: list[bytes]) -> None:
         ours.check_loaded(matrix, np.frombuffer(b"".join(chunks)).reshape(SIDE, SIDE))
 
@@ -105,6 +105,9 @@ def _compare_hbase(bench: Bench, ours: Ours, peer: Happybase) -> None:
     bench.compare(
         "Save 1 GB in HBase", name, 1.3, ours=ours.save, peer=peer.save, check=ours.check_saved
     )
+    # The saves leave flushes and compactions behind, which would slow whoever loads first.
+    while server.cpu_percent(interval=1) > 10:
+        pass
     bench.compare(
         "Load 1 GB from HBase", name, 1.3, ours=ours.load, peer=peer.load, check=check_loaded
     )
@@ -175,21 +178,22 @@ def _driver_memory(bench: Bench, ours: Ours, store: str) -> None:
 
 
 def _workspaces(bench: Bench, **settings: Any) -> Iterator[hama.Workspace]:
-    for bench.setup in bench.setups:
-        with hama.connect(**SETUPS[bench.setup], **settings) as ws:
+    for setup in bench.setups:
+        bench.setup = setup
+        with hama.connect(**SETUPS[setup], **settings) as ws:
             yield ws
     bench.setup = ""
 
 
 @contextmanager
-def _servers() -> Iterator[tuple[HBase, ZooKeeper]]:
+def _servers() -> Iterator[tuple[HBase, ZooKeeper, psutil.Process]]:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
         lock_port, *ports = free_ports(3)
         hbase, zookeeper = HBase(Path(folder, "h"), *ports), ZooKeeper(Path(folder, "z"), lock_port)
-        started = []
-        for service in zookeeper_services(zookeeper) + hbase_services(hbase):
-            started.append((service.start(), service.answers))
-            running.callback(started[-1][0].stop, 0)
-        for process, answers in started:
-            process.wait_until(answers, 180)
-        yield hbase, zookeeper
+        services, started = zookeeper_services(zookeeper) + hbase_services(hbase), {}
+        for service in services:
+            started[service.name] = service.start()
+            running.callback(started[service.name].stop, 0)
+        for service in services:
+            started[service.name].wait_until(service.answers, 180)
+        yield hbase, zookeeper, started["hbase"].find()

@@ -146,8 +146,8 @@ def _summary(version: "Version") -> dict[str, Any]:
     meta, size = version.meta, ""
     if "rows" in meta:
         size = f"{meta['rows']} x {meta['columns']} {meta['type']}"
-    elif "vertices" in meta:
-        size = f"{meta['vertices']} vertices"
+    elif counted := next((unit for unit in ("vertices", "pairs") if unit in meta), None):
+        size = f"{meta[counted]} {counted}"
     return {
         "name": version.name,
         "version": version.number,
