@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from hama_ops.linalg.layout import Box, Index, Layout, Shape, hull, length, meet
 from hama_ops.runtime.cluster import Cluster
 
 Labels = tuple[Any, Any]  # of the rows and of the columns: distinct Arrow strings, or None
+
+
+class Overlap(NamedTuple):
+    """What one block gives to a window."""
+
+    part: Part
+    block_shape: Shape
+    entries: float
+    box: Box  # where in the window they can lie
 
 
 @dataclass
@@ -80,15 +89,15 @@ class Grid:
 
     def window(self, rows: slice, columns: slice) -> tuple[list[Part], float]:
         """The parts, for `assemble`, of a range of rows and columns, and about how many entries."""
-        found = list(self._parts(rows, columns))
-        return [part for part, _, _ in found], sum(entries for _, entries, _ in found)
+        found = list(self.overlaps(rows, columns))
+        return [overlap.part for overlap in found], sum(overlap.entries for overlap in found)
 
     def extent(self, rows: slice, columns: slice) -> Box | None:
         """Where in a window its entries can lie, or None if it has none."""
-        boxes = [box for _, _, box in self._parts(rows, columns)]
+        boxes = [overlap.box for overlap in self.overlaps(rows, columns)]
         return hull(boxes) if boxes else None
 
-    def _parts(self, rows: slice, columns: slice) -> Iterator[tuple[Part, float, Box]]:
+    def overlaps(self, rows: slice, columns: slice) -> Iterator[Overlap]:
         across = list(overlaps(self.layout.columns, columns))
         for i, part_rows, row in overlaps(self.layout.rows, rows):
             for j, part_columns, column in across:
@@ -99,8 +108,9 @@ class Grid:
                 used_columns = meet(box[1], part_columns, column - part_columns.start)
                 if area := length(used_rows) * length(used_columns):
                     part = self.blocks[i, j], part_rows, part_columns, row, column
-                    share = area / (length(box[0]) * length(box[1]))
-                    yield part, self.entries[i, j] * share, (used_rows, used_columns)
+                    entries = self.entries[i, j] * area / (length(box[0]) * length(box[1]))
+                    shape = self.layout.block_shape((i, j))
+                    yield Overlap(part, shape, entries, (used_rows, used_columns))
 
     def persisted(self, cluster: Cluster, label: str = "") -> Grid:
         """The same matrix computed and held by the workers, without its empty blocks."""

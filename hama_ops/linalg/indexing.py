@@ -156,9 +156,9 @@ def _window(grid: Grid, rows: slice, columns: slice) -> Grid:
     for index in layout.indices():
         spans = zip(layout.ranges(index), (rows, columns), strict=True)
         window = [slice(span.start + whole.start, span.stop + whole.start) for span, whole in spans]
-        for source, part_rows, part_columns, _, _ in (parts := grid.window(*window))[0]:
-            vertex = Vertex("slice", _slice, source, part_rows, part_columns, place=source.place)
-            result.set(index, vertex, parts[1], grid.extent(*window))
+        for found in grid.overlaps(*window):  # one at most
+            vertex = Vertex("slice", _slice, *found.part[:3], place=found.part[0].place)
+            result.set(index, vertex, found.entries, found.box)
     return result
 
 

@@ -26,7 +26,7 @@ def as_labels(names: Any, size: int | None, axis: int) -> Any:
     if names is None:
         return None
     names = names.to_pylist() if isinstance(names, pa.Array | pa.ChunkedArray) else names
-    items = list(names) if isinstance(names, Iterable) else [None]
+    items: list[Any] = list(names) if isinstance(names, Iterable) else [None]
     if isinstance(names, str) or not all(isinstance(item, str) for item in items):
         raise InputError(f"the {NOUNS[axis]} labels must be a list of strings")
     if size not in (None, len(items)):

@@ -3,6 +3,7 @@
 block      The collection table pairs A(i,k) with B(k,j). A vertex multiplies a run of pairs into
            one block, in place. Where C(i,j) has several runs, a tree of fixed order sums them.
 iterative  B's rows are collected into a few tall blocks, and each row of A scales and adds them.
+           Where A is banded, each of its panels collects only the rows of B that it uses.
 
 The table holds references, so planning copies no block. Operands with different block sizes are
 paired on the common refinement of their inner splits.
@@ -12,6 +13,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 
@@ -23,12 +25,15 @@ from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Index, Layout, Splits, length
 from hama_ops.linalg.numbers import result_dtype
 from hama_ops.linalg.product import Product, Term
-from hama_ops.linalg.reblock import reblock
+from hama_ops.linalg.reblock import collect, reblock
 
 METHODS = ("auto", "block", "iterative")
 RUN_BYTES = 256 << 20  # the operands of one vertex
 BUSY_VERTICES = 8  # a result with fewer blocks has its sums split, to keep cores busy
 RUN_WORK = 1 << 26  # multiply-adds that are worth a vertex of their own
+BAND_COPIES = 4  # how many times over the bands may copy B
+
+Table = dict[Index, list[Term]]
 
 
 def multiply(left: Grid, right: Grid, method: str = "auto") -> Grid:
@@ -42,15 +47,15 @@ def multiply(left: Grid, right: Grid, method: str = "auto") -> Grid:
     blas = product.suits_blas(typical, _widest(right.layout.rows), density)
     if method == "auto":
         method = "iterative" if left.sparse and not blas else "block"
+    reaches = _reaches(left)
     if method == "iterative":
-        right = _collect_rows(right)
-        splits = right.layout.rows
+        table = _iterative_table(left, right, reaches)
     else:
         splits = tuple(sorted({*left.layout.columns, *right.layout.rows}))
+        table = _collection_table(left, right, splits, range(len(reaches)))
     kernel = "BLAS gemm" if blas else "sparse rows"
     note = f"{method} method: collect, multiply by {kernel}, sum in place"
 
-    table = _collection_table(left, right, splits)
     for index, terms in sorted(table.items()):
         shape = result.layout.block_shape(index)
         area = shape[0] * shape[1]
@@ -71,24 +76,61 @@ def multiply(left: Grid, right: Grid, method: str = "auto") -> Grid:
             for run in runs
         ]
         add_up = partial(total, dtype=dtype, sparse=product.sparse)
-        result.set(index, tree("sum", add_up, partials, fan_in=4, place=place), entries)
+        rows, columns = result.layout.ranges(index)
+        reach = reaches[index[0]]
+        box = right.extent(reach, columns) if result.sparse and reach else None
+        root = tree("sum", add_up, partials, fan_in=4, place=place)
+        result.set(index, root, entries, box and (slice(0, length(rows)), box[1]))
     return result
+
+
+def _reaches(left: Grid) -> list[slice | None]:
+    """For each row of blocks, the range of columns that it uses, if any."""
+    whole = slice(0, left.shape[1])
+    boxes = [left.extent(slice(*ends), whole) for ends in pairwise(left.layout.rows)]
+    return [box and box[1] for box in boxes]
+
+
+def _iterative_table(left: Grid, right: Grid, reaches: list[slice | None]) -> Table:
+    """A row of blocks that uses a narrow band of B gets that alone. The others share all of B."""
+    right_bytes, inner = sum(vertex.nbytes for vertex in right.blocks.values()), left.shape[1]
+    narrow = inner * min(0.75, BAND_COPIES / len(reaches), RUN_BYTES / max(1, right_bytes))
+    table: Table = {}
+    wide = []
+    for i, reach in enumerate(reaches):
+        if not (left.sparse and reach and length(reach) <= narrow):
+            wide.append(i)
+            continue
+        left_parts, _ = left.window(slice(*left.layout.rows[i : i + 2]), reach)
+        for j, ends in enumerate(pairwise(right.layout.columns)):
+            place = Layout(left.layout.rows, right.layout.columns).place((i, j))
+            band = collect(right, reach, slice(*ends), "collect", place)
+            whole = slice(0, length(reach)), slice(0, ends[1] - ends[0])
+            if band or _zeros_count(right, left):
+                table[i, j] = [
+                    (left_parts, [(band[0], *whole, 0, 0)] if band else [], length(reach))
+                ]
+    right = _collect_rows(right)
+    return table | _collection_table(left, right, right.layout.rows, wide)
+
+
+def _zeros_count(grid: Grid, other: Grid) -> bool:
+    """An empty block of a dense matrix still turns the other's infinity into NaN."""
+    return not grid.sparse and other.dtype.kind in "fc"
 
 
 def _widest(splits: Splits) -> int:
     return max(stop - start for start, stop in pairwise(splits))
 
 
-def _collection_table(left: Grid, right: Grid, splits: Splits) -> dict[Index, list[Term]]:
-    """For each block of the result, its pairs in the order of k."""
-    # An empty block of a dense matrix still turns the other's infinity into NaN.
-    left_zeros_count = not left.sparse and right.dtype.kind in "fc"
-    right_zeros_count = not right.sparse and left.dtype.kind in "fc"
-    rows = [slice(*ends) for ends in pairwise(left.layout.rows)]
+def _collection_table(left: Grid, right: Grid, splits: Splits, wanted: Iterable[int]) -> Table:
+    """For each block of the result in the wanted rows, its pairs in the order of k."""
+    left_zeros_count, right_zeros_count = _zeros_count(left, right), _zeros_count(right, left)
+    rows = {i: slice(*left.layout.rows[i : i + 2]) for i in wanted}
     columns = [slice(*ends) for ends in pairwise(right.layout.columns)]
-    table: dict[Index, list[Term]] = defaultdict(list)
+    table: Table = defaultdict(list)
     for inner in (slice(*ends) for ends in pairwise(splits)):
-        lefts = [(i, left.window(span, inner)[0]) for i, span in enumerate(rows)]
+        lefts = [(i, left.window(span, inner)[0]) for i, span in rows.items()]
         rights = [(j, right.window(inner, span)[0]) for j, span in enumerate(columns)]
         rights = [(j, parts) for j, parts in rights if parts or right_zeros_count]
         for i, left_parts in lefts:

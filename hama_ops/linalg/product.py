@@ -25,6 +25,7 @@ from hama_ops.linalg.blocks import (
     to_sparse,
     values_of,
 )
+from hama_ops.linalg.gustavson import sparse_product
 from hama_ops.linalg.layout import Shape
 from hama_ops.linalg.numbers import cast, exactly, largest, overflow
 
@@ -129,8 +130,5 @@ class Product:
 
 
 def _times(left: Block, right: Block) -> Block:
-    """Each row of `left` scales and adds rows of `right` (Gustavson's method, when sparse)."""
-    block = left @ right
-    if sp.issparse(block):
-        block.sort_indices()
-    return block
+    """Each row of `left` scales and adds rows of `right`."""
+    return sparse_product(left, right) if sp.issparse(left) and sp.issparse(right) else left @ right

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hama_ops.engines.dag import keep_and_fetch
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.stages import pick, pointwise
-from hama_ops.engines.vertex import Vertex
-from hama_ops.errors import InputError
+from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.formats import Entries, MatrixFile, Slab
+from hama_ops.formats.arrays import to_numpy
 from hama_ops.linalg.arrays import from_entries
 from hama_ops.linalg.blocks import Block, or_none, to_dense
-from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.grid import Grid, Labels
+from hama_ops.linalg.labels import positions
 from hama_ops.linalg.layout import Index, Layout, Shape, choose_layout, length, overlaps
 from hama_ops.linalg.numbers import storable
 from hama_ops.runtime.cluster import Cluster
@@ -36,18 +40,21 @@ class _Facts:
 def read_grid(
     cluster: Cluster, file: MatrixFile, block_size: Any = None, partitions: int | None = None
 ) -> Grid:
-    if file.labelled:
-        raise InputError(f"{file.summary}: a matrix needs numbered rows; read this as a graph")
     choose_layout((1, 1), True, 0, block_size, partitions)  # refuse bad settings before reading
-    contents, facts = ingest(cluster, "read-matrix", file.pieces(), _same, _describe)
+    contents, facts = ingest(cluster, "read-matrix", file.pieces(), _digest, _describe)
     file.check([fact.count for fact in facts])
     reach = tuple(max(sides) for sides in zip(*(fact.reach for fact in facts), strict=True))
+    labels = file.row_labels, file.column_labels
+    if file.labelled:
+        contents, labels = _number_labels(cluster, contents)
+        reach = tuple(map(len, labels))
     height, width = (*(file.shape or reach), 1)[:2]
     dtypes = [file.dtype] if file.dtype else {d for fact in facts for d in fact.dtypes}
     sparse = file.sparse and len(file.shape or reach) == 2
     entries = sum(fact.entries for fact in facts)
     layout = choose_layout((height, width), sparse, entries, block_size, partitions)
     grid = Grid(layout, storable(np.result_type(*dtypes or [np.dtype(float)])), sparse)
+    grid.labels = labels
 
     routed = pointwise("route", partial(_route, layout), contents)
     sources: dict[Index, list[Vertex]] = defaultdict(list)
@@ -61,11 +68,57 @@ def read_grid(
     return grid.persisted(cluster)
 
 
-def _same(content: Content) -> Content:
-    return content
+@dataclass(frozen=True)
+class _Labelled:
+    """A piece's entries, numbered by its own labels."""
+
+    entries: Entries
+    labels: Labels
+
+    def __sizeof__(self) -> int:
+        arrays = self.entries.rows, self.entries.columns, self.entries.values, *self.labels
+        return sum(array.nbytes for array in arrays)
 
 
-def _describe(content: Content) -> _Facts:
+def _digest(content: Content) -> Content | _Labelled:
+    if not isinstance(content, Entries) or isinstance(content.rows, np.ndarray):
+        return content
+    rows, columns = pc.dictionary_encode(content.rows), pc.dictionary_encode(content.columns)
+    entries = replace(content, rows=to_numpy(rows.indices), columns=to_numpy(columns.indices))
+    return _Labelled(entries, (rows.dictionary, columns.dictionary))
+
+
+def _number_labels(cluster: Cluster, pieces: list[Held]) -> tuple[list[Held], Labels]:
+    """Labels count in the order in which they first appear. If the rows and the columns have the
+    same ones, both take the rows' order, so that the diagonal is where it belongs."""
+    own = pointwise("labels", attrgetter("labels"), pieces)
+    # One vertex hashes all the labels once, where each piece would have to hash them again.
+    numbering = Vertex("number-labels", _numbering, own)
+    numbers = [pick(numbering, k + 1, "number-labels") for k in range(len(pieces))]
+    renumbered = pointwise("renumber", _renumber, pieces, numbers)
+    held, [labels] = keep_and_fetch(cluster, renumbered, [pick(numbering, 0, "labels")])
+    return held, labels
+
+
+def _numbering(pieces: list[Labels]) -> list[Any]:
+    """All the labels, then for each piece the numbers of its own."""
+    sides = [pc.dictionary_encode(pa.chunked_array(side)) for side in zip(*pieces, strict=True)]
+    rows, columns = (side.combine_chunks() for side in sides)
+    labels = rows.dictionary, columns.dictionary
+    numbers = [to_numpy(rows.indices), to_numpy(columns.indices)]
+    if len(labels[0]) == len(labels[1]) and ((order := positions(*labels[::-1])) >= 0).all():
+        labels, numbers[1] = (labels[0], labels[0]), order[numbers[1]]
+    ends = np.cumsum([list(map(len, piece)) for piece in pieces], axis=0).T
+    return [labels, *zip(*map(np.split, numbers, ends), strict=True)]
+
+
+def _renumber(piece: _Labelled, numbers: tuple[np.ndarray, np.ndarray]) -> Entries:
+    entries = piece.entries
+    return replace(entries, rows=numbers[0][entries.rows], columns=numbers[1][entries.columns])
+
+
+def _describe(content: Content | _Labelled) -> _Facts:
+    content = content.entries if isinstance(content, _Labelled) else content
     if isinstance(content, Entries):
         reach = int(content.rows.max(initial=-1)) + 1, int(content.columns.max(initial=-1)) + 1
         dtypes = {content.values.dtype} if len(content.values) else set()

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from bisect import bisect_right
-
 import numpy as np
 
-from hama_ops.engines.vertex import Vertex
+from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.linalg.blocks import Block, Part, assemble, cut, or_none, transposed, zeros
 from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, Shape, even_splits, length
+from hama_ops.linalg.layout import Index, Layout, Shape, even_splits, length
 
 
 def reblock(grid: Grid, layout: Layout, stage: str = "reblock") -> Grid:
@@ -28,18 +25,17 @@ def collect(
     grid: Grid, rows: slice, columns: slice, stage: str, place: float
 ) -> tuple[Vertex, float] | None:
     """A vertex that gives a window as one block, and about how many entries. None if empty."""
-    parts, entries = grid.window(rows, columns)
+    parts, entries = [], 0.0
+    for found in grid.overlaps(rows, columns):
+        source, part_rows, part_columns, row, column = found.part
+        if (size := (length(part_rows), length(part_columns))) != found.block_shape:
+            # Cut where the block lies, so that only the part travels.
+            source = Vertex("cut", cut, source, part_rows, part_columns, place=source.place)
+            source.nbytes = grid.nbytes(size, found.entries)
+        parts.append((source, slice(0, size[0]), slice(0, size[1]), row, column))
+        entries += found.entries
     if not parts:
         return None
-    for number, (source, part_rows, part_columns, row, column) in enumerate(parts):
-        i = bisect_right(grid.layout.rows, rows.start + row) - 1
-        j = bisect_right(grid.layout.columns, columns.start + column) - 1
-        height, width = length(part_rows), length(part_columns)
-        if (share := height * width / math.prod(grid.layout.block_shape((i, j)))) < 1:
-            # Cut where the block lies, so that only the part travels.
-            piece = Vertex("cut", cut, source, part_rows, part_columns, place=source.place)
-            piece.nbytes = int(source.nbytes * share)
-            parts[number] = piece, slice(0, height), slice(0, width), row, column
     shape = length(rows), length(columns)
     vertex = Vertex(stage, _join, parts, shape, grid.dtype, grid.sparse, place=place)
     vertex.nbytes = grid.nbytes(shape, entries)
@@ -61,18 +57,21 @@ def transpose(grid: Grid) -> Grid:
 
 def every_panel(grid: Grid) -> list[Vertex]:
     """A vertex for each partition of a grid that is one block wide, zeros included."""
-    return [
-        grid.blocks.get(index)
-        or Vertex(
-            "zeros",
-            zeros,
-            grid.layout.block_shape(index),
-            grid.dtype,
-            grid.sparse,
-            place=grid.layout.place(index),
-        )
-        for index in grid.layout.indices()
-    ]
+
+    def panel(index: Index) -> Vertex:
+        block = grid.blocks.get(index)
+        if isinstance(block, Held):
+            return block
+        kind = grid.layout.block_shape(index), grid.dtype, grid.sparse
+        place, nbytes = grid.layout.place(index), block.nbytes if block else 0
+        return Vertex("panel", _or_zeros, block, *kind, place=place, nbytes=nbytes)
+
+    return list(map(panel, grid.layout.indices()))
+
+
+def _or_zeros(block: Block, shape: Shape, dtype: np.dtype, sparse: bool) -> Block:
+    """A lazy block may turn out to be empty."""
+    return zeros(shape, dtype, sparse) if block is None else block
 
 
 def _join(parts: list[Part], shape: Shape, dtype: np.dtype, sparse: bool) -> Block:

@@ -136,14 +136,30 @@ def _peaks(block: Block) -> np.ndarray:
     return _along(np.maximum, _magnitudes(block))
 
 
-def row_norms(block: Block) -> np.ndarray:
-    """Euclidean norms. Each row is scaled by a power of two, so no square overflows or vanishes."""
+def unit_rows(block: Block) -> Block:
+    """The rows in float64, scaled to length 1 unless they are zero."""
+    scales, lengths = _scaled_norms(block)
+    scaled = values_of(block) / _for_each_entry(block, scales)
+    scaled /= _for_each_entry(block, np.where(lengths > 0, lengths, 1))
+    return with_values(block, scaled)
+
+
+def _norms(block: Block) -> np.ndarray:
+    return np.multiply(*_scaled_norms(block))
+
+
+def _scaled_norms(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """For each row a power of two, and its norm over that. No square overflows or vanishes."""
     sizes = _magnitudes(block)
     scales = np.ldexp(1.0, np.frexp(_along(np.maximum, sizes))[1] - 1)
     values = values_of(sizes)
-    values /= np.repeat(scales, np.diff(block.indptr)) if sp.issparse(block) else scales[:, None]
+    values /= _for_each_entry(block, scales)
     values *= values
-    return np.sqrt(_along(np.add, sizes)) * scales
+    return scales, np.sqrt(_along(np.add, sizes))
+
+
+def _for_each_entry(block: Block, per_row: np.ndarray) -> np.ndarray:
+    return np.repeat(per_row, np.diff(block.indptr)) if sp.issparse(block) else per_row[:, None]
 
 
 def _hypot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -164,4 +180,4 @@ MAX = Reduction("max", partial(_along, np.maximum), np.maximum, np.dtype)
 MIN = Reduction("min", partial(_along, np.minimum), np.minimum, np.dtype)
 MAGNITUDE = Reduction("norm", _magnitude_sums, np.add, _real)
 PEAK = Reduction("norm", _peaks, np.maximum, _real)
-EUCLIDEAN = Reduction("norm", row_norms, _hypot, _real)
+EUCLIDEAN = Reduction("norm", _norms, _hypot, _real)

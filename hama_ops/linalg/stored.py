@@ -11,10 +11,14 @@ import scipy.sparse as sp
 
 from hama_ops.engines import saving
 from hama_ops.engines.context import Context
+from hama_ops.engines.dag import put
+from hama_ops.formats.packing import pack, unpack
 from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout, Shape
 from hama_ops.storage import BlockRef, Lineage, Reading, Version
+
+LABELS = ("row-labels", "column-labels")  # the keys of the blocks that hold them
 
 
 def save_grid(
@@ -27,12 +31,14 @@ def save_grid(
             "dimensions": ndim,
             "type": "sparse" if grid.sparse else "dense",
             "dtype": grid.dtype.name,
-            "entries": sum(map(_entries, refs)),
+            "entries": sum(_entries(ref) for ref in refs if ref.key not in extras),
             "row_splits": grid.layout.rows,
             "column_splits": grid.layout.columns,
         }
 
     parts = {f"{i}.{j}": vertex for (i, j), vertex in grid.blocks.items()}
+    extras = _extras(grid)
+    parts |= zip(extras, put(context.cluster, "extras", list(extras.values())), strict=True)
     return saving.save(
         context, name, parts, _encode, kind="matrix", meta=meta, lineage=lineage, purpose=purpose
     )
@@ -41,12 +47,30 @@ def save_grid(
 def load_grid(reading: Reading) -> Grid:
     meta = reading.version.meta
     layout = Layout(tuple(meta["row_splits"]), tuple(meta["column_splits"]))
-    grid = Grid(layout, np.dtype(meta["dtype"]), meta["type"] == "sparse")
-    for key, ref in reading.version.blocks.items():
+    refs = dict(reading.version.blocks)
+    rows, columns = (
+        unpack("labels", reading.blocks.get(refs.pop(key))) if key in refs else None
+        for key in LABELS
+    )
+    grid = Grid(layout, np.dtype(meta["dtype"]), meta["type"] == "sparse", labels=(rows, columns))
+    if "boxes" in refs:
+        for i, j, *ends in reading.blocks.get(refs.pop("boxes"))["boxes"].tolist():
+            grid.boxes[i, j] = slice(*ends[:2]), slice(*ends[2:])
+    for key, ref in refs.items():
         i, j = map(int, key.split("."))
         decode = partial(_decode, layout.block_shape((i, j)))
         grid.set((i, j), saving.loader(reading, key, decode, layout.place((i, j))), _entries(ref))
     return grid
+
+
+def _extras(grid: Grid) -> dict[str, saving.Arrays]:
+    """The stored blocks that hold no entries."""
+    named = zip(LABELS, grid.labels, strict=True)
+    extras = {key: pack("labels", labels) for key, labels in named if labels is not None}
+    if len(grid.boxes) > 1:
+        boxes = [(*at, r.start, r.stop, c.start, c.stop) for at, (r, c) in grid.boxes.items()]
+        extras["boxes"] = {"boxes": np.array(boxes, np.int64)}
+    return extras
 
 
 def _entries(ref: BlockRef) -> int:
@@ -56,7 +80,7 @@ def _entries(ref: BlockRef) -> int:
 def _encode(block: Block) -> saving.Arrays | None:
     if sp.issparse(block):
         return {"values": block.data, "indices": block.indices, "indptr": block.indptr}
-    return None if block is None else {"values": block}
+    return {"values": block} if isinstance(block, np.ndarray) else block  # an extra, or None
 
 
 def _decode(shape: Shape, arrays: saving.Arrays) -> Block:

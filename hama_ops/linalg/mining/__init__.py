@@ -1,3 +1,6 @@
 """Clustering and similarity of a matrix's rows."""
 
-__all__: list[str] = []
+from hama_ops.linalg.mining.kmeans import Clusters, kmeans
+from hama_ops.linalg.mining.similarity import similarity
+
+__all__ = ["Clusters", "kmeans", "similarity"]

@@ -1,0 +1,162 @@
+"""The product of two sparse blocks, row by row (Gustavson, 1978), with each row born sorted.
+
+The usual accumulator, as wide as the matrix, misses the cache at every term and leaves the columns
+in no order. Here a row's columns are marked in a bitmap, 64 times smaller. Two summary levels lead
+to the marks in rising order, and counting the marks below a column gives its place in the result.
+Terms are added in the order of the left row, as in SciPy, and sums that are zero are not stored.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+from hama_ops.linalg.blocks import Block, csr_arrays, frozen, unsigned
+
+SMALL = 1 << 16  # terms and columns: below this, loading compiled code costs more than it saves
+FIRST_ROOM = 1 << 24  # entries. Terms may far outnumber the entries, so the result grows as needed
+
+ZERO, ONE, SHIFT, MASK = np.uint64([0, 1, 6, 63])
+AHEAD, LINE = np.uint64([12, 8])  # entries of the left block, and values in a cache line
+Arrays = tuple[np.ndarray, ...]
+
+
+def sparse_product(left: Block, right: Block) -> Block:
+    """`left @ right` for CSR blocks of one type."""
+    height, width = left.shape[0], right.shape[1]
+    if left.nnz + width < SMALL and np.diff(right.indptr)[left.indices].sum() < SMALL:
+        block = left @ right
+        block.sort_indices()
+        return block
+    operands = tuple(frozen(*csr_arrays(left))), tuple(frozen(*csr_arrays(right)))
+    marks = tuple(np.zeros((width >> shift) + 1, np.uint64) for shift in (6, 12, 18))
+    # No row has more terms than `right` has entries, and untouched pages cost nothing.
+    terms = np.empty(right.nnz, np.uint32 if width < 2**32 else np.uint64)
+    words, places = np.empty((2, len(marks[0]) + 3), terms.dtype)
+    scratch = terms, np.empty(right.nnz, left.dtype), words, places
+    indptr = np.zeros(height + 1, np.uint64)
+    expected = left.nnz * right.nnz // right.shape[0] * 9 // 8
+    room = min(expected, height * width, FIRST_ROOM) + 1
+    indices = np.empty(room, sp.get_index_dtype(maxval=width))
+    values = np.empty(room, left.dtype)
+    row = 0
+    while (
+        row := _rows(*operands, marks, scratch, row, indptr, unsigned(indices), values)
+    ) < height:
+        for array in (indices, values):
+            array.resize(len(array) * 3 // 2 + 1024, refcheck=False)
+    for array in (indices, values):
+        array.resize(indptr[-1], refcheck=False)
+    index = sp.get_index_dtype(maxval=max(len(values), height, width))
+    arrays = values, indices.astype(index, copy=False), indptr.astype(index)
+    block = sp.csr_array(arrays, shape=(height, width))
+    if not values.all():
+        block.eliminate_zeros()
+    return block
+
+
+@intrinsic
+def _lowest(_: Any, word: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return word(word), lambda _, builder, __, given: builder.cttz(given[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def _count(_: Any, word: Any) -> Any:
+    """The number of bits that are set."""
+    return word(word), lambda _, builder, __, given: builder.ctpop(given[0])
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the cache. Any index is safe."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
+        byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        data = context.make_array(array)(context, builder, given[0]).data
+        item = builder.gep(data, [context.cast(builder, given[1], index, types.uintp)])
+        signature = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], signature)
+        builder.call(function, [builder.bitcast(item, byte), number(0), number(3), number(1)])
+
+    return types.void(array, index), generate
+
+
+@njit(nogil=True, cache=True)
+def _rows(
+    left: Arrays,
+    right: Arrays,
+    marks: Arrays,
+    scratch: Arrays,
+    first: int,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+) -> int:
+    """Fill rows from `first` on, and return the first for which there is no room."""
+    left_indptr, left_indices, left_values = left
+    right_indptr, right_indices, right_values = right
+    low, middle, top = marks
+    columns, products, words, places = scratch
+    entries = np.uint64(len(left_indices))
+    for row in range(first, len(indptr) - 1):
+        terms = ZERO
+        for entry in range(left_indptr[row], left_indptr[row + 1]):
+            if entry + AHEAD + AHEAD < entries:
+                _prefetch(right_indptr, left_indices[entry + AHEAD + AHEAD])
+                later = np.uint64(right_indptr[left_indices[entry + AHEAD]])
+                for near in (later, later + LINE):
+                    _prefetch(right_indices, near)
+                    _prefetch(right_values, near)
+            inner, factor = np.uint64(left_indices[entry]), left_values[entry]
+            for term in range(right_indptr[inner], right_indptr[inner + ONE]):
+                column = np.uint64(right_indices[term])
+                columns[terms], products[terms] = column, factor * right_values[term]
+                terms += ONE
+                word = column >> SHIFT
+                group = word >> SHIFT
+                low[word] |= ONE << (column & MASK)
+                middle[group] |= ONE << (word & MASK)
+                top[group >> SHIFT] |= ONE << (group & MASK)
+
+        marked = ZERO
+        for region in range(np.uint64(len(top)) if terms else ZERO):
+            groups, top[region] = top[region], ZERO
+            while groups:
+                group = region << SHIFT | _lowest(groups)
+                groups &= groups - ONE
+                bits, middle[group] = middle[group], ZERO
+                at, marked = marked, marked + _count(bits)
+                # Writing three, needed or not, saves a branch that cannot be predicted.
+                for _ in range(3):
+                    words[at] = group << SHIFT | _lowest(bits | ONE << MASK)
+                    at, bits = at + ONE, bits & (bits - ONE)
+                while bits:
+                    words[at] = group << SHIFT | _lowest(bits)
+                    at, bits = at + ONE, bits & (bits - ONE)
+
+        start = stop = indptr[row]
+        for at in range(marked):
+            places[words[at]] = stop - start
+            stop += _count(low[words[at]])
+        fits = stop <= len(values)
+        if fits:
+            for at in range(start, stop):
+                values[at] = 0
+            for term in range(terms):
+                column = np.uint64(columns[term])
+                word = column >> SHIFT
+                at = start + places[word] + _count(low[word] & ((ONE << (column & MASK)) - ONE))
+                indices[at] = column
+                values[at] += products[term]
+        for at in range(marked):
+            low[words[at]] = ZERO
+        if not fits:
+            return row
+        indptr[row + 1] = stop
+    return len(indptr) - 1

@@ -1,0 +1,259 @@
+"""k-means: a cluster number for each row, and the clusters' centres.
+
+Greedy k-means++ (Arthur and Vassilvitskii, 2007) picks the first centres, and Lloyd's iteration
+moves them until
+
+    sum of the centres' squared moves <= tol * mean variance of the columns.
+
+An iteration sums one k x d array over the partitions; picking a centre takes three collectives.
+A cluster that loses all its rows restarts at the row that is furthest from its centre. It stays
+empty only if there are fewer than k distinct rows. Ties go to the lower cluster number.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from hama_ops.engines.bsp import Outcome, Peer, run_loop
+from hama_ops.errors import InputError, NotConverged, whole_number
+from hama_ops.linalg.blocks import Block, plain, to_dense, values_of, with_values
+from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.layout import Layout
+from hama_ops.linalg.matrix import Matrix, operands
+from hama_ops.linalg.mining.points import require_finite, require_points
+from hama_ops.linalg.operator import panels_of
+
+TILE = 1 << 16  # distances that are held at a time, so that they stay in the cache
+MAX_CENTRE_ENTRIES = 1 << 27
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    labels: Matrix  # each row's cluster, from 0
+    centers: np.ndarray = field(repr=False)  # k x d
+    sizes: np.ndarray
+    inertia: float  # the sum of the rows' squared distances to their centres
+    iterations: int
+    converged: bool
+
+
+@dataclass(frozen=True)
+class _Settings:
+    k: int
+    height: int
+    seed: int
+    tol: float
+    max_iterations: int = field(compare=False)
+
+
+def kmeans(
+    matrix: Any,
+    k: int,
+    *,
+    seed: int = 0,
+    tol: float = 1e-4,
+    max_iterations: int = 300,
+    start: Any = None,
+) -> Clusters:
+    """Cluster the rows of a dense or sparse matrix. `start` replaces the seeded first centres.
+
+    With `tol=0` it goes on until no row changes its cluster.
+
+    >>> kmeans([[0, 0], [0, 2], [9, 0]], 2, start=[[0, 0], [9, 9]]).centers.tolist()
+    [[0.0, 1.0], [9.0, 0.0]]
+    """
+    [matrix] = operands(matrix)
+    require_points(matrix, "kmeans")
+    (height, width), k = matrix.shape, whole_number("k", k, least=1)
+    if k > height or not width:
+        raise InputError(f"{height} rows of {width} columns cannot make {k} clusters")
+    if k * width > MAX_CENTRE_ENTRIES:
+        raise InputError(
+            f"{k} centres of {width} columns are more than the {MAX_CENTRE_ENTRIES:,} entries "
+            "that each partition may hold: lower k, or reduce the columns with hama.svd"
+        )
+    if not (isinstance(tol, Real) and 0 <= float(tol) < math.inf):
+        raise InputError(f"tol must be a number, 0 or more, not {tol!r}")
+    limit = whole_number("max_iterations", max_iterations)
+    settings = _Settings(k, height, whole_number("seed", seed), float(tol), limit)
+    start = None if start is None else _first_centres(matrix, start, k)
+
+    arguments = [(settings, panel, start) for panel in panels_of(matrix)]
+    finished = run_loop(matrix.context.cluster, "kmeans", _cluster, arguments)
+    grid = Grid(Layout(matrix.grid.layout.rows, (0, 1)), np.dtype(np.int64), sparse=False)
+    for index, block in enumerate(finished.kept):
+        grid.set((index, 0), block)
+    labels = matrix.derive(grid, "kmeans", ndim=1, labels=(matrix.labels[0], None), k=k, seed=seed)
+    centres, *figures = finished.told[0]
+    dtype = np.float32 if matrix.dtype == np.float32 else np.float64
+    result = Clusters(labels, centres.astype(dtype), *figures)
+    if not result.converged:
+        advice = "raise max_iterations or tol"
+        raise NotConverged(f"k-means still moves after {limit} iterations: {advice}", result)
+    return result
+
+
+def _first_centres(matrix: Matrix, start: Any, k: int) -> np.ndarray:
+    _, start = operands(matrix, start)
+    require_points(start, "start")
+    if start.shape != (k, matrix.shape[1]):
+        raise InputError(f"start must be {k} x {matrix.shape[1]}, and is {start.describe()}")
+    require_finite(centres := start.to_numpy().astype(np.float64))
+    return centres
+
+
+@dataclass(frozen=True)
+class _Points:
+    """A partition's rows in float64, scaled to about 1 and moved toward the origin.
+
+    Distances come from |x|² - 2 x.c + |c|², which would cancel far from the origin.
+    """
+
+    rows: Block
+    squares: np.ndarray  # |x|²
+    exponent: int
+    origin: np.ndarray
+
+    @classmethod
+    async def of(cls, peer: Peer, panel: Block, height: int) -> _Points:
+        require_finite(panel)
+        values = values_of(panel).astype(np.float64, order="C")
+        exponent = math.frexp(await peer.max(max(values.max(initial=0), -values.min(initial=0))))[1]
+        rows = with_values(panel, np.ldexp(values, -exponent, out=values))
+        origin = await peer.sum(rows.sum(axis=0)) / height
+        if sp.issparse(rows):  # only a column that every row stores can move and stay sparse
+            origin *= await peer.sum(np.bincount(rows.indices, minlength=len(origin))) == height
+            values -= origin[rows.indices]
+            return cls(rows, with_values(rows, values * values).sum(axis=1), exponent, origin)
+        values -= origin
+        return cls(rows, np.einsum("ij,ij->i", rows, rows), exponent, origin)
+
+    def _scores(self, centres: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of rows, with |c|² - 2 x.c for each row and centre."""
+        factors, squares = plain(centres.T * -2), np.einsum("ij,ij->i", centres, centres)
+        step = max(64, TILE // len(centres))
+        for top in range(0, len(self.squares), step):
+            span = slice(top, top + step)
+            scores = self.rows[span] @ factors
+            scores += squares
+            yield span, scores
+
+    def distances(self, centres: np.ndarray) -> np.ndarray:
+        """Squared, with a row for each centre."""
+        result = np.empty((len(centres), len(self.squares)))
+        for span, scores in self._scores(centres):
+            np.add(scores.T, self.squares[span], out=result[:, span])
+        return np.maximum(result, 0, out=result)
+
+    def nearest(self, centres: np.ndarray) -> np.ndarray:
+        labels = np.empty(len(self.squares), np.int64)
+        for span, scores in self._scores(centres):
+            scores.argmin(axis=1, out=labels[span])
+        return labels
+
+    def errors(self, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's squared distance to its centre, from differences, which do not cancel."""
+        if not sp.issparse(self.rows):
+            result, step = np.empty(len(labels)), max(1, TILE // centres.shape[1])
+            for span in (slice(top, top + step) for top in range(0, len(labels), step)):
+                gaps = self.rows[span] - centres[labels[span]]
+                result[span] = np.einsum("ij,ij->i", gaps, gaps)
+            return result
+        facing = centres[np.repeat(labels, np.diff(self.rows.indptr)), self.rows.indices]
+        stored = with_values(self.rows, (self.rows.data - facing) ** 2).sum(axis=1)
+        covered = with_values(self.rows, facing**2).sum(axis=1)
+        return stored + np.maximum(np.einsum("ij,ij->i", centres, centres)[labels] - covered, 0)
+
+    def totals(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sum and the number of each cluster's rows."""
+        if sp.issparse(self.rows):
+            width = self.rows.shape[1]
+            cells = np.repeat(labels * width, np.diff(self.rows.indptr)) + self.rows.indices
+            sums = np.bincount(cells, self.rows.data, k * width).reshape(k, width)
+        else:
+            members = np.ones(len(labels)), labels, np.arange(len(labels) + 1)
+            sums = sp.csc_array(members, shape=(k, len(labels))) @ self.rows
+        return sums, np.bincount(labels, minlength=k)
+
+
+async def _cluster(peer: Peer, settings: _Settings, panel: Block, start: Block) -> Outcome:
+    points, k = await _Points.of(peer, panel, settings.height), settings.k
+    squares, mean = await peer.sum((points.squares.sum(), points.rows.sum(axis=0)))
+    variance = max(0, squares / settings.height - np.sum((mean / settings.height) ** 2)) / len(mean)
+    state = peer.restored
+    if state is None:
+        if start is None:
+            centres = await _seed(peer, points, settings)
+        else:
+            centres = np.ldexp(start, -points.exponent) - points.origin
+        state = {"centres": centres, "iterations": 0}
+    centres, iterations, converged = plain(state["centres"]), state["iterations"], 0
+
+    while True:
+        labels = points.nearest(centres)
+        sums, sizes = await peer.sum(points.totals(labels, k))
+        if (converged and sizes.all()) or converged > 1 or iterations >= settings.max_iterations:
+            break
+        moved = np.where(sizes[:, None], sums / np.maximum(sizes, 1)[:, None], centres)
+        if len(empty := np.flatnonzero(sizes == 0)):
+            strays = await _furthest(peer, points, points.errors(moved, labels), len(empty))
+            moved[empty[: len(strays)]] = strays
+        shift = float(np.sum((moved - centres) ** 2))
+        centres, iterations = moved, iterations + 1
+        converged = (converged + 1) * (shift <= settings.tol * variance)
+        if not converged:
+            state = {"centres": centres, "iterations": iterations}
+            await peer.tick(state, None, iteration=iterations)
+
+    inertia = await peer.sum(points.errors(centres, labels).sum())
+    with np.errstate(over="ignore"):
+        inertia = float(np.ldexp(inertia, 2 * points.exponent))
+    centres = np.ldexp(centres + points.origin, points.exponent)
+    told = centres, sizes, inertia, iterations, bool(converged)
+    return Outcome(labels[:, None], None if peer.index else told)
+
+
+async def _seed(peer: Peer, points: _Points, settings: _Settings) -> np.ndarray:
+    """Each next centre is the best of a few rows, drawn in proportion to squared distance."""
+    random = np.random.default_rng(settings.seed)
+    centres = [(await _draw(peer, points, np.ones(len(points.squares)), random.random(1)))[0]]
+    closest = points.distances(np.array(centres))[0]
+    while len(centres) < settings.k:
+        draws = random.random(2 + int(math.log(settings.k)))
+        candidates = await _draw(peer, points, closest, draws)
+        distances = points.distances(candidates)
+        np.minimum(distances, closest, out=distances)
+        best = np.argmin(await peer.sum(distances.sum(axis=1)))
+        centres.append(candidates[best])
+        closest = distances[best]
+        await peer.tick(None, None, centres=len(centres))
+    return np.array(centres)
+
+
+async def _draw(peer: Peer, points: _Points, weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """The rows at these fractions of the whole matrix's running weight."""
+    running = np.cumsum(weights)
+    ends = np.cumsum([0, *await peer.all_gather(float(running[-1]))])
+    targets = draws * ends[-1]
+    mine = np.searchsorted(ends[1:-1], targets, "right") == peer.index
+    chosen = np.searchsorted(running[:-1], targets[mine] - ends[peer.index], "right")
+    rows = np.empty((len(draws), points.rows.shape[1]))
+    for where, found in await peer.all_gather((mine, points.rows[chosen])):
+        rows[where] = to_dense(found)
+    return rows
+
+
+async def _furthest(peer: Peer, points: _Points, errors: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` rows that lie furthest from their centres, by more than rounding."""
+    order = np.argsort(-errors, kind="stable")[:count]
+    order = order[errors[order] > 1e-13 * points.squares[order]]
+    offers = await peer.all_gather((errors[order], to_dense(points.rows[order])))
+    errors, rows = map(np.concatenate, zip(*offers, strict=True))
+    return rows[np.argsort(-errors, kind="stable")[:count]]
