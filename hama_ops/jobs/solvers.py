@@ -22,7 +22,7 @@ def solve(
     method: Annotated[str, METHODS] = "auto",
     preconditioner: Annotated[str, PRECONDITIONERS] = "auto",
     x0: Annotated[str | None, "A starting guess: a file, or hama://NAME."] = None,
-    max_iterations: Annotated[int | None, "Give up after this many, and no sooner."] = None,
+    max_iterations: Annotated[int | None, "Give up after this many."] = None,
     restart: Annotated[int, "The iterations in a cycle of GMRES."] = 30,
     plot: Annotated[str | None, "Draw the convergence, also of a failure, in FILE.png."] = None,
 ) -> Result:

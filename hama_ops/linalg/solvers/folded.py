@@ -20,7 +20,7 @@ from hama_ops.linalg.operator import over_panels, row_kernel
 LEAST_ENTRIES = 500_000  # a smaller matrix stays in the cache as it is
 BAND = 2**16 - 1  # how far from the diagonal a Triangle reaches
 WINDOW = 2**8  # rows of a Triangle that are sorted together
-STRETCH = 2**9  # rows that take all their Diagonals before the next do, within the cache
+STRETCH = 2**7  # rows that take all their Diagonals before the next do, within the cache
 
 
 class Diagonals(NamedTuple):
@@ -120,11 +120,13 @@ def _triangle(
 
 def _by_length(rows: np.ndarray, chosen: np.ndarray, height: int) -> tuple[np.ndarray, ...]:
     """The rows in their new order, how many chosen entries each has, and where those are."""
-    entries = np.flatnonzero(chosen)
-    counts = np.bincount(rows[entries], minlength=height)
+    counts = np.bincount(rows[chosen], minlength=height)
     order = np.lexsort((counts, np.arange(height) // WINDOW))
-    moves = np.cumsum(counts)[order] - np.cumsum(counts[order])
-    return order, counts[order], entries[moves.repeat(counts[order]) + np.arange(len(entries))]
+    moves = (np.cumsum(counts)[order] - np.cumsum(counts[order])).astype(rows.dtype)
+    entries = np.flatnonzero(chosen).astype(rows.dtype)
+    ranks = np.arange(len(entries), dtype=rows.dtype)
+    ranks += moves.repeat(counts[order])
+    return order, counts[order], entries[ranks]
 
 
 @row_kernel
@@ -136,18 +138,26 @@ def _diagonals_product(
     whole: np.ndarray,
     into: np.ndarray,
 ) -> None:
-    at = np.uint64
+    at = np.uint64  # `left` wraps around, and back again when a row is added
     for first in range(0, len(into), STRETCH):
         last = min(first + STRETCH, len(into))
-        for row in range(first, last):
-            into[at(row)] = values[at(row)] * whole[at(first_row + row)]
+        for row in range(at(first), at(last)):
+            into[row] = values[row] * whole[at(first_row) + row]
         for index in range(1, len(distances)):
-            distance, start = distances[index], starts[index]
-            left, right = first_row - distance, first_row + distance
-            for row in range(max(first, -left), last):
-                into[at(row)] += values[at(start + row)] * whole[at(left + row)]
-            for row in range(first, min(last, len(whole) - right)):
-                into[at(row)] += values[at(start + distance + row)] * whole[at(right + row)]
+            distance = distances[index]
+            below, above = at(starts[index]), at(starts[index] + distance)
+            left, right = at(first_row - distance), at(first_row + distance)
+            # The matrix ends to the left of the rows before `top`, and to the right from `foot`.
+            top, foot = distance - first_row, len(whole) - first_row - distance
+            if top <= first and last <= foot:
+                for row in range(at(first), at(last)):
+                    total = into[row] + values[below + row] * whole[left + row]
+                    into[row] = total + values[above + row] * whole[right + row]
+                continue
+            for row in range(at(max(first, top)), at(last)):
+                into[row] += values[below + row] * whole[left + row]
+            for row in range(at(first), at(max(0, min(last, foot)))):
+                into[row] += values[above + row] * whole[right + row]
 
 
 @row_kernel

@@ -179,8 +179,7 @@ async def iterate(
 
     while True:
         if "residual" in state:
-            reason = await run.improve()
-            check = await _settle(run, reason)
+            reason, check = await _settle(run, await run.improve())
         else:
             reason, check = None, await system.check(state["x"])
         history[-1:] = [error := float(check.error.max())]
@@ -195,7 +194,7 @@ async def iterate(
     return Outcome(system.outward(check.x), None if peer.index else verdict)
 
 
-async def _settle(run: Run, reason: str | None) -> Check:
+async def _settle(run: Run, reason: str | None) -> tuple[str | None, Check]:
     """Add the change to x and check it. A column that a failed method made worse stays put."""
     state = run.state
     before, x = state["x"], state.pop("change")
@@ -204,9 +203,9 @@ async def _settle(run: Run, reason: str | None) -> Check:
     check = await run.system.check(x)
     worse = check.error > state["errors"] if reason else np.isinf(check.error)
     if not worse.any():
-        return check
+        return reason, check
     x[:, worse] = 0 if before is None else before[:, worse]
-    return await run.system.check(x)
+    return reason or "breakdown", await run.system.check(x)
 
 
 def _give_up(run: Run, error: float) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hama_ops.errors import NotConverged
@@ -9,7 +10,7 @@ from hama_ops.linalg.matrix import Matrix
 
 ADVICE = {
     "iteration limit": "raise max_iterations, or go on from this result with x0",
-    "stagnation": "try another method or preconditioner, or set max_iterations to go on regardless",
+    "stagnation": "try another method or preconditioner, or name a method and max_iterations",
     "rounding": "rounding allows no better at this precision; raise rtol",
     "indefinite": "the matrix is not positive definite; let the method be auto",
     "singular": "the matrix is singular, or within rounding of it; "
@@ -39,10 +40,15 @@ def named(reason: str) -> str:
     return "stagnation" if reason == "rounding" else reason
 
 
-def failure(result: Solution, reason: str, rtol: float) -> NotConverged:
-    count = f"{result.iterations} iteration{'s' * (result.iterations != 1)}"
+def counted(iterations: int) -> str:
+    return f"{iterations} iteration{'s' * (iterations != 1)}"
+
+
+def failure(result: Solution, reason: str, rtol: float, tried: Iterable[str]) -> NotConverged:
+    others = " and ".join(method for method in tried if method != result.method)
     return NotConverged(
-        f"{result.method} stopped after {count} at a residual of {result.residual:.3g}, "
-        f"without meeting rtol {rtol:g} ({result.reason}): {ADVICE[reason]}",
+        f"{result.method} stopped after {counted(result.iterations)} at a residual of "
+        f"{result.residual:.3g}, without meeting rtol {rtol:g} ({result.reason})"
+        f"{others and f', and {others} did not help'}: {ADVICE[reason]}",
         result,
     )

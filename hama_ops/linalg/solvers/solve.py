@@ -25,7 +25,7 @@ from hama_ops.linalg.solvers.krylov import Iteration, iterate
 from hama_ops.linalg.solvers.lsqr import lsqr
 from hama_ops.linalg.solvers.minres import minres
 from hama_ops.linalg.solvers.preconditioners import BlockJacobi, block_jacobi, real_survey
-from hama_ops.linalg.solvers.solution import Solution, failure, named
+from hama_ops.linalg.solvers.solution import Solution, counted, failure, named
 from hama_ops.linalg.solvers.sparse_lu import TooLarge
 from hama_ops.linalg.solvers.system import Problem, Verdict
 from hama_ops.linalg.survey import Survey
@@ -65,8 +65,9 @@ def solve(
     `preconditioner` is "jacobi", "block-jacobi", "block-jacobi-exact", a result of `block_jacobi`,
     or None; "auto" is Jacobi, and None for LSQR. `restart` is the length of GMRES's cycle.
 
-    Without `max_iterations`, an iteration gives up when it makes no progress, and at the latest
-    after ten times as many steps as x has entries, or 1000. With it, it takes just that many.
+    An iteration gives up when it makes no progress, and at the latest after ten times as many steps
+    as x has entries, or 1000. `max_iterations` replaces that limit, for all methods together, and
+    makes a method that was asked for by name go on until it is reached.
     """
     method = _one_of("method", method, ("auto", *ITERATIVE, *DIRECT))
     if not isinstance(preconditioner, BlockJacobi):
@@ -107,7 +108,8 @@ def solve(
             return result
         failed[step.method] = reason
         attempts.append((result, reason))
-        story.append(f"{step.method} failed after {result.iterations} iterations ({named(reason)})")
+        after = "" if step.method in DIRECT else f" after {counted(result.iterations)}"
+        story.append(f"{step.method} failed{after} ({named(reason)})")
         # No other method gets past rounding, or past the limit that the user has set.
         if reason == "rounding" or (limit is not None and reason == "iteration limit"):
             break
@@ -117,7 +119,7 @@ def solve(
     # The last of these that a method came to is the cause, whichever x is the best.
     causes = [last for _, last in attempts if last in ("singular", "rounding")]
     reason = [reason, *causes][-1] if limit is None else attempts[-1][1]
-    raise failure(replace(result, why="; ".join(story), reason=named(reason)), reason, rtol)
+    raise failure(replace(result, why="; ".join(story), reason=named(reason)), reason, rtol, failed)
 
 
 def _one_of(setting: str, value: Any, names: Sequence[str]) -> str:
@@ -185,7 +187,7 @@ class _Task:
             method, patience = ITERATIVE[step.method]
             # A residual can stand still for as many steps as it takes to cross a mesh.
             patience *= (100 + 2 * math.isqrt(A.shape[1])) * LAST_RESORT**step.last_resort
-            wait = patience if limit is None else None
+            wait = None if step.last_resort and limit is not None else patience
             iteration = Iteration(method, name == "jacobi", self.restart, most, wait)
             blocks, verdict = self._iterate(step.method, problem, iteration, factors)
 

@@ -70,7 +70,7 @@ class System:
         self.peer = peer
         self.problem = problem
         self.operator = operator
-        self.largest = math.ldexp(problem.largest, problem.exponent)
+        self.largest = math.ldexp(problem.largest, problem.exponent) or 1.0
         self._b = b
         self._empty = sizes == 0
         self._b_shift = -np.frexp(sizes)[1]

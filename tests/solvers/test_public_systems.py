@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+import hama_ops as hama
+from tests.solvers.systems import failed, noise, public, residual
+
+METHODS = {
+    "1138_bus": "cg",
+    "LFAT5": "cg",
+    "bcsstk01": "cg",
+    "bcsstk13": "cg",
+    "gr_30_30": "cg",
+    "olm1000": "sparse-lu",
+    "orsirr_1": "bicgstab",
+    "tumorAntiAngiogenesis_2": "sparse-lu",
+    "west0067": "sparse-lu",
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_default_settings_solve_every_nonsingular_system(split, data, name):
+    workspace, partitions = split
+    matrix = public(data, name)
+    size = matrix.shape[0]
+    b = matrix @ np.ones(size) if partitions == 1 else noise(size)
+    A = workspace.read_matrix(data / "systems" / f"{name}.mtx", partitions=partitions)
+    solution = hama.solve(A, b)
+    assert residual(matrix, b, solution) <= 1e-8
+    assert solution.residual == pytest.approx(residual(matrix, b, solution), rel=0.01, abs=1e-11)
+    assert solution.method == METHODS[name] or name == "orsirr_1"  # whose progress is erratic
+    assert len(solution.history) == solution.iterations + 1
+    assert ("failed after" in solution.why) == (solution.method == "sparse-lu")
+
+
+@pytest.mark.parametrize(("name", "scipy_count"), [("1138_bus", 936), ("bcsstk13", 1359)])
+def test_cg_takes_as_many_iterations_as_scipy(ws, data, name, scipy_count):
+    matrix = public(data, name)
+    solution = hama.solve(ws.matrix(matrix), matrix @ np.ones(matrix.shape[0]))
+    assert solution.iterations == pytest.approx(scipy_count, rel=0.03)
+
+
+@pytest.mark.parametrize("name", ["cryg2500", "zenios"])
+def test_singular_systems_are_named(split, data, name):
+    workspace, partitions = split
+    matrix = public(data, name)
+    b = noise(matrix.shape[0])
+    result = failed(workspace.matrix(matrix, partitions=partitions), b)
+    assert result.reason == "singular"
+    assert residual(matrix, b, result) <= 1
+
+
+def test_a_singular_system_with_solutions_gets_one(ws, data):
+    matrix = public(data, "cryg2500")
+    b = matrix @ np.ones(2500)
+    assert residual(matrix, b, hama.solve(ws.matrix(matrix), b)) <= 1e-8
+
+
+@pytest.mark.parametrize("preconditioner", ["block-jacobi", "block-jacobi-exact"])
+@pytest.mark.parametrize("name", ["bcsstk01", "tumorAntiAngiogenesis_2", "west0067"])
+def test_block_jacobi_copes_with_bad_diagonal_blocks(ws, data, name, preconditioner):
+    matrix = public(data, name)
+    b = noise(matrix.shape[0])
+    solution = hama.solve(ws.matrix(matrix, partitions=4), b, preconditioner=preconditioner)
+    assert residual(matrix, b, solution) <= 1e-8
