@@ -37,6 +37,10 @@ class ProgramError(HamaError):
     """A user's own function raised. Its exception is the cause."""
 
 
+class Cancelled(HamaError):
+    """Someone cancelled the job with `hama jobs --cancel`."""
+
+
 class Unavailable(HamaError):
     """A scheduler, worker, store or lock service did not answer. Trying again may help."""
 

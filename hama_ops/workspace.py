@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from hama_ops.engines.context import Context
+from hama_ops.engines.job import Job, job_on
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.sources import GraphSources
 from hama_ops.graph.stored import load_graph
@@ -50,6 +52,11 @@ class Workspace(MatrixSources, GraphSources):
     def dashboard(self) -> str | None:
         """The address of Dask's dashboard, if there is one."""
         return self.context.cluster.dashboard
+
+    def job(self, name: str) -> AbstractContextManager[Job]:
+        """Count all that runs in a `with` block as one job: one entry in `hama jobs`, and one
+        `report` of its time by stage, bytes, retries and backups."""
+        return job_on(self.context.cluster, name, reported=True)
 
     def load(self, name: str) -> Any:
         """The Matrix, Graph or VertexValues stored as NAME, NAME@VERSION or hama://NAME.

@@ -1,6 +1,7 @@
 """What tests share besides fixtures."""
 
 import os
+import time
 
 import pytest
 
@@ -10,3 +11,19 @@ def missing(reason):
     if os.environ.get("CI"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+def eventually(condition, seconds=30):
+    """Wait for something that happens in the background, and return it."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return value
+
+
+def restarting():
+    """In this block, every loop is stopped after each superstep, and goes on from its state."""
+    import dask
+
+    return dask.config.set({"hama.epoch-seconds": 0, "hama.restart-every-epoch": True})

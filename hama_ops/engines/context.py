@@ -27,7 +27,7 @@ class Context:
             cleanup.callback(self.catalog.close)
             self._readings: dict[str, Reading] = {}
             self._protections = cleanup.enter_context(ExitStack())
-            self.cluster = Cluster(settings, dashboard)
+            self.cluster = Cluster(settings, dashboard, self.catalog.journal)
             cleanup.callback(self.cluster.close)
             self._cleanup = cleanup.pop_all()
         _open.append(self)
@@ -55,7 +55,9 @@ class Context:
         with _lock:
             if self._processes is None:
                 [worker] = self.cluster.workers()
-                self._processes = Cluster(replace(self.settings, workers=worker.threads))
+                self._processes = Cluster(
+                    replace(self.settings, workers=worker.threads), journal=self.catalog.journal
+                )
                 self._cleanup.callback(self._processes.close)
             return self._processes
 

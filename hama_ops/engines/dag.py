@@ -1,17 +1,19 @@
-"""The graph engine: lowers vertices to Dask tasks, and runs them."""
+"""The graph engine: runs vertices on Dask, and moves values to and from the workers."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
 from typing import Any
 
+from hama_ops.engines.job import job_on
+from hama_ops.engines.placement import placer, require_fit
+from hama_ops.engines.recipe import Recipe, surviving
 from hama_ops.engines.rehearsal import about_to_run
-from hama_ops.engines.vertex import Held, Vertex, ancestry, place_of, replace
-from hama_ops.runtime.cluster import Call, Cluster, Key, WorkerInfo, new_token, release
+from hama_ops.engines.run import Run
+from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes, place_of, replace
+from hama_ops.runtime.cluster import Cluster, Future
 from hama_ops.runtime.progress import Progress, report
 from hama_ops.runtime.threads import single_threaded_blas
 
@@ -37,45 +39,76 @@ class Bound:
             return self.function(*self.filled(inputs))
 
 
-def placer(workers: Sequence[WorkerInfo]) -> Callable[[float], str]:
-    """Maps a place to a worker, giving each a share in proportion to its threads."""
-    ends = list(accumulate(worker.threads for worker in workers))
-    return lambda place: workers[bisect_right(ends, place % 1 * ends[-1])].address
-
-
 def put(
-    cluster: Cluster, stage: str, values: Sequence[Any], places: Sequence[float] | None = None
+    cluster: Cluster,
+    stage: str,
+    values: Sequence[Any],
+    places: Sequence[float] | None = None,
+    again: Callable[[int], Any] | None = None,
 ) -> list[Held]:
-    """Send values from the driver to the workers. The caller must not change them afterwards."""
+    """Send values from the driver to the workers. The caller must not change them afterwards.
+
+    The driver keeps each in case its worker is lost, unless `again(index)` can make it anew.
+    """
     if places is None:
         places = [place_of(index, len(values)) for index in range(len(values))]
-    futures = cluster.put(stage, values, list(map(placer(cluster.workers()), places)))
-    return [Held(stage, cluster, f, place) for f, place in zip(futures, places, strict=True)]
+    held = []
+    for index, future in enumerate(_send(cluster, stage, values, places)):
+        make = partial(again, index) if again else partial(_same, values[index])
+        recipe = _sent_by_driver(cluster, stage, places[index], make)
+        held.append(Held(stage, cluster, future, places[index], recipe=recipe))
+    return held
 
 
 def keep(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> list[Held]:
     """Run the vertices, and leave their results on the workers. `label` names the progress."""
     about_to_run(cluster, vertices)
+    here = [v for v in vertices if isinstance(v, Held) and v.cluster is cluster]
+    if len(here) == len(vertices) and all(v.future.status == "finished" for v in here):
+        return here
     graph = ancestry(vertices)
-    held = _resident(cluster, [vertex for vertex in graph if isinstance(vertex, Held)])
-    if wanted := [vertex for vertex in dict.fromkeys(vertices) if vertex not in held]:
-        keys, calls = _lower(cluster, graph, held)
-        futures = cluster.submit(calls, [keys[vertex] for vertex in wanted])
-        label = label or wanted[0].stage
-        try:
-            cluster.wait(futures, lambda done: report(Progress(label, done / len(futures))))
-        except BaseException:
-            release(futures)
-            raise
-        for vertex, future in zip(wanted, futures, strict=True):
-            held[vertex] = Held(vertex.stage, cluster, future, vertex.place, vertex.nbytes)
+    largest = max((v for v in graph if not isinstance(v, Held)), key=peak_bytes, default=None)
+    if largest and peak_bytes(largest):
+        require_fit(largest.stage, peak_bytes(largest), cluster.workers())
+    recipes: dict[Vertex, Recipe] = {}
+    for vertex in graph:
+        recipes[vertex] = _recipe(cluster, vertex, recipes)
+    wanted = list(dict.fromkeys(vertices))
+    made = make(cluster, [recipes[vertex] for vertex in wanted], label or wanted[0].stage)
+    held = dict(zip(wanted, made, strict=True))
+    for vertex, result in held.items():
+        result.nbytes = vertex.nbytes
     return [held[vertex] for vertex in vertices]
+
+
+def make(
+    cluster: Cluster, recipes: Sequence[Recipe], label: str, doubt: bool = False
+) -> list[Held]:
+    """The recipes' results, from their holders where those still have them."""
+    holders = {recipe: recipe.holder() for recipe in recipes}  # which must live through the run
+    with job_on(cluster, label) as job:
+        futures = Run(cluster, job, recipes, label).finish(doubt)
+    held = {
+        recipe: holder or Held(recipe.stage, cluster, future, recipe.place, recipe=recipe)
+        for (recipe, holder), future in zip(holders.items(), futures, strict=True)
+    }
+    return [held[recipe] for recipe in recipes]
 
 
 def fetch(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> list[Any]:
     """Run the vertices, and bring their results to the driver. They may share a worker's memory."""
-    futures = [held.future for held in keep(cluster, vertices, label)]
-    return cluster.gather(futures) if futures else []
+    if not vertices:
+        return []
+    label = label or vertices[0].stage
+    with job_on(cluster, label) as job:
+        held = keep(cluster, vertices, label)
+
+        def gather(again: bool) -> list[Any]:
+            if again:
+                make(cluster, [result.recipe for result in held], label, doubt=True)
+            return cluster.gather([result.future for result in held])
+
+        return surviving(job, gather)
 
 
 def keep_and_fetch(
@@ -93,30 +126,33 @@ def stream(cluster: Cluster, vertices: Sequence[Vertex], label: str, batch: int)
         yield from fetch(cluster, vertices[start : start + batch], label)
 
 
-def _resident(cluster: Cluster, sources: list[Held]) -> dict[Vertex, Held]:
-    """Each source as held by this cluster. One from another cluster comes through the driver."""
-    held: dict[Vertex, Held] = {}
-    for source in sources:
-        if source.cluster is cluster:
-            held[source] = source
-        else:
-            value = source.cluster.gather([source.future])
-            [held[source]] = put(cluster, source.stage, value, [source.place or 0.0])
-    return held
+def _recipe(cluster: Cluster, vertex: Vertex, known: dict[Vertex, Recipe]) -> Recipe:
+    if isinstance(vertex, Held) and vertex.cluster is cluster:
+        return vertex.recipe
+    if isinstance(vertex, Held):  # on another cluster: it comes through the driver
+        carry = partial(_carry, vertex)
+        return _sent_by_driver(cluster, vertex.stage, vertex.place or 0.0, carry)
+    inputs = tuple(known[source] for source in vertex.inputs)
+    return Recipe(vertex.stage, vertex.place, Bound(vertex), inputs, reads=vertex.reads)
 
 
-def _lower(
-    cluster: Cluster, graph: list[Vertex], held: dict[Vertex, Held]
-) -> tuple[dict[Vertex, Any], dict[Key, Call]]:
-    worker_at = placer(cluster.workers())
-    token = new_token()
-    counts: Counter[str] = Counter()
-    keys: dict[Vertex, Any] = {vertex: source.future.key for vertex, source in held.items()}
-    calls: dict[Key, Call] = {}
-    for vertex in graph:
-        if vertex not in held:
-            keys[vertex] = key = (f"{vertex.stage}-{token}", counts[vertex.stage])
-            counts[vertex.stage] += 1
-            worker = None if vertex.place is None else worker_at(vertex.place)
-            calls[key] = Call(Bound(vertex), [keys[source] for source in vertex.inputs], worker)
-    return keys, calls
+def _sent_by_driver(cluster: Cluster, stage: str, place: float, make: Callable[[], Any]) -> Recipe:
+    return Recipe(stage, place, supply=lambda: _send(cluster, stage, [make()], [place])[0])
+
+
+def _send(
+    cluster: Cluster, stage: str, values: Sequence[Any], places: Sequence[float]
+) -> list[Future]:
+    def send(_: bool) -> list[Future]:
+        return cluster.put(stage, values, list(map(placer(cluster.workers()), places)))
+
+    with job_on(cluster, stage) as job:
+        return surviving(job, send)
+
+
+def _carry(held: Held) -> Any:
+    return fetch(held.cluster, [held])[0]
+
+
+def _same(value: Any) -> Any:
+    return value

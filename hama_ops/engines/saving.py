@@ -42,7 +42,8 @@ def save(
 def loader(reading: Reading, key: str, decode: Callable[[Arrays], Any], place: float) -> Vertex:
     """A vertex that reads one block."""
     ref = reading.version.blocks[key]
-    return Vertex("load", _read, reading.blocks, ref, decode, place=place, nbytes=ref.nbytes)
+    size = ref.nbytes
+    return Vertex("load", _read, reading.blocks, ref, decode, place=place, nbytes=size, reads=size)
 
 
 def loaders(reading: Reading, decode: Callable[[Arrays], Any]) -> list[Vertex]:

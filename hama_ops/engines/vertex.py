@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hama_ops.engines.recipe import Recipe
 
 if TYPE_CHECKING:
     from hama_ops.runtime.cluster import Cluster, Future
+
+T = TypeVar("T")
 
 
 class Vertex:
@@ -18,9 +24,10 @@ class Vertex:
     `stage` names the vertex in plans and on the dashboard: plain words joined by hyphens.
     `place`, from 0 to below 1, is a hint: equal places share a worker, whatever the cluster's size.
     `nbytes` is the expected size of the result, and `note` names the kernel, for `explain`.
+    `reads` is the bytes that a vertex with no inputs reads from the store.
     """
 
-    __slots__ = ("arguments", "function", "inputs", "nbytes", "note", "place", "stage")
+    __slots__ = ("arguments", "function", "inputs", "nbytes", "note", "place", "reads", "stage")
 
     def __init__(
         self,
@@ -30,6 +37,7 @@ class Vertex:
         place: float | None = None,
         nbytes: int = 0,
         note: str = "",
+        reads: int = 0,
     ) -> None:
         self.stage = stage
         self.function = function
@@ -38,22 +46,36 @@ class Vertex:
         self.place = place
         self.nbytes = nbytes
         self.note = note
+        self.reads = reads
 
     def __repr__(self) -> str:
         return f"<vertex {self.stage}>"
 
 
 class Held(Vertex):
-    """A result that the workers hold for as long as this object lives."""
+    """A result that the workers hold while this object lives. If it is lost, it is made again."""
 
-    __slots__ = ("cluster", "future")
+    __slots__ = ("__weakref__", "cluster", "future", "recipe")
 
     def __init__(
-        self, stage: str, cluster: Cluster, future: Future, place: float | None, nbytes: int = 0
+        self,
+        stage: str,
+        cluster: Cluster,
+        future: Future,
+        place: float | None,
+        nbytes: int = 0,
+        recipe: Recipe | None = None,
     ) -> None:
-        super().__init__(stage, future.result, place=place, nbytes=nbytes, note="resident")
+        super().__init__(stage, _never_run, place=place, nbytes=nbytes, note="resident")
         self.cluster = cluster
         self.future = future
+        # An embedded worker is never lost, and a recipe would only keep its sources in memory.
+        self.recipe = Recipe(stage, place) if recipe is None or cluster.embedded else recipe
+        self.recipe.holder = weakref.ref(self)
+
+
+def _never_run() -> None:
+    raise AssertionError("a resident result has no function")
 
 
 def place_of(index: int, count: int) -> float:
@@ -81,13 +103,22 @@ def replace(value: Any, kind: type, by: Callable[[Any], Any]) -> Any:
 
 def ancestry(outputs: Iterable[Vertex]) -> list[Vertex]:
     """The outputs and all that feeds them, each after its inputs."""
-    ordered: dict[Vertex, None] = {}
-    stack = [(vertex, False) for vertex in reversed(list(outputs))]
+    return in_order(outputs, attrgetter("inputs"))
+
+
+def in_order(outputs: Iterable[T], inputs: Callable[[T], Sequence[T]]) -> list[T]:
+    ordered: dict[T, None] = {}
+    stack = [(node, False) for node in reversed(list(outputs))]
     while stack:
-        vertex, expanded = stack.pop()
+        node, expanded = stack.pop()
         if expanded:
-            ordered[vertex] = None
-        elif vertex not in ordered:
-            stack.append((vertex, True))
-            stack.extend((source, False) for source in reversed(vertex.inputs))
+            ordered[node] = None
+        elif node not in ordered:
+            stack.append((node, True))
+            stack.extend((source, False) for source in reversed(inputs(node)))
     return list(ordered)
+
+
+def peak_bytes(vertex: Vertex) -> int:
+    """What a vertex holds while it runs: its inputs and its result."""
+    return vertex.nbytes + sum(source.nbytes for source in vertex.inputs)

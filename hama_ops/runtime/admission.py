@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
-from distributed.core import Status
 
 SUBMIT_SECONDS = 60  # a driver that holds a lease this long without using it is taken for frozen
 
@@ -24,6 +23,7 @@ class _Gang:
     listeners: dict[str, str] = field(default_factory=dict)  # worker -> address of its links
     met: asyncio.Event = field(default_factory=asyncio.Event)
     admitted: asyncio.Event = field(default_factory=asyncio.Event)
+    needs: list[Any] = field(default_factory=list)  # keys of this epoch's inputs
     running: set[Any] = field(default_factory=set)  # keys of this epoch's unfinished tasks
 
 
@@ -36,7 +36,7 @@ class Admission(SchedulerPlugin):
         self.gangs: dict[str, _Gang] = {}
         self.queue: list[str] = []  # holders of leases and waiters, in arrival order
         scheduler.handlers.update(
-            hama_workers=self.workers,
+            hama_form=self.form,
             hama_admit=self.admit,
             hama_meet=self.meet,
             hama_keep=self.keep,
@@ -44,32 +44,25 @@ class Admission(SchedulerPlugin):
             hama_end=self.end,
         )
 
-    def workers(self) -> list[tuple[str, int, int]]:
-        """Address, threads and memory limit of each worker that takes work, by address."""
-        return [
-            (worker.address, worker.nthreads, worker.memory_limit or 0)
-            for worker in self.scheduler.workers.values()
-            if worker.status in (Status.running, Status.paused)
-        ]
-
-    async def admit(
-        self, gang: str, client: str, workers: list[str], keys: list[Any], first: bool
-    ) -> bool:
-        """Wait for the lease of one epoch. False if the gang has ended."""
-        if (
-            first
-            and client in self.scheduler.clients
-            and self.scheduler.workers.keys() >= {*workers}
-        ):
+    def form(self, gang: str, client: str, workers: list[str]) -> None:
+        if client in self.scheduler.clients and self.scheduler.workers.keys() >= {*workers}:
             self.gangs[gang] = _Gang(client, list(workers))
+
+    async def admit(self, gang: str, keys: list[Any], needs: list[Any]) -> bool:
+        """Wait for the lease of one epoch. False if the gang has ended."""
         if not (entry := self.gangs.get(gang)):
             return False
-        entry.running = set(keys)
+        self._release(gang)
+        entry.running, entry.needs = set(keys), []
         entry.admitted.clear()
         self.queue.append(gang)
         self._grant()
         await entry.admitted.wait()
         asyncio.get_running_loop().call_later(SUBMIT_SECONDS, self._expire, gang, keys[0])
+        # A member that waited for an input could hold the very thread that must compute it.
+        entry.needs = list(needs)
+        if not self._supplied(entry):
+            self.end(gang)
         return self.alive(gang)
 
     async def meet(self, gang: str, worker: str, listener: str) -> list[str] | None:
@@ -123,6 +116,12 @@ class Admission(SchedulerPlugin):
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         for gang in [name for name, entry in self.gangs.items() if worker in entry.workers]:
             self.end(gang)
+        for gang in [name for name in self.queue if not self._supplied(self.gangs[name])]:
+            self.end(gang)
+
+    def _supplied(self, entry: _Gang) -> bool:
+        tasks = map(self.scheduler.tasks.get, entry.needs)
+        return all(task and task.state == "memory" for task in tasks)
 
     def _release(self, gang: str) -> None:
         self.queue = [other for other in self.queue if other != gang]

@@ -2,31 +2,41 @@
 
 from __future__ import annotations
 
+import asyncio
+import threading
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from concurrent.futures import wait as wait_for
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask
+from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, KilledWorker, Security, wait
-from distributed.comm import CommClosedError, get_address_host
+from distributed.comm import CommClosedError
 
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
-from hama_ops.runtime import private
+from hama_ops.runtime import prefetch, private
 from hama_ops.runtime.admission import Admission
+from hama_ops.runtime.roster import Roster, is_local
+from hama_ops.runtime.tally import Tally
 from hama_ops.settings import Settings
+from hama_ops.storage.journal import Journal
 
 __all__ = ["Call", "Cluster", "Future", "Key", "WorkerInfo", "new_token", "release"]
 
 Key = tuple[str, int]  # (stage-token, index): the dashboard groups tasks by the stage
 CONNECT_SECONDS = 8
+ANSWER_SECONDS = 120  # a scheduler may be busy with a large graph
 WORKER_SECONDS = 20
+PUT_BYTES = 32 << 20
 POLL_SECONDS = 0.2
 
 
@@ -44,10 +54,11 @@ class Call:
     function: Callable[..., Any]
     needs: Sequence[Any] = ()
     worker: str | None = None
+    reads: bool = False  # it only reads from the store, so it may start early
 
 
-def new_token() -> str:
-    return uuid.uuid4().hex
+def new_token(job: str = "") -> str:
+    return job + uuid.uuid4().hex[len(job) :]
 
 
 def release(futures: Sequence[Future]) -> None:
@@ -59,9 +70,13 @@ def release(futures: Sequence[Future]) -> None:
 class Cluster:
     """A connection to a scheduler, and the private cluster behind it if we started one."""
 
-    def __init__(self, settings: Settings, dashboard: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, dashboard: bool = False, journal: Journal | None = None
+    ) -> None:
         self.embedded = settings.scheduler is None and settings.workers is None
+        self.journal = journal  # where its jobs keep their records and checkpoints
         self._closed = False
+        self._seen = threading.local()
         with ExitStack() as cleanup:
             if self.embedded:
                 self.client = private.start_threads(cleanup, dashboard)
@@ -80,14 +95,14 @@ class Cluster:
                 port = self.client.scheduler_info()["services"]["dashboard"]
                 self.dashboard = f"http://{private.LOOPBACK}:{port}/status"
             # Workers elsewhere may be out of the driver's reach: then Dask's setting decides.
-            near = get_address_host(self.address) in (private.LOOPBACK, "localhost")
-            self._direct = near or settings.scheduler is None or None
-            self._install_admission()
+            self._direct = is_local(self.address) or None
+            self._install_plugins()
             self._cleanup = cleanup.pop_all()
 
-    def _install_admission(self) -> None:
+    def _install_plugins(self) -> None:
         try:
-            self.client.register_plugin(Admission())
+            for plugin in (Roster(), Admission(), Tally()):
+                self.client.register_plugin(plugin)
         except ModuleNotFoundError as error:
             raise Unavailable(
                 f"the scheduler at {self.address} cannot import {error.name}: "
@@ -98,54 +113,111 @@ class Cluster:
         self._closed = True
         self._cleanup.close()
 
+    def _gone(self) -> Unavailable:
+        return Unavailable(
+            f"lost the scheduler at {self.address}: once it is back, the same job resumes"
+        )
+
     @contextmanager
     def _talking(self) -> Iterator[None]:
         """Turn the ways in which Dask reports a loss into our errors."""
         if self._closed:
             raise HamaError("the workspace is closed: use its results inside the `with` block")
-        gone = f"lost the scheduler at {self.address}"
         if self.client.status != "running":
-            raise Unavailable(gone)
+            raise self._gone()
         try:
             yield
         except (CancelledError, KilledWorker, CommClosedError) as error:
             if self.client.status != "running":
-                raise Unavailable(gone) from error
+                raise self._gone() from error
             raise WorkerLost("a worker was lost, with data that the job needs") from error
 
-    def ask(self, operation: str, **arguments: Any) -> Any:
-        """Call a handler of the scheduler."""
+    def _await(self, call: Callable[[], Any], poll: Callable[[], None]) -> Any:
+        """Run a call on the client's event loop. `poll` may raise to give up on it."""
+
+        async def calling() -> Any:
+            return await call()
+
+        loop: Any = self.client.loop
+        future = asyncio.run_coroutine_threadsafe(calling(), loop.asyncio_loop)
+        try:
+            while not wait_for([future], POLL_SECONDS).done:
+                poll()
+            return future.result()
+        finally:
+            future.cancel()
+
+    def ask(self, operation: str, poll: Callable[[], None] | None = None, **arguments: Any) -> Any:
+        """Call a handler of the scheduler. One that may take long needs a `poll`."""
+        deadline = time.monotonic() + ANSWER_SECONDS
+
+        def patient() -> None:
+            if self.client.status != "running" or time.monotonic() > deadline:
+                raise self._gone()
+
         with self._talking():
             try:
-                return self.client.sync(getattr(self.client.scheduler, operation), **arguments)
+                handler = getattr(self.client.scheduler, operation)
+                return self._await(partial(handler, **arguments), poll or patient)
             except OSError as error:
-                raise Unavailable(f"lost the scheduler at {self.address}") from error
+                raise self._gone() from error
 
-    def workers(self) -> list[WorkerInfo]:
+    def _with_workers(self, call: Callable[[], Any]) -> Any:
+        """A call that reaches workers. It would hang on a frozen one, so it ends when one goes."""
+
+        def none_left() -> None:
+            before: set[str] = getattr(self._seen, "workers", set())
+            if not before <= {worker.address for worker in self.workers(wait=False)}:
+                raise WorkerLost("a worker was lost during a transfer")
+
+        with self._talking():
+            return self._await(call, none_left)
+
+    def workers(self, wait: bool = True) -> list[WorkerInfo]:
         """The workers in a fixed order, waiting a while for the first."""
         deadline = time.monotonic() + WORKER_SECONDS
-        while not (found := self.ask("hama_workers")):
+        while not (found := self.ask("hama_workers")) and wait:
             if time.monotonic() > deadline:
                 raise Unavailable(f"the scheduler at {self.address} has no workers")
             time.sleep(POLL_SECONDS)
+        self._seen.workers = {address for address, *_ in found}
         return [WorkerInfo(*worker) for worker in found]
 
+    def sizes(self, futures: Sequence[Future]) -> list[int | None]:
+        """The bytes of each result; -1 if it is on its way, and None if it is lost for good."""
+        return self.ask("hama_sizes", keys=[future.key for future in futures])
+
     def everywhere(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """The answer of each worker to a quick question."""
-        with self._talking():
-            return list(self.client.run(function, *arguments).values())
+        """The answer of each worker to a quick question. One that is lost gives none."""
+        while True:
+            addresses = [worker.address for worker in self.workers()]
+            ask = partial(self.client.run, function, *arguments, workers=addresses)
+            with suppress(WorkerLost):
+                return list(self._with_workers(ask).values())
+            time.sleep(POLL_SECONDS)
 
     def put(self, stage: str, values: Sequence[Any], workers: Sequence[str]) -> list[Future]:
         """Send each value to its worker. An embedded worker shares it instead."""
         token = new_token()
         keys = [(f"{stage}-{token}", index) for index in range(len(values))]
-        batches: dict[str, dict[Key, Any]] = defaultdict(dict)
+        batches: dict[str, list[dict[Key, Any]]] = defaultdict(list)
+        filled: dict[str, int] = defaultdict(lambda: PUT_BYTES)
         for key, value, worker in zip(keys, values, workers, strict=True):
-            batches[worker][key] = value
+            if filled[worker] >= PUT_BYTES:  # a worker can spill only between messages
+                batches[worker].append({})
+                filled[worker] = 0
+            batches[worker][-1][key] = value
+            filled[worker] += sizeof(value)
         futures: dict[Key, Future] = {}
-        with self._talking():
-            for worker, batch in batches.items():
-                futures |= self.client.scatter(batch, workers=[worker], direct=self._direct)
+
+        async def send(worker: str) -> None:
+            for batch in batches[worker]:
+                futures.update(await self.client.scatter(batch, [worker], direct=self._direct))
+
+        try:
+            self._with_workers(lambda: asyncio.gather(*map(send, batches)))
+        except (KeyError, OSError) as error:  # the scheduler no longer knows the worker
+            raise WorkerLost("a worker was lost while it was sent data") from error
         return [futures[key] for key in keys]
 
     def submit(
@@ -155,6 +227,7 @@ class Cluster:
         tasks = {
             key: Task(key, call.function, *map(TaskRef, call.needs)) for key, call in calls.items()
         }
+        tasks |= prefetch.chained(tasks, {key: c.worker for key, c in calls.items() if c.reads})
         places = {key: [call.worker] if call.worker else [] for key, call in calls.items()}
         with self._talking(), dask.annotate(workers=places.get):
             return self.client.get(
@@ -166,23 +239,20 @@ class Cluster:
         with self._talking():
             return self.client.compute(list(collections))
 
-    def wait(self, futures: Sequence[Future], tick: Callable[[int], None]) -> None:
-        """Return when all have finished, or raise the first failure. `tick` gets the count done."""
-        with self._talking():
-            while True:
-                for future in futures:
-                    if future.status in ("error", "cancelled"):
-                        future.result()
-                pending = [future for future in futures if future.status != "finished"]
-                tick(len(futures) - len(pending))
-                if not pending:
-                    return
-                with suppress(TimeoutError), self.client.as_current():
-                    wait(pending[-16:], timeout=POLL_SECONDS)
+    def finished(self, future: Future) -> bool:
+        """Whether the result is there. Raises what a failed task raised."""
+        if future.status in ("error", "cancelled"):
+            with self._talking():
+                future.result()
+        return future.status == "finished"
+
+    def pause(self, futures: Sequence[Future]) -> None:
+        """Wait a moment, or less if these finish."""
+        with self._talking(), suppress(TimeoutError, CancelledError), self.client.as_current():
+            wait(list(futures), timeout=POLL_SECONDS)
 
     def gather(self, futures: Sequence[Future]) -> list[Any]:
-        with self._talking():
-            return self.client.gather(list(futures), direct=self._direct)
+        return self._with_workers(partial(self.client.gather, list(futures), direct=self._direct))
 
 
 def _dial(address: Any, credentials: Path | None) -> Client:

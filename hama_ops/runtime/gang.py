@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from hama_ops.errors import HamaError, WorkerLost
-from hama_ops.runtime.cluster import Call, Cluster, Future, Key, release
+from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
 from hama_ops.runtime.seat import Ticket, run_epoch
 
 # What a member does for an epoch: an async function of its Seat and the results that it needs.
@@ -16,19 +16,31 @@ Work = tuple[Callable[..., Coroutine[Any, Any, Any]], Sequence[Any]]
 
 
 class Gang:
-    """One attempt at a job, on a fixed set of workers. Leaving the block ends it everywhere."""
+    """One attempt at a loop, on a fixed set of workers. Leaving the block ends it everywhere.
+
+    `poll` is called while the driver waits, and may raise to stop.
+    """
 
     def __init__(
-        self, cluster: Cluster, stage: str, job: str, attempt: int, workers: Sequence[str]
+        self,
+        cluster: Cluster,
+        stage: str,
+        job: str,
+        attempt: int,
+        workers: Sequence[str],
+        poll: Callable[[], None],
     ) -> None:
         self._cluster = cluster
         self._stage = stage
-        self._name = f"{job}.{attempt}"
-        self._token = f"{job}{attempt:04x}"
+        self._token = new_token(job)
+        self._name = f"{self._token}.{attempt}"
         self._workers = list(workers)
+        self._poll = poll
         self._epoch = 0
 
     def __enter__(self) -> Self:
+        client = self._cluster.client.id
+        self._cluster.ask("hama_form", gang=self._name, client=client, workers=self._workers)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -36,49 +48,43 @@ class Gang:
             self._cluster.ask("hama_end", gang=self._name)
 
     def results(self, count: int) -> list[Future]:
-        """Futures for the values that members will hand over with `Seat.keep`."""
-        client = self._cluster.client
-        return [Future((f"{self._stage}-result-{self._token}", i), client) for i in range(count)]
+        """Futures for values that members will hand over with `Seat.keep`."""
+        name = f"{self._stage}-result-{new_token()}"
+        return [Future((name, index), self._cluster.client) for index in range(count)]
 
-    def epoch(self, work: Sequence[Work]) -> list[Any]:
+    def epoch(self, work: Sequence[Work], label: str = "epoch") -> list[Any]:
         """Run one epoch on every member, and return what each reports."""
         calls: dict[Key, Call] = {}
         for rank, (worker, (function, needs)) in enumerate(zip(self._workers, work, strict=True)):
-            key = (f"{self._stage}-epoch-{self._token}", self._epoch * len(work) + rank)
+            key = (f"{self._stage}-{label}-{self._token}", self._epoch * len(work) + rank)
             ticket = Ticket(self._name, rank, self._epoch)
             calls[key] = Call(partial(run_epoch, ticket, function), needs, worker)
+        needs = [key for _, keys in work for key in keys]
         if not self._cluster.ask(
-            "hama_admit",
-            gang=self._name,
-            client=self._cluster.client.id,
-            workers=self._workers,
-            keys=list(calls),
-            first=self._epoch == 0,
+            "hama_admit", self._check, gang=self._name, keys=list(calls), needs=needs
         ):
             raise self._lost()
         self._epoch += 1
         futures = self._cluster.submit(calls, list(calls), pinned=True)
         try:
-            return self._reports(futures)
+            self._cluster.pause(futures)
+            while not all(list(map(self._cluster.finished, futures))):
+                self._check()
+                self._cluster.pause(futures)
+            reports = self._cluster.gather(futures)
         finally:
             release(futures)
-
-    def _reports(self, futures: list[Future]) -> list[Any]:
-        polls = 0
-
-        def check(done: int) -> None:
-            # A task pinned to a worker that has gone would wait for ever.
-            nonlocal polls
-            polls += 1
-            if polls % 5 == 0 and not self._cluster.ask("hama_alive", gang=self._name):
-                raise self._lost()
-
-        self._cluster.wait(futures, check)
-        reports = self._cluster.gather(futures)
         # A member whose partner failed returns that as a report, so the cause is raised above.
-        if any(isinstance(report, WorkerLost) for report in reports):
-            raise self._lost()
+        if lost := [report for report in reports if isinstance(report, WorkerLost)]:
+            raise self._lost() from lost[0]
         return reports
+
+    def _check(self) -> None:
+        self._poll()
+        # A task pinned to a worker that has gone would wait for ever.
+        present = {worker.address for worker in self._cluster.workers(wait=False)}
+        if not present >= {*self._workers} or not self._cluster.ask("hama_alive", gang=self._name):
+            raise self._lost()
 
     def _lost(self) -> WorkerLost:
         return WorkerLost(f"a worker was lost during {self._stage}")

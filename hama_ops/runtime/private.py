@@ -7,11 +7,6 @@ so worker processes talk over Unix sockets in a private folder, or else over mut
 from __future__ import annotations
 
 import logging
-import os
-import pickle
-import subprocess
-import sys
-import time
 from contextlib import ExitStack, closing
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,11 +17,10 @@ from distributed import Client, Scheduler, Security, SpecCluster, Worker
 from distributed.comm.inproc import global_manager
 from distributed.system import MEMORY_LIMIT
 
-from hama_ops.errors import Unavailable
 from hama_ops.runtime import unix
+from hama_ops.runtime.processes import Processes
 
 LOOPBACK = "127.0.0.1"
-START_SECONDS = 120
 # A dashboard address that names no host would listen on every interface.
 HTTP = {"dashboard_address": f"{LOOPBACK}:0"}
 
@@ -53,34 +47,29 @@ def start_threads(cleanup: ExitStack, dashboard: bool) -> Client:
     return _start(cleanup, dashboard, {"protocol": "inproc"}, {0: worker}, None)
 
 
-def start_processes(cleanup: ExitStack, dashboard: bool, count: int) -> Client:
+def start_processes(
+    cleanup: ExitStack, dashboard: bool, count: int, memory: int | None = None
+) -> Client:
     """`count` worker processes that share the cores and the memory, and end with this process."""
     folder = cleanup.enter_context(TemporaryDirectory(prefix="hama-", ignore_cleanup_errors=True))
-    processes = [_spawn(cleanup) for _ in range(count)]  # they import while the scheduler starts
+    processes = cleanup.enter_context(closing(Processes(count)))
     if unix.usable(folder):
         where, security = {"protocol": "unix", "host": folder}, Security(require_encryption=False)
     else:
         where, security = {"protocol": "tls", "host": LOOPBACK}, Security.temporary()
     client = _start(cleanup, dashboard, where, {}, security)
+    cleanup.callback(processes.close)  # first, or the scheduler would wait for them to leave
     options = {
         "scheduler_ip": client.scheduler.address,
         "security": security,
         "local_directory": folder,
-        **where,
         "nthreads": max(1, CPU_COUNT // count),
-        "memory_limit": MEMORY_LIMIT // count,
+        "memory_limit": memory or MEMORY_LIMIT // count,
+        **where,
         **HTTP,
     }
-    for number, process in enumerate(processes):
-        assert process.stdin
-        # A pipe keeps the key out of the process list and off the disk.
-        process.stdin.write(pickle.dumps((config(dashboard), {**options, "name": number})))
-        process.stdin.flush()
-    deadline = time.monotonic() + START_SECONDS
-    while len(client.nthreads()) < count:
-        if any(p.poll() is not None for p in processes) or time.monotonic() > deadline:
-            raise Unavailable(f"could not start {count} worker processes")
-        time.sleep(0.02)
+    running = client.cluster.scheduler.running
+    processes.join((config(dashboard), options), lambda: {w.pid for w in running.copy()})
     return client
 
 
@@ -101,24 +90,3 @@ def _start(
         )
     cleanup.callback(cluster.close)
     return cleanup.enter_context(closing(Client(cluster, set_as_default=False)))
-
-
-def _spawn(cleanup: ExitStack) -> subprocess.Popen[bytes]:
-    # Unlike multiprocessing, a module of our own never runs the caller's script again.
-    # Its own session keeps Ctrl-C for the driver, which ends the workers in order.
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "hama_ops.runtime.worker_process"],
-        stdin=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(os.path.abspath(p) for p in sys.path)},
-        start_new_session=True,
-    )
-    cleanup.callback(_stop, process)
-    return process
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    try:
-        process.communicate(timeout=2)  # closes the pipe, which is the signal to leave
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()

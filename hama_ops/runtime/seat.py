@@ -32,6 +32,7 @@ class Seat:
     def __init__(self, worker: Worker, ticket: Ticket) -> None:
         self.rank = ticket.rank
         self.threads: int = worker.state.nthreads
+        self.folder: str = worker.local_directory
         self.links = Links(worker, ticket.gang, ticket.rank)
         self.occupant: Any = None
         self.cleanup = ExitStack()  # unwound when the gang ends

@@ -69,7 +69,7 @@ class _Listener(tcp.TCPListener):
         listening.setblocking(False)
         listening.bind(f"{self.ip}/{self.port}")
         listening.listen(socket.SOMAXCONN)
-        self.tcp_server = TCPServer(max_buffer_size=tcp.MAX_BUFFER_SIZE)
+        self.tcp_server = TCPServer(max_buffer_size=int(tcp.MAX_BUFFER_SIZE))
         self.tcp_server.handle_stream = self._accept
         self.tcp_server.add_socket(listening)
 

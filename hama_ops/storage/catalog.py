@@ -16,6 +16,7 @@ from hama_ops.storage import records, retention
 from hama_ops.storage.blocks import Blocks
 from hama_ops.storage.draft import Draft, drafting
 from hama_ops.storage.interfaces import Locks, Store
+from hama_ops.storage.journal import Journal
 from hama_ops.storage.ledger import Ledger
 from hama_ops.storage.names import SCHEME, parse_name, plain_name
 from hama_ops.storage.records import BlockRef, Head, Version
@@ -56,6 +57,7 @@ class Catalog:
         self.locks = locks
         self.url = store.url
         self._ledger = Ledger(store, pins or locks)
+        self.journal = Journal(self._ledger, locks)
         self._pins: weakref.WeakValueDictionary[str, _Pin] = weakref.WeakValueDictionary()
         self._open: dict[Reading, _Pin] = {}
 
@@ -110,7 +112,7 @@ class Catalog:
         self, *, keep: int = 1, days: float = 7, dry_run: bool = False
     ) -> retention.Collected:
         """Remove orphans, and versions replaced `days` ago or more, beyond the newest `keep`."""
-        return retention.collect(self._ledger, keep, days, dry_run)
+        return retention.collect(self.journal, keep, days, dry_run)
 
     def copy(self, name: str, other: Catalog, new_name: str | None = None) -> Version:
         """Publish a version, with its lineage and annotations, in `other`, block by block."""

@@ -15,7 +15,7 @@ from hama_ops.errors import HamaError, Unavailable
 from hama_ops.storage.blocks import Blocks
 from hama_ops.storage.interfaces import Lease, Locks, StoreDown
 from hama_ops.storage.ledger import Ledger, log
-from hama_ops.storage.names import digest
+from hama_ops.storage.names import INTERNAL, digest
 from hama_ops.storage.records import BlockRef, Head, Lineage, Version
 
 
@@ -61,8 +61,9 @@ class Draft:
 
         self._ledger.update(self.name, commit)
         self.version = version
-        with suppress(HamaError):  # the version stands, whatever becomes of its description
-            store.describe(self.name, version)
+        if not self.name.startswith(INTERNAL):
+            with suppress(HamaError):  # the version stands, whatever becomes of its description
+                store.describe(self.name, version)
         return version
 
     def _claim(self, head: Head) -> Head:

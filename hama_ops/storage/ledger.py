@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 
 from hama_ops.errors import InputError, Unavailable
 from hama_ops.storage.interfaces import Damaged, Lease, Locks, Store
+from hama_ops.storage.names import INTERNAL
 from hama_ops.storage.records import Head, Version
 
 log = logging.getLogger("hama_ops.storage")
@@ -28,11 +29,13 @@ class Ledger:
     def head(self, name: str) -> Head:
         return self._decode(name, self.store.head(name))
 
-    def heads(self) -> list[Head]:
+    def heads(self, internal: bool = False) -> list[Head]:
+        """Those of users' names, or else those of running jobs and checkpoints."""
         heads = []
         for data in self.store.heads():
             with passed_over():
                 heads.append(Head.decode(data, f"a name in {self.store.url}"))
+        heads = [head for head in heads if head.name.startswith(INTERNAL) == internal]
         return sorted(heads, key=lambda head: head.name)
 
     def version(self, head: Head, number: int) -> Version:

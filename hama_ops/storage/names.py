@@ -10,6 +10,7 @@ from hama_ops.errors import InputError
 
 SCHEME = "hama://"
 LONGEST = 200
+INTERNAL = "\x1f"  # starts the names of our own records; no user's name can hold it
 
 
 def parse_name(text: str) -> tuple[str, int | None]:

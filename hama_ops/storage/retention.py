@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 from hama_ops.errors import InputError
+from hama_ops.storage.journal import Journal
 from hama_ops.storage.ledger import Ledger, passed_over
 from hama_ops.storage.records import Head, Version
+
+CHECKPOINT_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,10 @@ class Collected:
         return sum(garbage.nbytes for garbage in self.removed)
 
 
-def collect(ledger: Ledger, keep: int, days: float, dry_run: bool) -> Collected:
+def collect(journal: Journal, keep: int, days: float, dry_run: bool) -> Collected:
     if keep < 1 or not days >= 0:
         raise InputError(f"keep must be 1 or more and days 0 or more, not {keep} and {days}")
-    report = Collected(dry_run)
+    ledger, report = journal.ledger, Collected(dry_run)
     objects = set(ledger.store.objects())
     for head in ledger.heads():
         objects -= set(head.versions.values())
@@ -44,6 +47,14 @@ def collect(ledger: Ledger, keep: int, days: float, dry_run: bool) -> Collected:
                     continue
                 garbage = Garbage(version.uri, "expired", version.nbytes)
                 (report.removed if unused else report.in_use).append(garbage)
+    for version in journal.saved():
+        objects.discard(version.object_id)
+        if datetime.now(UTC) - version.created >= timedelta(CHECKPOINT_DAYS):
+            job = version.meta["job"]["id"]
+            garbage = Garbage(f"the checkpoint of job {job}", "expired", version.nbytes)
+            (report.removed if dry_run or journal.remove(version) else report.in_use).append(
+                garbage
+            )
     for object_id in sorted(objects):
         with passed_over():
             _collect_orphan(ledger, object_id, report)

@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from hama_ops.engines.bsp.spool import Spool
 from hama_ops.errors import InputError
 from hama_ops.runtime.seat import Seat
 from hama_ops.runtime.threads import limit_this_thread
 
-# What a partition needs in order to go on elsewhere: arrays, and values that JSON can hold.
+# What a partition needs in order to go on elsewhere: arrays, and plain Python values.
 State = dict[str, Any]
 # Takes the member and a value from each of its partitions; gives an answer for each.
 Operation = Callable[["Member", list[Any]], Awaitable[Sequence[Any]]]
@@ -46,6 +47,7 @@ class Tick:
     state: State | Callable[[], State | None] | None
     fraction: float | None
     figures: Mapping[str, float]
+    final: bool = False
 
 
 class Member:
@@ -58,6 +60,10 @@ class Member:
         self.partitions = [index for index, rank in enumerate(owners) if rank == self.rank]
         self.programs: list[Coroutine[Any, Any, Any]] = []
         self.supersteps = 0
+        self.ticks: list[Tick] = []  # where the programs stand between epochs
+        self.spools: dict[int, Spool] = {}  # by position in `programs`, for inputs that are on disk
+        self.cpu_seconds = [0.0] * len(self.partitions)  # of each partition, in this epoch
+        self.busy_seconds = 0.0  # that they took together, on the clock
         self._answers: Sequence[Any] = [None] * len(self.partitions)
         self._helpers = min(seat.threads, len(self.partitions)) - 1
         self._pool = ThreadPoolExecutor(max(1, self._helpers), "hama-partition", limit_this_thread)
@@ -70,11 +76,12 @@ class Member:
         self._pool.shutdown()
         for program in self.programs:
             program.close()
-        self.programs, self._answers = [], []
+        self.programs, self._answers, self.ticks, self.spools = [], [], [], {}
 
     async def run(self, seconds: float) -> list[Tick] | list[Outcome]:
         """Run supersteps until the programs end, or the gang agrees that time is up."""
         self._deadline = time.monotonic() + seconds
+        self.cpu_seconds, self.busy_seconds = [0.0] * len(self.programs), 0.0
         while True:
             self.seat.check()
             requests = self._advance()
@@ -87,7 +94,8 @@ class Member:
             self._answers = await operation(self, values)
             if operation is Member.tick:
                 stop, self._time_is_up = self._time_is_up, None
-                if stop:
+                if stop or values[0].final:
+                    self.ticks = values
                     return values
 
     def _advance(self) -> list[Any]:
@@ -97,11 +105,16 @@ class Member:
 
         def drain(turns: Iterator[int]) -> None:
             for index in turns:
+                cpu, clock = time.thread_time(), time.perf_counter()
                 try:
                     requests[index] = self.programs[index].send(answers[index])
                 except StopIteration as end:
                     ended = end.value
                     requests[index] = ended if isinstance(ended, Outcome) else Outcome(told=ended)
+                self.cpu_seconds[index] += time.thread_time() - cpu
+                self.busy_seconds += time.perf_counter() - clock
+                if index in self.spools:
+                    self.spools[index].evict()
 
         turns = iter(self._order.copy())
         self._order.reverse()  # the partition that ran last is still in the cache

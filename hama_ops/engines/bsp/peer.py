@@ -28,15 +28,18 @@ class Peer:
         self,
         state: State | Callable[[], State | None] | None = None,
         fraction: float | None = None,
+        *,
+        final: bool = False,
         **figures: float,
     ) -> Awaitable[None]:
         """End a superstep: the one point at which a loop reports, pauses or is saved.
 
         `state` is all that the program needs to go on from here, or None if it cannot. It may
         also be a function that gives that, which is called only when the state is really saved.
-        `fraction` and `figures`, from partition 0, are shown as progress.
+        `fraction` and `figures`, from partition 0, are shown as progress. `final` says that the
+        program is about to give up at its limit: the state is kept for a run with a higher one.
         """
-        return Request(Member.tick, Tick(state, fraction, figures))
+        return Request(Member.tick, Tick(state, fraction, figures, final))
 
     def barrier(self) -> Awaitable[Any]:
         return Request(_all_gather, None)

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Two test processes. Tests that share servers or clusters stay in one of them.
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+
+.PHONY: setup demo test lint bench chaos up lock
+
+setup: .venv/.ready
+
+.venv/.ready: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+demo: setup
+	$(BIN)/python examples/demo.py
+
+test: setup
+	$(PYTEST) $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: setup
+	HAMA_CHAOS=100 $(BIN)/python -m pytest tests/faults/test_chaos.py tests/faults/test_network.py
+
+up: setup
+	$(BIN)/hama up $(ARGS)
+
+# After a change of the dependencies in pyproject.toml.
+lock: setup
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --group bench \
+		--universal --python-version 3.11 --custom-compile-command "make lock" -o requirements.txt

@@ -1,0 +1,155 @@
+"""A loop's checkpoints: when to take one, and which one to go on from.
+
+They lie in the store under a digest of the program and its settings, and carry a digest of the
+inputs. Iteration limits are in neither, so a job can go on with higher ones.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import version as package_version
+from typing import Any
+
+from hama_ops.engines.bsp.fingerprint import digest
+from hama_ops.engines.dag import fetch, put, stream
+from hama_ops.engines.job import Job, log
+from hama_ops.engines.stages import pointwise
+from hama_ops.engines.vertex import Held, Vertex, place_of
+from hama_ops.errors import Cancelled, HamaError, WorkerLost
+from hama_ops.runtime.cluster import Cluster
+from hama_ops.storage import BlockRef, Blocks, Version
+from hama_ops.storage.journal import Checkpoint
+
+WORK_PER_COST = 30  # the work between checkpoints, over what one costs
+# A guess at the cost of the first.
+FIXED_SECONDS = 0.08
+BYTES_PER_SECOND = 500e6
+
+_release = cache(lambda: package_version("hama-ops"))
+
+
+class Checkpoints:
+    """A store that fails costs a loop its checkpoints, never its result."""
+
+    def __init__(self, cluster: Cluster, job: Job, stage: str, settings: Any) -> None:
+        self._cluster = cluster
+        self._journal = cluster.journal
+        self._job = job
+        self._stage = stage
+        self._limits: list[Any] = []
+        self._key = digest((_release(), stage, settings), self._limits)
+        self._inputs: str | None = None
+        self._latest: Checkpoint | None = None
+        self._since = time.monotonic()
+        self._cost: float | None = None
+        self._looked = self._final = False
+
+    @contextmanager
+    def _optional(self) -> Iterator[None]:
+        try:
+            yield
+        except (Cancelled, WorkerLost):
+            raise
+        except HamaError as error:
+            if self._cluster.client.status != "running":
+                raise
+            log.warning("%s goes on without checkpoints: %s", self._stage, error)
+            self._journal = None
+
+    def _digest(self, inputs: Sequence[Held]) -> str:
+        if self._inputs is None:
+            self._inputs = digest(fetch(self._cluster, pointwise("fingerprint", digest, inputs)))
+        return self._inputs
+
+    def find(self, inputs: Sequence[Held]) -> None:
+        """Take up the newest checkpoint that an earlier run of the same job left."""
+        if self._looked or not self._journal:
+            return
+        with self._optional():
+            for version in reversed(self._journal.checkpoints(self._key)):
+                if self._allows(version) and version.meta["inputs"] == self._digest(inputs):
+                    self._latest = self._journal.use(version)
+                    if self._latest:
+                        self._job.report.resumed = version.meta["job"]["figures"]
+                        break
+        self._looked = True
+
+    def _allows(self, version: Version) -> bool:
+        """With a lower limit, this run might have stopped before the checkpoint."""
+        raised = [new - old for old, new in zip(version.meta["limits"], self._limits, strict=True)]
+        return min(raised, default=0) >= 0 and (any(raised) or not version.meta["final"])
+
+    def states(self) -> list[Vertex] | None:
+        """A vertex for each partition's state in the latest checkpoint, if there is one."""
+        if not self._latest:
+            return None
+        blocks, refs = self._latest.blocks, list(self._latest.version.blocks.values())
+        places = [place_of(index, len(refs)) for index in range(len(refs))]
+        if self._in_reach(blocks):
+            return [
+                Vertex("restore", blocks.get, ref, place=place, reads=ref.nbytes)
+                for ref, place in zip(refs, places, strict=True)
+            ]
+        return [
+            put(self._cluster, "restore", [blocks.get(ref)], [place])[0]
+            for ref, place in zip(refs, places, strict=True)
+        ]
+
+    @property
+    def mark(self) -> str | None:
+        """Changes whenever progress is made safe."""
+        return self._latest.version.object_id if self._latest else None
+
+    def due(self, nbytes: int) -> bool:
+        cost = self._cost or FIXED_SECONDS + nbytes / BYTES_PER_SECOND
+        return bool(self._journal) and time.monotonic() - self._since >= WORK_PER_COST * cost
+
+    def save(
+        self, inputs: Sequence[Held], park: Callable[[], list[Held] | None], final: bool
+    ) -> None:
+        """`park()` gives the partitions' states. A `final` checkpoint outlives the loop's end."""
+        if not self._journal:
+            return
+        started = time.monotonic()
+        with self._optional():
+            if states := park():
+                digesting = time.monotonic()
+                meta: dict[str, Any] = {"inputs": self._digest(inputs)}
+                started += time.monotonic() - digesting  # paid once, so no cost of the next
+                meta |= {"job": self._job.describe(), "limits": self._limits, "final": final}
+                saved = self._journal.save(self._key, meta, lambda into: self._write(into, states))
+                self.discard()
+                self._latest, self._final = saved, final
+                self._job.report.checkpoints += 1
+        self._since = time.monotonic()
+        self._cost = self._since - started
+        self._job.report.checkpoint_seconds += self._cost
+
+    def _write(self, blocks: Blocks, states: list[Held]) -> list[BlockRef]:
+        if self._in_reach(blocks):
+            writers = [
+                Vertex("checkpoint", blocks.put, str(index), state, place=state.place)
+                for index, state in enumerate(states)
+            ]
+            return fetch(self._cluster, writers, self._stage)
+        fetched = stream(self._cluster, states, self._stage, 1)
+        return [blocks.put(str(index), arrays) for index, arrays in enumerate(fetched)]
+
+    def _in_reach(self, blocks: Blocks) -> bool:
+        return self._cluster.embedded or all(self._cluster.everywhere(blocks.visible))
+
+    def discard(self) -> None:
+        latest, self._latest = self._latest, None
+        if latest and self._cluster.journal:
+            latest.pin.release()
+            with self._optional():
+                self._cluster.journal.remove(latest.version)
+
+    def close(self, succeeded: bool) -> None:
+        if succeeded and not self._final:
+            self.discard()
+        elif self._latest:
+            self._latest.pin.release()

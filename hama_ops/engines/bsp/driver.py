@@ -1,0 +1,177 @@
+"""Drives a loop epoch by epoch, through as many gangs as it takes.
+
+Between epochs the driver reports progress, takes a checkpoint if one is due, and forms a new gang
+if other workers would be faster. After a lost worker, a new gang starts from the last checkpoint.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, zip_longest
+from typing import Any
+
+import dask
+
+from hama_ops.engines.bsp import epochs
+from hama_ops.engines.bsp.balance import Balance
+from hama_ops.engines.bsp.checkpoints import Checkpoints
+from hama_ops.engines.bsp.epochs import Arrival, Orders, Report
+from hama_ops.engines.dag import Bound, keep, make
+from hama_ops.engines.job import Job
+from hama_ops.engines.placement import require_fit
+from hama_ops.engines.recipe import Losses, Recipe
+from hama_ops.engines.vertex import Held, place_of
+from hama_ops.errors import WorkerLost
+from hama_ops.runtime.cluster import Cluster, Future, WorkerInfo
+from hama_ops.runtime.gang import Gang, Work
+from hama_ops.runtime.progress import Progress
+
+EPOCH_SECONDS = 1.0
+RESIDENT_SHARE = 0.4  # of a worker's memory; if its partitions take more, they stream from disk
+
+Ended = tuple[list[Future], list[Any]]  # what each partition kept, and what it told
+
+
+@dataclass(frozen=True)
+class Loop:
+    """All that it takes to run a loop. It keeps no result alive, so recipes may hold it."""
+
+    cluster: Cluster
+    stage: str
+    programs: list[Bound]
+    inputs: list[list[Recipe]]
+
+
+class Driver:
+    def __init__(self, loop: Loop, job: Job) -> None:
+        self.costs = Counter(supersteps=0, epochs=0, messages=0, bytes_sent=0)
+        self._loop = loop
+        self._job = job
+        self._cluster = loop.cluster
+        self._balance = Balance(len(loop.programs))
+        settings = [(program.function, program.arguments) for program in loop.programs]
+        self._checkpoints = Checkpoints(loop.cluster, job, loop.stage, settings)
+        self._held: dict[Recipe, Held] = {}
+        # What the last gang left for the next: the worker and the state of each partition.
+        self._homes: list[str] | None = None
+        self._states: list[Held] | None = None
+
+    def finish(self) -> Ended:
+        losses, doubt, ended = Losses(self._job, restarts=True), False, None
+        recipes = list(dict.fromkeys(recipe for given in self._loop.inputs for recipe in given))
+        attempts = count()
+        try:
+            while ended is None:
+                try:
+                    made = make(self._cluster, recipes, self._loop.stage, doubt)
+                    self._held = dict(zip(recipes, made, strict=True))
+                    self._checkpoints.find(self._inputs())
+                    ended = self._attempt(next(attempts))
+                except WorkerLost as error:
+                    losses.survive(error, self._checkpoints.mark)
+                    doubt, self._homes, self._states = True, None, None
+        finally:
+            self._checkpoints.close(succeeded=ended is not None)
+        return ended
+
+    def _inputs(self) -> list[Held]:
+        return [self._held[recipe] for recipes in self._loop.inputs for recipe in recipes]
+
+    def _attempt(self, attempt: int) -> Ended | None:
+        """Run one gang until the loop ends, or until it should move."""
+        stage = self._loop.stage
+        if not self._states and (saved := self._checkpoints.states()):
+            self._states = keep(self._cluster, saved, stage)
+        workers = self._cluster.workers()
+        homes, self._homes = self._homes or self._balance.first(workers), None
+        members = list(dict.fromkeys(homes))
+        reports: list[Report] = []
+        with Gang(self._cluster, stage, self._job.id, attempt, members, self._job.poll) as gang:
+            results = gang.results(len(homes))
+            owners = [members.index(home) for home in homes]
+            seconds = dask.config.get("hama.epoch-seconds", EPOCH_SECONDS)
+            orders = Orders(stage, owners, seconds, [future.key for future in results])
+            work = self._bring(gang, orders, members, workers)
+            try:
+                while not self._homes:
+                    reports = gang.epoch(work)
+                    self._states = None
+                    self.costs["epochs"] += 1
+                    if not (progress := reports[0].progress):
+                        told = {i: value for member in reports for i, value in member.told.items()}
+                        return results, [told[index] for index in range(len(homes))]
+                    self._between_epochs(gang, homes, progress, reports)
+                    work = [_work(epochs.advance, orders, [])] * len(members)
+            finally:
+                self._count(reports)
+        return None
+
+    def _bring(
+        self, gang: Gang, orders: Orders, members: list[str], workers: list[WorkerInfo]
+    ) -> list[Work]:
+        """The first epoch's work. Partitions that go to disk are sent ahead, one at a time."""
+        known = self._cluster.sizes([held.future for held in self._held.values()])
+        sizes = {recipe: size or 0 for recipe, size in zip(self._held, known, strict=True)}
+        largest = max(sum(sizes[recipe] for recipe in given) for given in self._loop.inputs)
+        require_fit(orders.stage, largest, workers)
+        limits = {worker.address: worker.memory for worker in workers}
+        at_once, ahead = [], []
+        for rank, member in enumerate(members):
+            mine = [index for index, owner in enumerate(orders.owners) if owner == rank]
+            need = sum(sizes[r] for r in {r for index in mine for r in self._loop.inputs[index]})
+            on_disk = 0 < RESIDENT_SHARE * limits.get(member, 0) < need
+            arrivals = [self._arrival(index, on_disk) for index in mine]
+            at_once.append([] if on_disk else arrivals)
+            ahead.append([[arrival] for arrival in arrivals if on_disk])
+        for batches in zip_longest(*ahead, fillvalue=[]):
+            gang.epoch([_work(epochs.receive, orders, batch) for batch in batches], "spool")
+        return [_work(epochs.advance, orders, arrivals) for arrivals in at_once]
+
+    def _arrival(self, index: int, on_disk: bool) -> Arrival:
+        inputs = [self._held[recipe].future.key for recipe in self._loop.inputs[index]]
+        state = [self._states[index].future.key] if self._states else []
+        return Arrival(self._loop.programs[index], inputs, state, on_disk)
+
+    def _between_epochs(
+        self, gang: Gang, homes: list[str], progress: Progress, reports: list[Report]
+    ) -> None:
+        self._job.advance(progress)
+        if any(report.state_bytes is None for report in reports):
+            return
+        park = partial(self._park, gang, len(reports))
+        final = reports[0].final
+        if final or self._checkpoints.due(sum(report.state_bytes or 0 for report in reports)):
+            self._checkpoints.save(self._inputs(), park, final)
+        if not final:
+            moved = self._balance.better(homes, reports, self._cluster.workers())
+            if dask.config.get("hama.restart-every-epoch", False):
+                moved = homes
+            if moved and (states := park()):
+                self._homes, self._states = moved, states
+                self._job.report.moves += 1
+
+    def _park(self, gang: Gang, members: int) -> list[Held] | None:
+        futures = gang.results(len(self._loop.programs))
+        work: Work = partial(epochs.park, [future.key for future in futures]), ()
+        if not all(gang.epoch([work] * members, "park")):
+            return None
+        return [
+            Held("state", self._cluster, future, place_of(index, len(futures)))
+            for index, future in enumerate(futures)
+        ]
+
+    def _count(self, reports: list[Report]) -> None:
+        sent = sum(report.bytes_sent for report in reports)
+        self._job.report.bytes_moved += sent
+        self.costs.update(
+            supersteps=max((report.supersteps for report in reports), default=0),
+            messages=sum(report.messages for report in reports),
+            bytes_sent=sent,
+        )
+
+
+def _work(function: Any, orders: Orders, arrivals: list[Arrival]) -> Work:
+    needs = [key for arrival in arrivals for key in (*arrival.inputs, *arrival.state)]
+    return partial(function, orders, arrivals), needs

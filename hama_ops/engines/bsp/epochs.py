@@ -1,0 +1,105 @@
+"""What a loop's driver has the members of its gang do. Each function is one Dask task on each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask.sizeof import sizeof
+
+from hama_ops.engines.bsp import states
+from hama_ops.engines.bsp.member import Member, Outcome
+from hama_ops.engines.bsp.peer import Peer
+from hama_ops.engines.bsp.spool import Spool
+from hama_ops.engines.dag import Bound
+from hama_ops.runtime.progress import Progress
+from hama_ops.runtime.seat import Seat
+
+
+@dataclass(frozen=True)
+class Orders:
+    stage: str
+    owners: Sequence[int]  # the rank that runs each partition
+    seconds: float
+    result_keys: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A partition's program, with the keys of its inputs and of any state to go on from."""
+
+    bound: Bound
+    inputs: list[Any]
+    state: list[Any]
+    on_disk: bool
+
+
+@dataclass
+class Report:
+    supersteps: int
+    messages: int
+    bytes_sent: int
+    cpu_seconds: list[float]
+    busy_seconds: float
+    progress: Progress | None = None  # None once the programs have ended
+    final: bool = False
+    state_bytes: int | None = None  # None if the partitions cannot be saved here
+    told: dict[int, Any] = field(default_factory=dict)
+
+
+async def receive(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: Any) -> None:
+    """Take in further partitions, in rising order."""
+    member = seat.occupant = seat.occupant or Member(seat, orders.owners)
+    given = iter(inputs)
+    for arrival in arrivals:
+        own = [next(given) for _ in arrival.inputs]
+        state = states.decode(next(given)) if arrival.state else None
+        position = len(member.programs)
+        if arrival.on_disk:
+            member.spools[position] = spool = Spool(own, seat.folder)
+            own = spool.value
+            spool.evict()
+        peer = Peer(member.partitions[position], len(orders.owners), state)
+        member.programs.append(arrival.bound.function(peer, *arrival.bound.filled(own)))
+
+
+async def advance(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: Any) -> Report:
+    """Take in the last partitions, and run supersteps for an epoch."""
+    await receive(orders, arrivals, seat, *inputs)
+    member: Member = seat.occupant
+    ends = await member.run(orders.seconds)
+    links = seat.links
+    report = Report(
+        member.supersteps,
+        links.messages_sent,
+        links.bytes_sent,
+        member.cpu_seconds,
+        member.busy_seconds,
+    )
+    outcomes = {
+        index: end
+        for index, end in zip(member.partitions, ends, strict=True)
+        if isinstance(end, Outcome)
+    }
+    if outcomes:
+        report.told = {index: outcome.told for index, outcome in outcomes.items()}
+        await seat.keep({orders.result_keys[i]: outcome.kept for i, outcome in outcomes.items()})
+    else:
+        first = member.ticks[0]
+        report.progress = Progress(orders.stage, first.fraction, first.figures)
+        report.final = first.final
+        if all(tick.state is not None for tick in member.ticks):
+            report.state_bytes = sum(sizeof(tick.state) for tick in member.ticks)
+    return report
+
+
+async def park(keys: Sequence[Any], seat: Seat) -> bool:
+    """Leave a copy of each partition's state on the worker. False if one cannot be written."""
+    member: Member = seat.occupant
+    for index, tick in zip(member.partitions, member.ticks, strict=True):
+        state = tick.state() if callable(tick.state) else tick.state
+        if state is None or (arrays := states.encode(state)) is None:
+            return False
+        await seat.keep({keys[index]: arrays})  # one at a time, so that the worker can spill them
+    return True

@@ -1,0 +1,129 @@
+"""A job: what one command, or one call of an engine, runs. It can be listed and cancelled."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from hama_ops.errors import Cancelled, HamaError
+from hama_ops.runtime.cluster import Cluster, new_token
+from hama_ops.runtime.progress import Progress, report
+from hama_ops.runtime.tally import JOB_DIGITS
+from hama_ops.storage.journal import Record
+
+log = logging.getLogger("hama_ops")
+LISTED_AFTER_SECONDS = 1.0  # a shorter job never touches the store
+NOTE_SECONDS = 2.0
+
+_current: ContextVar[Job | None] = ContextVar("hama_job", default=None)
+
+
+@dataclass
+class StageReport:
+    vertices: int = 0
+    seconds: float = 0.0  # summed over the vertices
+
+
+@dataclass
+class Report:
+    """What a job cost. It is complete once the job has ended."""
+
+    stages: dict[str, StageReport] = field(default_factory=dict)
+    bytes_read: int = 0  # from the store
+    bytes_moved: int = 0  # between workers
+    retries: int = 0  # after a lost worker
+    backups: int = 0  # second copies of slow vertices
+    moves: int = 0  # times that a loop's partitions were placed anew
+    checkpoints: int = 0
+    checkpoint_seconds: float = 0.0
+    resumed: dict[str, float] | None = None  # the progress of the checkpoint that it went on from
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Job:
+    def __init__(self, cluster: Cluster, name: str, reported: bool) -> None:
+        self.id = new_token()[:JOB_DIGITS]
+        self.name = name
+        self.report = Report()
+        self._journal = cluster.journal
+        self._reported = reported
+        self._created = datetime.now(UTC)
+        self._started = self._noted = time.monotonic()
+        self._progress = Progress(name, None)
+        self._record: Record | None = None
+        self._clusters: list[Cluster] = []
+        self._cleanup = ExitStack()
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "name": self.name,
+            "driver": f"{socket.gethostname()}:{os.getpid()}",
+            "started": self._created.isoformat(timespec="seconds"),
+            **asdict(self._progress),
+        }
+
+    def advance(self, progress: Progress) -> None:
+        self._progress = progress
+        report(progress)
+        self.poll()
+
+    def poll(self) -> None:
+        """Called while the driver waits: keeps the job's record fresh, and heeds a cancel."""
+        now = time.monotonic()
+        if not self._journal or now - self._started < LISTED_AFTER_SECONDS:
+            return
+        try:
+            if fresh := self._record is None:
+                self._record = self._cleanup.enter_context(self._journal.running(self.id))
+            if fresh or now - self._noted >= NOTE_SECONDS:
+                self._record.note("job", self.describe())
+                self._noted = now
+            cancelled = "cancel" in self._record.notes()
+        except HamaError as error:  # the work itself may not need the store
+            log.warning("`hama jobs` will not list this job: %s", error)
+            self._journal = None
+        else:
+            if cancelled:
+                raise Cancelled(f"job {self.id} was cancelled")
+
+    def at_end(self, callback: Callable[[], None]) -> None:
+        self._cleanup.callback(callback)
+
+    def _track(self, cluster: Cluster) -> None:
+        # Backups need the scheduler's account too, but an embedded cluster has no second worker.
+        if cluster not in self._clusters and (self._reported or not cluster.embedded):
+            cluster.ask("hama_track", job=self.id, client=cluster.client.id)
+            self._clusters.append(cluster)
+
+    def _end(self) -> None:
+        with suppress(HamaError), self._cleanup:
+            for cluster in self._clusters:
+                for name, count, seconds, moved in cluster.ask("hama_tally", job=self.id):
+                    stage = self.report.stages.setdefault(name, StageReport())
+                    stage.vertices += count
+                    stage.seconds = round(stage.seconds + seconds, 4)
+                    self.report.bytes_moved += moved
+
+
+@contextmanager
+def job_on(cluster: Cluster, name: str, reported: bool = False) -> Iterator[Job]:
+    """The job that is running in this thread, or else a new one that ends with the block."""
+    with ExitStack() as stack:
+        job = _current.get()
+        if job is None:
+            job = Job(cluster, name, reported)
+            stack.callback(job._end)
+            stack.callback(_current.reset, _current.set(job))
+        job._track(cluster)
+        yield job

@@ -1,0 +1,178 @@
+"""One run of a graph of recipes on Dask, through lost and slow workers.
+
+The whole graph is submitted at once, and the driver holds each result until its consumers have
+finished. Whatever happens then, the cure is the same: drop the futures that are of no use, and
+submit what has none.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from hama_ops.engines.job import Job
+from hama_ops.engines.placement import placer
+from hama_ops.engines.recipe import Gone, Losses, Recipe
+from hama_ops.engines.vertex import in_order
+from hama_ops.errors import WorkerLost
+from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
+from hama_ops.runtime.progress import Progress
+
+BACKUP_AFTER_SECONDS = 0.5
+
+
+class Run:
+    def __init__(self, cluster: Cluster, job: Job, outputs: Sequence[Recipe], label: str) -> None:
+        self._cluster = cluster
+        self._job = job
+        self._outputs = dict.fromkeys(outputs)
+        self._label = label
+        self._futures: dict[Recipe, Future] = {}
+        self._own: set[Recipe] = set()  # those whose futures no Held shares
+        self._pending: dict[Recipe, None] = {}  # submitted and unfinished, inputs first
+        self._users: Counter[Recipe] = Counter()  # pending consumers
+        self._backups: dict[Recipe, Future] = {}
+        self._backed: list[Key] = []
+        self._done = 0
+
+    def finish(self, doubt: bool) -> list[Future]:
+        """The outputs' futures. With `doubt`, resident inputs are checked with the scheduler."""
+        losses = Losses(self._job)
+        try:
+            while True:
+                try:
+                    self._submit(doubt)
+                    self._watch()
+                    self._own -= self._outputs.keys()
+                    return [self._futures[recipe] for recipe in self._outputs]
+                except WorkerLost as error:
+                    losses.survive(error, self._done)
+                    doubt = True
+        finally:
+            release([*self._backups.values(), *(self._futures[recipe] for recipe in self._own)])
+
+    def _drop(self, recipe: Recipe) -> None:
+        future = self._futures.pop(recipe)
+        if recipe in self._own:
+            self._own.remove(recipe)
+            future.release()
+
+    def _missing(self, doubt: bool) -> list[Recipe]:
+        """What must be submitted for the outputs, inputs first."""
+        lost: set[Future] = set()
+        sound: set[Future] = set()
+
+        def inputs(recipe: Recipe) -> Sequence[Recipe]:
+            held = recipe.holder()
+            if held and held.future not in lost and held.future.status != "cancelled":
+                self._futures.setdefault(recipe, held.future)
+            return () if recipe in self._futures else recipe.inputs
+
+        while True:  # a lost result may lead to inputs that are lost too
+            missing = [r for r in in_order(self._outputs, inputs) if r not in self._futures]
+            unchecked = {r: f for r, f in self._futures.items() if doubt and f not in sound}
+            if not unchecked:
+                return missing
+            sizes = self._cluster.sizes(list(unchecked.values()))
+            for (recipe, future), size in zip(unchecked.items(), sizes, strict=True):
+                if size is None or future.status in ("cancelled", "error"):
+                    lost.add(future)
+                    self._drop(recipe)
+                else:
+                    sound.add(future)
+
+    def _submit(self, doubt: bool) -> None:
+        missing = self._missing(doubt)
+        for recipe in missing:
+            if recipe.supply:
+                self._settle(recipe, recipe.supply())
+            elif not recipe.function:
+                raise Gone(f"a worker was lost with a result of {recipe.stage}")
+        if tasks := [recipe for recipe in missing if recipe.function]:
+            worker_at = placer(self._cluster.workers())
+            places = [None if r.place is None else worker_at(r.place) for r in tasks]
+            for recipe, future in zip(tasks, self._start(tasks, places), strict=True):
+                self._settle(recipe, future)
+                self._job.report.bytes_read += recipe.reads
+        waiting = [*self._pending, *tasks, *self._outputs]
+        self._pending = {recipe: None for recipe in waiting if recipe in self._futures}
+        self._users = Counter(source for recipe in self._pending for source in recipe.inputs)
+
+    def _settle(self, recipe: Recipe, future: Future) -> None:
+        self._futures[recipe] = future
+        if held := recipe.holder():
+            held.future = future
+        else:
+            self._own.add(recipe)
+
+    def _start(self, recipes: list[Recipe], workers: Sequence[str | None]) -> list[Future]:
+        token = new_token(self._job.id)
+        counts: Counter[str] = Counter()
+        keys: dict[Recipe, Key] = {}
+        calls: dict[Key, Call] = {}
+        for recipe, worker in zip(recipes, workers, strict=True):
+            assert recipe.function
+            keys[recipe] = key = (f"{recipe.stage}-{token}", counts[recipe.stage])
+            counts[recipe.stage] += 1
+            needs = [keys.get(source) or self._futures[source].key for source in recipe.inputs]
+            calls[key] = Call(recipe.function, needs, worker, reads=recipe.reads > 0)
+        return self._cluster.submit(calls, list(calls))
+
+    def _watch(self) -> None:
+        started = time.monotonic()
+        while True:
+            self._collect()
+            if not self._pending:
+                return
+            total = self._done + len(self._pending)
+            self._job.advance(Progress(self._label, self._done / total))
+            if not self._cluster.embedded and time.monotonic() - started > BACKUP_AFTER_SECONDS:
+                self._cluster.workers()  # keeps the watch for frozen workers on
+                self._back_up()
+            newest = list(self._pending)[-16:]
+            self._cluster.pause(list(self._backups.values()) or [self._futures[r] for r in newest])
+
+    def _collect(self) -> None:
+        """Note what has finished, and let go of what nothing waits for."""
+        for recipe, backup in list(self._backups.items()):
+            if backup.status != "pending" or recipe not in self._pending:
+                del self._backups[recipe]
+                if backup.status == "finished" and recipe in self._pending:
+                    self._commit(recipe, backup)
+                else:
+                    backup.release()
+        for recipe in [r for r in self._pending if self._cluster.finished(self._futures[r])]:
+            del self._pending[recipe]
+            self._done += 1
+            self._users.subtract(recipe.inputs)
+            for source in (recipe, *recipe.inputs):
+                unused = self._users[source] <= 0 and source not in self._outputs
+                if unused and source in self._futures and source not in self._pending:
+                    self._drop(source)
+
+    def _back_up(self) -> None:
+        late = self._cluster.ask("hama_stragglers", job=self._job.id, backed=self._backed)
+        by_key = {self._futures[recipe].key: recipe for recipe in self._pending} if late else {}
+        for key, worker in late:
+            self._backed.append(key)
+            recipe = by_key.get(key)
+            if recipe in self._own and all(source in self._futures for source in recipe.inputs):
+                [self._backups[recipe]] = self._start([recipe], [worker])
+                self._job.report.backups += 1
+
+    def _commit(self, winner: Recipe, backup: Future) -> None:
+        """The backup's result replaces the original's, for all that was waiting for it."""
+        stale = {winner}
+        for recipe in in_order(
+            self._pending, lambda r: [s for s in r.inputs if s in self._pending]
+        ):
+            if not stale.isdisjoint(recipe.inputs):
+                stale.add(recipe)
+        if not stale <= self._own:  # a resident result is being rebuilt from the original
+            backup.release()
+            return
+        for recipe in stale:
+            self._drop(recipe)
+        self._settle(winner, backup)
+        self._submit(doubt=False)

@@ -1,0 +1,126 @@
+"""The scheduler's account of each job: time and traffic by stage, and which vertices straggle.
+
+A backup goes to the vertex with the longest time left, on the fastest idle worker, and only if it
+should finish clearly sooner (LATE: Zaharia et al., 2008).
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+from distributed.metrics import time as dask_time
+from distributed.scheduler import TaskState, WorkerState
+
+JOB_DIGITS = 12  # a key is ("STAGE-TOKEN", index), and the token starts with the job's id
+TOKEN_DIGITS = 32
+GAIN = 1.5
+LEAST_GAIN_SECONDS = 0.3
+
+
+@dataclass
+class _Stage:
+    moved: int = 0
+    count: dict[str, int] = field(default_factory=lambda: defaultdict(int))  # by worker
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    def mean(self, worker: str) -> float | None:
+        return self.seconds[worker] / self.count[worker] if worker in self.count else None
+
+    def expected(self, worker: str) -> float:
+        return self.mean(worker) or sum(self.seconds.values()) / sum(self.count.values())
+
+
+@dataclass
+class _Job:
+    client: str
+    stages: dict[str, _Stage] = field(default_factory=dict)
+    holders: dict[Any, set[str]] = field(default_factory=dict)  # of each input, as last seen
+
+
+def _parts(key: Any) -> tuple[str, str]:
+    """The stage and the job of one of our keys."""
+    name = key[0] if isinstance(key, tuple) and key and isinstance(key[0], str) else ""
+    return name[: -TOKEN_DIGITS - 1], name[-TOKEN_DIGITS:][:JOB_DIGITS]
+
+
+class Tally(SchedulerPlugin):
+    name = "hama-tally"
+    idempotent = True
+
+    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
+        self.scheduler = scheduler
+        self.jobs: dict[str, _Job] = {}
+        scheduler.handlers.update(
+            hama_track=self.track, hama_tally=self.tally, hama_stragglers=self.stragglers
+        )
+
+    def track(self, job: str, client: str) -> None:
+        self.jobs[job] = _Job(client)
+
+    def tally(self, job: str) -> list[tuple[str, int, float, int]]:
+        """End the account: vertices, their seconds and the bytes moved to them, by stage."""
+        return [
+            (name, sum(stage.count.values()), sum(stage.seconds.values()), stage.moved)
+            for name, stage in self.jobs.pop(job, _Job("")).stages.items()
+        ]
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self.jobs = {name: job for name, job in self.jobs.items() if job.client != client}
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        name, job_id = _parts(key)
+        if not (job := self.jobs.get(job_id)) or not (task := self.scheduler.tasks.get(key)):
+            return
+        if finish == "processing":
+            for source in task.dependencies:
+                job.holders.setdefault(source.key, {w.address for w in source.who_has or ()})
+        elif start == "processing" and finish == "memory":
+            stage, worker = job.stages.setdefault(name, _Stage()), kwargs["worker"]
+            stage.count[worker] += 1
+            spans = [span for span in kwargs.get("startstops", ()) if span["action"] == "compute"]
+            stage.seconds[worker] += sum(span["stop"] - span["start"] for span in spans)
+            for source in task.dependencies:
+                if worker not in (holders := job.holders.setdefault(source.key, {worker})):
+                    holders.add(worker)
+                    stage.moved += source.get_nbytes()
+
+    def stragglers(self, job: str, backed: list[Any]) -> list[tuple[Any, str]]:
+        """Vertices that deserve a backup and are not among `backed`, each with a worker for it."""
+        stages = self.jobs[job].stages if job in self.jobs else {}
+        idle = [w for w in self.scheduler.running if len(w.processing) < w.nthreads]
+        late = [
+            (left, task)
+            for worker in (self.scheduler.workers.values() if idle else ())
+            for left, task in _time_left(worker, job, stages)
+            if task.key not in backed
+        ]
+        chosen = []
+        for left, task in sorted(late, key=lambda pair: -pair[0]):
+            stage = stages[_parts(task.key)[0]]
+            others = [worker for worker in idle if worker is not task.processing_on]
+            best = min(others, key=lambda w: stage.expected(w.address), default=None)
+            if best and left > GAIN * stage.expected(best.address) + LEAST_GAIN_SECONDS:
+                chosen.append((task.key, best.address))
+                idle.remove(best)
+        return chosen
+
+
+def _time_left(
+    worker: WorkerState, job: str, stages: dict[str, _Stage]
+) -> list[tuple[float, TaskState]]:
+    """For the job's vertices on a worker, in the order in which it will finish them."""
+    queue = sorted(worker.processing, key=lambda t: (t not in worker.executing, t.priority))
+    estimates, ahead = [], 0.0
+    for task in queue:
+        name, job_id = _parts(task.key)
+        if job_id == job and name in stages:
+            left = stages[name].expected(worker.address)
+            if task in worker.executing:
+                elapsed = worker.executing[task] + dask_time() - worker.last_seen
+                left = abs(left - elapsed)  # one that is overdue may take as long again
+            estimates.append((ahead + left, task))
+            ahead += left / worker.nthreads
+    return estimates

@@ -1,0 +1,146 @@
+"""Running jobs and their checkpoints, kept in the store so that they outlive a driver.
+
+Both lie under names that users cannot type. A running job is an open draft, whose annotations hold
+its progress and a request to cancel it. A checkpoint is a version of the name of its loop, so it is
+checksummed and published like any other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from hama_ops.errors import HamaError, InputError
+from hama_ops.storage import records
+from hama_ops.storage.blocks import Blocks
+from hama_ops.storage.draft import drafting
+from hama_ops.storage.interfaces import Lease, Locks
+from hama_ops.storage.ledger import Ledger, passed_over
+from hama_ops.storage.names import INTERNAL
+from hama_ops.storage.records import BlockRef, Head, Lineage, Version
+
+JOB, CHECKPOINT = f"{INTERNAL}job ", f"{INTERNAL}checkpoint "
+LOCK_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Record:
+    """A running job's entry."""
+
+    ledger: Ledger
+    object_id: str
+
+    def note(self, key: str, value: Any) -> None:
+        self.ledger.store.annotate(self.object_id, key, records.encode([key, value]))
+
+    def notes(self) -> dict[str, Any]:
+        stored = self.ledger.store.annotations(self.object_id)
+        return dict(records.decode(data, "a running job") for data in stored)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A checkpoint in use: nobody else removes it."""
+
+    version: Version
+    blocks: Blocks
+    pin: Lease
+
+
+@dataclass(frozen=True)
+class Journal:
+    ledger: Ledger
+    locks: Locks
+
+    @contextmanager
+    def running(self, job: str) -> Iterator[Record]:
+        with drafting(self.ledger, self.locks, JOB + job, LOCK_SECONDS) as draft:
+            yield Record(self.ledger, draft.blocks.object_id)
+
+    def checkpoints(self, loop: str) -> list[Version]:
+        """The checkpoints under a loop's key, oldest first."""
+        head = self.ledger.head(CHECKPOINT + loop)
+        return self.ledger.versions(head, list(head.versions))
+
+    def use(self, version: Version) -> Checkpoint | None:
+        """None if it has been removed meanwhile."""
+        pin = self.ledger.pin(version.object_id)
+        if version.object_id not in self.ledger.head(version.name).versions.values():
+            pin.release()
+            return None
+        return Checkpoint(
+            version, Blocks(self.ledger.store, version.object_id, "a checkpoint"), pin
+        )
+
+    def save(
+        self, loop: str, meta: dict[str, Any], write: Callable[[Blocks], list[BlockRef]]
+    ) -> Checkpoint | None:
+        with drafting(self.ledger, self.locks, CHECKPOINT + loop, LOCK_SECONDS) as draft:
+            refs = write(draft.blocks)
+            lineage = Lineage("checkpoint")
+            return self.use(
+                draft.publish(kind="checkpoint", meta=meta, blocks=refs, lineage=lineage)
+            )
+
+    def remove(self, version: Version) -> bool:
+        """False if a running job uses it."""
+        with self.ledger.unused(version.object_id) as unused:
+            if unused:
+                self.ledger.unlist(version.name, {version.object_id})
+                self.ledger.store.delete(version.object_id)
+                self.ledger.update(version.name, _forget_if_empty)
+            return unused
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """The running jobs, then those that can be resumed."""
+        running = [
+            {**notes["job"], "state": "cancelling" if "cancel" in notes else "running"}
+            for record in self._records()
+            if "job" in (notes := record.notes())
+        ]
+        busy = {job["id"] for job in running}
+        saved = [(v.meta["job"], v.created.isoformat(timespec="seconds")) for v in self.saved()]
+        for job in running:
+            job["checkpoint"] = max((at for of, at in saved if of["id"] == job["id"]), default=None)
+        resumable = {
+            job["id"]: {**job, "state": "resumable", "checkpoint": at}
+            for job, at in saved
+            if job["id"] not in busy
+        }
+        return [*running, *resumable.values()]
+
+    def cancel(self, job: str) -> str:
+        """Ask a running job to stop, or remove the checkpoints of one that is not running."""
+        for record in self._records(JOB + job):
+            record.note("cancel", True)
+            return "cancelling"
+        if not (versions := [v for v in self.saved() if v.meta["job"]["id"] == job]):
+            raise InputError(f"there is no job {job!r}; `hama jobs` lists them")
+        if not all(list(map(self.remove, versions))):
+            raise HamaError(f"another job has resumed {job!r}: cancel that one first")
+        return "removed"
+
+    def saved(self) -> list[Version]:
+        return [
+            version
+            for head in self.ledger.heads(internal=True)
+            for version in self.ledger.versions(head, list(head.versions))
+        ]
+
+    def _records(self, name: str | None = None) -> Iterator[Record]:
+        for head in self.ledger.heads(internal=True):
+            if head.writer and head.name.startswith(JOB) and name in (None, head.name):
+                with self.ledger.unused(head.writer) as dead:
+                    if dead:  # its driver was killed
+                        with suppress(HamaError):
+                            self.ledger.discard(head.name, head.writer)
+                        continue
+                with passed_over():
+                    yield Record(self.ledger, head.writer)
+
+
+def _forget_if_empty(head: Head) -> Head:
+    """Nobody cites a checkpoint by number, so its name can go without a trace."""
+    return head if head.versions or head.writer else Head(head.name)

@@ -1,0 +1,106 @@
+import asyncio
+import ipaddress
+import os
+import stat
+import subprocess
+import sys
+import urllib.request
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client
+
+import hama_ops as hama
+from hama_ops.runtime import unix
+from hama_ops.stack.processes import free_ports
+from tests.support import eventually
+
+
+def listening(pids):
+    return [
+        connection.laddr
+        for pid in pids
+        for connection in psutil.Process(pid).net_connections("inet")
+        if connection.status == psutil.CONN_LISTEN
+    ]
+
+
+@pytest.mark.parametrize("kind", ["threads", "unix", "tls"])
+def test_a_private_cluster_listens_on_loopback_only_and_leaves_nothing(kind, monkeypatch):
+    if kind == "tls":
+        monkeypatch.setattr(unix, "LONGEST_FOLDER", 0)
+    with hama.connect(workers=None if kind == "threads" else 2, dashboard=True) as workspace:
+        graph = workspace.graph(["a"], ["b"], partitions=2)
+        assert hama.pagerank(graph).top(1) == [("b", pytest.approx(37 / 57))]
+        pids = set(workspace.client.run(os.getpid).values())
+        sockets = listening({os.getpid(), *pids})
+        assert sockets
+        assert all(ipaddress.ip_address(address.ip).is_loopback for address in sockets)
+        with urllib.request.urlopen(workspace.dashboard) as page:
+            assert b"Dask" in page.read()
+        scheme, _, where = workspace.context.cluster.address.partition("://")
+        assert scheme == kind.replace("threads", "inproc")
+        folder = where.rpartition(":")[0]
+        if kind == "unix":
+            assert stat.S_IMODE(os.stat(folder).st_mode) == 0o700
+        if kind == "tls":
+            with pytest.raises(OSError, match=r"(?i)timed out|closed"):
+                Client(f"tcp://{where}", timeout=1, set_as_default=False)
+    assert not any(map(psutil.pid_exists, pids - {os.getpid()}))
+    assert not os.path.exists(folder)
+    with pytest.raises(hama.HamaError, match="workspace is closed"):
+        hama.pagerank(graph)
+
+
+def test_workers_do_not_run_a_script_without_a_main_guard_again(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import hama_ops as hama\n"
+        "print('started')\n"
+        "ws = hama.connect(workers=2)\n"  # and never closed
+        "print((ws.matrix([[1, 2], [3, 4]], partitions=2) @ [1, 1]).to_numpy())\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr, done.returncode) == ("started\n[3 7]\n", "", 0)
+
+
+def test_workers_end_with_a_driver_that_is_killed():
+    code = (
+        "import os, time, hama_ops as hama\n"
+        "ws = hama.connect(workers=2)\n"
+        "print(ws.context.cluster.address, *ws.client.run(os.getpid).values(), flush=True)\n"
+        "time.sleep(100)\n"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, text=True
+    ) as driver:
+        address, *pids = driver.stdout.readline().split()
+        workers = [psutil.Process(int(pid)) for pid in pids]
+        driver.kill()
+    eventually(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers))
+    assert not os.path.exists(address.removeprefix("unix://").rpartition(":")[0])
+
+
+def test_connect_works_inside_an_event_loop_as_in_a_notebook():
+    async def cell():
+        with hama.connect() as workspace:
+            return hama.solve(workspace.matrix(2 * np.eye(2)), [2, 4]).x.to_numpy()
+
+    np.testing.assert_allclose(asyncio.run(cell()), [1, 2])
+
+
+def test_an_unreachable_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr("hama_ops.runtime.cluster.CONNECT_SECONDS", 0.5)
+    address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
+    with pytest.raises(hama.Unavailable, match=f"no Dask scheduler answers at {address}"):
+        hama.connect(scheduler=address)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"workers": 0}, {"workers": 1.5}, {"scheduler": 5}, {"scheduler": "nope://x"}],
+)
+def test_bad_settings_are_refused(settings):
+    with pytest.raises(hama.InputError):
+        hama.connect(**settings)

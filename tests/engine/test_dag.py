@@ -1,0 +1,120 @@
+import functools
+import operator
+import os
+
+import numpy as np
+import pytest
+import threadpoolctl
+from distributed import get_worker
+from distributed.utils import key_split
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hama_ops as hama
+from hama_ops.engines import dag, stages
+from hama_ops.engines.vertex import Vertex
+from tests.support import eventually
+
+
+def test_a_shuffle_gives_each_consumer_its_item_of_every_producer(split):
+    cluster = split[0].context.cluster
+    producers = stages.clone("produce", lambda i: [(i, j) for j in range(3)], 4)
+    consumers = [Vertex("consume", list, inbox) for inbox in stages.all_to_all(producers, 3)]
+    assert dag.fetch(cluster, consumers) == [[(i, j) for i in range(4)] for j in range(3)]
+
+
+def test_pointwise_and_merge(ws):
+    left, right = stages.clone("left", int, 3), stages.clone("right", lambda i: 10 * i, 3)
+    sums = stages.pointwise("add", operator.add, left, right)
+    assert dag.fetch(ws.context.cluster, stages.merge(sums, left, sums)) == [0, 11, 22, 0, 1, 2]
+    with pytest.raises(hama.InputError, match="3 and 2"):
+        stages.pointwise("add", operator.add, left, right[:2])
+
+
+@given(count=st.integers(1, 30), fan_in=st.integers(2, 5))
+def test_a_tree_combines_in_the_order_of_its_sources(ws, count, fan_in):
+    root = stages.tree("join", "".join, stages.clone("leaf", lambda i: f"{i},", count), fan_in)
+    assert dag.fetch(ws.context.cluster, [root]) == ["".join(f"{i}," for i in range(count))]
+
+
+def test_constants_that_look_like_dask_tasks_stay_constants(ws):
+    [held] = dag.keep(ws.context.cluster, [Vertex("one", int, 1)])
+    constants = ((len, "abc"), held.future.key, [("x", 0)], {"k": (abs, -1)})
+    echo = Vertex("echo", lambda *given: given, held, *constants)
+    assert dag.fetch(ws.context.cluster, [echo]) == [(1, *constants)]
+
+
+def test_places_spread_neighbours_over_the_workers(three):
+    cluster = three.context.cluster
+    held = dag.put(cluster, "where", list(range(6)))
+    holders = three.client.who_has([vertex.future for vertex in held])
+    assert [list(holders[vertex.future.key]) for vertex in held] == [
+        [worker.address] for worker in cluster.workers() for _ in range(2)
+    ]
+
+
+def test_the_dashboard_groups_tasks_by_stage(ws):
+    [held] = dag.keep(ws.context.cluster, [Vertex("read-edges", int)])
+    assert key_split(held.future.key) == "read-edges"
+
+
+def test_a_shared_input_runs_once_and_a_long_chain_needs_no_recursion(ws):
+    vertex = Vertex("draw", os.urandom, 8)
+    chain = functools.reduce(lambda last, _: Vertex("copy", bytes, last), range(1200), vertex)
+    first, last = dag.fetch(ws.context.cluster, [vertex, chain])
+    assert first == last
+
+
+def test_an_error_reaches_the_caller_and_leaves_no_task(split):
+    workspace = split[0]
+    vertices = stages.clone("divide", lambda i: 1 / (i - 2), 5)
+    with pytest.raises(ZeroDivisionError):
+        dag.fetch(workspace.context.cluster, [stages.tree("sum", sum, vertices)])
+    tasks = workspace.client.cluster.scheduler.tasks
+    eventually(lambda: not any(key_split(key) == "divide" for key in list(tasks)))
+
+
+def test_results_pass_between_workspaces(ws, three):
+    [held] = dag.put(ws.context.cluster, "input", [np.arange(4)])
+    where = Vertex("sum", lambda x: (int(x.sum()), get_worker().address), held)
+    [(total, address)] = dag.fetch(three.context.cluster, [where])
+    assert total == 6
+    assert address in three.client.nthreads()
+
+
+def blas_threads(*_):
+    return {i["num_threads"] for i in threadpoolctl.threadpool_info() if i["user_api"] == "blas"}
+
+
+def test_blas_has_one_thread_in_a_vertex_and_all_of_them_afterwards(ws):
+    threads = ws.context.cluster.workers()[0].threads
+    dag.fetch(ws.context.cluster, [Vertex("warm", int)])
+    before = blas_threads()
+    for _ in range(5):  # so that the first thread in is not always the last one out
+        inside = dag.fetch(ws.context.cluster, stages.clone("blas", blas_threads, 4 * threads))
+        assert inside == [{1}] * 4 * threads
+    assert blas_threads() == before
+    assert before == {threads} or any(name.endswith("NUM_THREADS") for name in os.environ)
+
+
+def test_a_vertex_that_cannot_fit_is_refused_before_anything_runs(three, tmp_path):
+    marker = Vertex("mark", (tmp_path / "ran").touch)
+    huge = Vertex("multiply", id, marker, nbytes=1 << 50)
+    with pytest.raises(hama.InputError, match=r"multiply needs about 1\.00 PiB.*limit.*block_size"):
+        dag.keep(three.context.cluster, [huge])
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_report_counts_stages_and_bytes(three):
+    matrix = three.matrix(np.ones((300, 300)), partitions=3)
+    matrix.save("counted")
+    with three.job("square") as job:
+        loaded = three.load("counted")
+        (loaded @ loaded).persist()
+    report = job.report
+    assert report.bytes_read == 300 * 300 * 8
+    assert report.stages["load"].vertices == 3
+    assert report.stages["multiply"].seconds > 0
+    # Each of the three workers needs the two panels that it did not load.
+    assert 0 < report.bytes_moved <= 2.1 * report.bytes_read
+    assert (report.retries, report.checkpoints) == (0, 0)

@@ -1,0 +1,206 @@
+import functools
+import operator
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hama_ops as hama
+from hama_ops.engines import dag
+from hama_ops.engines.bsp import Outcome, driver, run_loop, states
+from hama_ops.engines.bsp.fingerprint import digest
+from tests.support import eventually, restarting
+
+
+@pytest.fixture(scope="module")
+def five_in_threads():
+    """Five workers in this process, with unequal numbers of threads."""
+    options = {"processes": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(
+        n_workers=4, threads_per_worker=1, worker_dashboard_address="127.0.0.1:0", **options
+    ) as cluster:
+        cluster.new_spec["options"] = {**cluster.new_spec["options"], "nthreads": 3}
+        cluster.scale(5)
+        with Client(cluster, set_as_default=False) as client:
+            client.wait_for_workers(5)
+            with hama.connect(scheduler=client) as workspace:
+                yield workspace
+
+
+@pytest.fixture(params=["ws", "three", "five_in_threads"])
+def cluster(request):
+    return request.getfixturevalue(request.param).context.cluster
+
+
+async def collectives(peer, values):
+    own = values[peer.index]
+    peer.send((peer.index + 1) % peer.count, "first")
+    peer.send(0, peer.index)
+    await peer.barrier()
+    return (
+        await peer.sum(own),
+        await peer.max(own),
+        await peer.all_gather(peer.index),
+        await peer.sync(),
+        await peer.exchange({target: (peer.index, target) for target in range(peer.index)}),
+    )
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7, 16])
+def test_collectives_follow_partition_order_on_any_workers(cluster, count):
+    values = (
+        np.random.default_rng(count).standard_normal(count) * 10.0 ** np.arange(count)
+    ).tolist()
+    told = run_loop(cluster, "collect", collectives, [(values,)] * count).told
+    for index, (total, largest, everyone, mail, parcels) in enumerate(told):
+        assert total == functools.reduce(operator.add, values)  # to the bit
+        assert largest == max(values)
+        assert everyone == list(range(count))
+        assert mail == ([*range(count - 1), "first", count - 1] if index == 0 else ["first"])
+        assert list(parcels.items()) == [(s, (s, index)) for s in range(index + 1, count)]
+
+
+async def read_neighbours(peer, splits, needs, rounds):
+    boundary = await peer.boundary(splits, needs)
+    seen = []
+    for round_ in range(rounds):
+        whole = await boundary.spread(np.arange(splits[-1])[boundary.owned] + 0.5 * round_)
+        seen.append(whole[needs].copy())
+        await peer.tick()
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_boundary_exchange_brings_what_each_partition_needs(cluster, seed):
+    random = np.random.default_rng(seed)
+    size = [10, 1000, 100_000, 100_000][seed]
+    splits = (0, *np.sort(random.integers(0, size, 6)).tolist(), size)
+    needs = [np.flatnonzero(random.random(size) < random.choice([0, 0.1, 0.9])) for _ in range(7)]
+    held = dag.put(cluster, "needs", needs)
+    told = run_loop(cluster, "read", read_neighbours, [(splits, need, 3) for need in held]).told
+    for need, seen in zip(needs, told, strict=True):
+        np.testing.assert_array_equal(seen, [need + 0.5 * round_ for round_ in range(3)])
+
+
+def test_only_boundary_entries_cross_between_workers(three):
+    splits = tuple(range(0, 600_001, 100_000))
+    needs = [np.array([max(0, s - 1), min(599_999, s + 100_000)]) for s in splits[:-1]]
+    arguments = [(splits, need, 10) for need in needs]
+    finished = run_loop(three.context.cluster, "read", read_neighbours, arguments)
+    assert 0 < finished.bytes_sent < 30_000  # the vector alone has 4.8 MB
+
+
+async def count_up(peer, step, until):
+    state = peer.restored or {"total": np.zeros(2), "steps": 0}
+    while state["steps"] < until:
+        state["total"] += await peer.sum(step)
+        state["steps"] += 1
+        await peer.tick(state, state["steps"] / until, iteration=state["steps"])
+    return Outcome(kept=state["total"], told=state["steps"])
+
+
+def test_epochs_report_progress_and_results_stay_on_the_workers(cluster):
+    seen = []
+    with dask.config.set({"hama.epoch-seconds": 0}), hama.watching(seen.append):
+        finished = run_loop(cluster, "count", count_up, [(i, 3) for i in range(7)])
+    assert [p.figures["iteration"] for p in seen if p.figures] == [1, 2, 3]
+    assert (finished.supersteps, finished.epochs, finished.told) == (3, 4, [3] * 7)
+    np.testing.assert_array_equal(dag.fetch(cluster, finished.kept), np.full((7, 2), 63))
+
+
+def test_a_new_gang_goes_on_from_the_state_of_the_last(three):
+    with restarting(), three.job("count") as job:
+        finished = run_loop(three.context.cluster, "count", count_up, [(i, 3) for i in range(7)])
+    assert job.report.moves == 3
+    np.testing.assert_array_equal(dag.fetch(three.context.cluster, finished.kept), [[63, 63]] * 7)
+
+
+def test_jobs_at_once_share_one_threaded_workers_without_deadlock(three):
+    def job(step):
+        finished = run_loop(three.context.cluster, "count", count_up, [(step, 30)] * (1 + step))
+        return dag.fetch(three.context.cluster, finished.kept)[0][0]
+
+    with dask.config.set({"hama.epoch-seconds": 0.01}), ThreadPoolExecutor(5) as pool:
+        totals = list(pool.map(job, range(1, 6)))
+    assert totals == [30 * step * (1 + step) for step in range(1, 6)]
+
+
+def seats():
+    from hama_ops.runtime import seat
+
+    return len(seat._seats)
+
+
+async def fail_in_one(peer):
+    await peer.barrier()
+    if peer.index == 5:
+        raise KeyError("from partition five")
+    await peer.barrier()
+
+
+async def disagree(peer):
+    await (peer.barrier() if peer.index else peer.sum(1))
+
+
+def test_an_error_in_one_partition_ends_the_loop_everywhere(cluster):
+    with pytest.raises(KeyError, match="five"):
+        run_loop(cluster, "fail", fail_in_one, [()] * 7)
+    with pytest.raises(hama.HamaError, match="same calls"):
+        run_loop(cluster, "fail", disagree, [()] * 7)
+    eventually(lambda: not any(cluster.everywhere(seats)))
+
+
+def test_a_listener_that_raises_stops_the_loop(three):
+    def stop(progress):
+        raise KeyboardInterrupt
+
+    cluster = three.context.cluster
+    with hama.watching(stop), pytest.raises(KeyboardInterrupt):
+        run_loop(cluster, "count", count_up, [(1, 10**9)] * 3)
+    eventually(lambda: not any(cluster.everywhere(seats)))
+    assert run_loop(cluster, "count", count_up, [(1, 2)] * 3).told == [2] * 3
+
+
+async def sum_mapped(peer, values):
+    base = values
+    while getattr(base, "base", None) is not None:
+        base = base.base
+    return type(base.obj).__name__, await peer.sum(values.sum())
+
+
+def test_partitions_that_exceed_memory_are_read_from_disk(three, monkeypatch):
+    monkeypatch.setattr(driver, "RESIDENT_SHARE", 1e-9)
+    held = dag.put(three.context.cluster, "values", [np.full(50_000, i) for i in range(7)])
+    told = run_loop(three.context.cluster, "sum", sum_mapped, [(h,) for h in held]).told
+    assert told == [("mmap", 21 * 50_000)] * 7
+
+
+plain_values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False)
+    | st.text()
+    | st.binary(),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.integers(), inner),
+    max_leaves=8,
+)
+
+
+@given(plain_values, plain_values)
+def test_a_state_comes_back_as_it_was_and_only_equal_values_share_a_digest(value, other):
+    state = {"value": value, "array": np.arange(6, dtype=np.float32).reshape(2, 3).T}
+    again = states.decode(states.encode(state))
+    assert repr(again["value"]) == repr(value)
+    np.testing.assert_array_equal(again["array"], state["array"], strict=True)
+    assert digest(again) == digest(state)
+    assert (digest(value) == digest(other)) == (repr(value) == repr(other))
+
+
+def test_a_state_that_would_need_a_pickle_is_not_written():
+    assert states.encode({"value": object()}) is None
+    assert states.encode({"value": np.array(["a"], object)}) is None
