@@ -84,13 +84,14 @@ class Run:
 
     def _submit(self, doubt: bool) -> None:
         missing = self._missing(doubt)
+        workers = self._cluster.workers() if missing else []
         for recipe in missing:
             if recipe.supply:
                 self._settle(recipe, recipe.supply())
             elif not recipe.function:
                 raise Gone(f"a worker was lost with a result of {recipe.stage}")
         if tasks := [recipe for recipe in missing if recipe.function]:
-            worker_at = placer(self._cluster.workers())
+            worker_at = placer(workers)
             places = [None if r.place is None else worker_at(r.place) for r in tasks]
             for recipe, future in zip(tasks, self._start(tasks, places), strict=True):
                 self._settle(recipe, future)

@@ -26,6 +26,7 @@ class Links:
         self.addresses: Sequence[str] = ()
         self.bytes_sent = 0
         self.messages_sent = 0
+        self.call = ""  # what the members are doing, which they must agree on
         self._worker = worker
         self._gang = gang
         self._rank = rank
@@ -99,13 +100,13 @@ class Links:
         frames = [buffer.raw() for buffer in buffers]
         self.bytes_sent += len(head) + sum(frame.nbytes for frame in frames)
         self.messages_sent += 1
-        await comm.write((self._gang, self._round, head, *map(to_serialize, frames)))
+        await comm.write((self._gang, self._round, self.call, head, *map(to_serialize, frames)))
 
     def _unpack(self, message: Sequence[Any]) -> Any:
-        gang, round_, head, *frames = message
+        gang, round_, call, head, *frames = message
         if gang != self._gang:
             raise WorkerLost(f"refused a message of attempt {gang} in attempt {self._gang}")
-        if round_ != self._round:
+        if (round_, call) != (self._round, self.call):
             raise HamaError("the partitions are out of step: all must make the same calls in order")
         return pickle.loads(head, buffers=frames)
 

@@ -81,6 +81,9 @@ def _start(
     security: Security | None,
 ) -> Client:
     options = {**options, **HTTP, "port": 0, "dashboard": dashboard, "security": security}
+    logger = logging.getLogger("distributed")  # its chatter would fill the user's own log
+    cleanup.callback(logger.setLevel, logger.level)
+    logger.setLevel(max(logger.level, logging.WARNING))
     with dask.config.set(config(dashboard)):
         cluster = SpecCluster(
             workers=workers,

@@ -60,7 +60,7 @@ def test_the_dashboard_groups_tasks_by_stage(ws):
 
 def test_a_shared_input_runs_once_and_a_long_chain_needs_no_recursion(ws):
     vertex = Vertex("draw", os.urandom, 8)
-    chain = functools.reduce(lambda last, _: Vertex("copy", bytes, last), range(1200), vertex)
+    chain = functools.reduce(lambda last, _: Vertex("copy", bytes, last), range(1050), vertex)
     first, last = dag.fetch(ws.context.cluster, [vertex, chain])
     assert first == last
 

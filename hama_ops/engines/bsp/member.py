@@ -91,6 +91,7 @@ class Member:
             if not operation or any(getattr(r, "operation", None) != operation for r in requests):
                 raise InputError("every partition must await the same calls of its peer, in order")
             values = [request.value for request in requests]
+            self.links.call = operation.__name__
             self._answers = await operation(self, values)
             if operation is Member.tick:
                 stop, self._time_is_up = self._time_is_up, None
