@@ -1,7 +1,7 @@
 """The public names, which `hama_ops` hands out on first use."""
 
 from hama_ops import programs
-from hama_ops.errors import HamaError, InputError, NotConverged, ProgramError, Unavailable
+from hama_ops.errors import Cancelled, HamaError, InputError, NotConverged, ProgramError, Unavailable
 from hama_ops.graph import algorithms
 from hama_ops.graph.algorithms import *
 from hama_ops.graph.graph import Graph
@@ -17,6 +17,7 @@ from hama_ops.runtime.progress import Progress, watching
 from hama_ops.workspace import Workspace, connect
 
 __all__ = [
+    "Cancelled",
     "Graph",
     "HamaError",
     "InputError",

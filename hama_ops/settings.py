@@ -43,6 +43,7 @@ class Settings:
     scheduler: Any = None
     workers: int | None = None
     credentials: Path | None = None  # a folder with cert.pem and key.pem, for mutual TLS
+    memory: int | str | None = None  # of each of the `workers`
 
 
 def resolve(
@@ -50,13 +51,16 @@ def resolve(
     scheduler: Any = None,
     locks: str | None = None,
     workers: int | None = None,
+    memory: int | str | None = None,
 ) -> Settings:
     """Fill in what the caller left out: from the environment, the stack, then the defaults."""
     if workers is not None:
         workers = whole_number("workers", workers, least=1)
         if scheduler is not None:
             raise InputError("workers starts a private cluster: give it or a scheduler, not both")
-        return Settings(*resolve_store(store, locks), workers=workers)
+        return Settings(*resolve_store(store, locks), workers=workers, memory=memory)
+    if memory is not None:
+        raise InputError("memory limits the worker processes that `workers` starts: give both")
     store, locks = resolve_store(store, locks)
     scheduler, credentials = resolve_scheduler(scheduler)
     return Settings(store, locks, scheduler, credentials=credentials)

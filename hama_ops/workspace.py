@@ -15,6 +15,7 @@ from hama_ops.graph.values import load_values
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.linalg.sources import MatrixSources
 from hama_ops.linalg.stored import load_grid
+from hama_ops.programs.pairs import load_pairs
 from hama_ops.settings import resolve
 from hama_ops.storage import Catalog, Lineage
 
@@ -59,7 +60,7 @@ class Workspace(MatrixSources, GraphSources):
         return job_on(self.context.cluster, name, reported=True)
 
     def load(self, name: str) -> Any:
-        """The Matrix, Graph or VertexValues stored as NAME, NAME@VERSION or hama://NAME.
+        """The Matrix, Graph, VertexValues or Pairs stored as NAME, NAME@VERSION or hama://NAME.
 
         Workers read the blocks when they are needed, and the version is kept until `close`.
         """
@@ -70,6 +71,8 @@ class Workspace(MatrixSources, GraphSources):
             return Matrix(self.context, load_grid(reading), version.meta["dimensions"], lineage)
         if version.kind == "graph":
             return Graph(self.context, *load_graph(reading), lineage)
+        if version.kind == "pairs":
+            return load_pairs(self.context, reading, lineage)
         return load_values(self.context, reading, lineage)
 
 
@@ -79,6 +82,7 @@ def connect(
     scheduler: Any = None,
     locks: str | None = None,
     workers: int | None = None,
+    memory: int | str | None = None,
     dashboard: bool = False,
 ) -> Workspace:
     """Open a workspace. With no arguments it needs no service.
@@ -87,6 +91,7 @@ def connect(
     scheduler  a Dask address or Client; else HAMA_SCHEDULER, else a private cluster on all cores
     locks      zookeeper://HOST:PORT,...; else HAMA_LOCKS, else file locks in the store's folder
     workers    start this many worker processes, instead of threads in this process
+    memory     the limit of each of those, such as "4GB"; else an equal share of the machine's
     dashboard  serve a private cluster's dashboard on loopback
     """
-    return Workspace(Context(resolve(store, scheduler, locks, workers), dashboard))
+    return Workspace(Context(resolve(store, scheduler, locks, workers, memory), dashboard))

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import hama_ops as hama
 from hama_ops import cli as hama_cli
+from tests.apart import started_apart
 from tests.support import missing
 
 settings.register_profile(
@@ -50,6 +51,13 @@ def three(private_home):
     """Three worker processes."""
     with hama.connect(workers=3) as workspace:
         yield workspace
+
+
+@pytest.fixture(scope="session")
+def apart(tmp_path_factory):
+    """A scheduler with two workers, which hama-ops did not start."""
+    with started_apart(2, tmp_path_factory.mktemp("apart")) as cluster:
+        yield cluster
 
 
 @pytest.fixture(params=["one partition", "7 partitions on 3 processes"])

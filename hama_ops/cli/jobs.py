@@ -8,6 +8,7 @@ import typer
 
 import hama_ops as hama
 from hama_ops import jobs
+from hama_ops.cli import running
 from hama_ops.cli.options import Json, Locks, Scheduler, Store, Workers
 from hama_ops.cli.output import progress_bar, show
 from hama_ops.jobs.inputs import SCHEME
@@ -23,6 +24,7 @@ def register(app: typer.Typer) -> None:
     for job in jobs.JOBS.values():
         described = inspect.getdoc(job.function)
         app.command(job.name, help=described, epilog=f"Example: {job.example}")(_command(job))
+    app.command("jobs")(running.jobs)
 
 
 def _execute(
@@ -33,6 +35,9 @@ def _execute(
     locks: Locks = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
+    memory: Annotated[str | None, typer.Option(help="The limit of each, such as 4GB.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Show the plan; run nothing.")] = False,
+    report: Annotated[bool, typer.Option("--report", help="Show the cost by stage.")] = False,
     as_json: Json = False,
     **arguments: Any,
 ) -> None:
@@ -40,12 +45,30 @@ def _execute(
     if job.name == "import":
         output = SCHEME + output.removeprefix(SCHEME)
     jobs.check_target(job, output)
-    with (
-        progress_bar(),
-        hama.connect(store=store, locks=locks, scheduler=scheduler, workers=workers) as workspace,
-    ):
-        summary = jobs.run(workspace, job, arguments, output, purpose)
-    show(summary, as_json)
+    cluster: dict[str, Any] = {"scheduler": scheduler, "workers": workers, "memory": memory}
+    with progress_bar(), hama.connect(store=store, locks=locks, **cluster) as workspace:
+        if explain:
+            plan = jobs.plan(workspace, job, arguments)
+        else:
+            summary = jobs.run(workspace, job, arguments, output, purpose)
+    if not explain:
+        show(summary if as_json else _readable(summary, report), as_json)
+    elif as_json:
+        show(plan.summary(), as_json)
+    else:
+        print(plan)
+
+
+def _readable(summary: dict[str, Any], whole: bool) -> dict[str, Any]:
+    """The summary with its report laid flat: all of it, or only what was out of the ordinary."""
+    report = summary.pop("report")
+    stages = [
+        [f"{stage['seconds']:9.3f} s in {stage['vertices']:5} x", name]
+        for name, stage in report.pop("stages").items()
+    ]
+    if whole:
+        return {**summary, **report, "stages": stages}
+    return summary | {name: report[name] for name in ("resumed", "retries") if report[name]}
 
 
 def _command(job: jobs.Job) -> Callable[..., None]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import socket
 import time
@@ -17,9 +16,9 @@ from hama_ops.errors import Cancelled, HamaError
 from hama_ops.runtime.cluster import Cluster, new_token
 from hama_ops.runtime.progress import Progress, report
 from hama_ops.runtime.tally import JOB_DIGITS
+from hama_ops.settings import log
 from hama_ops.storage.journal import Record
 
-log = logging.getLogger("hama_ops")
 LISTED_AFTER_SECONDS = 1.0  # a shorter job never touches the store
 NOTE_SECONDS = 2.0
 

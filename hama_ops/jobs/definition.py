@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args, get_type_hints
 
+Output = Literal["matrix", "table", "any"] | None
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -36,7 +38,7 @@ class Job:
     name: str
     function: Callable[..., Result]
     options: tuple[Parameter, ...]
-    output: Literal["matrix", "table"] | None  # the kind of file that its result makes
+    output: Output  # the kind of file that its result makes
     example: str
 
     @property
@@ -92,7 +94,7 @@ JOBS: dict[str, Job] = {}
 
 
 def job(
-    options: tuple[Parameter, ...], output: Literal["matrix", "table"] | None, example: str
+    options: tuple[Parameter, ...], output: Output, example: str
 ) -> Callable[[Callable[..., Result]], Job]:
     """Register a function as the job of its name."""
 

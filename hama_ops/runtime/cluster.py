@@ -81,7 +81,9 @@ class Cluster:
             if self.embedded:
                 self.client = private.start_threads(cleanup, dashboard)
             elif settings.workers:
-                self.client = private.start_processes(cleanup, dashboard, settings.workers)
+                self.client = private.start_processes(
+                    cleanup, dashboard, settings.workers, settings.memory
+                )
             elif isinstance(settings.scheduler, Client):
                 self.client = settings.scheduler
             else:

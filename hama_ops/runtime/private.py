@@ -13,14 +13,17 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
 from distributed import Client, Scheduler, Security, SpecCluster, Worker
 from distributed.comm.inproc import global_manager
 from distributed.system import MEMORY_LIMIT
 
+from hama_ops.errors import InputError
 from hama_ops.runtime import unix
 from hama_ops.runtime.processes import Processes
 
 LOOPBACK = "127.0.0.1"
+LEAST_MEMORY = 400 * 10**6  # Python and its libraries take half of this
 # A dashboard address that names no host would listen on every interface.
 HTTP = {"dashboard_address": f"{LOOPBACK}:0"}
 
@@ -48,9 +51,10 @@ def start_threads(cleanup: ExitStack, dashboard: bool) -> Client:
 
 
 def start_processes(
-    cleanup: ExitStack, dashboard: bool, count: int, memory: int | None = None
+    cleanup: ExitStack, dashboard: bool, count: int, memory: int | str | None
 ) -> Client:
     """`count` worker processes that share the cores and the memory, and end with this process."""
+    limit = MEMORY_LIMIT // count if memory is None else _as_limit(memory)
     folder = cleanup.enter_context(TemporaryDirectory(prefix="hama-", ignore_cleanup_errors=True))
     processes = cleanup.enter_context(closing(Processes(count)))
     if unix.usable(folder):
@@ -64,13 +68,25 @@ def start_processes(
         "security": security,
         "local_directory": folder,
         "nthreads": max(1, CPU_COUNT // count),
-        "memory_limit": memory or MEMORY_LIMIT // count,
+        "memory_limit": limit,
         **where,
         **HTTP,
     }
     running = client.cluster.scheduler.running
     processes.join((config(dashboard), options), lambda: {w.pid for w in running.copy()})
     return client
+
+
+def _as_limit(memory: int | str) -> int:
+    try:
+        limit = parse_bytes(memory)
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"memory must be a size such as 4GB, not {memory!r}") from error
+    if limit < LEAST_MEMORY:
+        raise InputError(
+            f"a worker needs {LEAST_MEMORY // 10**6}MB of memory or more, not {memory}"
+        )
+    return limit
 
 
 def _start(

@@ -101,11 +101,16 @@ class Tally(SchedulerPlugin):
         for left, task in sorted(late, key=lambda pair: -pair[0]):
             stage = stages[_parts(task.key)[0]]
             others = [worker for worker in idle if worker is not task.processing_on]
-            best = min(others, key=lambda w: stage.expected(w.address), default=None)
-            if best and left > GAIN * stage.expected(best.address) + LEAST_GAIN_SECONDS:
+            costs = {w: stage.expected(w.address) + self._transfer(task, w) for w in others}
+            best = min(costs, key=costs.__getitem__, default=None)
+            if best and left > GAIN * costs[best] + LEAST_GAIN_SECONDS:
                 chosen.append((task.key, best.address))
                 idle.remove(best)
         return chosen
+
+    def _transfer(self, task: TaskState, worker: WorkerState) -> float:
+        absent = [source for source in task.dependencies if worker not in (source.who_has or ())]
+        return sum(source.get_nbytes() for source in absent) / self.scheduler.bandwidth
 
 
 def _time_left(

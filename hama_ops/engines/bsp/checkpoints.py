@@ -14,13 +14,14 @@ from importlib.metadata import version as package_version
 from typing import Any
 
 from hama_ops.engines.bsp.fingerprint import digest
-from hama_ops.engines.dag import fetch, put, stream
-from hama_ops.engines.job import Job, log
+from hama_ops.engines.dag import fetch, keep, put, stream
+from hama_ops.engines.job import Job
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.errors import Cancelled, HamaError, WorkerLost
 from hama_ops.runtime.cluster import Cluster
-from hama_ops.storage import BlockRef, Blocks, Version
+from hama_ops.settings import log
+from hama_ops.storage import BlockRef, Blocks, Damaged, Version
 from hama_ops.storage.journal import Checkpoint
 
 WORK_PER_COST = 30  # the work between checkpoints, over what one costs
@@ -82,17 +83,25 @@ class Checkpoints:
         raised = [new - old for old, new in zip(version.meta["limits"], self._limits, strict=True)]
         return min(raised, default=0) >= 0 and (any(raised) or not version.meta["final"])
 
-    def states(self) -> list[Vertex] | None:
-        """A vertex for each partition's state in the latest checkpoint, if there is one."""
-        if not self._latest:
+    def states(self) -> list[Held] | None:
+        """Each partition's state in the latest checkpoint, if there is one that can be read."""
+        try:
+            return self._read(self._latest) if self._latest else None
+        except Damaged as error:
+            log.warning("%s starts afresh: %s", self._stage, error)
+            self._job.report.resumed = None
+            self.discard()
             return None
-        blocks, refs = self._latest.blocks, list(self._latest.version.blocks.values())
+
+    def _read(self, checkpoint: Checkpoint) -> list[Held]:
+        blocks, refs = checkpoint.blocks, list(checkpoint.version.blocks.values())
         places = [place_of(index, len(refs)) for index in range(len(refs))]
         if self._in_reach(blocks):
-            return [
+            readers = [
                 Vertex("restore", blocks.get, ref, place=place, reads=ref.nbytes)
                 for ref, place in zip(refs, places, strict=True)
             ]
+            return keep(self._cluster, readers, self._stage)
         return [
             put(self._cluster, "restore", [blocks.get(ref)], [place])[0]
             for ref, place in zip(refs, places, strict=True)
@@ -142,11 +151,15 @@ class Checkpoints:
         return self._cluster.embedded or all(self._cluster.everywhere(blocks.visible))
 
     def discard(self) -> None:
+        """Remove the latest checkpoint, and those of the same job that it supersedes."""
         latest, self._latest = self._latest, None
-        if latest and self._cluster.journal:
+        if latest and (journal := self._cluster.journal):
             latest.pin.release()
             with self._optional():
-                self._cluster.journal.remove(latest.version)
+                for version in journal.checkpoints(self._key):
+                    same = version.meta["inputs"] == latest.version.meta["inputs"]
+                    if same and version.number <= latest.version.number:
+                        journal.remove(version)
 
     def close(self, succeeded: bool) -> None:
         if succeeded and not self._final:

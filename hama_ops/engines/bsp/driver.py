@@ -18,7 +18,7 @@ from hama_ops.engines.bsp import epochs
 from hama_ops.engines.bsp.balance import Balance
 from hama_ops.engines.bsp.checkpoints import Checkpoints
 from hama_ops.engines.bsp.epochs import Arrival, Orders, Report
-from hama_ops.engines.dag import Bound, keep, make
+from hama_ops.engines.dag import Bound, make
 from hama_ops.engines.job import Job
 from hama_ops.engines.placement import require_fit
 from hama_ops.engines.recipe import Losses, Recipe
@@ -82,8 +82,7 @@ class Driver:
     def _attempt(self, attempt: int) -> Ended | None:
         """Run one gang until the loop ends, or until it should move."""
         stage = self._loop.stage
-        if not self._states and (saved := self._checkpoints.states()):
-            self._states = keep(self._cluster, saved, stage)
+        self._states = self._states or self._checkpoints.states()
         workers = self._cluster.workers()
         homes, self._homes = self._homes or self._balance.first(workers), None
         members = list(dict.fromkeys(homes))

@@ -1,0 +1,184 @@
+"""A worker is killed or frozen at a chosen point, and the answer keeps its bits."""
+
+import ctypes
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+from distributed import get_worker
+
+import hama_ops as hama
+from hama_ops.engines import dag, recipe, stages
+from hama_ops.engines.bsp import Outcome, run_loop
+from hama_ops.engines.vertex import Vertex
+from tests.faults.faults import (
+    JOBS,
+    KILL,
+    STOP,
+    Fault,
+    assert_nothing_left,
+    eager_checkpoints,
+    striking,
+)
+from tests.support import eventually
+
+
+@pytest.mark.parametrize(
+    ("job", "event", "nth", "how"),
+    [
+        ("multiply", "multiply", 2, KILL),
+        ("multiply", "reblock", 1, STOP),
+        ("multiply", "save", 2, KILL),
+        ("multiply", "load", 1, KILL),
+        ("cg", "exchange", 400, KILL),
+        ("cg", "exchange", 300, STOP),
+        ("cg", "checkpoint", 4, KILL),
+        ("pagerank", "build-partition", 1, KILL),
+        ("pagerank", "exchange", 250, KILL),
+        ("pagerank", "pagerank-park", 2, STOP),
+        ("pregel", "exchange", 40, KILL),
+        ("pregel", "checkpoint", 1, KILL),
+        ("mapreduce", "map", 1, KILL),
+        ("mapreduce", "split-shuffle", 1, STOP),
+        ("mapreduce", "reduce", 1, KILL),
+    ],
+)
+def test_a_job_survives(frail, undisturbed, job, event, nth, how):
+    expected = undisturbed(job)
+    with striking(frail, Fault(event, nth, how)) as struck, eager_checkpoints():
+        assert JOBS[job](frail) == expected
+        assert struck() == 1
+    assert_nothing_left(frail)
+
+
+def kill_one(workspace):
+    address, pid = min(workspace.client.run(os.getpid).items())
+    os.kill(pid, signal.SIGKILL)
+    return address
+
+
+def test_resident_objects_are_rebuilt_from_their_sources(frail, tmp_path):
+    values = np.random.default_rng(0).random((60, 60))
+    np.save(tmp_path / "a.npy", values)
+    with striking(frail):
+        read = frail.read_matrix(tmp_path / "a.npy", block_size=10)
+        chained = ((read @ frail.matrix(values, partitions=6)).persist() * 2).persist()
+        ranks = hama.pagerank(frail.graph(range(50), range(1, 51), partitions=6))
+        expected = ranks.to_dict()
+    kill_one(frail)
+    np.testing.assert_allclose(chained.to_numpy(), 2 * values @ values)
+    assert ranks.to_dict() == expected
+
+
+def test_only_what_was_lost_runs_again(frail, tmp_path):
+    def first(index, _):
+        with (tmp_path / str(index)).open("a") as file:
+            print(get_worker().address, file=file)
+        return index
+
+    with striking(frail, Fault("second", 1, KILL)):
+        before = set(frail.client.nthreads())
+        inputs = dag.put(frail.context.cluster, "input", list(range(9)))
+        firsts = [Vertex("first", first, i, v, place=v.place) for i, v in enumerate(inputs)]
+        total = Vertex("second", sum, firsts)
+        assert dag.fetch(frail.context.cluster, [total]) == [36]
+    [lost] = before - set(frail.client.nthreads())
+    for index in range(9):
+        runs = (tmp_path / str(index)).read_text().split()
+        assert len(runs) == (2 if runs[0] == lost else 1)
+
+
+async def count_up(peer, until, seconds=0.0):
+    state = peer.restored or {"steps": 0}
+    began = state["steps"]
+    while state["steps"] < until:
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            time.sleep(float(os.environ.get("SLOWED", 0)))
+        state["steps"] += await peer.max(1)
+        await peer.tick(state, iteration=int(state["steps"]))
+    return Outcome(told=(began, os.getpid()))
+
+
+def test_a_loop_goes_on_from_its_last_checkpoint(frail):
+    with striking(frail, Fault("count-epoch", 4, KILL)), eager_checkpoints(0):
+        with frail.job("count") as job:
+            told = run_loop(frail.context.cluster, "count", count_up, [(6,)] * 3).told
+    assert {began for began, _ in told} == {3}
+    assert job.report.retries >= 1
+
+
+def test_a_long_kernel_that_holds_the_gil_is_not_taken_for_frozen(frail):
+    def hold_gil():
+        ctypes.PyDLL(None).sleep(5)
+        return os.getpid()
+
+    with striking(frail), frail.job("long") as job:
+        pids = set(frail.client.run(os.getpid).values())
+        assert dag.fetch(frail.context.cluster, [Vertex("kernel", hold_gil)])[0] in pids
+    assert job.report.retries == 0
+    assert set(frail.client.run(os.getpid).values()) == pids
+
+
+def test_work_that_always_kills_its_worker_ends_with_an_error(frail, monkeypatch):
+    async def die(peer):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(recipe, "MAX_LOSSES", 1)
+    with striking(frail), pytest.raises(hama.Unavailable, match="2 times in a row"):
+        run_loop(frail.context.cluster, "die", die, [()])
+
+
+def test_a_straggler_gets_a_backup_and_one_result_counts(frail, tmp_path):
+    def work(index):
+        if index == 0 and not (tmp_path / "first").exists():
+            (tmp_path / "first").touch()
+            eventually((tmp_path / "over").exists, 60)
+            return 1000
+        return index
+
+    with striking(frail), frail.job("straggle") as job:
+        total = stages.tree("sum", sum, stages.clone("work", work, 6), fan_in=2)
+        assert dag.fetch(frail.context.cluster, [total]) == [15]
+    (tmp_path / "over").touch()
+    assert job.report.backups >= 1
+    del total
+    assert_nothing_left(frail)
+
+
+def test_partitions_leave_a_slow_worker(frail):
+    with striking(frail):
+        address, pid = min(frail.client.run(os.getpid).items())
+        frail.client.run(lambda: os.environ.update(SLOWED="0.005"), workers=[address])
+        try:
+            told = run_loop(frail.context.cluster, "count", count_up, [(20, 0.002)] * 6).told
+        finally:
+            frail.client.run(lambda: os.environ.pop("SLOWED"), workers=[address])
+    assert all(began > 0 and where != pid for began, where in told)
+
+
+def test_a_worker_that_joins_is_used_and_one_that_retires_loses_nothing(tmp_path):
+    with hama.connect(workers=2, store=tmp_path) as workspace, eager_checkpoints(0.5):
+        cluster, client = workspace.context.cluster, workspace.client
+        kill_one(workspace)
+        eventually(lambda: len(client.nthreads()) == 1)
+
+        def until_both_work(progress):
+            if job.report.moves:
+                raise StopIteration
+
+        with (
+            workspace.job("grow") as job,
+            hama.watching(until_both_work),
+            pytest.raises(StopIteration),
+        ):
+            run_loop(cluster, "count", count_up, [(10**4, 0.01)] * 4)
+        assert len(client.nthreads()) == 2
+
+        matrix = workspace.matrix(np.eye(8), partitions=4)
+        client.retire_workers([min(client.nthreads())], close_workers=True)
+        with workspace.job("after") as job:
+            np.testing.assert_array_equal(matrix.to_numpy(), np.eye(8))
+        assert job.report.retries == 0
