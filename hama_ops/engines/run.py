@@ -34,6 +34,7 @@ class Run:
         self._users: Counter[Recipe] = Counter()  # pending consumers
         self._backups: dict[Recipe, Future] = {}
         self._backed: list[Key] = []
+        self._slow: set[str] = set()  # workers that may still be busy with a copy that lost
         self._done = 0
 
     def finish(self, doubt: bool) -> list[Future]:
@@ -91,7 +92,7 @@ class Run:
             elif not recipe.function:
                 raise Gone(f"a worker was lost with a result of {recipe.stage}")
         if tasks := [recipe for recipe in missing if recipe.function]:
-            worker_at = placer(workers)
+            worker_at = placer([w for w in workers if w.address not in self._slow] or workers)
             places = [None if r.place is None else worker_at(r.place) for r in tasks]
             for recipe, future in zip(tasks, self._start(tasks, places), strict=True):
                 self._settle(recipe, future)
@@ -155,11 +156,12 @@ class Run:
     def _back_up(self) -> None:
         late = self._cluster.ask("hama_stragglers", job=self._job.id, backed=self._backed)
         by_key = {self._futures[recipe].key: recipe for recipe in self._pending} if late else {}
-        for key, worker in late:
+        for key, slow, worker in late:
             self._backed.append(key)
             recipe = by_key.get(key)
             if recipe in self._own and all(source in self._futures for source in recipe.inputs):
                 [self._backups[recipe]] = self._start([recipe], [worker])
+                self._slow.add(slow)
                 self._job.report.backups += 1
 
     def _commit(self, winner: Recipe, backup: Future) -> None:

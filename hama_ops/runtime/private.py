@@ -7,7 +7,8 @@ so worker processes talk over Unix sockets in a private folder, or else over mut
 from __future__ import annotations
 
 import logging
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -89,6 +90,18 @@ def _as_limit(memory: int | str) -> int:
     return limit
 
 
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Errors reach the caller as exceptions, and the rest would only fill the user's own log."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _start(
     cleanup: ExitStack,
     dashboard: bool,
@@ -97,15 +110,12 @@ def _start(
     security: Security | None,
 ) -> Client:
     options = {**options, **HTTP, "port": 0, "dashboard": dashboard, "security": security}
-    logger = logging.getLogger("distributed")  # its chatter would fill the user's own log
-    cleanup.callback(logger.setLevel, logger.level)
-    logger.setLevel(max(logger.level, logging.WARNING))
+    cleanup.enter_context(_quiet())
     with dask.config.set(config(dashboard)):
         cluster = SpecCluster(
             workers=workers,
             scheduler={"cls": Scheduler, "options": options},
             security=security,
-            silence_logs=logging.CRITICAL,  # errors reach the caller as exceptions
         )
     cleanup.callback(cluster.close)
     return cleanup.enter_context(closing(Client(cluster, set_as_default=False)))

@@ -30,7 +30,7 @@ class _Stage:
         return self.seconds[worker] / self.count[worker] if worker in self.count else None
 
     def expected(self, worker: str) -> float:
-        return self.mean(worker) or sum(self.seconds.values()) / sum(self.count.values())
+        return self.mean(worker) or sum(self.seconds.values()) / max(1, sum(self.count.values()))
 
 
 @dataclass
@@ -38,6 +38,7 @@ class _Job:
     client: str
     stages: dict[str, _Stage] = field(default_factory=dict)
     holders: dict[Any, set[str]] = field(default_factory=dict)  # of each input, as last seen
+    sent: dict[Any, float] = field(default_factory=dict)  # when each vertex went to its worker
 
 
 def _parts(key: Any) -> tuple[str, str]:
@@ -74,7 +75,9 @@ class Tally(SchedulerPlugin):
         name, job_id = _parts(key)
         if not (job := self.jobs.get(job_id)) or not (task := self.scheduler.tasks.get(key)):
             return
+        job.sent.pop(key, None)
         if finish == "processing":
+            job.sent[key] = dask_time()
             for source in task.dependencies:
                 job.holders.setdefault(source.key, {w.address for w in source.who_has or ()})
         elif start == "processing" and finish == "memory":
@@ -87,24 +90,24 @@ class Tally(SchedulerPlugin):
                     holders.add(worker)
                     stage.moved += source.get_nbytes()
 
-    def stragglers(self, job: str, backed: list[Any]) -> list[tuple[Any, str]]:
-        """Vertices that deserve a backup and are not among `backed`, each with a worker for it."""
-        stages = self.jobs[job].stages if job in self.jobs else {}
+    def stragglers(self, job: str, backed: list[Any]) -> list[tuple[Any, str, str]]:
+        """Vertices not yet `backed` that deserve a backup: key, slow worker, and fast worker."""
+        account = self.jobs.get(job, _Job(""))
         idle = [w for w in self.scheduler.running if len(w.processing) < w.nthreads]
         late = [
             (left, task)
             for worker in (self.scheduler.workers.values() if idle else ())
-            for left, task in _time_left(worker, job, stages)
+            for left, task in _time_left(worker, account)
             if task.key not in backed
         ]
         chosen = []
         for left, task in sorted(late, key=lambda pair: -pair[0]):
-            stage = stages[_parts(task.key)[0]]
+            stage = account.stages.get(_parts(task.key)[0], _Stage())
             others = [worker for worker in idle if worker is not task.processing_on]
             costs = {w: stage.expected(w.address) + self._transfer(task, w) for w in others}
             best = min(costs, key=costs.__getitem__, default=None)
-            if best and left > GAIN * costs[best] + LEAST_GAIN_SECONDS:
-                chosen.append((task.key, best.address))
+            if best and task.processing_on and left > GAIN * costs[best] + LEAST_GAIN_SECONDS:
+                chosen.append((task.key, task.processing_on.address, best.address))
                 idle.remove(best)
         return chosen
 
@@ -113,19 +116,21 @@ class Tally(SchedulerPlugin):
         return sum(source.get_nbytes() for source in absent) / self.scheduler.bandwidth
 
 
-def _time_left(
-    worker: WorkerState, job: str, stages: dict[str, _Stage]
-) -> list[tuple[float, TaskState]]:
+def _time_left(worker: WorkerState, job: _Job) -> list[tuple[float, TaskState]]:
     """For the job's vertices on a worker, in the order in which it will finish them."""
     queue = sorted(worker.processing, key=lambda t: (t not in worker.executing, t.priority))
     estimates, ahead = [], 0.0
-    for task in queue:
-        name, job_id = _parts(task.key)
-        if job_id == job and name in stages:
-            left = stages[name].expected(worker.address)
-            if task in worker.executing:
-                elapsed = worker.executing[task] + dask_time() - worker.last_seen
-                left = abs(left - elapsed)  # one that is overdue may take as long again
-            estimates.append((ahead + left, task))
-            ahead += left / worker.nthreads
+    for task in (task for task in queue if task.key in job.sent):
+        stage = job.stages.get(_parts(task.key)[0])
+        left = stage.expected(worker.address) if stage else 0.0
+        if task in worker.executing:
+            if not stage:
+                continue  # the first of its stage: nothing says that it is slow
+            elapsed = worker.executing[task] + dask_time() - worker.last_seen
+            left = abs(left - elapsed)  # one that is overdue may take as long again
+        elif not ahead and not worker.executing.keys() & worker.processing:
+            # Nothing that the scheduler knows of is in its way, so a copy that lost must be.
+            ahead = max(0.0, worker.last_seen - job.sent[task.key])
+        estimates.append((ahead + left, task))
+        ahead += left / worker.nthreads
     return estimates

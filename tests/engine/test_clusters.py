@@ -1,5 +1,6 @@
 import asyncio
 import ipaddress
+import logging
 import os
 import stat
 import subprocess
@@ -104,3 +105,10 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(hama.InputError):
         hama.connect(**settings)
+
+
+def test_a_private_cluster_neither_mutes_nor_fills_the_users_log(caplog):
+    caplog.set_level("INFO")
+    with hama.connect():
+        logging.getLogger("mine").info("still heard")
+    assert caplog.messages == ["still heard"]

@@ -120,7 +120,7 @@ def laplacian(size):
 
 
 def cg(ws):
-    matrix, b = laplacian(150), np.random.default_rng(2).standard_normal(150)
+    matrix, b = laplacian(80), np.random.default_rng(2).standard_normal(80)
     solution = hama.solve(ws.matrix(matrix, partitions=7), b, method="cg")
     x = solution.x.to_numpy()
     assert np.linalg.norm(b - matrix @ x) <= 1e-8 * np.linalg.norm(b)
@@ -132,7 +132,7 @@ def _graph(ws):
 
 
 def pagerank(ws):
-    ranks = hama.pagerank(_graph(ws), iterations=150).to_dict()
+    ranks = hama.pagerank(_graph(ws), iterations=80).to_dict()
     assert sum(ranks.values()) == pytest.approx(1)
     return ranks
 

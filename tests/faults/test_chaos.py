@@ -20,8 +20,8 @@ SCHEDULES = int(os.environ.get("HAMA_CHAOS", 5))
 # About how often a worker meets each event in each job, so that most faults strike.
 REACH = {
     "multiply": {"any stage": 25},
-    "cg": {"any stage": 25, "exchange": 700},
-    "pagerank": {"any stage": 30, "exchange": 400},
+    "cg": {"any stage": 25, "exchange": 350},
+    "pagerank": {"any stage": 30, "exchange": 220},
     "pregel": {"any stage": 25, "exchange": 60},
     "mapreduce": {"any stage": 3},
 }

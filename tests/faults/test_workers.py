@@ -32,11 +32,11 @@ from tests.support import eventually
         ("multiply", "reblock", 1, STOP),
         ("multiply", "save", 2, KILL),
         ("multiply", "load", 1, KILL),
-        ("cg", "exchange", 400, KILL),
-        ("cg", "exchange", 300, STOP),
+        ("cg", "exchange", 200, KILL),
+        ("cg", "exchange", 150, STOP),
         ("cg", "checkpoint", 4, KILL),
         ("pagerank", "build-partition", 1, KILL),
-        ("pagerank", "exchange", 250, KILL),
+        ("pagerank", "exchange", 150, KILL),
         ("pagerank", "pagerank-park", 2, STOP),
         ("pregel", "exchange", 40, KILL),
         ("pregel", "checkpoint", 1, KILL),
@@ -103,9 +103,9 @@ async def count_up(peer, until, seconds=0.0):
 
 
 def test_a_loop_goes_on_from_its_last_checkpoint(frail):
-    with striking(frail, Fault("count-epoch", 4, KILL)), eager_checkpoints(0):
-        with frail.job("count") as job:
-            told = run_loop(frail.context.cluster, "count", count_up, [(6,)] * 3).told
+    fault = Fault("count-epoch", 4, KILL)
+    with striking(frail, fault), eager_checkpoints(0), frail.job("count") as job:
+        told = run_loop(frail.context.cluster, "count", count_up, [(6,)] * 3).told
     assert {began for began, _ in told} == {3}
     assert job.report.retries >= 1
 
