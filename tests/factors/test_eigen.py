@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hama_ops as hama
-from tests.factors.support import cuts, line, line_values, resume_midway, sample, seeds
+from tests.factors.support import cuts, line, line_values, orthonormal, resume_midway, sample, seeds
 
 ends = st.sampled_from(["largest", "smallest"])
 
@@ -147,6 +147,20 @@ def test_one_value_that_barely_stands_out(ws):
     values[777] += 2e-7
     A = ws.matrix(sp.diags_array(values))
     assert_allclose([hama.eigen(A, 1).values[0], hama.svd(A, 1).s[0]], values[777], rtol=1e-12)
+
+
+def test_many_more_zeros_than_the_block_holds(ws):
+    random = np.random.default_rng(1)
+    edges = (random.random((150, 150)) < 0.004) * 10 ** random.uniform(-2, 2, (150, 150))
+    a = np.diag((edges + edges.T).sum(axis=1)) - edges - edges.T
+    verify(a, hama.eigen(ws.matrix(sp.csr_array(a)), 6, "smallest"), np.zeros(6))
+
+
+def test_a_cluster_wider_than_the_block(ws):
+    values = np.repeat([1.0, 2.0, 3.0], 40) + 2e-7 * np.random.default_rng(0).random(120)
+    q = orthonormal(0, 120, 120)
+    a = q * values @ q.T
+    verify(a, hama.eigen(ws.matrix(a), 3, "smallest"), np.sort(values)[:3], rtol=2e-8)
 
 
 def test_a_diagonal_matrix_is_sorted(ws):

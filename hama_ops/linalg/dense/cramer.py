@@ -77,4 +77,4 @@ def _determinant(scratch: np.ndarray) -> Wide:
     size = len(scratch)
     pivots = np.zeros(size, np.intc)
     lapack("getrf", scratch.dtype, size, size, scratch, max(1, size), pivots)
-    return Wide.product(scratch.diagonal(), np.count_nonzero(pivots != np.arange(1, size + 1)))
+    return Wide.product(scratch.diagonal(), int(np.sum(pivots != np.arange(1, size + 1))))

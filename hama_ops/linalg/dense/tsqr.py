@@ -63,11 +63,11 @@ def qr(A: Any) -> QR:
 
     panels = every_panel(reblock(A.grid, Layout(rows, (0, width))))
     blocks, triangle = _tree([[panel] for panel in panels], dtype)
-    *blocks, triangle = keep(cluster, [*(pick(block, 0) for block in blocks), triangle], "qr")
+    *held, triangle = keep(cluster, [*(pick(block, 0) for block in blocks), triangle], "qr")
     [r] = fetch(cluster, [triangle])
     if not all_finite(r):
         raise Overflow(f"the length of a column is too large for {dtype}: scale A down")
-    for index, block in enumerate(blocks):
+    for index, block in enumerate(held):
         q.set((index, 0), block)
     return QR(
         A.derive(q, "qr", labels=(A.labels[0], None)), r * _signs(r)[:, None] + 0

@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.linalg.blas import gemm
 from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.layout import Splits
@@ -33,6 +33,9 @@ from hama_ops.linalg.spectral.ritz import ROUNDED, require_definite, ritz_vector
 from hama_ops.linalg.spectral.stopping import Goal, Verdict
 
 TINY = 64  # rows up to which the block is the whole space
+SLOW = 20  # iterations that do not gain a digit
+WIDEST = 160  # columns, and
+MOST_ENTRIES = 1 << 22  # entries, up to which a block grows
 BAND = 256  # rows at a time
 
 
@@ -57,7 +60,8 @@ async def lobpcg(peer: Peer, problem: Problem, panel: Block, mass_panel: Block) 
     mass = None if mass_panel is None else await Operator.join(peer, mass_panel, splits, m_shift)
     pencil = Pencil(peer, stiffness, mass, problem.sign)
     weights = await _row_weights(peer, stiffness.panel)
-    state = peer.restored or {"x": await _start(pencil, goal, splits), "steps": None}
+    handicap = NOISE / 4 * np.sqrt(weights)[:, None]
+    state = peer.restored or {"x": await _start(pencil, goal, splits, weights), "steps": None}
 
     while True:
         x = state["x"]
@@ -72,25 +76,24 @@ async def lobpcg(peer: Peer, problem: Problem, panel: Block, mass_panel: Block) 
         explored = whole or goal.explored(state)
         if ending := goal.judge(state, errors, float(values[: goal.count].sum()), explored):
             break
-        reach = np.maximum(goal.tol * np.abs(values), NOISE * noise / lengths)
-        basis, products, grams = x[:, :0], x[:, :0], x[:, :0]
-        active = np.flatnonzero((errors > goal.tol) | (not explored))
+        noise = noise / lengths
+        accuracy = np.maximum(goal.tol * np.abs(values), NOISE * noise)[: goal.count].min()
+        basis = x[:, :0]
         if not whole:
-            await pencil.tune(state, values, residuals[:, values.argmin()])
+            active = np.flatnonzero((errors > goal.tol) | (not explored))
+            await pencil.tune(state, values, residuals[:, values.argmin()], noise.min())
             basis = await pencil.precondition(state, residuals.take(active, axis=1))
             if state["steps"] is not None:
                 basis = np.hstack([basis, state["steps"].take(active, axis=1)])
             await project_out(peer, x, mx, basis)
             basis = await _whitened(pencil, basis)
-            products, grams = await pencil.times_a(basis), await pencil.times_m(basis)
-        mix = await decide(
-            peer,
-            partial(_best_mix, xax, xmx, reach[: goal.count].min()),
-            x.T @ products,
-            basis.T @ products,
-            x.T @ grams,
-            basis.T @ grams,
-        )
+        products, grams = await pencil.times_a(basis), await pencil.times_m(basis)
+        across = x.T @ products
+        # A new direction must win by more than rounding. Otherwise rough new copies of a value
+        # that is repeated many times would keep displacing the finished ones.
+        products += basis * handicap
+        best = partial(_best_mix, xax, xmx, _next_width(state, splits[-1]), accuracy)
+        mix = await decide(peer, best, across, basis.T @ products, x.T @ grams, basis.T @ grams)
         state["steps"] = basis @ mix[x.shape[1] :]
         state["x"] = state["steps"].copy()
         gemm(x, mix[: x.shape[1]], state["x"])
@@ -122,7 +125,7 @@ async def _row_weights(peer: Peer, panel: Block) -> np.ndarray:
     return np.where(sums > 0, sums, np.exp(logarithms / max(1, count))) ** 2
 
 
-async def _start(pencil: Pencil, goal: Goal, splits: Splits) -> np.ndarray:
+async def _start(pencil: Pencil, goal: Goal, splits: Splits, weights: np.ndarray) -> np.ndarray:
     index, size = pencil.peer.index, splits[-1]
     rows, width = splits[index + 1] - splits[index], block_width(goal.count, size)
     whole = width == size
@@ -132,7 +135,16 @@ async def _start(pencil: Pencil, goal: Goal, splits: Splits) -> np.ndarray:
     if pencil.mass or not whole:
         x = await _whitened(pencil, x, least=NOISE)
     terms = x.T @ await pencil.times_a(x), x.T @ await pencil.times_m(x)
-    return x @ await decide(pencil.peer, partial(ritz_vectors, width=width, error=np.inf), *terms)
+    error = goal.tol * (await pencil.peer.min(weights.min())) ** 0.5 if whole else np.inf
+    best = partial(ritz_vectors, known=width, wanted=width, error=error)
+    return x @ await decide(pencil.peer, best, *terms)
+
+
+def _next_width(state: State, size: int) -> int:
+    """A slow block doubles, while it is small: its edge may lie inside a cluster of values."""
+    history, width = state["history"], state["x"].shape[1]
+    slow = len(history) % SLOW == 0 and min(history) > min(history[: 1 - SLOW]) / 10
+    return 2 * width if slow and 2 * width <= min(WIDEST, MOST_ENTRIES // size) else width
 
 
 async def _whitened(pencil: Pencil, block: np.ndarray, least: float = ROUNDED) -> np.ndarray:
@@ -141,9 +153,11 @@ async def _whitened(pencil: Pencil, block: np.ndarray, least: float = ROUNDED) -
     return block @ mix
 
 
-def _best_mix(xax: np.ndarray, xmx: np.ndarray, error: float, *parts: np.ndarray) -> np.ndarray:
+def _best_mix(
+    xax: np.ndarray, xmx: np.ndarray, width: int, error: float, *parts: np.ndarray
+) -> np.ndarray:
     stiffness, gram = (
         np.block([[corner, side], [side.T, rest]])
         for corner, side, rest in ((xax, *parts[:2]), (xmx, *parts[2:]))
     )
-    return ritz_vectors(stiffness, gram, len(xax), error)
+    return ritz_vectors(stiffness, gram, len(xax), width, error)

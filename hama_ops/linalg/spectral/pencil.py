@@ -20,6 +20,7 @@ from hama_ops.linalg.spectral.basis import EPS, decide, random_block
 LANCZOS_STEPS = 12
 MAX_DEGREE = 128
 DEGREE_FACTOR = 1.5  # times the root of the condition that the polynomial is to cover
+CLOSEST = 1e-9  # a shift nearer to the values would magnify their rounding
 REVIEW = 5  # iterations between choices of the degree
 TINY = 1e-100
 
@@ -40,8 +41,13 @@ class Pencil:
     async def times_m(self, block: np.ndarray) -> np.ndarray:
         return block if self.mass is None else await self.mass.apply(block)
 
-    async def tune(self, state: State, values: np.ndarray, residuals: np.ndarray) -> None:
-        """Suit the preconditioner to the Ritz values. `residuals` are those of the lowest pair."""
+    async def tune(
+        self, state: State, values: np.ndarray, residuals: np.ndarray, scale: float
+    ) -> None:
+        """Suit the preconditioner to the Ritz values.
+
+        `residuals` are those of the lowest pair, and `scale` is the size of the terms in A x.
+        """
         peer, lowest = self.peer, float(values.min())
         masses = 1.0 if self.mass is None else self.mass.diagonal()
         entries = self.sign * self.stiffness.diagonal()
@@ -49,7 +55,7 @@ class Pencil:
         energies = residuals**2 / masses
         length = math.sqrt(await peer.sum(energies.sum())) + TINY
         fall = await peer.sum((energies / (np.abs(entries / masses - lowest) + length)).sum())
-        spread = max(float(np.ptp(values)), float(fall), EPS * abs(lowest), TINY)
+        spread = max(float(np.ptp(values)), float(fall), CLOSEST * scale, TINY)
         moved = not 0.5 < (lowest - state.get("shift", lowest)) / spread < 2
         if moved:
             shift = state["shift"] = lowest - spread

@@ -21,20 +21,23 @@ def require_definite(definite: Any) -> None:
         raise InputError("the mass matrix is not positive definite")
 
 
-def ritz_vectors(stiffness: np.ndarray, gram: np.ndarray, width: int, error: float) -> np.ndarray:
-    """The mix of a basis that gives the `width` lowest Ritz vectors, each to a residual of `error`.
+def ritz_vectors(
+    stiffness: np.ndarray, gram: np.ndarray, known: int, wanted: int, error: float
+) -> np.ndarray:
+    """The mix of a basis that gives its `wanted` lowest Ritz vectors, to a residual of `error`.
 
-    The basis is close to orthonormal, but for directions past the first `width` that were
+    The basis is close to orthonormal, but for directions past the first `known` that were
     dependent and came out short. They are dropped.
     """
+    old, new = slice(known), slice(known, None)
     mix = np.eye(len(gram))
-    mix[:width, :width] = np.linalg.inv(np.linalg.cholesky(gram[:width, :width])).T
-    shares = mix[:width, :width].T @ gram[:width, width:]
-    mix[:width, width:] = -mix[:width, :width] @ shares
-    lengths, axes = np.linalg.eigh(gram[width:, width:] - shares.T @ shares)
+    mix[old, old] = np.linalg.inv(np.linalg.cholesky(gram[old, old])).T
+    shares = mix[old, old].T @ gram[old, new]
+    mix[old, new] = -mix[old, old] @ shares
+    lengths, axes = np.linalg.eigh(gram[new, new] - shares.T @ shares)
     require_definite(lengths.min(initial=1) > ROUNDED)
     good = lengths > INDEPENDENT
-    mix = np.hstack([mix[:, :width], mix[:, width:] @ (axes[:, good] / np.sqrt(lengths[good]))])
+    mix = np.hstack([mix[:, old], mix[:, new] @ (axes[:, good] / np.sqrt(lengths[good]))])
 
     small = mix.T @ (stiffness + stiffness.T) @ mix / 2
     values, vectors = np.linalg.eigh(small)
@@ -45,7 +48,7 @@ def ritz_vectors(stiffness: np.ndarray, gram: np.ndarray, width: int, error: flo
         small = (small + small.T) / 2
         _jacobi(small, rows)
         vectors = rows[np.argsort(small.diagonal(), kind="stable")].T
-    return mix @ vectors[:, :width]
+    return mix @ vectors[:, :wanted]
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
