@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import tempfile
-from operator import add
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import dask
 import dask.bag
 import numpy as np
-from examples.pregel import pagerank
 
 import hama_ops as hama
 from benchmarks import inputs
 from benchmarks.harness import Bench, case, timed
+from examples.pregel import pagerank
 
 ITERATIONS = 20
 
@@ -65,31 +68,32 @@ def _require_equal(ours: dict, peer: dict) -> None:
 
 @case
 def word_count(bench: Bench) -> None:
-    """The bag runs on our own warm worker processes, in as many pieces as we have maps."""
+    """The bag has as many pieces as we have maps, and warm processes of its own scheduler, on
+    which it is much faster than on a distributed cluster."""
     path = corpus()
+    lines = dask.bag.read_text(str(path), blocksize=path.stat().st_size // 8 + 1)
+    bag = lines.str.split().flatten().frequencies()
 
     def words(line):
         for word in line.split():
             yield word, 1
 
-    for ws in bench.workspaces():
-        client = ws.context.cluster_for_python().client
-        lines = dask.bag.read_text(str(path), blocksize=path.stat().st_size // 8 + 1)
-        peers = {
-            "frequencies": lines.str.split().flatten().frequencies(),
-            "foldby": lines.map(lambda line: [(word, 1) for word in line.split()])
-            .flatten()
-            .foldby(0, lambda total, pair: total + pair[1], 0, add, 0),
-        }
-        for name, bag in peers.items():
-            bench.compare(
-                f"word count, {path.stat().st_size / 1e6:.0f} MB",
-                f"dask.bag {name}",
-                1,
-                ours=lambda: hama.mapreduce(path, words, sum, combine=sum).to_dict(),
-                peer=lambda bag=bag, client=client: dict(bag.compute(scheduler=client)),
-                check=_require_equal,
-            )
+    def batches(lines):
+        return Counter(" ".join(lines).split())
+
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        bag.compute(scheduler="processes", pool=pool)
+        for _ in bench.workspaces():
+            for map_ in (words, batches):
+                job = partial(hama.mapreduce, path, map_, sum, combine=sum, batches=map_ is batches)
+                bench.compare(
+                    f"word count of {path.stat().st_size / 1e6:.0f} MB, by {map_.__name__}",
+                    "dask.bag frequencies",
+                    1,
+                    ours=lambda job=job: job().to_dict(),
+                    peer=lambda: dict(bag.compute(scheduler="processes", pool=pool)),
+                    check=_require_equal,
+                )
 
 
 @case

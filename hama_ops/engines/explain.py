@@ -11,6 +11,7 @@ from dask.utils import format_bytes
 
 from hama_ops.engines.dag import placer
 from hama_ops.engines.drawing import Arrow, Box, Drawing, printable
+from hama_ops.engines.mapreduce.tasks import reduce_runs
 from hama_ops.engines.rehearsal import Stopped, rehearsing
 from hama_ops.engines.vertex import Held, Vertex, ancestry
 from hama_ops.errors import InputError
@@ -57,9 +58,10 @@ class Plan:
     def __init__(
         self, outputs: Sequence[Vertex], workers: Sequence[WorkerInfo], engine: str = "dag"
     ) -> None:
-        self.engine = engine
         self._workers = workers
         self._graph = ancestry(outputs)
+        shuffles = engine == "dag" and any(v.function is reduce_runs for v in self._graph)
+        self.engine = "mapreduce" if shuffles else engine
         looping = set(outputs) if engine == "bsp" else set()
         groups: dict[tuple[str, str], list[Vertex]] = defaultdict(list)
         depth: dict[Vertex, int] = {}

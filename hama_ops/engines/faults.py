@@ -17,7 +17,7 @@ from typing import Any
 
 import cloudpickle
 
-from hama_ops.errors import HamaError, InputError, ProgramError, Unavailable
+from hama_ops.errors import HamaError, InputError, Overflow, ProgramError, Unavailable
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _NOT_USERS = (_PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
@@ -53,7 +53,7 @@ def _report(failure: str, error: BaseException) -> Exception:
         last = own[-1]
         failure += f" ({os.path.basename(last.filename)}, line {last.lineno}, in {last.name})"
     if isinstance(error, InputError):
-        return InputError(f"{failure}: {error}")
+        return (Overflow if isinstance(error, Overflow) else InputError)(f"{failure}: {error}")
     return ProgramError(f"{failure}: {type(error).__name__}: {error}")
 
 

@@ -89,6 +89,7 @@ async def _host(peer: Peer, given: _Given, digest: str, *partition: Any) -> Outc
     guest.require_awaited()
     if guest.unsent:
         raise InputError("the program ended with messages unsent: `await peer.sync()` sends them")
+    await _agree(peer, "has ended")
     return Outcome(told=result)
 
 
@@ -111,7 +112,13 @@ class UserPeer:
     def _call(self, name: str, *arguments: Any, **figures: float) -> Awaitable[Any]:
         self.require_awaited()
         self._pending = name
-        return _Call(self, partial(getattr(self._peer, name), *arguments, **figures))
+
+        async def start() -> Any:
+            self._pending = None
+            await _agree(self._peer, f"calls {name}")
+            return private(await getattr(self._peer, name)(*arguments, **figures))
+
+        return _Call(start)
 
     def send(self, target: int, message: Any) -> None:
         """Queue a copy of the message for the next `sync`."""
@@ -161,14 +168,25 @@ def _combine(combine: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
         return combine(left, right)
 
 
+async def _agree(peer: Peer, doing: str) -> None:
+    """Peers on different workers would wait for ever, or mix up their values, if they differed."""
+    all_doing = await peer.all_gather(doing)
+    for index, other in enumerate(all_doing):
+        if other != all_doing[0]:
+            raise InputError(
+                f"peer 0 {all_doing[0]} while peer {index} {other}: "
+                "all peers must await the same calls, in the same order"
+            )
+
+
 class _Call:
-    def __init__(self, peer: UserPeer, start: Callable[[], Awaitable[Any]]) -> None:
-        self._peer = peer
+    """Unlike a coroutine, it gives no warning of its own if it is never awaited."""
+
+    def __init__(self, start: Callable[[], Awaitable[Any]]) -> None:
         self._start = start
 
     def __await__(self) -> Generator[Any, Any, Any]:
-        self._peer._pending = None
-        return private((yield from self._start().__await__()))
+        return self._start().__await__()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import Any
 
 from hama_ops.engines import mapreduce as engine
 from hama_ops.engines.faults import function
-from hama_ops.engines.mapreduce import keys
 from hama_ops.engines.origin import derived
 from hama_ops.engines.rehearsal import about_to_run, is_rehearsal
 from hama_ops.errors import InputError, whole_number
@@ -49,7 +48,7 @@ def mapreduce(
         "map": function("map", map),
         "reduce": _keyed(function("reduce", reduce)),
         "combine": None if combine is None else _keyed(function("combine", combine)),
-        "partition": keys.partition if partition is None else function("partition", partition),
+        "partition": None if partition is None else function("partition", partition),
     }
     for name, given in functions.items():
         runner.admit(name, given)
@@ -59,9 +58,10 @@ def mapreduce(
     if partitions is None:
         partitions = max(1, min(len(splits), max(FEW_REDUCERS, len(splits) // 4), MANY_REDUCERS))
     workers = runner.workers()
-    job = engine.Job(reducers=partitions, buffer=engine.buffer_bytes(workers), **functions)
+    buffer = engine.buffer_bytes(workers)
+    job = engine.Job(reducers=partitions, buffer=buffer, adds=combine is sum, **functions)
     if is_rehearsal():
-        about_to_run(runner.cluster, engine.plan(job, splits), "mapreduce")
+        about_to_run(runner.cluster, engine.plan(job, splits))
     shuffled = engine.run(job, splits, workers, runner.step)
     ordered = not inspect.isgeneratorfunction(reduce)
     return from_shuffle(runner, shuffled, ordered, derived("mapreduce", origin))

@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from hama_ops.engines import saving
 from hama_ops.engines.context import Context
-from hama_ops.engines.mapreduce import Output, Shuffled
+from hama_ops.engines.mapreduce import Shuffled
 from hama_ops.engines.mapreduce.keys import rank
 from hama_ops.engines.mapreduce.plan import PARCEL_BYTES, SHUFFLE, parcels
-from hama_ops.engines.mapreduce.runs import Run
+from hama_ops.engines.mapreduce.tasks import cut
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, whole_number
 from hama_ops.formats import check_output, write_table
@@ -137,7 +137,7 @@ class Pairs:
 def from_shuffle(runner: Runner, shuffled: Shuffled, ordered: bool, lineage: Lineage) -> Pairs:
     limit = min(PARCEL_BYTES, DRIVER_BYTES // len(shuffled.outputs))
     partitions = [
-        [Vertex(SHUFFLE, _frames, held, *span, place=held.place) for span in parcels(sizes, limit)]
+        [Vertex(SHUFFLE, cut, held, 0, *span, place=held.place) for span in parcels(sizes, limit)]
         for held, sizes in zip(shuffled.outputs, shuffled.frames, strict=True)
     ]
     facts = {"counters": shuffled.counters, "figures": shuffled.figures, "ordered": ordered}
@@ -152,10 +152,6 @@ def load_pairs(context: Context, reading: Reading, lineage: Lineage) -> Pairs:
         partitions.setdefault(key.partition(".")[0], []).append(loader)
     runner = Runner(context, compiled=True)  # reading them back needs no processes of its own
     return Pairs(runner, list(partitions.values()), reading.version.meta, lineage)
-
-
-def _frames(output: Output, start: int, stop: int) -> Run:
-    return Run(output.runs[0][0].frames[start:stop])
 
 
 def largest(count: int, pairs: Any) -> list[tuple[Any, Any]]:

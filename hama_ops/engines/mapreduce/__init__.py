@@ -2,15 +2,26 @@
 
     map ^ m  >=  combine  >>  reduce ^ r
 
-Map output is sorted by key into runs, which are results of vertices: a lost worker costs only the
+Map output is split by key into runs, which are results of vertices: a lost worker costs only the
 vertices that it held, and a vertex that runs twice is counted once. Runs leave memory for the
-worker's disk when it holds too many, and a reducer merges them a frame at a time.
+worker's disk when it holds too many, and a reducer sorts what does not fit on that disk too.
 
 What is combined with what, and the order of a key's values, depend on the input alone.
 Memory limits and workers decide only what lies where, so results repeat to the bit.
 """
 
+from hama_ops.engines.mapreduce.keys import by_number
 from hama_ops.engines.mapreduce.plan import Shuffled, buffer_bytes, plan, run
-from hama_ops.engines.mapreduce.tasks import Job, Output, count
+from hama_ops.engines.mapreduce.tasks import Job, Output, count, only_value
 
-__all__ = ["Job", "Output", "Shuffled", "buffer_bytes", "count", "plan", "run"]
+__all__ = [
+    "Job",
+    "Output",
+    "Shuffled",
+    "buffer_bytes",
+    "by_number",
+    "count",
+    "only_value",
+    "plan",
+    "run",
+]

@@ -6,7 +6,8 @@ Keys that Python calls equal, such as 1, 1.0 and numpy.int64(1), are one key.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -56,7 +57,7 @@ def _parts(key: Any) -> tuple[Any, ...]:
         return "uuid", key.int
     if isinstance(key, Enum):
         return type(key).__name__, key.name
-    if dataclasses.is_dataclass(key) and not isinstance(key, type):
+    if dataclasses.is_dataclass(key) and not isinstance(key, type) and type(key).__hash__:
         compared = (field.name for field in dataclasses.fields(key) if field.compare)
         return type(key).__name__, *(getattr(key, name) for name in compared)
     raise InputError(
@@ -65,9 +66,12 @@ def _parts(key: Any) -> tuple[Any, ...]:
     )
 
 
-def digest(key: Any) -> int:
-    """32 bits."""
-    return crc32(key.encode("utf-8", "surrogatepass")) if type(key) is str else _digest(rank(key))
+def digests(keys: Sequence[Any]) -> np.ndarray:
+    """32 bits for each key."""
+    if set(map(type, keys)) == {str}:
+        with suppress(UnicodeEncodeError):
+            return np.fromiter(map(crc32, map(str.encode, keys)), np.int64, len(keys))
+    return np.fromiter(map(_digest, map(rank, keys)), np.int64, len(keys))
 
 
 def _digest(ranked: tuple[Any, ...]) -> int:
@@ -81,9 +85,9 @@ def _digest(ranked: tuple[Any, ...]) -> int:
     return crc32(b"".join(_digest(part).to_bytes(4) for part in parts), kind)
 
 
-def partition(key: Any, count: int) -> int:
-    """The reducer of a key, unless the job has its own rule."""
-    return digest(key) % count
+def by_number(key: int, count: int) -> int:
+    """The rule of a job whose keys are its reducers' numbers."""
+    return key
 
 
 def sorter(kinds: Iterable[type]) -> Callable[[Any], Any] | None:

@@ -10,6 +10,7 @@ from typing import Any
 import dask
 
 from hama_ops.engines.dag import placer
+from hama_ops.engines.mapreduce.runs import land
 from hama_ops.engines.mapreduce.tasks import (
     Job,
     Output,
@@ -18,11 +19,12 @@ from hama_ops.engines.mapreduce.tasks import (
     map_split,
     reduce_runs,
 )
-from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.engines.vertex import Vertex, find, place_of
 from hama_ops.runtime.cluster import WorkerInfo
 
 BUFFER_SHARE = 32  # of a thread's memory; a vertex uses a few buffers, and sizes are estimates
 BUFFER_RANGE = (1 << 20, 256 << 20)
+LARGE_INPUT = 8  # buffers, for one reducer
 PARCEL_BYTES = 8 << 20  # what travels in one piece
 GROUPS, GROUP_SIZE = 8, 8  # maps are combined in at least so many groups, of at most so many
 # Dask never hands a task of this name to an idle worker, which would need the whole input.
@@ -74,10 +76,10 @@ def plan(
     `reach` lists the reducers that each split may send to, in a job without a combiner.
     `sides` has further arguments of `reduce` for each reducer, such as a resident partition.
     """
-    inboxes: list[list[list[Vertex]]] = [[] for _ in range(job.reducers)]
+    inboxes: list[list[Vertex]] = [[] for _ in range(job.reducers)]
     for index, sender in enumerate(_senders(job, splits, note)):
         for reducer in range(job.reducers) if reach is None else reach[index]:
-            inboxes[reducer].append([_route(sender, reducer, 0, None)])
+            inboxes[reducer].append(_route(sender, reducer, 0, None))
     return _reducers(job, inboxes, places or _spread(job.reducers), sides)
 
 
@@ -87,8 +89,9 @@ def run(job: Job, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: St
     held, sent = step(senders, _accounts(senders))
     inboxes = [
         [
-            [_route(sender, reducer, *span) for span in parcels(account.frames[reducer])]
+            _route(sender, reducer, *span)
             for sender, account in zip(held, sent, strict=True)
+            for span in parcels(account.frames[reducer])
         ]
         for reducer in range(job.reducers)
     ]
@@ -101,6 +104,9 @@ def run(job: Job, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: St
     if preshuffling():
         places = _near_inputs(local, places, worker_at)
     reducers = _reducers(job, inboxes, places, None)
+    for index, sizes in enumerate(local):
+        if sizes.total() > LARGE_INPUT * job.buffer:
+            reducers[index] = _large_reducer(job, inboxes[index], places[index])
     outputs, reduced = step(reducers, _accounts(reducers))
 
     figures = Counter(dict.fromkeys(("records", "mapped_pairs", "pairs", "spilled_bytes"), 0))
@@ -135,8 +141,7 @@ def _spread(count: int) -> list[float]:
 def _senders(job: Job, splits: Sequence[Any], note: str) -> list[Vertex]:
     maps = []
     for split, place in zip(splits, _spread(len(splits)), strict=True):
-        if isinstance(split, Vertex) and split.place is not None:
-            place = split.place
+        place = next((v.place for v in find(split, Vertex) if v.place is not None), place)
         maps.append(Vertex("map", map_split, job, split, place=place, note=note))
     if not job.combine or not preshuffling():
         return maps
@@ -158,7 +163,7 @@ def _route(sender: Vertex, reducer: int, start: int, stop: int | None) -> Vertex
 
 def _reducers(
     job: Job,
-    inboxes: Sequence[list[list[Vertex]]],
+    inboxes: Sequence[list[Vertex]],
     places: Sequence[float],
     sides: Sequence[Sequence[Any]] | None,
 ) -> list[Vertex]:
@@ -166,6 +171,12 @@ def _reducers(
         Vertex("reduce", reduce_runs, job, inbox, *side, place=place)
         for inbox, place, side in zip(inboxes, places, sides or [()] * len(places), strict=True)
     ]
+
+
+def _large_reducer(job: Job, inbox: Sequence[Vertex], place: float) -> Vertex:
+    """Dask refuses a task whose inputs exceed a worker's memory, so they land on its disk first."""
+    landed = [Vertex(SHUFFLE, land, parcel, place=place) for parcel in inbox]
+    return Vertex(SHUFFLE, reduce_runs, job, landed, place=place)
 
 
 def _accounts(vertices: Sequence[Vertex]) -> list[Vertex]:

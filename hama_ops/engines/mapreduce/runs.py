@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import os
 import pickle
 import sys
@@ -11,17 +10,17 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
-from operator import itemgetter
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import cloudpickle
 import dask
+import numpy as np
 
-from hama_ops.engines.mapreduce.keys import sorter
 from hama_ops.errors import HamaError
 
 FRAME_BYTES = 1 << 18  # of records as Python objects: what a merge holds of each run
+ENTRY_BYTES = 130  # a dictionary's entry and an empty list
 SEGMENT_BYTES = 1 << 28
 BUFFERS_HELD = 4  # a process keeps this many buffers' worth of frames in memory
 _SIZES = {int: 32, float: 24, bool: 8, type(None): 8}
@@ -50,6 +49,16 @@ def weigh(value: Any, depth: int = 4) -> int:
     return 56 + len(value) * (8 + sum(sample) // len(sample))
 
 
+def weights(column: Sequence[Any]) -> np.ndarray:
+    """`weigh` of each item, at once for numbers and strings."""
+    kinds = set(map(type, column))
+    if kinds <= _SIZES.keys():
+        return np.full(len(column), max(_SIZES.values()))
+    if kinds <= {str, bytes}:
+        return np.fromiter(map(len, column), int, len(column)) + 50
+    return np.fromiter(map(weigh, column), int, len(column))
+
+
 class _Segment:
     """A file without a name: it goes with its last frame, or with a process that is killed."""
 
@@ -69,12 +78,15 @@ class _Room:
 
 
 class Frame:
-    """Some records, pickled. Wherever it is made or arrives, it finds its own room."""
+    """Columns of `count` items, pickled, that take `weight` bytes once loaded.
 
-    __slots__ = ("_data", "_offset", "_segment", "buffer", "count", "nbytes")
+    Wherever it is made or arrives, it finds its own room.
+    """
 
-    def __init__(self, data: bytes, count: int, buffer: int) -> None:
-        self.count, self.nbytes, self.buffer = count, len(data), buffer
+    __slots__ = ("_data", "_offset", "_segment", "buffer", "count", "nbytes", "weight")
+
+    def __init__(self, data: bytes, count: int, weight: int, buffer: int) -> None:
+        self.count, self.weight, self.nbytes, self.buffer = count, weight, len(data), buffer
         self._data: bytes | None = None
         with _Room.lock:
             if _Room.held + len(data) <= BUFFERS_HELD * buffer:
@@ -107,7 +119,7 @@ class Frame:
                 _Room.held -= self.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self._bytes(), self.count, self.buffer)
+        return _arrive, (self._bytes(), self.count, self.weight, self.buffer)
 
     @property
     def spilled(self) -> bool:
@@ -118,156 +130,102 @@ class Frame:
             return self._data
         return os.pread(self._segment.file.fileno(), self.nbytes, self._offset)
 
-    def load(self) -> list[Any]:
+    def load(self) -> Sequence[list[Any]]:
         return pickle.loads(self._bytes())
 
 
 class _Homeless(Frame):
     """A frame that arrived at a full disk. Dask would hide the error, so its reader raises it."""
 
-    def __init__(self, error: HamaError, count: int, nbytes: int, buffer: int) -> None:
-        self._data, self._message = None, str(error)
-        self.count, self.nbytes, self.buffer = count, nbytes, buffer
+    def __init__(self, message: str) -> None:
+        self._data, self._message = None, message
+        self.count = self.weight = self.nbytes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Homeless, (HamaError(self._message), self.count, self.nbytes, self.buffer)
+        return _Homeless, (self._message,)
 
     def _bytes(self) -> bytes:
         raise HamaError(self._message)
 
 
-def _arrive(data: bytes, count: int, buffer: int) -> Frame:
+def _arrive(data: bytes, *about: int) -> Frame:
     try:
-        return Frame(data, count, buffer)
+        return Frame(data, *about)
     except HamaError as error:
-        return _Homeless(error, count, len(data), buffer)
+        return _Homeless(str(error))
 
 
 @dataclass
 class Run:
-    """Records in frames. In a shuffle they are (key, values), by rising key; a key may repeat."""
+    """Frames of keys and values. If `listed`, each value is a list of some of its key's values."""
 
     frames: list[Frame] = field(default_factory=list)
-    kinds: set[type] = field(default_factory=set)  # of the keys
-    widest: int = 0  # the memory of its largest frame, once loaded
-
-    @property
-    def nbytes(self) -> int:
-        return sum(frame.nbytes for frame in self.frames)
+    listed: bool = False
 
     def __sizeof__(self) -> int:  # Dask sizes its transfers by this
-        return self.nbytes
+        return sum(frame.nbytes for frame in self.frames)
 
     def __len__(self) -> int:
         return sum(frame.count for frame in self.frames)
 
     def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(map(Frame.load, self.frames))
+        return chain.from_iterable(zip(*frame.load(), strict=True) for frame in self.frames)
 
-    def add(self, records: list[Any], buffer: int, weight: int) -> None:
-        """Append records as one frame."""
-        if records:
-            self.frames.append(Frame(cloudpickle.dumps(records), len(records), buffer))
-            self.widest = max(self.widest, weight)
+    def add(self, columns: Sequence[list[Any]], weight: int, buffer: int) -> None:
+        """Append one frame."""
+        if count := len(columns[0]):
+            self.frames.append(Frame(cloudpickle.dumps(columns), count, weight, buffer))
 
 
-def write(groups: Iterable[tuple[Any, Sequence[Any]]], kinds: set[type], buffer: int) -> Run:
-    """A run of (key, values). Many values of one key are cut up, so that frames stay small."""
-    run, frame, weight = Run(kinds=kinds), [], 0
-    for group in groups:
-        key, values = group
-        each = 8 + (_SIZES.get(type(values[0])) or max(weigh(values[0]), weigh(values[-1])))
-        size = 130 + (50 + len(key) if type(key) is str else weigh(key)) + each * len(values)
-        if size <= FRAME_BYTES and type(values) is list:
-            frame.append(group)
-            weight += size
-            if weight < FRAME_BYTES:
-                continue
-            values = ()
-        run.add(frame, buffer, weight)
-        frame, weight = [], 0
-        rest = iter(values)
-        while some := list(islice(rest, max(1, FRAME_BYTES // each))):
-            run.add([(key, some)], buffer, each * len(some))
-    run.add(frame, buffer, weight)
+class Landed(Run):
+    """A run at the worker that will read it. Dask counts only what it holds in memory."""
+
+    def __sizeof__(self) -> int:
+        return sum(frame.nbytes for frame in self.frames if not frame.spilled)
+
+
+def land(run: Run) -> Landed:
+    return Landed(run.frames, run.listed)
+
+
+def write_columns(keys: list[Any], values: list[Any], buffer: int) -> Run:
+    """A run of pairs that are all in memory."""
+    run, ends = Run(), np.append(0, np.cumsum(weights(keys) + weights(values) + ENTRY_BYTES))
+    cuts = np.unique([0, *np.searchsorted(ends, range(0, ends[-1], FRAME_BYTES)), len(keys)])
+    for start, stop in pairwise(cuts):
+        run.add((keys[start:stop], values[start:stop]), int(ends[stop] - ends[start]), buffer)
     return run
 
 
-def merge(runs: Sequence[Run], buffer: int) -> Iterator[tuple[Any, list[Any]]]:
-    """The records by rising key, and of equal keys in the order of the runs.
-
-    If a frame of each would not fit the buffer, neighbours are first merged into longer runs.
-    """
-    runs = [run for run in runs if run.frames]
-    kinds = set().union(*(run.kinds for run in runs))
-    width = max(2, buffer // max([1, *(run.widest for run in runs)]))
-    while len(runs) > width:
-        groups = [runs[start : start + width] for start in range(0, len(runs), width)]
-        runs = [write(_interleave(group, kinds), kinds, buffer) for group in groups]
-    return _interleave(runs, kinds)
-
-
-def _interleave(runs: Sequence[Run], kinds: set[type]) -> Iterator[tuple[Any, list[Any]]]:
-    rank = sorter(kinds)
-    return heapq.merge(*runs, key=(lambda record: rank(record[0])) if rank else itemgetter(0))
+def write_pairs(pairs: Iterable[tuple[Any, Any]], buffer: int, listed: bool = False) -> Run:
+    """A run of pairs as they come."""
+    run, keys, values, weight = Run(listed=listed), [], [], 0
+    for key, value in pairs:
+        keys.append(key)
+        values.append(value)
+        weight += ENTRY_BYTES + (50 + len(key) if type(key) is str else weigh(key))
+        weight += _SIZES.get(type(value)) or (_weigh_list(value) if listed else weigh(value))
+        if weight >= FRAME_BYTES:
+            run.add((keys, values), weight, buffer)
+            keys, values, weight = [], [], 0
+    run.add((keys, values), weight, buffer)
+    return run
 
 
-def grouped(runs: Sequence[Run], buffer: int) -> Iterator[tuple[Any, Sequence[Any]]]:
-    """Each key once, with all its values: a list, or `Values` if they outgrow the buffer."""
-    rank = sorter(set().union(*(run.kinds for run in runs)))
-    key = last = None
-    values: list[Any] = []
-    overflow, checked = Run(), 0
-    for other, more in merge(runs, buffer):
-        ranked = rank(other) if rank else other
-        if ranked != last:
-            if last is not None:
-                yield key, Values(overflow, values) if overflow.frames else values
-            key, last, values, checked = other, ranked, more, 0
-            if overflow.frames:
-                overflow = Run()
-            continue
-        values += more
-        if len(values) > checked:
-            weight = len(values) * (8 + weigh(more[0]))
-            checked = len(values) * 2 if weight > buffer // 64 else len(values) * 16
-            if weight > (FRAME_BYTES if overflow.frames else buffer // 2):
-                overflow.add(values, buffer, weight)
-                values, checked = [], 0
-    if last is not None:
-        yield key, Values(overflow, values) if overflow.frames else values
+def write_groups(groups: Iterable[tuple[Any, list[Any]]], buffer: int) -> Run:
+    """A run of keys with lists of values. Long lists are cut up, so that frames stay small."""
+
+    def pieces() -> Iterator[tuple[Any, list[Any]]]:
+        for key, values in groups:
+            if len(values) == 1 or (weight := _weigh_list(values)) <= FRAME_BYTES:
+                yield key, values
+            else:
+                step = max(1, len(values) * FRAME_BYTES // weight)
+                yield from ((key, values[at : at + step]) for at in range(0, len(values), step))
+
+    return write_pairs(pieces(), buffer, listed=True)
 
 
-class Values(Sequence[Any]):
-    """A key's values, too many for memory. They are read again for each pass over them."""
-
-    def __init__(self, head: Run, tail: list[Any]) -> None:
-        self._head = head
-        self._tail = tail
-        self._length = len(head) + len(tail)
-        self._open: tuple[int, list[Any]] = (0, [])
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[Any]:
-        return chain(self._head, self._tail)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = range(self._length)[index]
-        if isinstance(chosen, range):
-            return [self[position] for position in chosen]
-        if not 0 <= chosen - self._open[0] < len(self._open[1]):
-            self._open = self._around(chosen)
-        return self._open[1][chosen - self._open[0]]
-
-    def _around(self, position: int) -> tuple[int, list[Any]]:
-        start = 0
-        for frame in self._head.frames:
-            if position < start + frame.count:
-                return start, frame.load()
-            start += frame.count
-        return start, self._tail
+def _weigh_list(values: list[Any]) -> int:
+    first = _SIZES.get(type(values[0])) or weigh(values[0])
+    return len(values) * (8 + (max(first, weigh(values[-1])) if len(values) > 1 else first))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,14 +12,26 @@ from itertools import chain, islice
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from hama_ops.engines.faults import Portable, blaming, brief
 from hama_ops.engines.mapreduce import keys
-from hama_ops.engines.mapreduce.runs import FRAME_BYTES, Run, grouped, weigh, write
+from hama_ops.engines.mapreduce.grouping import grouped
+from hama_ops.engines.mapreduce.runs import (
+    ENTRY_BYTES,
+    FRAME_BYTES,
+    Run,
+    weigh,
+    weights,
+    write_columns,
+    write_groups,
+    write_pairs,
+)
 from hama_ops.errors import HamaError, InputError
 
 # Fixed, since what a combiner is given decides the last bits of a sum.
 COMBINE_BYTES = 32 << 20
-KEY_BYTES = 200  # a dictionary's entry, a short key and an empty list
+LIST_BYTES = 88  # what a running total saves
 SAMPLED = 1021  # one pair in this many is weighed; a prime does not fall into step with the data
 _counters: ContextVar[Counter[str] | None] = ContextVar("hama_counters", default=None)
 
@@ -36,7 +48,8 @@ class Job(Portable):
     reducers: int
     buffer: int
     combine: Callable[[Any, Any], Any] | None = None
-    partition: Callable[[Any, int], int] = keys.partition
+    partition: Callable[[Any, int], int] | None = None  # by the key's digest
+    adds: bool = False  # whether `combine` is `sum`, so that maps can keep running totals
 
 
 @dataclass
@@ -108,12 +121,12 @@ def _no_single_pair(pairs: Any) -> Any:
 
 
 def map_split(job: Job, split: Iterable[Any]) -> Output:
-    """Map the records of a split into sorted runs, a window of pairs at a time."""
+    """Map the records of a split into runs for each reducer, a window of pairs at a time."""
     output = Output([[] for _ in range(job.reducers)])
     mapper = _Mapper(job, split)
     pairs = chain.from_iterable(mapper)
     limit = COMBINE_BYTES if job.combine else job.buffer
-    groups: dict[Any, list[Any]] = defaultdict(list)
+    groups: dict[Any, Any] = defaultdict(int if job.adds else list)
     weight, step = 0, 1
     with _counting(output):
         while True:
@@ -122,88 +135,95 @@ def map_split(job: Job, split: Iterable[Any]) -> Output:
             if not taken:
                 break
             output.figures["mapped_pairs"] += taken
-            # Small integers, as in counting, are shared and cost only their place in a list.
-            each = 8 + (0 if type(last[1]) is int and 0 <= last[1] < 256 else weigh(last[1]))
-            key_size = KEY_BYTES + weigh(last[0])
-            weight += taken * each + (len(groups) - before) * key_size
+            added, key_size, each = len(groups) - before, weigh(last[0]), weigh(last[1])
+            weight += added * (key_size + ENTRY_BYTES)
+            weight += added * (each - LIST_BYTES) if job.adds else taken * (each + 8)
             step = max(1, min(2 * step + 1, SAMPLED, FRAME_BYTES // (each + key_size)))
             if weight > limit:
-                if job.combine:
-                    weight = _combine_in_place(job, groups) + len(groups) * key_size
+                if job.combine and not job.adds:
+                    weight = _combine_in_place(job, groups) + len(groups) * (key_size + ENTRY_BYTES)
                 if weight > limit * 3 // 4:
                     _flush(job, groups, output)
                     weight = 0
-        if job.combine:
-            _combine_in_place(job, groups)
         _flush(job, groups, output)
     output.figures["records"] += mapper.number
     return output
 
 
-def _collect(
-    mapper: _Mapper, pairs: Iterator[Any], groups: dict[Any, list[Any]]
-) -> tuple[int, Any]:
+def _collect(mapper: _Mapper, pairs: Iterator[Any], groups: dict[Any, Any]) -> tuple[int, Any]:
     """Add pairs to their groups. Returns how many there were, and the last."""
+    taken, pair = 0, (None, None)
     try:
-        taken = list(pairs)
+        if mapper.job.adds:
+            for pair in pairs:
+                key, value = pair
+                groups[key] = groups[key] + value  # += could change an array's type or fail
+                taken += 1
+        else:
+            for pair in pairs:
+                if type(pair) is not tuple:  # "ab" would unpack
+                    _require_pair(pair)
+                key, value = pair
+                groups[key].append(value)
+                taken += 1
     except (Exception, SystemExit):
         if mapper.reading:
             raise
         with blaming("map", mapper.where):
+            _require_pair(pair)
+            keys.rank(pair[0])
             raise
-    if not {tuple, list}.issuperset(map(type, taken)):
-        _require_pairs(taken)
-    try:
-        for key, value in taken:
-            groups[key].append(value)
-    except (TypeError, ValueError):
-        _require_pairs(taken)
-        raise
-    return len(taken), taken[-1] if taken else None
+    return taken, pair
 
 
-def _require_pairs(pairs: Iterable[Any], giver: str = "map") -> None:
-    for pair in pairs:
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise InputError(f"{giver} must give (key, value) pairs, and gave {brief(pair)}")
-        if giver == "map" and type(pair[0]).__hash__ is None:
-            keys.rank(pair[0])
-            raise InputError(f"{brief(pair[0])} cannot be a key: make its dataclass frozen")
-        if giver == "map":
-            keys.rank(pair[0])
+def _require_pair(pair: Any) -> None:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"it must give (key, value) pairs, and gave {brief(pair)}")
 
 
-def _combine_in_place(job: Job, groups: Mapping[Any, list[Any]]) -> int:
+def _combine_in_place(job: Job, groups: dict[Any, list[Any]]) -> int:
     """Leave one value for each key. Returns about how much memory the values take."""
     combine, key = job.combine, None
     assert combine
-    weight = 0
     with blaming("combine", lambda: f"on the key {brief(key)}"):
         for key, values in groups.items():
             if len(values) > 1:
-                groups[key] = values = [combine(key, values)]  # type: ignore[index]
-            weight += 32 if type(values[0]) is int else weigh(values[0])
-    return weight
+                groups[key] = [combine(key, values)]
+    return int(weights([values[0] for values in groups.values()]).sum())
 
 
-def _flush(job: Job, groups: dict[Any, list[Any]], output: Output) -> None:
-    kinds = set(map(type, groups))
-    shares: dict[int, list[Any]] = defaultdict(list)
-    choose, count, key = job.partition, job.reducers, None
-    ordered = sorted(groups, key=keys.sorter(kinds))
-    with blaming("partition", lambda: f"on the key {brief(key)}"):
-        for key in ordered:
-            shares[choose(key, count)].append(key)
-    for reducer, share in shares.items():
-        if not isinstance(reducer, Integral) or reducer not in range(count):
-            raise InputError(
-                f"partition must give a number from 0 to {count - 1}, "
-                f"and gave {brief(reducer)} for the key {brief(share[0])}"
-            )
-        with _pickling("map"):
-            run = write(zip(share, map(groups.get, share), strict=True), kinds, job.buffer)
-        output.runs[reducer].append(run)
+def _flush(job: Job, groups: dict[Any, Any], output: Output) -> None:
+    names, values = list(groups), list(groups.values())
+    if job.combine and not job.adds:
+        _combine_in_place(job, groups)
+        values = [value for [value] in groups.values()]
     groups.clear()
+    reducers = _reducers_of(job, names)
+    order = np.argsort(reducers, kind="stable")
+    for share in filter(len, np.split(order, np.flatnonzero(np.diff(reducers[order])) + 1)):
+        rows = share.tolist()
+        mine = list(map(names.__getitem__, rows)), list(map(values.__getitem__, rows))
+        with _pickling("map"):
+            if job.combine:
+                run = write_columns(*mine, job.buffer)
+            else:
+                run = write_groups(zip(*mine, strict=True), job.buffer)
+        output.runs[reducers[rows[0]]].append(run)
+
+
+def _reducers_of(job: Job, names: list[Any]) -> np.ndarray:
+    if job.partition is None:
+        return keys.digests(names) % job.reducers
+    chosen, key = [], None
+    with blaming("partition", lambda: f"on the key {brief(key)}"):
+        for key in names:
+            reducer = job.partition(key, job.reducers)
+            if not isinstance(reducer, int | np.integer) or not 0 <= reducer < job.reducers:
+                raise InputError(
+                    f"it must give a number from 0 to {job.reducers - 1}, not {brief(reducer)}"
+                )
+            chosen.append(reducer)
+    return np.array(chosen, int)
 
 
 @contextmanager
@@ -226,7 +246,7 @@ def _applied(who: str, function: Callable[..., Any], groups: Iterable[Any]) -> I
                 yield key, function(key, values)
                 continue
             for pair in function(key, values):
-                _require_pairs([pair], "it")
+                _require_pair(pair)
                 yield tuple(pair)
         except (Exception, SystemExit):
             with blaming(who, lambda: f"on the key {brief(key)}"):  # noqa: B023
@@ -247,45 +267,30 @@ def combine_outputs(job: Job, outputs: Sequence[Output]) -> Output:
         output.counters.update(given.counters)
     with _counting(output), _pickling("combine"):
         for shares in zip(*(given.runs for given in outputs), strict=True):
-            runs = list(chain(*shares))
-            if len(runs) > 1:
-                pairs = _applied("combine", if_several, grouped(runs, job.buffer))
-                kinds = set().union(*(run.kinds for run in runs))
-                runs = [write(((key, [value]) for key, value in pairs), kinds, job.buffer)]
-            output.runs.append(runs)
+            pairs = _applied("combine", if_several, grouped(chain(*shares), job.buffer))
+            output.runs.append([write_pairs(pairs, job.buffer)])
     return output
 
 
-def cut(output: Output, reducer: int, start: int, stop: int | None) -> list[tuple[int, Run]]:
-    """Frames `start:stop` of all that is for a reducer, with the number of the run of each."""
-    pieces, seen = [], 0
-    for number, run in enumerate(output.runs[reducer]):
-        frames = run.frames[max(0, start - seen) : None if stop is None else max(0, stop - seen)]
-        if frames:
-            pieces.append((number, Run(frames, run.kinds, run.widest)))
-        seen += len(run.frames)
-    return pieces
+def cut(output: Output, reducer: int, start: int, stop: int | None) -> Run:
+    """Frames `start:stop` of all that is for a reducer."""
+    runs = output.runs[reducer]
+    frames = [frame for run in runs for frame in run.frames]
+    return Run(frames[start:stop], any(run.listed for run in runs))
 
 
-def reduce_runs(job: Job, inbox: Sequence[Sequence[list[tuple[int, Run]]]], *side: Any) -> Output:
-    """Reduce what each sender cut for this reducer. `side` goes to `reduce` after the values."""
-    runs: dict[tuple[int, int], Run] = {}
-    for sender, parcels in enumerate(inbox):
-        for number, piece in chain(*parcels):
-            run = runs.setdefault((sender, number), Run([], piece.kinds, piece.widest))
-            run.frames += piece.frames
-    result = Run()
-    output = Output([[result]])
+def reduce_runs(job: Job, inbox: Sequence[Run], *side: Any) -> Output:
+    """Reduce what the senders cut for this reducer. `side` goes to `reduce` after the values."""
+    output = Output([[]])
     reduce = (lambda key, values: job.reduce(key, values, *side)) if side else job.reduce
-    pairs = _applied("reduce", reduce, grouped(list(runs.values()), job.buffer))
-    frame, weight = [], 0
     with _counting(output), _pickling("reduce"):
-        for pair in pairs:
-            frame.append(pair)
-            weight += 170 + (32 if type(pair[1]) is int else weigh(pair[1]))
-            if weight > FRAME_BYTES:
-                result.add(frame, job.buffer, weight)
-                frame, weight = [], 0
-        result.add(frame, job.buffer, weight)
+        result = write_pairs(_applied("reduce", reduce, grouped(inbox, job.buffer)), job.buffer)
+        output.runs[0].append(result)
     output.figures["pairs"] = len(result)
     return output
+
+
+def only_value(output: Output) -> Any:
+    """The value of a reducer that had one key."""
+    [(_, value)] = output.runs[0][0]
+    return value
