@@ -21,8 +21,8 @@ from hama_ops.linalg.blocks import Block, csr_arrays, frozen, unsigned
 SMALL = 1 << 16  # terms and columns: below this, loading compiled code costs more than it saves
 FIRST_ROOM = 1 << 24  # entries. Terms may far outnumber the entries, so the result grows as needed
 
-ZERO, ONE, SHIFT, MASK = np.uint64([0, 1, 6, 63])
-AHEAD, LINE = np.uint64([12, 8])  # entries of the left block, and values in a cache line
+ZERO, ONE, SHIFT, MASK = map(np.uint64, (0, 1, 6, 63))
+AHEAD, LINE = map(np.uint64, (12, 8))  # entries of the left block, and values in a cache line
 Arrays = tuple[np.ndarray, ...]
 
 

@@ -158,9 +158,12 @@ def test_a_band_sends_little_between_workers(three):
     made = three.poisson((300, 10), partitions=6)
     expected = made.to_scipy()
     made.save("band")
-    for band in (made, three.matrix(expected, partitions=6), three.load("band"), 2 * made - made.T):
-        assert 0 < traffic(band @ band @ band) < 0.25 * expected.data.nbytes
+    computed = (2 * made - made.T).persist()
+    for band in (made, three.matrix(expected, partitions=6), three.load("band"), computed):
+        assert 0 < traffic(band @ band) < 0.1 * expected.data.nbytes
         check(band @ band @ band, expected @ expected @ expected)
+    lazy = three.poisson((3000, 10), partitions=60)  # its transpose is known to within a panel
+    assert traffic(lazy.T @ lazy) < 0.3 * lazy.to_scipy().data.nbytes
 
 
 @pytest.mark.parametrize(

@@ -13,24 +13,21 @@ empty only if there are fewer than k distinct rows. Ties go to the lower cluster
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.errors import InputError, NotConverged, whole_number
-from hama_ops.linalg.blocks import Block, plain, to_dense, values_of, with_values
+from hama_ops.linalg.blocks import Block, plain, to_dense
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout
 from hama_ops.linalg.matrix import Matrix, operands
-from hama_ops.linalg.mining.points import require_finite, require_points
+from hama_ops.linalg.mining.points import Points, require_finite, require_points
 from hama_ops.linalg.operator import panels_of
 
-TILE = 1 << 16  # distances that are held at a time, so that they stay in the cache
 MAX_CENTRE_ENTRIES = 1 << 27
 
 
@@ -109,97 +106,24 @@ def _first_centres(matrix: Matrix, start: Any, k: int) -> np.ndarray:
     return centres
 
 
-@dataclass(frozen=True)
-class _Points:
-    """A partition's rows in float64, scaled to about 1 and moved toward the origin.
-
-    Distances come from |x|² - 2 x.c + |c|², which would cancel far from the origin.
-    """
-
-    rows: Block
-    squares: np.ndarray  # |x|²
-    exponent: int
-    origin: np.ndarray
-
-    @classmethod
-    async def of(cls, peer: Peer, panel: Block, height: int) -> _Points:
-        require_finite(panel)
-        values = values_of(panel).astype(np.float64, order="C")
-        exponent = math.frexp(await peer.max(max(values.max(initial=0), -values.min(initial=0))))[1]
-        rows = with_values(panel, np.ldexp(values, -exponent, out=values))
-        origin = await peer.sum(rows.sum(axis=0)) / height
-        if sp.issparse(rows):  # only a column that every row stores can move and stay sparse
-            origin *= await peer.sum(np.bincount(rows.indices, minlength=len(origin))) == height
-            values -= origin[rows.indices]
-            return cls(rows, with_values(rows, values * values).sum(axis=1), exponent, origin)
-        values -= origin
-        return cls(rows, np.einsum("ij,ij->i", rows, rows), exponent, origin)
-
-    def _scores(self, centres: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of rows, with |c|² - 2 x.c for each row and centre."""
-        factors, squares = plain(centres.T * -2), np.einsum("ij,ij->i", centres, centres)
-        step = max(64, TILE // len(centres))
-        for top in range(0, len(self.squares), step):
-            span = slice(top, top + step)
-            scores = self.rows[span] @ factors
-            scores += squares
-            yield span, scores
-
-    def distances(self, centres: np.ndarray) -> np.ndarray:
-        """Squared, with a row for each centre."""
-        result = np.empty((len(centres), len(self.squares)))
-        for span, scores in self._scores(centres):
-            np.add(scores.T, self.squares[span], out=result[:, span])
-        return np.maximum(result, 0, out=result)
-
-    def nearest(self, centres: np.ndarray) -> np.ndarray:
-        labels = np.empty(len(self.squares), np.int64)
-        for span, scores in self._scores(centres):
-            scores.argmin(axis=1, out=labels[span])
-        return labels
-
-    def errors(self, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Each row's squared distance to its centre, from differences, which do not cancel."""
-        if not sp.issparse(self.rows):
-            result, step = np.empty(len(labels)), max(1, TILE // centres.shape[1])
-            for span in (slice(top, top + step) for top in range(0, len(labels), step)):
-                gaps = self.rows[span] - centres[labels[span]]
-                result[span] = np.einsum("ij,ij->i", gaps, gaps)
-            return result
-        facing = centres[np.repeat(labels, np.diff(self.rows.indptr)), self.rows.indices]
-        stored = with_values(self.rows, (self.rows.data - facing) ** 2).sum(axis=1)
-        covered = with_values(self.rows, facing**2).sum(axis=1)
-        return stored + np.maximum(np.einsum("ij,ij->i", centres, centres)[labels] - covered, 0)
-
-    def totals(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The sum and the number of each cluster's rows."""
-        if sp.issparse(self.rows):
-            width = self.rows.shape[1]
-            cells = np.repeat(labels * width, np.diff(self.rows.indptr)) + self.rows.indices
-            sums = np.bincount(cells, self.rows.data, k * width).reshape(k, width)
-        else:
-            members = np.ones(len(labels)), labels, np.arange(len(labels) + 1)
-            sums = sp.csc_array(members, shape=(k, len(labels))) @ self.rows
-        return sums, np.bincount(labels, minlength=k)
-
-
 async def _cluster(peer: Peer, settings: _Settings, panel: Block, start: Block) -> Outcome:
-    points, k = await _Points.of(peer, panel, settings.height), settings.k
-    squares, mean = await peer.sum((points.squares.sum(), points.rows.sum(axis=0)))
-    variance = max(0, squares / settings.height - np.sum((mean / settings.height) ** 2)) / len(mean)
+    points, k = await Points.of(peer, panel, settings.height), settings.k
+    variance = await peer.sum(points.squares.sum()) / (settings.height * panel.shape[1])
     state = peer.restored
     if state is None:
         if start is None:
             centres = await _seed(peer, points, settings)
         else:
-            centres = np.ldexp(start, -points.exponent) - points.origin
+            centres = np.ldexp(start, -points.exponent)
         state = {"centres": centres, "iterations": 0}
-    centres, iterations, converged = plain(state["centres"]), state["iterations"], 0
+    centres, iterations = plain(state["centres"]), state["iterations"]
+    calm = 0  # iterations in a row that met the tolerance
 
     while True:
         labels = points.nearest(centres)
         sums, sizes = await peer.sum(points.totals(labels, k))
-        if (converged and sizes.all()) or converged > 1 or iterations >= settings.max_iterations:
+        # An empty cluster gets one more iteration, to restart in.
+        if calm > (not sizes.all()) or iterations >= settings.max_iterations:
             break
         moved = np.where(sizes[:, None], sums / np.maximum(sizes, 1)[:, None], centres)
         if len(empty := np.flatnonzero(sizes == 0)):
@@ -207,20 +131,20 @@ async def _cluster(peer: Peer, settings: _Settings, panel: Block, start: Block) 
             moved[empty[: len(strays)]] = strays
         shift = float(np.sum((moved - centres) ** 2))
         centres, iterations = moved, iterations + 1
-        converged = (converged + 1) * (shift <= settings.tol * variance)
-        if not converged:
+        calm = calm + 1 if shift <= settings.tol * variance else 0
+        if not calm:
             state = {"centres": centres, "iterations": iterations}
             await peer.tick(state, None, iteration=iterations)
 
     inertia = await peer.sum(points.errors(centres, labels).sum())
     with np.errstate(over="ignore"):
         inertia = float(np.ldexp(inertia, 2 * points.exponent))
-    centres = np.ldexp(centres + points.origin, points.exponent)
-    told = centres, sizes, inertia, iterations, bool(converged)
+    centres = np.ldexp(centres, points.exponent)
+    told = centres, sizes, inertia, iterations, calm > 0
     return Outcome(labels[:, None], None if peer.index else told)
 
 
-async def _seed(peer: Peer, points: _Points, settings: _Settings) -> np.ndarray:
+async def _seed(peer: Peer, points: Points, settings: _Settings) -> np.ndarray:
     """Each next centre is the best of a few rows, drawn in proportion to squared distance."""
     random = np.random.default_rng(settings.seed)
     centres = [(await _draw(peer, points, np.ones(len(points.squares)), random.random(1)))[0]]
@@ -237,7 +161,7 @@ async def _seed(peer: Peer, points: _Points, settings: _Settings) -> np.ndarray:
     return np.array(centres)
 
 
-async def _draw(peer: Peer, points: _Points, weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
+async def _draw(peer: Peer, points: Points, weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """The rows at these fractions of the whole matrix's running weight."""
     running = np.cumsum(weights)
     ends = np.cumsum([0, *await peer.all_gather(float(running[-1]))])
@@ -250,10 +174,11 @@ async def _draw(peer: Peer, points: _Points, weights: np.ndarray, draws: np.ndar
     return rows
 
 
-async def _furthest(peer: Peer, points: _Points, errors: np.ndarray, count: int) -> np.ndarray:
+async def _furthest(peer: Peer, points: Points, errors: np.ndarray, count: int) -> np.ndarray:
     """Up to `count` rows that lie furthest from their centres, by more than rounding."""
     order = np.argsort(-errors, kind="stable")[:count]
-    order = order[errors[order] > 1e-13 * points.squares[order]]
+    rounding = 1e-13 * points.squares[order] + 1e-26 * np.sum(points.mean**2)
+    order = order[errors[order] > rounding]
     offers = await peer.all_gather((errors[order], to_dense(points.rows[order])))
     errors, rows = map(np.concatenate, zip(*offers, strict=True))
     return rows[np.argsort(-errors, kind="stable")[:count]]

@@ -1,10 +1,22 @@
-"""What the algorithms here ask of a matrix whose rows are points."""
+"""A matrix whose rows are points, and their distances to a few centres."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from hama_ops.engines.bsp import Peer
 from hama_ops.errors import InputError
-from hama_ops.linalg.blocks import Block, all_finite
+from hama_ops.linalg.blocks import Block, all_finite, plain, values_of, with_values
 from hama_ops.linalg.matrix import Matrix
+
+TILE = 1 << 16  # numbers that are worked on at a time, so that they stay in the cache
+SAFE_EXPONENT = 200  # within 2**200 of 1, no square overflows or vanishes
 
 
 def require_points(matrix: Matrix, algorithm: str) -> None:
@@ -15,3 +27,96 @@ def require_points(matrix: Matrix, algorithm: str) -> None:
 def require_finite(panel: Block) -> None:
     if not all_finite(panel):
         raise InputError("the matrix holds NaN or infinity: drop or fill those rows first")
+
+
+@dataclass
+class Points:
+    """One partition's rows, used in place. All arithmetic is in float64.
+
+    Distances come from |x|² - 2 x.c + |c|², with x and c taken from the mean of all rows: from a
+    distant origin the terms would cancel.
+    """
+
+    rows: Block  # the matrix's, over 2**exponent
+    exponent: int
+    mean: np.ndarray
+    gappy: np.ndarray  # the columns that some row does not store
+
+    @classmethod
+    async def of(cls, peer: Peer, panel: Block, height: int) -> Points:
+        require_finite(panel)
+        values, width = values_of(panel), panel.shape[1]
+        largest = await peer.max(max(float(values.max(initial=0)), -float(values.min(initial=0))))
+        exponent = math.frexp(largest)[1]
+        if exponent := exponent * (abs(exponent) > SAFE_EXPONENT):
+            panel = with_values(panel, np.ldexp(values, -exponent))
+        points = cls(panel, exponent, np.zeros(width), np.zeros(width, bool))
+        sums, _ = points.totals(np.zeros(panel.shape[0], np.int64), 1)
+        points.mean = await peer.sum(sums[0]) / height
+        if sp.issparse(panel):
+            points.gappy = await peer.sum(np.bincount(panel.indices, minlength=width)) < height
+        return points
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """Each row's squared distance to the mean."""
+        return self.errors(self.mean[None], np.zeros(self.rows.shape[0], np.int64))
+
+    def distances(self, centres: np.ndarray) -> np.ndarray:
+        """Squared, with a row for each centre."""
+        result = np.empty((len(centres), self.rows.shape[0]))
+        for span, scores in self._scores(centres):
+            np.add(scores.T, self.squares[span], out=result[:, span])
+        return np.maximum(result, 0, out=result)
+
+    def nearest(self, centres: np.ndarray) -> np.ndarray:
+        labels = np.empty(self.rows.shape[0], np.int64)
+        for span, scores in self._scores(centres):
+            scores.argmin(axis=1, out=labels[span])
+        return labels
+
+    def errors(self, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's squared distance to its centre, from differences, which do not cancel."""
+        result, unstored = np.empty(len(labels)), _squares(centres[:, self.gappy])
+        for span, tile in self._tiles():
+            if sp.issparse(tile):
+                facing = centres[np.repeat(labels[span], np.diff(tile.indptr)), tile.indices]
+                met = with_values(tile, facing**2 * self.gappy[tile.indices]).sum(axis=1)
+                result[span] = with_values(tile, (tile.data - facing) ** 2).sum(axis=1)
+                result[span] += np.maximum(unstored[labels[span]] - met, 0)
+            else:
+                result[span] = _squares(tile - centres[labels[span]])
+        return result
+
+    def totals(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sum and the number of each cluster's rows."""
+        sums = np.zeros((k, self.rows.shape[1]))
+        for span, tile in self._tiles(least=4 * k):
+            if sp.issparse(tile):
+                starts = np.repeat(labels[span] * sums.shape[1], np.diff(tile.indptr))
+                np.add.at(sums.ravel(), starts + tile.indices, tile.data)
+            else:
+                members = np.ones(len(tile)), labels[span], np.arange(len(tile) + 1)
+                sums += sp.csc_array(members, shape=(k, len(tile))) @ tile
+        return sums, np.bincount(labels, minlength=k)
+
+    def _scores(self, centres: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of rows, with their squared distances to the centres, less those to the mean."""
+        offsets = centres - self.mean
+        factors, constants = plain(offsets.T * -2), _squares(offsets) + 2 * offsets @ self.mean
+        for span, tile in self._tiles(len(centres)):
+            scores = tile @ factors
+            scores += constants
+            yield span, scores
+
+    def _tiles(self, results: int = 1, least: int = 64) -> Iterator[tuple[slice, Block]]:
+        """Runs of at least `least` rows, for work that makes `results` numbers for each row."""
+        height = self.rows.shape[0]
+        step = max(least, TILE // max(results, values_of(self.rows).size // height))
+        for top in range(0, height, step):
+            tile = self.rows[top : top + step]
+            yield slice(top, top + step), with_values(tile, plain(values_of(tile), np.float64))
+
+
+def _squares(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows, rows)
