@@ -84,10 +84,12 @@ def _mpi(work: str, size: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         go = Path(folder, "go")
         command = [mpiexec, "-n", "2", sys.executable, "-m", "benchmarks._mpi", work, str(size), go]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as ranks:
-            with _overloaded(list(map(int, ranks.stdout.readline().split()))):
-                go.touch()
-                seconds, figure = map(float, ranks.stdout.readline().split())
+        with (
+            subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as ranks,
+            _overloaded(list(map(int, ranks.stdout.readline().split()))),
+        ):
+            go.touch()
+            seconds, figure = map(float, ranks.stdout.readline().split())
     return seconds, figure
 
 

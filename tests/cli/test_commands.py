@@ -4,6 +4,7 @@ import pty
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -141,9 +142,9 @@ def test_ctrl_c_stops_the_work_and_leaves_no_process(cluster):
             shown += os.read(terminal, 4096)
         children = psutil.Process(job.pid).children(recursive=True)
         job.send_signal(signal.SIGINT)
-        with pytest.raises(OSError, match="Input/output"):  # the terminal closes with the job
-            while shown := shown + os.read(terminal, 4096):
-                pass
+        with suppress(OSError):  # the terminal closes with the job
+            while more := os.read(terminal, 4096):
+                shown += more
         os.close(terminal)
     assert job.returncode == 130
     assert b"Traceback" not in shown
