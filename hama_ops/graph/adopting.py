@@ -54,7 +54,8 @@ def adopt(
 ) -> Graph:
     """`names` choose the source, the target and the weight."""
     if isinstance(value, pa.Table | pa.RecordBatch) or _is(value, "pandas", "DataFrame"):
-        return from_edges(context, *_columns(value, *names), directed, vertices, partitions)
+        edges = _columns(value, *names)
+        return from_edges(context, *edges, directed, vertices, partitions)
     source, target, weight = names
     if source is not None or target is not None:
         raise InputError("source and target name the columns of a table")
@@ -125,7 +126,7 @@ def _as_weights(value: Any, count: int) -> np.ndarray:
     return weights
 
 
-def _columns(table: Any, source: Any, target: Any, weight: Any) -> list[Any]:
+def _columns(table: Any, source: Any, target: Any, weight: Any) -> tuple[Any, Any, Any]:
     """As in a file: the usual names, else the first two columns, and a third if it is numeric."""
     arrow = isinstance(table, pa.Table | pa.RecordBatch)
     labels = list(table.column_names if arrow else table.columns)
@@ -149,7 +150,7 @@ def _columns(table: Any, source: Any, target: Any, weight: Any) -> list[Any]:
     if weight is True and places[2] is None:
         raise InputError("weights were asked for, and the table holds none")
     weights = None if weight is False or places[2] is None else columns[places[2]]
-    return [columns[ends[0]], columns[ends[1]], weights]
+    return columns[ends[0]], columns[ends[1]], weights
 
 
 def _networkx_edges(graph: Any, weight: Any, mirror: bool) -> tuple[list, list, list | None]:

@@ -8,6 +8,8 @@ partition is 12 bytes, and is sent only if it beats every offer that this worker
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -98,7 +100,12 @@ class Frontier:
 _0, _1 = np.uint64(0), np.uint64(1)  # with a plain 1, numba would make the positions signed
 
 
-@njit(inline="always")
+@njit
+def _degree(indptr: np.ndarray, row: Any) -> Any:
+    return np.int64(indptr[row + _1] - indptr[row])
+
+
+@njit(forceinline=True)
 def _lower(
     keys: np.ndarray, rows: np.ndarray, places: np.ndarray, size: int, row: int, key: float
 ) -> int:
@@ -111,7 +118,7 @@ def _lower(
     return size
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _rise(
     keys: np.ndarray, rows: np.ndarray, places: np.ndarray, hole: np.uint64, row: int, key: float
 ) -> None:
@@ -135,7 +142,7 @@ def _offer(
     for index, row in enumerate(targets):
         if offers[index] < distance[row]:
             distance[row] = offers[index]
-            if indptr[row] != indptr[row + _1]:
+            if _degree(indptr, row):
                 size = _lower(keys, rows, places, size, row, offers[index])
     return size
 
@@ -168,7 +175,7 @@ def _expand(
             _rise(keys, rows, places, hole, rows[last], keys[last])
         places[row] = 0
         size -= 1
-        budget -= np.int64(indptr[row + _1] - indptr[row])
+        budget -= _degree(indptr, row)
         for edge in range(indptr[row], indptr[row + _1]):
             target, offer = targets[edge], here + (weights[edge] if len(weights) else 1.0)
             if offer < bound[target]:
@@ -179,7 +186,7 @@ def _expand(
                     sent += 1
                 elif offer < distance[other]:
                     distance[other] = offer
-                    if indptr[other] != indptr[other + _1]:
+                    if _degree(indptr, other):
                         size = _lower(keys, rows, places, size, other, offer)
     return size, sent
 
@@ -188,5 +195,5 @@ def _expand(
 def _load(indptr: np.ndarray, rows: np.ndarray) -> int:
     total = 0
     for row in rows:
-        total += np.int64(indptr[row + _1] - indptr[row])
+        total += _degree(indptr, row)
     return total

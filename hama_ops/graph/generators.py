@@ -56,7 +56,8 @@ def _piece(index: int, make: Callable, count: int, weights: Weights, seed: int) 
 
 
 def _rmat(scale: int, span: range, random: np.random.Generator, seed: int) -> tuple:
-    sources, targets = np.zeros((2, len(span)), np.uint32)
+    sources: np.ndarray = np.zeros(len(span), np.uint32)
+    targets = sources
     for _ in range(scale):
         draw = random.random(len(span), np.float32)  # quadrants of 57, 19, 19 and 5 per cent
         lower = draw >= 0.76

@@ -116,7 +116,7 @@ class Graph:
         """`numbers_of`, or an error for the first id that the graph lacks."""
         numbers = self.numbers_of(ids, name)
         if (numbers < 0).any():
-            [unknown] = take(ids, numbers.argmin(keepdims=True)).tolist()
+            [unknown] = take(ids, np.flatnonzero(numbers < 0)[:1]).tolist()
             raise InputError(f"{name} holds {unknown!r}, which is not a vertex of the graph")
         return numbers
 

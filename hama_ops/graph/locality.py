@@ -1,11 +1,14 @@
 """Orders the vertices of a road-like graph so that neighbours share a partition.
 
 Cells grow round sample vertices, in one search (Blogel's Voronoi partitioner: Yan, Cheng, Lu and
-Ng, 2014). The graph of those cells, a few thousand at most, is halved again and again between two
-of its far ends. The edges stay where they are, and only integers decide the order.
+Ng, 2014). The graph of those cells, a few thousand at most, is laid along a line, in whichever of a
+few directions cuts the fewest edges. Each vertex takes its cell's place, averaged with those of its
+neighbours, since a path would cross a ragged border again and again. The edges stay where they are.
 """
 
 from __future__ import annotations
+
+from itertools import product
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,7 +21,10 @@ from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.linalg.layout import Splits
 
 MAX_CELLS = 4096  # a power of two, so that a fraction of it is exact
-CELL_SIZE = 16  # at least
+CELL_SIZE = 32  # at least
+CELL_NEIGHBOURS = 32  # on average, at most; a graph with more has no locality to find
+LANDMARKS = 5
+SMOOTHING = 32  # rounds
 GOLDEN = 0.6180339887498949  # its multiples spread evenly, and fall in step with no pattern of ids
 
 
@@ -35,50 +41,44 @@ async def arrange(peer: Peer, part: Part, outward: Part, splits: Splits) -> Outc
     await frontier.settle(saved=False)
     # Small components without a seed make one last cell.
     own = np.where(np.isinf(frontier.distance), count, np.modf(frontier.distance)[0] * MAX_CELLS)
-    own, cells = own.astype(np.int32), await whole(peer, own.astype(np.int32))
-    near, far = np.repeat(own, np.diff(indptr)), cells[others]
+    own = own.astype(np.int32)
+    near, far = np.repeat(own, np.diff(indptr)), (await whole(peer, own))[others]
     border = near != far
     ends = near[border], far[border]
     links = sp.csr_array((np.ones(len(ends[0]), np.int64), ends), shape=(count + 1, count + 1))
+    if await peer.max(links.nnz) > CELL_NEIGHBOURS * count:
+        return Outcome(told=False)
     links = await peer.sum(links)
     work = await peer.sum(np.bincount(own, np.diff(part.indptr) + 1, count + 1))
-    keys, owners = await peer.shared(lambda: _plan(links, work, peer.count))
-    before = await peer.sum(np.count_nonzero((others < first) | (others >= stop)))
-    after = await peer.sum(np.count_nonzero(owners[ends[0]] != owners[ends[1]]))
-    return Outcome(keys[own], bool(2 * after < before))
+    cut, places = await peer.shared(lambda: _line_up(links, work, peer.count))
+    if 2 * cut >= await peer.sum(np.count_nonzero((others < first) | (others >= stop))):
+        return Outcome(told=False)
+    edges = sp.csr_array((np.ones(len(others)), others, indptr), shape=(len(part), splits[-1]))
+    keys, boundary = places[own], await peer.boundary(splits, others)
+    for _ in range(SMOOTHING):
+        keys = (keys + edges @ await boundary.spread(keys)) / (1 + np.diff(indptr))
+    return Outcome(keys, True)
 
 
-def _plan(links: sp.csr_array, work: np.ndarray, partitions: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's position in the new order, and its partition."""
-    groups = _halve(links, work, np.arange(len(work)), partitions)
-    keys, owners = np.empty((2, len(work)), np.uint16)
-    keys[np.concatenate(groups)] = np.arange(len(work))
-    owners[np.concatenate(groups)] = np.repeat(np.arange(partitions), list(map(len, groups)))
-    return keys, owners
-
-
-def _halve(
-    links: sp.csr_array, work: np.ndarray, cells: np.ndarray, partitions: int
-) -> list[np.ndarray]:
-    if len(cells):
-        cells = cells[_end_to_end(links[cells][:, cells])]
-    if partitions == 1:
-        return [cells]
-    half = partitions // 2
-    cut = np.searchsorted(np.cumsum(work[cells]), work[cells].sum() * half / partitions)
-    return _halve(links, work, cells[:cut], half) + _halve(
-        links, work, cells[cut:], partitions - half
-    )
-
-
-def _end_to_end(links: sp.csr_array) -> np.ndarray:
-    """The cells by component, and within each from one far end to the other."""
+def _line_up(links: sp.csr_array, work: np.ndarray, partitions: int) -> tuple[int, np.ndarray]:
+    """The edges that the best line cuts, and each cell's place on it, from 0 to 1."""
     from scipy.sparse import csgraph  # slow to import
 
     _, component = csgraph.connected_components(links)
     lasts = np.cumsum(np.bincount(component)) - 1
-    hops = [np.zeros(len(component))]
-    for _ in range(3):  # from anywhere, from the farthest cell, and from the farthest from that
-        ends = np.lexsort((hops[-1], component))[lasts]
+    hops = [np.zeros(len(work))]
+    for _ in range(
+        1 + LANDMARKS
+    ):  # from anywhere, then from cells that are each far from those before
+        ends = np.lexsort((np.min(hops[2:] or hops[-1:], axis=0), component))[lasts]
         hops.append(csgraph.dijkstra(links, indices=ends, unweighted=True, min_only=True))
-    return np.lexsort((hops[2], hops[2] - hops[3], component))
+    far, pairs, lines = np.transpose(hops[2:]), links.tocoo(), []
+    for _ in range(SMOOTHING):
+        far = (far + links @ far) / (1 + links.sum(axis=1))[:, None]
+    for signs in product((-1, 0, 1), repeat=LANDMARKS):
+        if signs > (0,) * LANDMARKS and not sum(signs):
+            order, places = np.lexsort(((far * signs).sum(axis=1), component)), np.empty(len(work))
+            places[order] = (np.cumsum(work[order]) - work[order] / 2) / work.sum()
+            owners = (places * partitions).astype(int)
+            lines.append((pairs.data[owners[pairs.row] != owners[pairs.col]].sum(), places))
+    return min(lines, key=lambda line: line[0])

@@ -68,10 +68,10 @@ def _group(
         ends[owner + 2] += 1
     for owner in range(len(splits)):
         ends[owner + 1] += ends[owner]
-    for index, owner in enumerate(owners):
-        place = ends[owner + 1]
-        ends[owner + 1] += 1
-        rows[place] = numbers[index] - splits[owner]
+    for index, home in enumerate(owners):
+        place = ends[home + 1]
+        ends[home + 1] += 1
+        rows[place] = numbers[index] - splits[home]
         if len(values):
             grouped[place] = values[index]
     return ends[:-1]

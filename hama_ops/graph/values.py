@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ class VertexValues:
         return f"<VertexValues {', '.join(self.columns)} of {len(self):,} vertices>"
 
     def _repr_html_(self) -> str:
-        facts = [f"{name} {fact}" for name, fact in self.facts.items() if np.isscalar(fact)]
+        facts = [f"{name} {fact}" for name, fact in self.facts.items() if isinstance(fact, Real)]
         caption = ", ".join([f"The highest of {len(self):,} vertices", *facts])
         rows = zip(*(column.to_pylist() for column in self._top(10).columns), strict=True)
         return html_table(caption, ["id", *self.columns], rows)

@@ -142,13 +142,13 @@ def degrees(
     return _result(loaded, hama.degrees(loaded, direction))
 
 
-@job(GRAPH_OPTIONS, "table", "hama reverse links.txt -o hama://backlinks")
+@job(GRAPH_OPTIONS, "any", "hama reverse links.txt -o hama://backlinks")
 def reverse(inputs: Inputs, graph: GraphOperand) -> Result:
     """Turn every edge of a graph round."""
     return Result(inputs.graph(graph).reverse())
 
 
-@job(GRAPH_OPTIONS, "table", "hama subgraph edges.txt members.txt -o hama://club")
+@job(GRAPH_OPTIONS, "any", "hama subgraph edges.txt members.txt -o hama://club")
 def subgraph(
     inputs: Inputs,
     graph: GraphOperand,
@@ -165,7 +165,7 @@ def subgraph(
     return Result(inputs.graph(graph).subgraph(ids))
 
 
-@job((), "table", "hama rmat 20 -o hama://social")
+@job((), "any", "hama rmat 20 -o hama://social")
 def rmat(
     inputs: Inputs,
     scale: Annotated[int, "Ids are drawn from 2 to this power."],
@@ -181,7 +181,7 @@ def rmat(
     return Result(inputs.workspace.rmat(scale, edge_factor, directed=directed, **settings))
 
 
-@job((), "table", "hama grid 1000 1000 --max-weight 255 -o hama://roads")
+@job((), "any", "hama grid 1000 1000 --max-weight 255 -o hama://roads")
 def grid(
     inputs: Inputs,
     rows: Annotated[int, "Vertices down."],

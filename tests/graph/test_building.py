@@ -147,7 +147,7 @@ def test_partitions_share_the_edges_of_a_skewed_graph(ws):
 @pytest.mark.parametrize("directed", [False, True])
 def test_a_shuffled_grid_is_partitioned_by_locality(ws, directed):
     random = np.random.default_rng(0)
-    ids = random.permutation(200**2).reshape(200, 200)
+    ids = random.permutation(100**2).reshape(100, 100)
     ends = np.array([np.append(ids[:, :-1], ids[:-1]), np.append(ids[:, 1:], ids[1:])])
     weights = random.integers(1, 256, ends.shape[1])
     graph = ws.graph(*ends, weights, directed=directed, partitions=4)
@@ -155,7 +155,7 @@ def test_a_shuffled_grid_is_partitioned_by_locality(ws, directed):
     matrix = sp.csr_array((weights, tuple(ends)), shape=(ids.size, ids.size))
     expected = sp.csgraph.dijkstra(matrix, directed, ids[0, 0])
     np.testing.assert_array_equal(paths.to_arrow()["distance"], expected)
-    assert paths.supersteps < 398 / 10
+    assert paths.supersteps < 198 / 10
     assert max(np.diff(graph.shape.splits)) < 1.05 * ids.size / 4
 
 

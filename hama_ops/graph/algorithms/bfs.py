@@ -2,8 +2,8 @@
 
 Direction-optimising (Beamer, Asanovic and Patterson, 2012). A small frontier pushes along its
 out-edges. A large one is sent to every worker, a bit for each vertex, and each unreached vertex
-stops at its first in-neighbour in it. A search that goes on for many levels is in a road-like
-graph, and stops waiting for each level to end. Weights are ignored.
+stops at its first in-neighbour in it. In a road-like graph, which has few edges or many
+levels, partitions do not wait for each level to end. Weights are ignored.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.values import VertexValues
 
 LEVELS = 16
+SPARSE = 6  # up to this many edges into a vertex on average, a pull has little to skip
 PULL_SHARE = 20  # pull once the frontier has this fraction of the unreached vertices' edges
 
 
@@ -35,7 +36,8 @@ def bfs(graph: Any, source: Any, *, predecessors: bool = False) -> VertexValues:
 async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outcome:
     frontier = await begin(peer, part, (outward.indptr, outward.sources, NO_WEIGHTS), rules)
     unseen = len(part.sources)  # an upper bound
-    while frontier.steps < LEVELS:
+    dense = await peer.sum(unseen) > SPARSE * rules.shape.splits[-1]
+    while dense and frontier.steps < LEVELS:
         load, left = await peer.sum((frontier.load(), unseen))
         if not load:
             break
@@ -65,9 +67,9 @@ def _pull(
     marked: np.ndarray,
     distance: np.ndarray,
     found: np.ndarray,
-) -> tuple[int, int]:
+) -> tuple[int, Any]:
     """List the unreached rows with a marked source. Returns their count, and the others' edges."""
-    count = unseen = 0
+    count, unseen = 0, np.int64(0)
     for row in range(len(distance)):
         if distance[row] == np.inf:
             for edge in range(indptr[row], indptr[row + 1]):

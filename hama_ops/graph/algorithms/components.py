@@ -3,7 +3,8 @@
 Union-find with sampling (Afforest: Sutton, Ben-Nun and Barak, 2018). Every worker keeps a label for
 each vertex. The first round joins each vertex to one neighbour, which settles most of a graph. In
 each further round a partition runs union-find over its edges between different labels, and sends
-all workers the joins that this finds: at most one for each vertex, and commonly a few in one round.
+all workers the joins that this finds: at most one for each vertex, and commonly in one round.
+It skips the edges into a giant label, since those that matter show in their sources' out-degrees.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.ids import Ids, concatenate, take
 from hama_ops.graph.owners import whole
-from hama_ops.graph.part import Part
+from hama_ops.graph.part import Part, add_at_owners
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.linalg.layout import Splits
@@ -37,11 +38,12 @@ async def _connect(peer: Peer, part: Part, splits: Splits) -> Outcome:
     more = True
     while more:
         await peer.tick(state, iteration=state["steps"])
+        rows, known = await _skip_giant(peer, part, splits, labels, owned)
         joins = np.empty((len(part) + 1, 2), np.uint32)
-        rare = await peer.shared(partial(_rare, labels))
-        count = _scan(part.indptr, part.sources, labels, rare, owned.start, len(roots), joins)
+        count = _scan(part.indptr, part.sources, rows, labels, owned.start, len(roots), joins)
         more = await peer.sum(count == len(joins))
-        labels, roots = await whole(peer, joins[:count], partial(_join, labels, roots))
+        found = np.concatenate([known, joins[:count]])
+        labels, roots = await whole(peer, found, partial(_join, labels, roots))
         state = {"links": roots[labels[owned]] if more else None, "steps": state["steps"] + 1}
     leaders, largest = await whole(peer, part.order, partial(_lead, labels, len(roots)))
     ours = np.flatnonzero((leaders >= owned.start) & (leaders < owned.stop))
@@ -49,6 +51,26 @@ async def _connect(peer: Peer, part: Part, splits: Splits) -> Outcome:
     column = take(names, labels[owned])
     facts = {"count": len(roots), "largest": largest, "supersteps": state["steps"]}
     return finish(peer, part, {"component": column}, **facts)
+
+
+async def _skip_giant(
+    peer: Peer, part: Part, splits: Splits, labels: np.ndarray, owned: slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose edges must be read, and the joins that the other rows' edges make."""
+    giant, own = await peer.shared(partial(_giant, labels)), labels[owned]
+    if giant is None:
+        return np.arange(len(part)), np.zeros((0, 2), np.uint32)
+    rows = np.flatnonzero(own != giant)
+    sources = np.unique(_sources_of(part.indptr, part.sources, rows), return_counts=True)
+    elsewhere = await add_at_owners(peer, splits, *sources)
+    touching = own[rows[part.out_degree[rows] > elsewhere[rows]]]
+    return rows, np.stack([touching, np.full_like(touching, giant)], axis=1)
+
+
+def _giant(labels: np.ndarray) -> int | None:
+    """The label that most vertices seem to have."""
+    seen, counts = np.unique(labels[:: 1 + len(labels) // 1000], return_counts=True)
+    return seen[counts.argmax()] if 2 * counts.max(initial=0) > counts.sum() else None
 
 
 def _link(pieces: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -61,12 +83,6 @@ def _link(pieces: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def _join(labels: np.ndarray, roots: np.ndarray, pieces: list[np.ndarray]) -> tuple[Any, ...]:
     merged, kept = _merge(len(roots), *np.concatenate(pieces).T.copy())
     return merged.take(labels), roots[kept]
-
-
-def _rare(labels: np.ndarray) -> np.ndarray:
-    """Marks the vertices outside the commonest label: a smaller array to read for every edge."""
-    seen, counts = np.unique(labels[:: 1 + len(labels) // 1000], return_counts=True)
-    return labels != (seen[counts.argmax()] if len(seen) else 0)
 
 
 def _by_label(pieces: list[tuple[np.ndarray, Ids]]) -> Ids:
@@ -101,6 +117,16 @@ def _sample(indptr: np.ndarray, sources: np.ndarray, first: int) -> np.ndarray:
 
 
 @njit(nogil=True, cache=True)
+def _sources_of(indptr: np.ndarray, sources: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    found, count = np.empty(len(sources), np.uint32), 0  # only the pages in use cost memory
+    for row in rows:
+        for edge in range(indptr[row], indptr[row + 1]):
+            found[count] = sources[edge]
+            count += 1
+    return found[:count]
+
+
+@njit(nogil=True, cache=True)
 def _merge(count: int, lefts: np.ndarray, rights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     labels, roots, found = np.empty(count, np.uint32), np.empty(count, np.uint32), 0
     for item in range(count):
@@ -118,8 +144,8 @@ def _merge(count: int, lefts: np.ndarray, rights: np.ndarray) -> tuple[np.ndarra
 def _scan(
     indptr: np.ndarray,
     sources: np.ndarray,
+    rows: np.ndarray,
     labels: np.ndarray,
-    rare: np.ndarray,
     first: int,
     count: int,
     joins: np.ndarray,
@@ -128,12 +154,8 @@ def _scan(
     parents, found = np.empty(count, np.uint32), 0
     for label in range(count):
         parents[label] = label
-    for row in range(len(indptr) - 1):
-        own, mixed = labels[first + row], rare[first + row]
-        for edge in range(indptr[row], indptr[row + 1]):
-            mixed |= rare[sources[edge]]
-        if not mixed:
-            continue
+    for row in rows:
+        own = labels[first + row]
         for edge in range(indptr[row], indptr[row + 1]):
             other = labels[sources[edge]]
             if other != own and _unite(parents, own, other):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -24,7 +26,7 @@ def tally(others: np.ndarray, amounts: np.ndarray, labels: np.ndarray, table: Ta
         slots[slot] = -1
     for edge, other in enumerate(others):
         label = np.uint64(labels[other])
-        slot = np.int64(label * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits))
+        slot: Any = np.int64(label * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits))
         while slots[slot] >= 0 and found[slots[slot]] != label:
             slot = (slot + 1) & ((1 << bits) - 1)
         if slots[slot] < 0:
