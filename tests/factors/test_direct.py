@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hama_ops as hama
 from hama_ops.linalg.dense import Breakdown, solve_directly
-from tests.factors.support import cuts, line, resume_midway, sample, seeds
+from tests.factors.support import cuts, line, sample, seeds
+from tests.support import restarting
 
 METHODS = ["lu", "cholesky", "cramer"]
 dtypes = st.sampled_from(["float64", "float32", "int32", "complex128", "complex64"])
@@ -72,15 +73,13 @@ def test_public_systems(ws, data, name, method):
     assert np.linalg.norm(b - a @ x) <= 1e-13 * np.linalg.norm(b)
 
 
-def test_a_second_solve_only_substitutes(ws):
-    A, b = ws.matrix(system(0, 20, "lu")), ws.matrix(np.ones(20))
-    solve_directly(A, b, "lu")
-    stages = set()
-    with hama.watching(lambda progress: stages.add(progress.stage)):
-        solve_directly(A, b, "lu")
-        hama.det(A)
-    assert "substitute" in stages
-    assert "lu" not in stages
+def test_a_second_solve_only_substitutes(ws, monkeypatch):
+    a = system(0, 20, "lu")
+    A = ws.matrix(a)
+    solve_directly(A, ws.matrix(np.ones(20)), "lu")
+    monkeypatch.delattr("hama_ops.linalg.dense.factors.run_loop")
+    assert_allclose(a @ solve_directly(A, ws.matrix(a[0]), "lu").to_numpy(), a[0])
+    assert hama.det(A) == pytest.approx(np.linalg.det(a))
 
 
 @pytest.mark.parametrize("method", ["lu", "cholesky"])
@@ -93,12 +92,11 @@ def test_same_bits_on_any_cluster(ws, three, method):
     assert_array_equal(one, other)
 
 
-def test_resumes_to_the_same_bits(ws, monkeypatch):
-    a = sample(5, (30, 30)) * np.logspace(-5, 5, 30)
-    expected = hama.inv(ws.matrix(a, partitions=3)).to_numpy()
-    runs = [resume_midway(monkeypatch, f"dense.{name}") for name in ("factors", "substitution")]
-    assert_array_equal(hama.inv(ws.matrix(a, partitions=3)).to_numpy(), expected)
-    assert all(second < first for [(first, second)] in runs)
+def test_resumes_to_the_same_bits(ws):
+    a = sample(5, (6, 6)) * np.logspace(-5, 5, 6)
+    expected = hama.inv(ws.matrix(a, partitions=2)).to_numpy()
+    with restarting():
+        assert_array_equal(hama.inv(ws.matrix(a, partitions=2)).to_numpy(), expected)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hama_ops as hama
-from tests.factors.support import cuts, line, line_values, orthonormal, resume_midway, sample, seeds
+from tests.factors.support import cuts, line, line_values, orthonormal, sample, seeds
+from tests.support import restarting
 
 ends = st.sampled_from(["largest", "smallest"])
 
@@ -177,14 +178,21 @@ def test_same_bits_on_any_cluster_and_same_signs_in_any_partitions(ws, three):
     assert_allclose(one, whole, atol=1e-6)
 
 
-def test_resumes_to_the_same_bits(ws, monkeypatch):
-    A = ws.matrix(line(100), partitions=2)
-    expected = hama.eigen(A, 2, "smallest")
-    runs = resume_midway(monkeypatch, "spectral.pairs")
-    resumed = hama.eigen(A, 2, "smallest")
-    assert runs[0][1] < runs[0][0]
+def test_resumes_to_the_same_bits(ws):
+    A = ws.matrix(line(70), partitions=2)
+    expected = hama.eigen(A, 2, "smallest", tol=1e-4)
+    with restarting():
+        resumed = hama.eigen(A, 2, "smallest", tol=1e-4)
     assert resumed.history == expected.history
     assert_array_equal(resumed.vectors.to_numpy(), expected.vectors.to_numpy())
+
+
+def test_goes_on_with_a_higher_limit(ws):
+    A = ws.matrix(line(150), partitions=2)
+    expected = hama.eigen(A, 2, "smallest")
+    with pytest.raises(hama.NotConverged):
+        hama.eigen(A, 2, "smallest", max_iterations=4)
+    assert hama.eigen(A, 2, "smallest").history == expected.history
 
 
 def test_a_failure_brings_the_partial_result(ws):

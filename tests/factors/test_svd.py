@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hama_ops as hama
-from tests.factors.support import cuts, orthonormal, resume_midway, sample, seeds
+from tests.factors.support import cuts, orthonormal, sample, seeds
+from tests.support import restarting
 
 
 def verify(a, found, expected):
@@ -87,12 +88,12 @@ def test_the_seed_alone_decides_the_bits(ws, three):
     assert_allclose(one, reseeded, atol=1e-6)
 
 
-def test_resumes_to_the_same_bits(ws, monkeypatch):
+def test_resumes_to_the_same_bits(ws):
     A = ws.matrix(sample(0, (80, 60)), partitions=2)
-    expected = hama.svd(A, 2)
-    runs = resume_midway(monkeypatch, "spectral.singular")
-    assert_array_equal(hama.svd(A, 2).u.to_numpy(), expected.u.to_numpy())
-    assert runs[0][1] < runs[0][0]
+    expected = hama.svd(A, 2, tol=1e-4)
+    assert expected.iterations > 6  # so that the bases fill up and shrink
+    with restarting():
+        assert_array_equal(hama.svd(A, 2, tol=1e-4).u.to_numpy(), expected.u.to_numpy())
 
 
 def test_a_failure_brings_the_partial_result(ws):

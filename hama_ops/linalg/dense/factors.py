@@ -90,8 +90,10 @@ def require_memory(A: Matrix, nbytes: int, work: str) -> None:
 
 def factorise(A: Matrix, method: str) -> Factors:
     """The factors of a square matrix, made once for each Matrix object."""
-    factors = A.cached(("factors", method), lambda: _factorise(A, method))
-    if factors is None:
+    known: dict[str, Factors | None] = A.cached("factors", dict)
+    if method not in known:  # outside `cached`, whose work a mere explanation of a job would run
+        known[method] = _factorise(A, method)
+    if (factors := known[method]) is None:
         raise Breakdown("singular" if method == "lu" else "indefinite")
     return factors
 

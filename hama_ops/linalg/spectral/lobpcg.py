@@ -33,6 +33,7 @@ from hama_ops.linalg.spectral.ritz import ROUNDED, require_definite, ritz_vector
 from hama_ops.linalg.spectral.stopping import Goal, Verdict
 
 TINY = 64  # rows up to which the block is the whole space
+STIFF = 1000
 SLOW = 20  # iterations that do not gain a digit
 WIDEST = 160  # columns, and
 MOST_ENTRIES = 1 << 22  # entries, up to which a block grows
@@ -74,7 +75,9 @@ async def lobpcg(peer: Peer, problem: Problem, panel: Block, mass_panel: Block) 
         errors = goal.errors(norms, np.abs(values) * lengths, NOISE * noise)
         whole = x.shape[1] == splits[-1]
         explored = whole or goal.explored(state)
-        if ending := goal.judge(state, errors, float(values[: goal.count].sum()), explored):
+        if ending := await goal.judge(
+            peer, state, errors, float(values[: goal.count].sum()), explored
+        ):
             break
         noise = noise / lengths
         accuracy = np.maximum(goal.tol * np.abs(values), NOISE * noise)[: goal.count].min()
@@ -130,8 +133,15 @@ async def _start(pencil: Pencil, goal: Goal, splits: Splits, weights: np.ndarray
     rows, width = splits[index + 1] - splits[index], block_width(goal.count, size)
     whole = width == size
     x = np.eye(rows, size, splits[index]) if whole else random_block(rows, width, goal.seed, index)
-    if pencil.mass is not None:
-        x /= np.sqrt(pencil.mass.diagonal())[:, None]
+    masses = np.ones(rows) if pencil.mass is None else pencil.mass.diagonal()
+    x /= np.sqrt(masses)[:, None]
+    if not whole:
+        # A row that its own diagonal holds far above the rest, like a support, has no low mode.
+        sums = np.sqrt(weights)
+        typical = np.exp(await pencil.peer.sum(np.log(sums / masses).sum()) / size)
+        held = (2 * pencil.sign * pencil.stiffness.diagonal() - sums) / masses / (STIFF * typical)
+        if await pencil.peer.sum(np.count_nonzero(held <= 1)) >= 2 * width:
+            x /= np.maximum(held, 1)[:, None]
     if pencil.mass or not whole:
         x = await _whitened(pencil, x, least=NOISE)
     terms = x.T @ await pencil.times_a(x), x.T @ await pencil.times_m(x)

@@ -23,7 +23,7 @@ from hama_ops.linalg.spectral.symmetry import symmetric
 from hama_ops.linalg.survey import survey
 
 SIGNS = {"largest": -1.0, "smallest": 1.0}
-MASS_SEARCH = Goal(count=1, tol=1e-4, seed=0, max_iterations=15)
+MASS_SEARCH = Goal(count=1, tol=1e-4, seed=0, max_iterations=15, resumable=False)
 BLOCKS = 16  # of vectors that the loop holds at its peak
 
 

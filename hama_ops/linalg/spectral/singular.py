@@ -151,7 +151,7 @@ async def _triplets(peer: Peer, problem: _Problem, panel: Block, transposed: Blo
         if explored and errors[: goal.count].max() <= goal.tol:  # A V = U B only up to rounding
             norms = np.sqrt(await peer.sum(squares(await forth.apply(v) - u * s)))
             errors, drifted = np.maximum(errors, goal.errors(norms, s, NOISE * s[0])), True
-        if ending := goal.judge(state, errors, -float(s[: goal.count].sum()), explored):
+        if ending := await goal.judge(peer, state, errors, -float(s[: goal.count].sum()), explored):
             break
         active = np.flatnonzero((errors > goal.tol) | (not explored))
         if drifted or len(values) == side:

@@ -28,6 +28,7 @@ class Goal:
     tol: float
     seed: int
     max_iterations: int = field(compare=False)
+    resumable: bool = True  # False if reaching the limit is no failure
 
     @classmethod
     def of(cls, k: Any, most: int, tol: Any, seed: Any, max_iterations: Any) -> Goal:
@@ -52,19 +53,20 @@ class Goal:
         """
         return len(state.get("history", ())) >= min(EXPLORING, self.max_iterations)
 
-    def judge(
-        self, state: State, errors: np.ndarray, objective: float, explored: bool
+    async def judge(
+        self, peer: Peer, state: State, errors: np.ndarray, objective: float, explored: bool
     ) -> str | None:
         """Record an iteration, and give the reason to stop, if any. `objective` should fall."""
-        history = state.setdefault("history", [])
-        history.append(worst := float(errors[: self.count].max()))
+        history, worst = state.setdefault("history", []), float(errors[: self.count].max())
+        converged, spent = worst <= self.tol and explored, len(history) >= self.max_iterations
+        if spent and not converged and self.resumable:  # a higher limit goes on from here
+            await peer.tick(state, final=True, iteration=len(history))
+        history.append(worst)
         best, lowest = state.get("best", [math.inf, math.inf])
         if worst < 0.9 * best or objective < lowest - 1e-13 * abs(objective):
             state["best"], state["improved"] = [min(best, worst), objective], len(history)
-        if worst <= self.tol and explored:
-            return "converged"
-        if len(history) > self.max_iterations:
-            return "iteration limit"
+        if converged or spent:
+            return "converged" if converged else "iteration limit"
         return "stagnation" if len(history) > state.get("improved", 0) + PATIENCE else None
 
     async def tick(self, peer: Peer, state: State) -> None:
