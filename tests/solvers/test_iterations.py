@@ -1,5 +1,3 @@
-import copy
-from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -11,7 +9,8 @@ from hypothesis import strategies as st
 
 import hama_ops as hama
 from hama_ops.engines.bsp import run_loop
-from tests.solvers.systems import fitting, line, noise, plate, residual, uneven
+from tests.solvers.systems import failed, fitting, line, noise, plate, residual, uneven
+from tests.support import restarting
 
 METHODS = ["cg", "minres", "gmres", "bicgstab", "lsqr"]
 solving = import_module("hama_ops.linalg.solvers.solve")
@@ -100,37 +99,30 @@ def test_only_boundary_entries_are_sent(three, loops):
     assert long < 1.1 * short < 20_000  # a partition's share of the long vector is 80,000 bytes
 
 
-class Snapshots:
-    def __init__(self):
-        self.epoch = None
-
-    def write(self, epoch, partition, state):
-        assert all(isinstance(v, np.ndarray | list | float | int | None) for v in state.values())
-        SAVED.setdefault(epoch, {})[partition] = copy.deepcopy(state)
-
-    def read(self, partition):
-        return None if self.epoch is None else copy.deepcopy(SAVED[self.epoch][partition])
-
-
-SAVED = {}
-
-
 @pytest.mark.parametrize("method", METHODS)
-def test_a_resumed_solve_gives_the_same_bits(ws, monkeypatch, method):
-    matrix, b = fitting(method, 3), noise(9, 3)
-    b[:, 1] = matrix @ np.ones(9) / 3
-    settings = {"method": method, "restart": 6, "rtol": 1e-4, "x0": np.full((9, 3), 0.33333)}
-    A, snapshots = ws.matrix(matrix, partitions=2), Snapshots()
-    SAVED.clear()
-    monkeypatch.setattr(
-        solving, "run_loop", partial(run_loop, snapshots=snapshots, epoch_seconds=0)
-    )
+def test_a_solve_that_restarts_at_every_step_gives_the_same_bits(ws, method):
+    matrix, b = fitting(method, 2), noise(4, 3)
+    b[:, 1] = matrix @ np.ones(4)  # the guess solves this one
+    b[:, 2] = matrix @ (1 + 2e-4 * b[:, 2])  # and nearly this one, which so leaves early
+    settings = {"method": method, "rtol": 1e-4, "x0": np.ones((4, 3))}
+    A = ws.matrix(matrix, partitions=2)
     whole = hama.solve(A, b, **settings)
-    monkeypatch.setattr(solving, "run_loop", partial(run_loop, snapshots=snapshots))
-    for snapshots.epoch in (1, max(SAVED)):
+    with restarting():
         resumed = hama.solve(A, b, **settings)
-        assert resumed.history == whole.history
-        np.testing.assert_array_equal(resumed.x.to_numpy(), whole.x.to_numpy())
+    assert resumed.history == whole.history
+    np.testing.assert_array_equal(resumed.x.to_numpy(), whole.x.to_numpy())
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_a_higher_limit_goes_on_to_the_same_bits(ws, method):
+    A, b = ws.matrix(fitting(method), partitions=2), noise(36, 2)
+    whole = hama.solve(A, b, method=method, restart=20)
+    failed(A, b, method=method, restart=20, max_iterations=7)
+    with ws.job("solve") as job:
+        resumed = hama.solve(A, b, method=method, restart=20)
+    assert job.report.resumed["iteration"] == 7
+    assert resumed.history == whole.history
+    np.testing.assert_array_equal(resumed.x.to_numpy(), whole.x.to_numpy())
 
 
 def test_bicgstab_solves_a_skew_system_with_a_sparse_b(ws):

@@ -42,7 +42,7 @@ class Triangle(NamedTuple):
     """
 
     first_row: int
-    diagonal: np.ndarray
+    inverse_diagonal: np.ndarray  # so that Jacobi's preconditioner needs no vector of its own
     order: np.ndarray  # each row's place in its window
     lengths: np.ndarray
     distances: np.ndarray  # of each entry from the diagonal
@@ -115,7 +115,8 @@ def _triangle(
     )
     if sum(array.nbytes for array in arrays) > budget:
         return None
-    return Triangle(first_row, panel.diagonal(first_row), *arrays)
+    with np.errstate(divide="ignore", over="ignore"):
+        return Triangle(first_row, 1 / panel.diagonal(first_row).astype(float), *arrays)
 
 
 def _by_length(rows: np.ndarray, chosen: np.ndarray, height: int) -> tuple[np.ndarray, ...]:
@@ -163,7 +164,7 @@ def _diagonals_product(
 @row_kernel
 def _triangle_product(
     first_row: int,
-    diagonal: np.ndarray,
+    inverse_diagonal: np.ndarray,
     order: np.ndarray,
     lengths: np.ndarray,
     distances: np.ndarray,
@@ -179,7 +180,7 @@ def _triangle_product(
     for window in range(0, len(into), WINDOW):
         first, last = np.uint64(window), np.uint64(min(window + WINDOW, len(into)))
         for row in range(first, last):  # mirror images reach this window and earlier ones
-            into[row] = diagonal[row] * owned[row]
+            into[row] = owned[row] / inverse_diagonal[row]
         for place in range(first, last):
             row, end = first + order[place], entry + lengths[place]
             own, total = owned[row], 0.0

@@ -1,7 +1,7 @@
 """Restarted GMRES, for any square matrix (Saad and Schultz, 1986), preconditioned from the right.
 
 An iteration makes one product, one boundary exchange, and the two sums of classical Gram-Schmidt
-done twice. The basis is not part of the state: a resumed solve repeats the cycle that it was in.
+done twice.
 A basis that the matrix maps onto fewer dimensions shows that it is singular.
 """
 
@@ -13,54 +13,75 @@ from scipy.linalg import solve_triangular
 from hama_ops.linalg.solvers.krylov import CONDITION, Run
 from hama_ops.linalg.solvers.vectors import ratio
 
+# In the state only during a cycle, and with the columns along their first axis.
+CYCLE = "basis", "rotation", "triangle", "estimates", "going", "singular", "used"
+
 
 async def gmres(run: Run) -> str | None:
-    peer, state, precondition = run.peer, run.state, run.preconditioner(positive=False)
-    height, width = state["residual"].shape
-    most = min(run.iteration.restart, run.system.problem.splits[-1])
-    basis = np.empty((width, most + 1, height))
-
+    state, precondition = run.state, run.preconditioner(positive=False)
     while True:
-        norm = await run.system.norm(state["residual"])
-        basis[:, 0] = (state["residual"] * ratio(1, norm)).T
-        # For each column, `rotation` turns the Hessenberg matrix into `triangle`.
-        rotation, triangle = np.zeros((width, most + 1, most + 1)), np.zeros((width, most, most))
-        rotation[:, 0, 0] = 1
-        going, singular, used = np.ones(width, bool), np.zeros(width, bool), np.zeros(width, int)
-        estimates = [norm]
-        for step in range(min(most, run.steps_left)):
-            known = basis[:, : step + 1]
-            image = await run.multiply(precondition(known[:, step].T))
-            fresh = np.ascontiguousarray(image.T)[:, None]
-            first = await peer.sum(fresh @ known.mT)
-            fresh -= first @ known
-            second, squares = await peer.sum((fresh @ known.mT, (fresh @ fresh.mT).ravel()))
-            fresh -= second @ known
-            if not np.isfinite(squares).all():
+        if "step" not in state:
+            await _begin_cycle(run)
+        basis, rotation, triangle, estimates, going, singular, used = (state[key] for key in CYCLE)
+        for step in range(state["step"], min(triangle.shape[1], run.steps_left)):
+            image = await run.multiply(precondition(basis[:, step].T))
+            above, below = await _extend(run, basis[:, : step + 2], image)
+            if not np.isfinite(below).all():
                 return "breakdown"
-            length = np.sqrt(abs(squares - (second @ second.mT).ravel()))
-            np.multiply(fresh[:, 0], ratio(going, length)[:, None], out=basis[:, step + 1])
-
-            column = _rotate(rotation, (first + second)[:, 0], length)
-            triangle[:, : step + 1, step] = column
+            triangle[:, : step + 1, step] = column = _rotate(rotation, above, below)
             singular |= going & ~(CONDITION * column[:, -1] > abs(column).max(axis=1))
             going &= ~singular
             used += going
-            estimates.append(np.where(going, norm * abs(rotation[:, step + 1, 0]), estimates[-1]))
-            going &= estimates[-1] > state["target"]
+            estimate = estimates[:, 0] * abs(rotation[:, step + 1, 0])
+            estimates[:, step + 1] = np.where(going, estimate, estimates[:, step])
+            going &= estimate > state["target"]
+            basis[~going, step + 1] = 0
+            state["step"] = step + 1
             if not going.any():
                 break
-            await run.tick()
+            await run.tick(ahead=step + 1)
 
-        mix = np.empty((width, height))
+        mix = np.empty_like(basis[:, 0])
         for at, count in enumerate(used):
             weights = solve_triangular(triangle[at, :count, :count], rotation[at, :count, 0])
-            mix[at] = norm[at] * weights @ basis[at, :count]
+            mix[at] = estimates[at, 0] * weights @ basis[at, :count]
         change = precondition(np.ascontiguousarray(mix.T))
         state["correction"] += change
         state["residual"] -= await run.multiply(change)
-        if await run.done(*estimates[1:]) or singular.any():
+        for key in CYCLE:
+            del state[key]
+        del basis
+        if await run.done(*estimates.T[1 : state.pop("step") + 1]) or singular.any():
             return "singular" if singular.any() else None
+
+
+async def _begin_cycle(run: Run) -> None:
+    residual = run.state["residual"]
+    height, width = residual.shape
+    most = min(run.iteration.restart, run.system.problem.splits[-1])
+    basis, estimates = np.zeros((width, most + 1, height)), np.zeros((width, most + 1))
+    estimates[:, 0] = await run.system.norm(residual)
+    basis[:, 0] = (residual * ratio(1, estimates[:, 0])).T
+    # For each column, `rotation` turns the Hessenberg matrix into `triangle`.
+    rotation, triangle = np.zeros((width, most + 1, most + 1)), np.zeros((width, most, most))
+    rotation[:, 0, 0] = 1
+    marks = np.ones(width, bool), np.zeros(width, bool), np.zeros(width, int)
+    run.state.update(
+        zip(CYCLE, (basis, rotation, triangle, estimates, *marks), strict=True), step=0
+    )
+
+
+async def _extend(run: Run, basis: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Make the last of `basis` from `image`. Returns its parts along the others, and the rest."""
+    known, fresh = basis[:, :-1], basis[:, -1:]
+    fresh[:, 0] = image.T
+    first = await run.peer.sum(fresh @ known.mT)
+    fresh -= first @ known
+    second, squares = await run.peer.sum((fresh @ known.mT, fresh @ fresh.mT))
+    fresh -= second @ known
+    length = np.sqrt(abs(squares - second @ second.mT))
+    fresh *= ratio(1, length)
+    return (first + second)[:, 0], length.ravel()
 
 
 def _rotate(rotation: np.ndarray, above: np.ndarray, below: np.ndarray) -> np.ndarray:

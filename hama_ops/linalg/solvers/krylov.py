@@ -16,7 +16,7 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.linalg.blocks import Block
-from hama_ops.linalg.solvers.folded import Folded
+from hama_ops.linalg.solvers.folded import Folded, Triangle
 from hama_ops.linalg.solvers.sparse_lu import Factors
 from hama_ops.linalg.solvers.system import Check, Problem, System, Verdict
 
@@ -24,6 +24,7 @@ RESTARTS = 3  # that may fail to cut the true residual by a tenth
 GAIN = 4  # by which the residual must fall within a method's patience
 DIVERGED = 1e20  # times the residual at the start
 CONDITION = 1e14  # past this, a matrix is singular as far as an iteration can tell
+FAINTEST = 1e-150  # over the largest entry: a diagonal entry below it counts as missing
 # The other keys of a state hold arrays whose last axis runs over the columns still in hand.
 OUTER = ("x", "change", "history", "errors", "best", "stale")
 
@@ -34,8 +35,9 @@ class Iteration:
     method: Callable[[Run], Awaitable[str | None]]
     jacobi: bool
     restart: int
+    patience: int  # in iterations
     limit: int = field(compare=False)
-    patience: int | None = field(compare=False)  # in iterations
+    persist: int = field(compare=False)  # slow progress ends nothing before this iteration
 
 
 class Run:
@@ -57,6 +59,7 @@ class Run:
         self._folded = folded
         self._reason: str | None = None
         self._unfinished = np.ones(0, bool)
+        self._kept = False
 
     @property
     def steps_left(self) -> int:
@@ -71,8 +74,13 @@ class Run:
         """Jacobi's preconditioner, if that was chosen: one over the diagonal, as a column."""
         if not self.iteration.jacobi:
             return None
+        least = self.system.largest * FAINTEST
+        if isinstance(self._folded, Triangle):  # which holds just that, unless some are unusable
+            inverse = self._folded.inverse_diagonal
+            if 0 < inverse.min() <= inverse.max() < 1 / least:
+                return inverse[:, None]
         diagonal = self.operator.diagonal()[:, None]
-        usable = abs(diagonal) > self.system.largest * 1e-150
+        usable = abs(diagonal) > least
         return 1 / np.where(usable, abs(diagonal) if positive else diagonal, self.system.largest)
 
     def preconditioner(self, positive: bool) -> Callable[[np.ndarray], np.ndarray]:
@@ -105,21 +113,25 @@ class Run:
             history.append(latest := float((estimate / state["norms"]).max()))
             if not latest < DIVERGED * max(1.0, history[0]):
                 self._reason = "breakdown"
-            elif patience and (len(history) - 1) % patience == 0:
+            elif (count := len(history) - 1) % patience == 0 and count >= self.iteration.persist:
                 slow = GAIN * min(history[-patience:]) > min(history[:-patience])
-                self._reason = "stagnation" if slow else None
+                self._reason = "stagnation" if slow and self.steps_left else None
         self._unfinished = estimates[-1] > state["target"]
         if self._reason or self.steps_left <= 0 or not self._unfinished.all():
             return True
         await self.tick()
         return False
 
-    def tick(self) -> Awaitable[None]:
+    async def tick(self, ahead: int = 0) -> None:
+        """`ahead` counts iterations that are not yet in the history. At the limit, the state is
+        kept for a run with a higher one."""
         history = self.state["history"]
         latest, goal = history[-1], min(self.system.problem.rtol, history[-1] / 2)
         start = max(history[0], latest)
         fraction = math.log(start / latest) / math.log(start / goal)
-        return self.peer.tick(self.state, fraction, iteration=len(history) - 1, residual=latest)
+        self._kept = self.steps_left == ahead
+        figures = {"iteration": len(history) - 1 + ahead, "residual": latest}
+        await self.peer.tick(self.state, fraction, final=self._kept, **figures)
 
     def begin(self, check: Check) -> None:
         """Prepare to improve the columns that failed a check."""
@@ -137,10 +149,15 @@ class Run:
         while True:
             self._reason, self._unfinished = None, np.ones(len(self.state["columns"]), bool)
             reason = await self.iteration.method(self) or self._reason
-            if reason or self.steps_left <= 0 or not self._unfinished.any():
-                self._narrow(np.zeros_like(self._unfinished))
-                return reason
+            if reason or not self._unfinished.any():
+                break
             self._narrow(self._unfinished)
+            if self.steps_left <= 0:
+                if not self._kept:
+                    await self.tick()
+                break
+        self._narrow(np.zeros(len(self.state["columns"]), bool))
+        return reason
 
     def _narrow(self, kept: np.ndarray) -> None:
         """Go on with only the `kept` columns, and set aside the corrections of the others."""
@@ -151,8 +168,9 @@ class Run:
             state["change"] = self.system.zeros(len(self.system.norms))
         state["change"][:, state["columns"]] = state["correction"]
         for key in state.keys() - OUTER:
-            state[key] = np.compress(kept, state[key], axis=-1)
-            if not kept.any():
+            if kept.any():
+                state[key] = np.compress(kept, state[key], axis=-1)
+            else:
                 del state[key]
 
 

@@ -187,8 +187,8 @@ class _Task:
             method, patience = ITERATIVE[step.method]
             # A residual can stand still for as many steps as it takes to cross a mesh.
             patience *= (100 + 2 * math.isqrt(A.shape[1])) * LAST_RESORT**step.last_resort
-            wait = None if step.last_resort and limit is not None else patience
-            iteration = Iteration(method, name == "jacobi", self.restart, most, wait)
+            persist = max(patience, limit or 0) if step.last_resort else patience
+            iteration = Iteration(method, name == "jacobi", self.restart, patience, most, persist)
             blocks, verdict = self._iterate(step.method, problem, iteration, factors)
 
         grid = column_grid(problem.splits, b.grid.shape[1], problem.dtype, blocks)
