@@ -14,6 +14,7 @@ from hama_ops.engines.context import Context
 from hama_ops.engines.explain import explain
 from hama_ops.engines.origin import derived
 from hama_ops.engines.rehearsal import preparing
+from hama_ops.errors import whole_number
 from hama_ops.formats import check_output, write_matrix
 from hama_ops.linalg import arrays, display
 from hama_ops.linalg.blocks import to_sparse
@@ -118,6 +119,7 @@ class Handle:
 
     def head(self, count: int = 10) -> np.ndarray:
         """The top left corner, of at most `count` rows and columns."""
+        count = whole_number("count", count)
         corner, _ = select(self.grid, self.ndim, (slice(count),) * self.ndim)
         return self.derive(corner, "head").to_numpy()
 

@@ -5,6 +5,7 @@ A side without labels goes by position. Two labelled sides must hold the same la
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import strings, to_numpy
-from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.grid import Grid, Labels
 from hama_ops.linalg.indexing import take
 
 NOUNS = ("row", "column")
@@ -34,6 +35,20 @@ def as_labels(names: Any, size: int | None, axis: int) -> Any:
     if len(set(items)) < len(items):
         raise InputError(f"the {NOUNS[axis]} labels must differ from each other")
     return strings(items)
+
+
+def pandas_labels(value: Any) -> Labels:
+    """The index and the columns of a Series or DataFrame, where they are distinct strings."""
+    found: list[Any] = [None, None]
+    for axis, index in enumerate(value.axes if is_pandas(value) else ()):
+        if index.is_unique and index.inferred_type == "string" and not index.hasnans:
+            found[axis] = strings(index.tolist())
+    return found[0], found[1]
+
+
+def is_pandas(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
 def positions(wanted: pa.Array, among: pa.Array) -> np.ndarray:

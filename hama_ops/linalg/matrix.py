@@ -17,7 +17,7 @@ from hama_ops.linalg import arithmetic, arrays, elementwise, indexing, plans, re
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.handle import Handle
 from hama_ops.linalg.handle import size_of as size_of
-from hama_ops.linalg.labels import aligned, as_labels, reindexed
+from hama_ops.linalg.labels import aligned, as_labels, is_pandas, pandas_labels, reindexed
 from hama_ops.linalg.layout import Layout, choose_layout
 from hama_ops.linalg.protocols import Protocols
 from hama_ops.linalg.reblock import reblock, transpose
@@ -182,7 +182,7 @@ class Matrix(Handle, Protocols):
 def from_value(
     context: Context, value: Any, block_size: Any = None, partitions: int | None = None
 ) -> Matrix:
-    """A Matrix from a NumPy array, a SciPy sparse matrix, a dask.array or a nested list."""
+    """A Matrix from a NumPy, SciPy, dask.array or pandas object, or a nested list."""
     if _is_dask_array(value):
         value = Matrix(context, arrays.adopt(context.cluster, value), value.ndim, Lineage("matrix"))
     if isinstance(value, Matrix):
@@ -192,9 +192,8 @@ def from_value(
     array = arrays.as_array(value)
     block = array[:, None] if array.ndim == 1 else array
     layout = choose_layout(block.shape, sp.issparse(block), block.size, block_size, partitions)
-    return Matrix(
-        context, arrays.scatter(context.cluster, block, layout), array.ndim, Lineage("matrix")
-    )
+    grid = replace(arrays.scatter(context.cluster, block, layout), labels=pandas_labels(value))
+    return Matrix(context, grid, array.ndim, Lineage("matrix"))
 
 
 def operands(*values: Any) -> list[Matrix]:
@@ -206,7 +205,8 @@ def operands(*values: Any) -> list[Matrix]:
 
 def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:
     """Vectors, as long as an axis of `matrix`, at full width and cut like the matrix's rows."""
-    given = value if isinstance(value, Matrix) or _is_dask_array(value) else arrays.as_array(value)
+    whole = isinstance(value, Matrix) or _is_dask_array(value) or is_pandas(value)
+    given = value if whole else arrays.as_array(value)
     if given.shape[0] != matrix.grid.shape[axis]:
         raise InputError(
             f"shapes do not fit: the matrix is {size_of(matrix)}, and {name} is {size_of(given)}"

@@ -60,10 +60,11 @@ class Protocols:
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __neg__, __abs__ = _operator(np.negative), _operator(np.absolute)
-    __invert__ = _operator(np.invert)
+    __pos__, __invert__ = _operator(np.positive), _operator(np.invert)
     __mul__ = multiply = _operator(np.multiply)
     __hash__ = object.__hash__
     __iter__ = None  # or Python would run a job for each row
+    __pandas_priority__ = 5000  # so that `frame + matrix` comes here whole
 
     def __rmul__(self, other: Any) -> Any:
         if isinstance(other, sp.spmatrix | np.matrix):

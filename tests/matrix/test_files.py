@@ -103,6 +103,14 @@ def test_operands_are_aligned_by_label(read, tmp_path):
     assert pd.read_csv(tmp_path / "out.csv", index_col=0).equals(expected.T.iloc[1:, :2])
 
 
+def test_pandas_operands_bring_their_labels(ws):
+    table = pd.DataFrame([[1, 2], [3, 4]], ["a", "b"], ["x", "y"])
+    matrix, factors = ws.matrix(table), pd.Series({"b": 10, "a": 1})
+    assert frame(table.iloc[::-1] + matrix).equals(2 * table)
+    assert frame(matrix.scale_rows(factors)).equals(table.mul(factors, axis=0))
+    assert labels_of(ws.matrix(table.reset_index(drop=True))) == [None, ["x", "y"]]
+
+
 def test_other_labels_are_refused_until_reindexed(read):
     flights = read("from,to,value / a,b,2 / b,c,3")
     for operation in (lambda: flights @ flights, lambda: flights + flights.T, flights.trace):

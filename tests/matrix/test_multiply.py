@@ -47,7 +47,6 @@ STEPS = [
 ]
 
 
-@settings(max_examples=40)
 @given(st.data(), sides, st.lists(st.sampled_from(STEPS), min_size=2, max_size=4))
 def test_any_expression_is_numpys(ws, data, side, steps):
     squares = operands(ws, (side, side), st.sampled_from(["int64", "float64", "complex128"]))

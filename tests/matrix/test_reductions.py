@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import hama_ops as hama
@@ -18,7 +18,6 @@ def agree(ours, expected, rtol=0):
         np.testing.assert_allclose(ours, expected, rtol, strict=True)
 
 
-@settings(max_examples=50)
 @given(st.data(), axes)
 def test_sums_means_and_extremes(ws, data, axis):
     matrix, array = data.draw(operands(ws))
@@ -30,7 +29,6 @@ def test_sums_means_and_extremes(ws, data, axis):
         agree(matrix.min(axis), array.min(axis))
 
 
-@settings(max_examples=50)
 @given(st.data(), axes, st.sampled_from([None, 1, np.inf]))
 def test_norms(ws, data, axis, order):
     matrix, array = data.draw(operands(ws))
