@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from hama_ops.errors import InputError
+from hama_ops.errors import HamaError, InputError
+from hama_ops.jobs.attempts import Attempt
 from hama_ops.jobs.definition import Job, Result, given
+from hama_ops.jobs.details import StageGraph, curve, glimpse
 from hama_ops.jobs.inputs import SCHEME, Inputs
+from hama_ops.settings import log
 
 if TYPE_CHECKING:
     from hama_ops.engines.explain import Plan
+    from hama_ops.storage import Version
     from hama_ops.workspace import Workspace
 
 PREVIEW = 10
+witness: ContextVar[Any] = ContextVar("hama_witness", default=None)
+gate: ContextVar[Any] = ContextVar("hama_gate", default=None)
 
 
 def check_target(job: Job, output: str | None) -> None:
@@ -38,33 +47,40 @@ def run(
     arguments: Mapping[str, Any],
     output: str | None = None,
     purpose: str = "",
+    attempt: Attempt | None = None,
 ) -> dict[str, Any]:
-    """`arguments` has the job's parameters and its options for reading; None means the default."""
+    """`arguments` has the job's parameters and its options for reading; None means the default.
+
+    Runs with the same `attempt` read the same versions, and together publish each result once.
+    """
     started = time.monotonic()
     check_target(job, output)
-    with workspace.job(job.name) as running:
-        inputs, result = _call(workspace, job, arguments)
+    name = output if output and output.startswith(SCHEME) else None
+    if attempt and name and (done := attempt.finished(workspace.catalog, name)):
+        return _as_before(workspace, *done)
+    graph, version = StageGraph(), None
+    with workspace.job(job.name) as running, _following(workspace, graph, attempt):
+        inputs, result = _call(workspace, job, arguments, attempt)
         value = result.value
+        read = {"read": inputs.notes} if inputs.notes else {}
+        summary = {"job": job.name, **read, **_size(value), **result.figures}
         if output is None:
             written = _preview(value)
         elif value is None:
             raise InputError(f"{job.name} returned nothing to write to {output}")
-        elif output.startswith(SCHEME):
-            version = value.save(output, purpose)
-            store = workspace.catalog.url
-            written = {"output": version.uri, "version": version.number, "store": store}
+        elif name:
+            if attempt:
+                attempt.result_notes = _notes(summary, result, graph)
+            version = value.save(name, purpose)
+            written = _stored(workspace, version)
         else:
             value.write(output)
             written = {"output": output}
-    return {
-        "job": job.name,
-        **({"read": inputs.notes} if inputs.notes else {}),
-        **_size(value),
-        **result.figures,
-        **written,
-        "seconds": round(time.monotonic() - started, 3),
-        "report": running.report.to_dict(),
-    }
+    seconds, report = round(time.monotonic() - started, 3), running.report.to_dict()
+    if version:
+        notes = _notes({**summary, "seconds": seconds}, result, graph, report=report)
+        _annotate(workspace, version, value, notes)
+    return {**summary, **written, "seconds": seconds, "report": report}
 
 
 def plan(workspace: Workspace, job: Job, arguments: Mapping[str, Any]) -> Plan:
@@ -79,12 +95,70 @@ def plan(workspace: Workspace, job: Job, arguments: Mapping[str, Any]) -> Plan:
     return found
 
 
-def _call(workspace: Workspace, job: Job, arguments: Mapping[str, Any]) -> tuple[Inputs, Result]:
+class _Repeated(Inputs):
+    """Gives every try the versions that the first one read."""
+
+    def __init__(self, workspace: Workspace, options: dict[str, Any], attempt: Attempt) -> None:
+        super().__init__(workspace, options)
+        self._attempt = attempt
+
+    def stored(self, name: str, kind: str | None = None) -> Any:
+        read = self.workspace.context.read
+        return super().stored(self._attempt.exact(name, lambda n: read(n).version.uri), kind)
+
+
+@contextmanager
+def _following(workspace: Workspace, graph: StageGraph, attempt: Attempt | None) -> Iterator[None]:
+    watching = witness.set(graph.add)
+    guarding = gate.set(attempt and partial(attempt.admit, workspace.catalog))
+    try:
+        yield
+    finally:
+        gate.reset(guarding)
+        witness.reset(watching)
+
+
+def _stored(workspace: Workspace, version: Version) -> dict[str, Any]:
+    return {"output": version.uri, "version": version.number, "store": workspace.catalog.url}
+
+
+def _as_before(workspace: Workspace, version: Version, notes: dict[str, Any]) -> dict[str, Any]:
+    from hama_ops.engines.job import Report
+
+    report = notes["details"].get("report") or Report().to_dict()
+    written = _stored(workspace, version)
+    return {"seconds": 0.0, **notes["run"], **written, "already_published": True, "report": report}
+
+
+def _notes(
+    summary: dict[str, Any], result: Result, graph: StageGraph, **more: Any
+) -> dict[str, Any]:
+    from hama_ops.programs.columns import jsonable
+
+    history = getattr(result, "history", ())
+    details = {"graph": graph.summary(), "curve": curve(history), **more}
+    return {"run": jsonable(summary), "details": details}
+
+
+def _annotate(workspace: Workspace, version: Version, value: Any, notes: dict[str, Any]) -> None:
+    """The result is published, so nothing that fails here may fail the job."""
+    try:
+        with suppress(InputError):  # values that have no order have no top
+            notes["details"] |= glimpse(workspace, value, version)
+        for key, note in notes.items():
+            workspace.catalog.annotate(version.uri, key, note)
+    except (HamaError, OSError) as error:
+        log.warning("%s is stored without the report of its job: %s", version.uri, error)
+
+
+def _call(
+    workspace: Workspace, job: Job, arguments: Mapping[str, Any], attempt: Attempt | None = None
+) -> tuple[Inputs, Result]:
     arguments = given(arguments)
     options = {p.name: arguments.pop(p.name) for p in job.options if p.name in arguments}
     if unknown := arguments.keys() - {parameter.name for parameter in job.parameters}:
         raise InputError(f"{job.name} has no setting {min(unknown)!r}")
-    inputs = Inputs(workspace, options)
+    inputs = _Repeated(workspace, options, attempt) if attempt else Inputs(workspace, options)
     return inputs, job.function(inputs, **arguments)
 
 

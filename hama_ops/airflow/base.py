@@ -1,0 +1,200 @@
+"""What every operator does around its job: connect, show links and progress, retry, and stop."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowFailException
+
+from hama_ops import jobs
+from hama_ops.airflow.arguments import convert, reference, small
+from hama_ops.airflow.assets import asset
+from hama_ops.airflow.hooks import HamaHook
+from hama_ops.airflow.links import DashboardLink, ResultLink, page_url
+from hama_ops.errors import Cancelled, InputError, NotConverged
+from hama_ops.jobs.attempts import Attempt
+from hama_ops.jobs.inputs import SCHEME
+from hama_ops.runtime.progress import Progress, watching
+
+if TYPE_CHECKING:
+    from hama_ops.workspace import Workspace
+
+LOG_SECONDS = 5
+STATE = "hama"  # our key in the task's state store
+DASHBOARD, RESULT = DashboardLink(), ResultLink()
+TARGET = jobs.Parameter("target", str | None, "A file, or hama://NAME.", None, False)
+
+
+class Killed(BaseException):
+    """Airflow asked the task to end. It is no Exception, so that nothing on the way catches it."""
+
+
+@contextmanager
+def failing_fast() -> Iterator[None]:
+    """Errors that no retry would mend end the task at once, with their one line."""
+    try:
+        yield
+    except (InputError, NotConverged, Cancelled) as error:
+        raise AirflowFailException(str(error)) from None
+
+
+class Typed(BaseOperator):
+    def render_template(self, content: Any, context: Any, jinja_env: Any = None, *rest: Any) -> Any:
+        """A field that is one `{{ expression }}` keeps its type: null is not the text "None"."""
+        lone = isinstance(content, str) and re.fullmatch(r"\{\{ ((?:(?!\}\}).)*) \}\}", content)
+        if not lone:
+            return super().render_template(content, context, jinja_env, *rest)
+        environment = jinja_env or self.get_template_env()
+        value = environment.compile_expression(lone[1], undefined_to_none=False)(context)
+        return value if isinstance(value, int | float | list | dict | None) else str(value)
+
+
+class JobOperator(Typed):
+    """Runs one job. A subclass names its `job`, and so takes that job's parameters."""
+
+    job: ClassVar[jobs.Job]
+    template_fields: Sequence[str] = ("target", "purpose", "hama_conn_id")
+    operator_extra_links = (DASHBOARD, RESULT)
+    ui_color = "#eef3fb"
+
+    def __init__(
+        self,
+        *,
+        target: Any = None,
+        purpose: str = "",
+        hama_conn_id: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.target = target
+        self.purpose = purpose
+        self.hama_conn_id = hama_conn_id
+        self.urls: dict[str, str] = {}
+        self._killed = False
+        self._logged = "", 0.0
+        if isinstance(target, str) and not re.search(r"\{[{%]", target):
+            if (target := self._target() or "").startswith(SCHEME):
+                self._declare(target)
+
+    def __init_subclass__(cls, job: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if job is None:
+            return
+        cls.job = jobs.JOBS[job]
+        parameters = cls.job.parameters + cls.job.options
+        defaults = {parameter.name: parameter.default for parameter in parameters}
+
+        def __init__(self: JobOperator, **given: Any) -> None:
+            values = {name: given.pop(name, default) for name, default in defaults.items()}
+            super(cls, self).__init__(**given)  # type: ignore[misc]
+            for name, value in values.items():
+                function = name == "function" and callable(value)
+                setattr(self, name, reference(value) if function else value)
+
+        # Airflow reads the signature for default_args, for missing arguments and for `expand`.
+        new = inspect.Parameter
+        __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [
+                new("self", new.POSITIONAL_OR_KEYWORD),
+                *(new(p.name, new.KEYWORD_ONLY, default=p.default) for p in parameters),
+                new("kwargs", new.VAR_KEYWORD),
+            ]
+        )
+        cls.__init__ = __init__  # type: ignore[assignment, method-assign]
+        cls.template_fields = (*defaults, *cls.template_fields)
+        lines = [f":param {parameter.name}: {parameter.help}" for parameter in parameters]
+        cls.__doc__ = "\n".join([inspect.getdoc(cls.job.function) or "", "", *lines])
+
+    def execute(self, context: Any) -> dict[str, Any]:
+        with failing_fast():
+            parameters = self.job.parameters + self.job.options
+            arguments = {p.name: convert(p, getattr(self, p.name)) for p in parameters}
+            target = self._target()
+            if target is None and self.job.name in ("import", "export"):
+                raise InputError(f"{self.job.name} needs a target")
+            jobs.check_target(self.job, target)
+            stored = target if target and target.startswith(SCHEME) else None
+            RESULT.show(context, page_url(stored, self.hama_conn_id))
+            attempt = self._attempt(context)
+            with self._workspace(context) as workspace, watching(self._watch):
+                summary = self.run_job(workspace, arguments, target, attempt)
+            self._announce(context, attempt.published, summary)
+            return small(summary)
+
+    def run_job(
+        self, workspace: Workspace, arguments: dict[str, Any], target: str | None, attempt: Attempt
+    ) -> dict[str, Any]:
+        return jobs.run(workspace, self.job, arguments, target, str(self.purpose or ""), attempt)
+
+    def on_kill(self) -> None:
+        # This runs in a signal handler, so it leaves the stopping to the next word of progress.
+        self._killed = True
+
+    def _target(self) -> str | None:
+        target = convert(TARGET, self.target)
+        if target and self.job.name == "import":
+            return SCHEME + target.removeprefix(SCHEME)
+        return target
+
+    def _attempt(self, context: Any) -> Attempt:
+        """Retries share one. Clearing a task raises its max_tries, and so starts a new one."""
+        ti, store = context["ti"], context["task_state_store"]
+        state = store.get(STATE, {})
+        if state.get("max_tries") != ti.max_tries:
+            fresh = {"key": uuid.uuid4().hex, "since": time.time(), "memory": {}}
+            store.set(STATE, state := {"max_tries": ti.max_tries, **fresh})
+        origin = {"dag": ti.dag_id, "run": ti.run_id, "task": ti.task_id, "index": ti.map_index}
+        key, since, memory = state["key"], state["since"], state["memory"]
+        return Attempt(key, since, origin, memory, lambda: store.set(STATE, state))
+
+    @contextmanager
+    def _workspace(self, context: Any) -> Iterator[Workspace]:
+        hook = HamaHook(self.hama_conn_id)
+        with hook.get_conn() as workspace:
+            self.log.info("Running on %r", workspace)
+            private = workspace.context.settings.scheduler is None
+            url = workspace.dashboard if private else hook.fields.get("dashboard")
+            DASHBOARD.show(context, url or workspace.dashboard or "")
+            try:
+                yield workspace
+            finally:
+                if private:  # its dashboard ends with it
+                    del self.urls[DASHBOARD.name]
+
+    def _watch(self, progress: Progress) -> None:
+        if self._killed:
+            raise Killed("the task was killed, and its work on the cluster is cancelled")
+        if not progress.fraction and not progress.figures:
+            return
+        now, line = time.monotonic(), progress.stage + " ".join(progress.figures)
+        if line != self._logged[0] or now - self._logged[1] >= LOG_SECONDS:
+            self._logged = line, now
+            told = [f"{name} {value:.7g}" for name, value in progress.figures.items()]
+            told += [] if progress.fraction is None else [f"{progress.fraction:.0%} done"]
+            self.log.info("%s: %s", progress.stage, ", ".join(told))
+
+    def _announce(self, context: Any, published: list[str], summary: dict[str, Any]) -> None:
+        if resumed := summary["report"]["resumed"]:
+            self.log.info("Went on from a checkpoint: %s", resumed)
+        for uri in published:
+            name, _, number = uri.rpartition("@")
+            event = context["outlet_events"][self._declare(name)]
+            event.extra = {"output": uri, "version": int(number)}
+            self.log.info("Published %s", uri)
+            self.urls[RESULT.name] = page_url(uri, self.hama_conn_id)
+
+    def _declare(self, name: str) -> Any:
+        """Airflow reads the outlets again after the task, so a name may be learnt as it runs."""
+        new = asset(name)
+        for outlet in self.outlets:
+            if getattr(outlet, "uri", None) == new.uri:
+                return outlet
+        self.outlets = [*self.outlets, new]
+        return new

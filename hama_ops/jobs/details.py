@@ -1,0 +1,77 @@
+"""What is kept with a stored result, so that its page can be drawn with no cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from hama_ops.engines.vertex import Held, Vertex, ancestry
+
+if TYPE_CHECKING:
+    from hama_ops.storage import Version
+    from hama_ops.workspace import Workspace
+
+CURVE_POINTS = 400
+BINS = 64
+SHOWN = 10
+TEXT = 200
+READ_BYTES = 256 << 20  # a larger result is not read again just for a picture
+MOST_STAGES = 40
+
+
+class StageGraph:
+    """The stages that a job ran, and which fed which."""
+
+    def __init__(self) -> None:
+        self._stages: dict[str, dict[str, Any]] = {}
+        self._edges: set[tuple[str, str]] = set()
+
+    def add(self, outputs: Sequence[Vertex], engine: str) -> None:
+        graph = [vertex for vertex in ancestry(outputs) if not isinstance(vertex, Held)]
+        for vertex in graph:
+            for source in vertex.inputs:
+                self._stage(source.stage)
+                self._edges.add((source.stage, vertex.stage))
+            self._stage(vertex.stage)
+        # A loop's inputs come here again when they run, and are counted then.
+        for vertex in outputs if engine == "bsp" else graph:
+            stage = self._stage(vertex.stage)
+            stage["vertices"] += 1
+            stage["loop"] |= engine == "bsp"
+
+    def summary(self) -> dict[str, Any]:
+        """In running order. An edge is [from stage, to stage], and never leads back."""
+        stages = list(self._stages.values())[-MOST_STAGES:]
+        at = {stage["name"]: index for index, stage in enumerate(stages)}
+        edges = [[at[a], at[b]] for a, b in self._edges if a in at and b in at and at[a] < at[b]]
+        return {"stages": stages, "edges": sorted(edges)}
+
+    def _stage(self, name: str) -> dict[str, Any]:
+        return self._stages.setdefault(name, {"name": name, "vertices": 0, "loop": False})
+
+
+def curve(history: Sequence[float]) -> list[list[float]]:
+    """Evenly spaced [iteration, residual] points, with the first and the last."""
+    step = -(-len(history) // CURVE_POINTS) or 1
+    chosen = sorted({*range(0, len(history), step), len(history) - 1} - {-1})
+    return [[index, float(history[index])] for index in chosen]
+
+
+def glimpse(workspace: Workspace, value: Any, version: Version) -> dict[str, Any]:
+    """A result's highest values, its corner, or where its non-zeros lie."""
+    from hama_ops.linalg.sparsity import sparsity
+    from hama_ops.programs.columns import jsonable
+
+    if version.kind in ("values", "pairs"):
+        return {"top": [[_short(item) for item in pair] for pair in value.top(SHOWN)]}
+    if version.kind != "matrix" or version.nbytes > READ_BYTES or not all(value.shape):
+        return {}
+    if not value.grid.resident:  # reading it is cheaper than making it again
+        value = workspace.load(version.uri)
+    if value.sparse:
+        return {"sparsity": sparsity(value, BINS).tolist()}
+    return {"corner": jsonable(value.head(SHOWN).reshape(min(SHOWN, value.shape[0]), -1))}
+
+
+def _short(item: Any) -> Any:
+    return item if isinstance(item, int | float) else str(item)[:TEXT]

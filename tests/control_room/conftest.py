@@ -1,0 +1,72 @@
+"""Airflow reads its settings when it is imported, so tests import it only after these fixtures."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hama_ops.storage import open_catalog
+
+ROOT = Path(__file__).parents[2]
+FOLDERS = [ROOT / "dags", Path(__file__).parent / "dags"]
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory, private_home):
+    """Airflow in this process, with a database of its own, the bundled DAGs and the tests'."""
+    kind = "airflow.dag_processing.bundles.local.LocalDagBundle"
+    bundles = [
+        {"name": f"dags{index}", "classpath": kind, "kwargs": {"path": str(folder)}}
+        for index, folder in enumerate(FOLDERS)
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AIRFLOW_HOME", str(tmp_path_factory.mktemp("airflow")))
+        patch.setenv("AIRFLOW__CORE__LOAD_EXAMPLES", "False")
+        patch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST", json.dumps(bundles))
+        command = [sys.executable, "-m", "airflow", "db", "migrate"]
+        subprocess.run(command, check=True, capture_output=True)
+        yield
+
+
+@pytest.fixture(scope="session")
+def dags(airflow):
+    from airflow.dag_processing.dagbag import DagBag
+
+    bags = [DagBag(folder) for folder in FOLDERS]
+    assert [bag.import_errors for bag in bags] == [{}, {}]
+    return {name: dag for bag in bags for name, dag in bag.dags.items()}
+
+
+@pytest.fixture
+def catalog(tmp_path, monkeypatch):
+    """An empty store, which is the default one for the test."""
+    monkeypatch.setenv("HAMA_STORE", str(tmp_path / "store"))
+    with open_catalog(str(tmp_path / "store")) as opened:
+        yield opened
+
+
+class Run:
+    """A finished run of a DAG."""
+
+    def __init__(self, run):
+        self.state = run.state
+        self.tasks = {(ti.task_id, ti.map_index): ti for ti in run.get_task_instances()}
+
+    def __getitem__(self, task):
+        return self.tasks[task if isinstance(task, tuple) else (task, -1)]
+
+    def summary(self, task, key="return_value"):
+        ti = self[task]
+        return ti.xcom_pull(ti.task_id, key=key, map_indexes=ti.map_index)
+
+
+@pytest.fixture
+def run(dags, catalog):
+    def run(name, state="success", **conf):
+        finished = Run(dags[name].test(run_conf=conf))
+        assert finished.state == state, {key: ti.state for key, ti in finished.tasks.items()}
+        return finished
+
+    return run

@@ -1,0 +1,136 @@
+"""The bundled DAGs, run in this process on the embedded cluster."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import hama_ops as hama
+from tests.control_room.conftest import ROOT
+
+PARSE = """
+import json, runpy, sys
+for path in sys.argv[1:]:
+    runpy.run_path(path)
+print(json.dumps(list(sys.modules)))
+"""
+
+
+def load(*names):
+    with hama.connect() as ws:
+        found = [ws.load(name) for name in names]
+        return [v.to_numpy() if isinstance(v, hama.Matrix) else v.to_dict() for v in found]
+
+
+def test_parsing_the_dags_and_the_plugin_loads_nothing_heavy(airflow):
+    files = [*ROOT.glob("dags/*.py"), *ROOT.glob("plugins/*.py")]
+    done = subprocess.run([sys.executable, "-c", PARSE, *files], capture_output=True, check=True)
+    loaded = set(json.loads(done.stdout.splitlines()[-1]))
+    assert "hama_ops.airflow.operators" in loaded
+    assert not loaded & {"numba", "dask", "distributed", "scipy", "pyarrow"}
+
+
+def test_every_dag_is_described_and_has_a_form_that_refuses_nonsense(dags):
+    from airflow.sdk.exceptions import ParamValidationError
+
+    for path in ROOT.glob("dags/*.py"):
+        dag = dags[path.stem]
+        assert dag.description
+        assert dag.doc_md
+        assert dag.params
+        assert all(task.retries for task in dag.tasks)
+        dag.params.validate()
+        for name in dag.params:
+            with pytest.raises(ParamValidationError):
+                dag.params.get_param(name).resolve(-1)
+
+
+def test_import_multiply_solve(run):
+    solved = run("hama_import_multiply_solve").summary("solve")
+    A = np.array([[4, 1, 0], [1, 4, 1], [0, 1, 4]])
+    [x] = load(solved["output"])
+    assert x.ravel() == pytest.approx(np.linalg.solve(A @ A, [1, 2, 3]))
+
+
+def test_block_multiply(run):
+    published = run("hama_block_multiply").summary("publish")
+    assert published["output"] == "hama://example/product@1"
+    A, B, C = load("example/multiply/a", "example/multiply/b", "example/product")
+    assert np.allclose(C, A @ B, rtol=1e-12)
+
+
+def test_the_check_of_a_product_sees_one_wrong_entry(dags, catalog):
+    verify = sys.modules[next(m for m in sys.modules if m.endswith("_hama_block_multiply"))].verify
+    A = np.random.default_rng(0).normal(size=(40, 40))
+    wrong = A @ A
+    wrong[3, 5] += 1e-6
+    with hama.connect() as ws:
+        for name, values in {"a": A, "right": A @ A, "wrong": wrong}.items():
+            ws.matrix(values).save(name)
+        assert verify(ws, "a", "a", "right") == "right"
+        with pytest.raises(hama.InputError, match="wrong is off by"):
+            verify(ws, "a", "a", "wrong")
+
+
+def test_a_solve_in_rounds_ends_with_the_bits_of_an_unbroken_one(run):
+    solved = run("hama_cg_solve").summary("solve")
+    assert solved["rounds"] == 2
+    assert solved["report"]["resumed"]["iteration"] == 500
+    b, x = load("example/solve/b", "example/solution")
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(200, 200))
+    assert np.linalg.norm(b - sp.kronsum(line, line) @ x) <= 1e-8 * np.linalg.norm(b)
+    with hama.connect() as ws:
+        whole = hama.solve(ws.load("example/solve/a"), ws.load("example/solve/b"), method="cg")
+        assert np.array_equal(whole.x.to_numpy(), x)
+
+
+def test_rounds_end_at_the_limit_with_no_retry(run, catalog):
+    ended = run("hama_cg_solve", "failed", side=30, round_iterations=4, max_iterations=6)
+    assert (ended["solve"].state, ended["solve"].try_number) == ("failed", 1)
+    assert "example/solution" not in catalog.names()
+
+
+def test_daily_pagerank_starts_warm_and_skips_what_has_not_changed(run, tmp_path):
+    first = run("hama_daily_pagerank").summary("rank")
+    assert run("hama_daily_pagerank")["rank"].state == "skipped"
+
+    with hama.connect() as ws:
+        ws.load("example/social").write(file := str(tmp_path / "edges.csv"))
+    with open(file, "a") as edges:
+        edges.write("1,2\n")
+    second = run("hama_daily_pagerank", graph=file).summary("rank")
+    assert second["iterations"] < first["iterations"]
+    graph = nx.DiGraph(np.loadtxt(file, int, delimiter=",", skiprows=1).tolist())
+    assert load("example/ranks") == [pytest.approx(nx.pagerank(graph, tol=1e-13), abs=1e-7)]
+
+    assert run("hama_daily_pagerank", graph=file)["rank"].state == "skipped"
+    assert run("hama_daily_pagerank", damping=0.5).summary("rank")["version"] == 3
+
+
+def test_user_clustering(run, tmp_path):
+    found = run("hama_user_clustering").summary("cluster")
+    with hama.connect() as ws:
+        ws.load("example/social").write(file := tmp_path / "edges.csv")
+    graph = nx.Graph(np.loadtxt(file, int, delimiter=",", skiprows=1).tolist())
+    groups = nx.utils.groups(*load(found["output"])).values()
+    assert nx.community.modularity(graph, groups) > 0.1
+
+
+def test_word_count(run):
+    [counts] = load(run("hama_word_count").summary("count")["output"])
+    text = "a job is a graph of vertices a loop is one stage of the graph "
+    assert counts == Counter((text + "workers keep the blocks of a matrix").split())
+
+
+def test_garbage_collection_keeps_recent_versions_unless_told(run, catalog):
+    with hama.connect() as ws:
+        for _ in range(3):
+            ws.identity(3).save("a")
+    assert run("hama_collect_garbage").summary("collect")["removed"] == 0
+    assert run("hama_collect_garbage", days=0, keep=2).summary("collect")["removed"] == 1
+    assert [version.number for version in catalog.history("a")] == [2, 3]
