@@ -1,6 +1,5 @@
 """Known answers, bad input, and what only larger graphs or other clusters show."""
 
-from copy import deepcopy
 from functools import partial
 from math import inf
 
@@ -10,9 +9,9 @@ import pytest
 from scipy.sparse import csgraph
 
 import hama_ops as hama
-from hama_ops.engines.bsp import run_loop
-from hama_ops.graph import frontier, running
+from hama_ops.graph import frontier
 from hama_ops.graph.algorithms import __all__ as names
+from tests.support import restarting
 
 WITH_SOURCE = ("bfs", "sssp")
 
@@ -94,9 +93,13 @@ def test_bad_settings_are_named(ws, name, settings, message):
 
 
 def test_pagerank_that_runs_out_keeps_its_result(ws):
+    graph = ws.graph([1], [2])
+    expected = hama.pagerank(graph)
     with pytest.raises(hama.NotConverged) as failure:
-        hama.pagerank(ws.graph([1], [2]), max_iterations=1)
+        hama.pagerank(graph, max_iterations=1)
     assert values(failure.value.result) == pytest.approx([0.2875, 0.7125])
+    again = hama.pagerank(graph)
+    assert (values(again), again.history) == (values(expected), expected.history)
 
 
 def test_a_warm_start_from_stored_ranks_of_an_older_graph(split):
@@ -148,7 +151,8 @@ def test_components_whose_joins_all_fall_to_one_partition(ws):
     """The sample finds pairs. The edges that join them all lead to one vertex."""
     pairs = np.arange(2, 26).reshape(-1, 2)
     graph = ws.graph([*pairs[:, 0], *pairs[:, 0]], [*pairs[:, 1], *[0] * 12], partitions=4)
-    found = hama.components(graph)
+    with restarting():
+        found = hama.components(graph)
     assert (set(values(found)), found.largest) == ({0}, 25)
     assert found.supersteps > 2
 
@@ -171,24 +175,12 @@ def test_any_cluster_gives_the_same_bits(ws, three):
         assert here().to_arrow() == there().to_arrow(), here.func
 
 
-class Snapshots:
-    saved, chosen = {}, None
-
-    def write(self, epoch, partition, state):
-        self.saved.setdefault(epoch, {})[partition] = deepcopy(state)
-
-    def read(self, partition):
-        return self.chosen and deepcopy(self.chosen[partition])
-
-
-def test_every_loop_goes_on_from_a_checkpoint(ws, monkeypatch):
-    for job in run_all(*tangle(ws, 3)):
-        if job.func is hama.degrees:
-            continue
-        saving = partial(run_loop, snapshots=Snapshots(), epoch_seconds=0)
-        monkeypatch.setattr(running, "run_loop", saving)
-        Snapshots.saved, Snapshots.chosen = {}, None
-        expected, states = job().to_arrow(), list(Snapshots.saved.values())
-        monkeypatch.setattr(running, "run_loop", partial(run_loop, snapshots=Snapshots()))
-        for Snapshots.chosen in (states[len(states) // 3], states[-1]):
+def test_every_loop_goes_on_from_its_state(ws):
+    ends = np.array([[0, 0, 1, 2, 3, 4, 4, 5, 6, 7], [1, 2, 2, 3, 4, 5, 6, 6, 7, 7]])
+    graph = ws.graph(*ends, [3, 5, 1, 2, 1, 4, 1, 2, 1, 1], partitions=3)
+    negative = ws.graph([0, 0, 2, 1], [1, 2, 1, 3], [2, 5, -4, 1], partitions=2)
+    dense = partial(hama.bfs, ws.graph(nx.barbell_graph(12, 1), partitions=2), 0)
+    for job in (*run_all(graph, 0), partial(hama.sssp, negative, 0), dense):
+        expected = job().to_arrow()
+        with restarting():
             assert job().to_arrow() == expected, job.func

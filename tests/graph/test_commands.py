@@ -64,6 +64,8 @@ def test_results_feed_later_commands(run):
         assert run("pagerank hama://random", output)[0]["iterations"] > 5
         assert run(f"pagerank hama://random --start {output}")[0]["iterations"] == 1
     run("k-core g.csv", "hama://cores")
+    run("subgraph g.csv keep.txt", "kept.e")
+    assert run("degrees kept.e")[1] == ["id,degree", "3,1", "4,1"]
     assert run("subgraph g.csv hama://cores --at-least 2")[0]["edges"] == 3
 
 

@@ -34,22 +34,22 @@ def components(graph: Any) -> VertexValues:
 async def _connect(peer: Peer, part: Part, splits: Splits) -> Outcome:
     owned = slice(*splits[peer.index : peer.index + 2])
     state = peer.restored or {"links": _sample(part.indptr, part.sources, owned.start), "steps": 1}
-    labels, roots = await whole(peer, state["links"], _link)
-    more = True
-    while more:
-        await peer.tick(state, iteration=state["steps"])
+    (labels, roots), steps = await whole(peer, state["links"], _link), state["steps"]
+    while True:
         rows, known = await _skip_giant(peer, part, splits, labels, owned)
         joins = np.empty((len(part) + 1, 2), np.uint32)
         count = _scan(part.indptr, part.sources, rows, labels, owned.start, len(roots), joins)
-        more = await peer.sum(count == len(joins))
         found = np.concatenate([known, joins[:count]])
         labels, roots = await whole(peer, found, partial(_join, labels, roots))
-        state = {"links": roots[labels[owned]] if more else None, "steps": state["steps"] + 1}
+        steps += 1
+        if not await peer.sum(count == len(joins)):
+            break
+        await peer.tick({"links": roots[labels[owned]], "steps": steps}, iteration=steps)
     leaders, largest = await whole(peer, part.order, partial(_lead, labels, len(roots)))
     ours = np.flatnonzero((leaders >= owned.start) & (leaders < owned.stop))
     names = await whole(peer, (ours, take(part.ids, leaders[ours] - owned.start)), _by_label)
     column = take(names, labels[owned])
-    facts = {"count": len(roots), "largest": largest, "supersteps": state["steps"]}
+    facts = {"count": len(roots), "largest": largest, "supersteps": steps}
     return finish(peer, part, {"component": column}, **facts)
 
 

@@ -8,7 +8,7 @@ reads.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from hama_ops.linalg.layout import Splits
 @dataclass(frozen=True)
 class _Rules:
     splits: Splits
-    iterations: int = field(compare=False)
+    iterations: int
 
 
 def label_propagation(graph: Any, iterations: int = 10) -> VertexValues:

@@ -42,7 +42,8 @@ class _Rules:
     splits: Splits
     damping: float
     weighted: bool
-    tol: float | None  # None for a fixed count
+    tol: float | None
+    count: int | None  # a fixed one, in place of tol: a checkpoint must not be past it
     iterations: int = field(compare=False)
 
 
@@ -79,7 +80,7 @@ def pagerank(
     else:
         raise InputError("iterations fixes the count: leave out tol and max_iterations")
     weighted = require_weights(graph.weighted, weighted)
-    rules = _Rules(graph.shape.splits, float(damping), weighted, tol, limit)
+    rules = _Rules(graph.shape.splits, float(damping), weighted, tol, None if tol else limit, limit)
     result = run(
         graph,
         "pagerank",
@@ -90,7 +91,7 @@ def pagerank(
         amounts(graph, start, "start", absent=1 / max(1, graph.vertex_count), strict=False),
         damping=rules.damping,
         tol=tol,
-        iterations=limit if tol is None else None,
+        iterations=rules.count,
         weighted=weighted,
         personalized=personalization is not None,
     )
@@ -159,7 +160,8 @@ async def _iterate(
         if rules.tol is not None and change <= rules.tol:
             break
         done = len(history) / rules.iterations
-        await peer.tick(state, done, iteration=len(history), residual=change)
+        final = done == 1 and rules.tol is not None
+        await peer.tick(state, done, final=final, iteration=len(history), residual=change)
     residual = history[-1] if history else 0.0
     converged = rules.tol is None or residual <= rules.tol
     facts = {"iterations": len(history), "converged": converged, "residual": residual}

@@ -22,8 +22,8 @@ def tally(others: np.ndarray, amounts: np.ndarray, labels: np.ndarray, table: Ta
     bits, count = 1, 0
     while 1 << bits < 2 * len(others):
         bits += 1
-    for slot in range(1 << bits):
-        slots[slot] = -1
+    for index in range(1 << bits):
+        slots[index] = -1
     for edge, other in enumerate(others):
         label = np.uint64(labels[other])
         slot: Any = np.int64(label * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits))
