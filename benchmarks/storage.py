@@ -6,7 +6,7 @@ import itertools
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 import hama_ops as hama
-from benchmarks.harness import SETUPS, Bench, case
+from benchmarks.harness import SETUPS, Bench, case, timed
 from hama_ops.stack.hbase import HBase
 from hama_ops.stack.processes import LOOPBACK, free_ports
 from hama_ops.stack.services import hbase_services, zookeeper_services
@@ -101,21 +101,30 @@ def _compare_hbase(bench: Bench, ours: Ours, peer: Happybase, server: psutil.Pro
     def check_loaded(matrix: Any, chunks: list[bytes]) -> None:
         ours.check_loaded(matrix, np.frombuffer(b"".join(chunks)).reshape(SIDE, SIDE))
 
-    name = "happybase on 2 threads"
-    bench.compare(
-        "Save 1 GB in HBase", name, 1.3, ours=ours.save, peer=peer.save, check=ours.check_saved
-    )
-    # The saves leave flushes and compactions behind, which would slow whoever loads first.
-    while server.cpu_percent(interval=1) > 10:
-        pass
-    bench.compare(
-        "Load 1 GB from HBase", name, 1.3, ours=ours.load, peer=peer.load, check=check_loaded
-    )
+    def settled(work: Callable[[], Any], times: list[float]) -> Any:
+        # A save leaves flushes and compactions behind, which would be charged to the other side.
+        while server.cpu_percent(interval=0.5) > 10:
+            pass
+        answer, seconds = timed(work)
+        times.append(seconds)
+        return answer
+
+    def compare(work: str, our_work: Any, peer_work: Any, check: Any) -> None:
+        our_times: list[float] = []
+        peer_times: list[float] = []
+        our_work()  # warms the servers' compiled code
+        for _ in range(bench.repeat):
+            check(settled(our_work, our_times), settled(peer_work, peer_times))
+        detail = f"ours {np.round(our_times, 2)} s, happybase {np.round(peer_times, 2)} s"
+        bench.figure(work, float(np.median(our_times) / np.median(peer_times)), 1.3, detail)
+
+    compare("Save 1 GB in HBase", ours.save, peer.save, ours.check_saved)
+    compare("Load 1 GB from HBase", ours.load, peer.load, check_loaded)
     _driver_memory(bench, ours, "HBase")
 
 
 class Happybase:
-    """The same bytes in the same cells and calls, with no checksum, catalog or retry."""
+    """The same bytes in the same cells and calls, on two threads, and nothing else."""
 
     def __init__(self, port: int, values: np.ndarray) -> None:
         import happybase

@@ -22,6 +22,7 @@ from distributed.system import MEMORY_LIMIT
 from hama_ops.runtime import private
 from hama_ops.runtime.cluster import security_from
 
+SCHEDULER_SECONDS = 120  # how long workers wait for a scheduler that is not there
 RENEW_SECONDS = 180 * 86400  # Dask's certificates last a year
 
 
@@ -64,7 +65,7 @@ async def _serve(options: argparse.Namespace) -> None:
             "nthreads": options.threads or max(1, CPU_COUNT // options.count),
             "memory_limit": MEMORY_LIMIT // options.count,
         }
-        where = {"host": options.host, "death_timeout": private.START_SECONDS, **private.HTTP}
+        where = {"host": options.host, "death_timeout": SCHEDULER_SECONDS, **private.HTTP}
         servers = [
             Nanny(options.scheduler, **common, **shares, **where) for _ in range(options.count)
         ]

@@ -9,6 +9,7 @@ from itertools import islice
 import happybase
 from Hbase_thrift import AlreadyExists, Mutation  # type: ignore[import-not-found]
 
+from hama_ops.errors import HamaError
 from hama_ops.storage.gateway import Gateway
 from hama_ops.storage.records import Version
 
@@ -75,14 +76,16 @@ class HBaseStore:
 
     def write_block(self, object_id: str, address: str, parts: Sequence[memoryview]) -> None:
         rows = _chunk_rows(object_id, address, sum(map(len, parts)))
-        # The object's row lists its blocks, so that deleting never scans the big table. It is
-        # written before, in case we die, and after, in case the object is deleted meanwhile.
-        entry = {object_id: _text_cells({f"block:{address}": sum(map(len, parts))})}
-        self._put(VERSIONS, entry)
+        # The object's row lists its blocks, so that deleting never scans the big table.
+        entry = f"block:{address}".encode()
+        self._put(VERSIONS, {object_id: {entry: b"%d" % sum(map(len, parts))}})
         chunks = zip(rows, _cut(parts), strict=True)
         while group := list(islice(chunks, CHUNKS_PER_CALL)):
             self._put(BLOCKS, {row: {DATA: b"".join(pieces)} for row, pieces in group})
-        self._put(VERSIONS, entry)
+        if self.name_of(object_id) is None:  # deleted meanwhile, maybe before our rows arrived
+            self._delete(BLOCKS, [row.encode() for row in rows], [b"data"])
+            self._delete(VERSIONS, [object_id.encode()], [entry])
+            raise HamaError(f"the draft was removed from {self.url} meanwhile; run the job again")
 
     def read_block(self, object_id: str, address: str, parts: Sequence[memoryview]) -> bool:
         rows = _chunk_rows(object_id, address, sum(map(len, parts)))
@@ -115,6 +118,9 @@ class HBaseStore:
         return list(self._row(VERSIONS, object_id, b"annotation").values())
 
     def delete(self, object_id: str) -> None:
+        # The name goes first: that tells a late worker to take its own block away.
+        rest = [family.encode() for family in FAMILIES[VERSIONS] if family != "block"]
+        self._delete(VERSIONS, [object_id.encode()], rest)
         listed = self._row(VERSIONS, object_id, b"block")
         rows = (
             row.encode()
@@ -123,9 +129,8 @@ class HBaseStore:
         )
         while group := list(islice(rows, 1000)):
             self._delete(BLOCKS, group, [b"data"])
-        # A block that a late worker lists meanwhile stays listed, for the next collection.
-        rest = [family.encode() for family in FAMILIES[VERSIONS] if family != "block"]
-        self._delete(VERSIONS, [object_id.encode()], [*rest, *listed])
+        if listed:
+            self._delete(VERSIONS, [object_id.encode()], list(listed))
 
     def check(self) -> None:
         """Read from every table, or raise the reason why not."""

@@ -199,9 +199,8 @@ def test_a_commit_whose_reply_is_lost_stands_once(catalog, monkeypatch, reply):
 def test_a_put_after_the_draft_has_gone_leaves_nothing(catalog, place):
     with catalog.write("a") as draft:
         pass
-    with suppress(HamaError):
+    with pytest.raises(HamaError, match=r"removed.* meanwhile"):
         fill(draft, 1)
-    catalog.collect()
     assert place.ids_with_data() == set()
 
 
