@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -78,22 +76,17 @@ def word_count(bench: Bench) -> None:
         for word in line.split():
             yield word, 1
 
-    def batches(lines):
-        return Counter(" ".join(lines).split())
-
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         bag.compute(scheduler="processes", pool=pool)
         for _ in bench.workspaces():
-            for map_ in (words, batches):
-                job = partial(hama.mapreduce, path, map_, sum, combine=sum, batches=map_ is batches)
-                bench.compare(
-                    f"word count of {path.stat().st_size / 1e6:.0f} MB, by {map_.__name__}",
-                    "dask.bag frequencies",
-                    1,
-                    ours=lambda job=job: job().to_dict(),
-                    peer=lambda: dict(bag.compute(scheduler="processes", pool=pool)),
-                    check=_require_equal,
-                )
+            bench.compare(
+                f"word count of {path.stat().st_size / 1e6:.0f} MB",
+                "dask.bag frequencies",
+                1,
+                ours=lambda: hama.mapreduce(path, words, sum, combine=sum).to_dict(),
+                peer=lambda: dict(bag.compute(scheduler="processes", pool=pool)),
+                check=_require_equal,
+            )
 
 
 @case
@@ -108,7 +101,7 @@ def preshuffle(bench: Bench) -> None:
         regions = np.where(random.random(20_000) < 0.9, 7 - day // 8, random.integers(0, 8, 20_000))
         return list(zip(regions.tolist(), random.random(20_000).tolist(), strict=True))
 
-    lines = corpus().read_text().splitlines()
+    lines = corpus().read_text().splitlines()[: 1 << 19]
     jobs = {
         "word count": lambda: hama.mapreduce(iter(lines), words, sum, combine=sum),
         "events by region": lambda: hama.mapreduce(

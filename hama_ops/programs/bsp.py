@@ -268,5 +268,9 @@ async def _repeat(peer: Peer, rules: _Nested, digest: str, partition: Any) -> It
         done += 1
         if not stop:
             fraction = None if rules.until else done / rules.limit
-            await peer.tick(partial(plain.state_of, (state, done)), fraction, iteration=done)
+            saved, final = (
+                partial(plain.state_of, (state, done)),
+                bool(rules.until) and done == rules.limit,
+            )
+            await peer.tick(saved, fraction, final=final, iteration=done)
     return None if peer.index else Iterated(state, done, stop or not rules.until)

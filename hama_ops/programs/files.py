@@ -17,7 +17,7 @@ from hama_ops.errors import InputError
 from hama_ops.formats.sources import Source, resolve, title
 from hama_ops.formats.spans import Lines, Text
 from hama_ops.programs.batches import BATCH_ROWS, SPLIT_RANGE, SPLITS, Rows, records_in, serialized
-from hama_ops.programs.runner import Runner, next_place
+from hama_ops.programs.runner import Runner
 from hama_ops.storage import Lineage
 
 BLOCK_BYTES = 1 << 18  # of text, decoded at once
@@ -127,7 +127,7 @@ def file_splits(runner: Runner, given: Files, batches: bool) -> tuple[list[Any],
     for group in _grouped(chain.from_iterable(_pieces(s, given, size) for s in sources), size):
         split = _FileSplit(group if seen else [p.loaded() for p in group], given.named, batches)
         loaded = split.__sizeof__()
-        splits.append(runner.hold("input", split, next_place(len(splits))) if loaded else split)
+        splits.append(runner.hold_streamed(split, len(splits)) if loaded else split)
     inputs = [name for path in given.paths for name in imported(path, "").inputs]
     return splits, Lineage("import", {"read": title(sources)}, inputs)
 

@@ -54,15 +54,18 @@ def mapreduce(
         runner.admit(name, given)
     if partitions is not None:
         partitions = whole_number("partitions", partitions, least=1)
-    splits, origin = splits_of(runner, source, batches)
-    if partitions is None:
-        partitions = max(1, min(len(splits), max(FEW_REDUCERS, len(splits) // 4), MANY_REDUCERS))
-    workers = runner.workers()
-    buffer = engine.buffer_bytes(workers)
-    job = engine.Job(reducers=partitions, buffer=buffer, adds=combine is sum, **functions)
-    if is_rehearsal():
-        about_to_run(runner.cluster, engine.plan(job, splits))
-    shuffled = engine.run(job, splits, workers, runner.step)
+    with runner.job("mapreduce"):
+        splits, origin = splits_of(runner, source, batches)
+        if partitions is None:
+            partitions = max(
+                1, min(len(splits), max(FEW_REDUCERS, len(splits) // 4), MANY_REDUCERS)
+            )
+        workers = runner.workers()
+        buffer = engine.buffer_bytes(workers)
+        job = engine.Job(reducers=partitions, buffer=buffer, adds=combine is sum, **functions)
+        if is_rehearsal():
+            about_to_run(runner.cluster, engine.plan(job, splits))
+        shuffled = engine.run(job, splits, workers, runner.step)
     ordered = not inspect.isgeneratorfunction(reduce)
     return from_shuffle(runner, shuffled, ordered, derived("mapreduce", origin))
 

@@ -26,7 +26,7 @@ from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, Ro
 from hama_ops.programs.files import Files, file_splits, files
 from hama_ops.programs.pairs import Pairs
 from hama_ops.programs.pregel.results import ObjectValues
-from hama_ops.programs.runner import Runner, next_place
+from hama_ops.programs.runner import Runner
 from hama_ops.storage import Lineage
 
 
@@ -57,7 +57,7 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
 
 def _held(runner: Runner, values: Iterable[Any]) -> list[Vertex]:
     """Each value goes to a worker before the next is made, so the driver never holds them all."""
-    return [runner.hold("input", value, next_place(index)) for index, value in enumerate(values)]
+    return [runner.hold_streamed(value, index) for index, value in enumerate(values)]
 
 
 class _Batched:

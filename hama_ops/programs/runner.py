@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from typing import Any, cast
+
+import cloudpickle
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.bsp.loop import Program
@@ -13,10 +15,13 @@ from hama_ops.engines.bsp.member import Member
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import Bound, fetch, keep_and_fetch, put
 from hama_ops.engines.faults import brief, require_portable
+from hama_ops.engines.job import job_on
+from hama_ops.engines.mapreduce.runs import Frame
 from hama_ops.engines.vertex import Held, Vertex, ancestry
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster, WorkerInfo
 
+SPARE_BYTES = 16 << 20
 Kept = tuple[Sequence[Vertex], list[Any]]  # resident results, and values for the driver
 
 
@@ -32,7 +37,7 @@ def runner_for(context: Context, debug: bool, compiled: bool = False) -> Runner:
     return Here(context) if debug else Runner(context, compiled)
 
 
-def next_place(index: int) -> float:
+def _even(index: int) -> float:
     """Places for parts of unknown number: however many there are, they lie evenly."""
     return int(f"{index:032b}"[::-1], 2) / 2**32
 
@@ -63,6 +68,15 @@ class Runner:
         """A value of the driver, as a vertex."""
         return put(self.cluster, stage, [value], [place])[0]
 
+    def hold_streamed(self, value: Any, index: int) -> Vertex:
+        """One of an unknown number of inputs. The driver's spare copy goes to its disk."""
+        spare = Frame(cloudpickle.dumps(value), 1, 0, SPARE_BYTES)
+        return put(self.cluster, "input", [value], [_even(index)], lambda _: spare.load())[0]
+
+    def job(self, name: str) -> AbstractContextManager[Any]:
+        """Makes several steps one job, to be listed and cancelled."""
+        return job_on(self.cluster, name)
+
     def step(self, kept: Sequence[Vertex], fetched: Sequence[Vertex]) -> Kept:
         return keep_and_fetch(self.cluster, kept, fetched)
 
@@ -86,6 +100,12 @@ class Here(Runner):
     def hold(self, stage: str, value: Any, place: float | None) -> Vertex:
         return Vertex(stage, lambda: value, place=place)
 
+    def hold_streamed(self, value: Any, index: int) -> Vertex:
+        return self.hold("input", value, _even(index))
+
+    def job(self, name: str) -> AbstractContextManager[Any]:
+        return nullcontext()
+
     def step(self, kept: Sequence[Vertex], fetched: Sequence[Vertex]) -> Kept:
         results: dict[Vertex, Any] = {}
         for vertex in ancestry([*kept, *fetched]):
@@ -102,10 +122,12 @@ class Here(Runner):
         with seat.cleanup:
             member = Member(cast(Any, seat), [0] * len(given))
             member.programs = [program(Peer(i, len(given), None), *a) for i, a in enumerate(given)]
-            try:
-                member.run(float("inf")).send(None)  # with no other member, it never waits
-            except StopIteration as end:
-                outcomes: list[Outcome] = end.value
+            outcomes: list[Any] = [None]
+            while not isinstance(outcomes[0], Outcome):  # it also returns at a final tick
+                try:
+                    member.run(float("inf")).send(None)  # with no other member, it never waits
+                except StopIteration as end:
+                    outcomes = end.value
         return [self.hold(stage, o.kept, None) for o in outcomes], [o.told for o in outcomes]
 
 

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import hama_ops as hama
 from hama_ops.errors import ProgramError
-from tests.programs.support import resumed
+from tests.support import restarting
 
 
 def test_messages_and_collectives(where):
@@ -146,7 +146,7 @@ def test_the_nested_map_finds_a_root(where):
     assert caught.value.result.state == 1.5
 
 
-def test_loops_go_on_from_a_checkpoint(here):
+def test_loops_go_on_from_a_checkpoint(three):
     async def program(peer):
         steps = peer.restored or {(0, 1): np.zeros(1)}
         while len(steps) < 4:
@@ -154,10 +154,9 @@ def test_loops_go_on_from_a_checkpoint(here):
             await peer.tick(steps)
         return list(steps), peer.restored is not None
 
-    assert resumed(lambda: hama.bsp(program, 2, **here), 2)[1] == (
-        [(0, 1), (1, 1), (2, 1), (3, 1)],
-        True,
-    )
-    job = {"update": lambda x, parts: sum(parts), "max_iterations": 5, **here}
-    found = resumed(lambda: hama.iterate(lambda _, x: x, 2, 1, **job), 3)
-    assert (found.state, found.iterations) == (32, 5)
+    with restarting():
+        ends = hama.bsp(program, 2, workspace=three)
+        job = {"update": lambda x, parts: sum(parts), "max_iterations": 3, "workspace": three}
+        found = hama.iterate(lambda _, x: x, 2, 1, **job)
+    assert ends[1] == ([(0, 1), (1, 1), (2, 1), (3, 1)], True)
+    assert (found.state, found.iterations) == (8, 3)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import hama_ops as hama
 from examples import pregel as examples
 from hama_ops.errors import ProgramError
-from tests.programs.support import resumed
+from tests.support import restarting
 
 EDGES = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 40), st.integers(0, 9)), min_size=1)
 
@@ -100,10 +100,10 @@ def test_every_way_of_running_gives_the_same_result(ws, three):
     graph = ws.graph(*edges, partitions=7)
     expected = run(graph, debug=True)
     assert expected[2] == 5
-    assert run(three.graph(*edges, partitions=7)) == expected
     assert run(graph, compiled=True) == expected
-    for mode in ({"debug": True}, {"compiled": True}):
-        assert resumed(lambda mode=mode: run(graph, **mode), 3) == expected
+    spread = three.graph(*edges, partitions=7)
+    with restarting():
+        assert run(spread) == run(graph, compiled=True) == expected
 
 
 def test_halting_waking_and_a_message_of_zero(ws, mode):
@@ -119,11 +119,13 @@ def test_halting_waking_and_a_message_of_zero(ws, mode):
     result = hama.pregel(graph, compute, -1, combine="max", **mode)
     assert result.to_dict() == dict.fromkeys(range(40), -1) | {0: 0, 1: 1, 2: 2, 3: 3}
     assert (result.supersteps, result.messages) == (4, 6)
-    again = resumed(lambda: hama.pregel(graph, compute, -1, combine="max", **mode), 2)
+    with restarting():
+        again = hama.pregel(graph, compute, -1, combine="max", **mode)
     assert again.to_dict() == result.to_dict()
     with pytest.raises(hama.NotConverged, match="max_supersteps") as caught:
         hama.pregel(graph, compute, -1, combine="max", max_supersteps=2, **mode)
     assert caught.value.result.top(1) == [(1, 1)]
+    assert hama.pregel(graph, compute, -1, combine="max", **mode).facts == result.facts
     assert hama.pregel(ws.graph([], []), compute, -1, combine="max", **mode).to_dict() == {}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +24,8 @@ from hama_ops.runtime.cluster import WorkerInfo
 
 BUFFER_SHARE = 32  # of a thread's memory; a vertex uses a few buffers, and sizes are estimates
 BUFFER_RANGE = (1 << 20, 256 << 20)
-LARGE_INPUT = 8  # buffers, for one reducer
+LARGE_SHUFFLE = 8  # buffers, for one worker or one reducer
+WAVE = 4  # buffers that a worker sends at a time
 PARCEL_BYTES = 8 << 20  # what travels in one piece
 GROUPS, GROUP_SIZE = 8, 8  # maps are combined in at least so many groups, of at most so many
 # Dask never hands a task of this name to an idle worker, which would need the whole input.
@@ -48,6 +49,13 @@ class _Account:
     frames: list[list[int]]  # their sizes, for each reducer
     figures: Counter[str]
     counters: Counter[str]
+
+
+@dataclass
+class _Parcel:
+    vertex: Vertex
+    reducer: int
+    nbytes: int
 
 
 def buffer_bytes(workers: Sequence[WorkerInfo]) -> int:
@@ -87,14 +95,6 @@ def run(job: Job, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: St
     """Run the maps, and then each reducer where most of its input lies (HPMR's pre-shuffling)."""
     senders = _senders(job, splits, "")
     held, sent = step(senders, _accounts(senders))
-    inboxes = [
-        [
-            _route(sender, reducer, *span)
-            for sender, account in zip(held, sent, strict=True)
-            for span in parcels(account.frames[reducer])
-        ]
-        for reducer in range(job.reducers)
-    ]
     worker_at = placer(workers)
     local: list[Counter[str]] = [Counter() for _ in range(job.reducers)]
     for sender, account in zip(senders, sent, strict=True):
@@ -103,10 +103,21 @@ def run(job: Job, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: St
     places = _spread(job.reducers)
     if preshuffling():
         places = _near_inputs(local, places, worker_at)
-    reducers = _reducers(job, inboxes, places, None)
-    for index, sizes in enumerate(local):
-        if sizes.total() > LARGE_INPUT * job.buffer:
-            reducers[index] = _large_reducer(job, inboxes[index], places[index])
+    sendings = [
+        _Parcel(_route(sender, reducer, start, stop), reducer, sum(frames[start:stop]))
+        for sender, account in zip(held, sent, strict=True)
+        for reducer, frames in enumerate(account.frames)
+        for start, stop in parcels(frames)
+    ]
+    shuffled = sum(sizes.total() for sizes in local)
+    largest = max(shuffled / len(workers), *(sizes.total() for sizes in local))
+    large = largest > LARGE_SHUFFLE * job.buffer
+    if large:
+        _land(sendings, places, worker_at, WAVE * job.buffer, step)
+    inboxes: list[list[Vertex]] = [[] for _ in places]
+    for parcel in sendings:
+        inboxes[parcel.reducer].append(parcel.vertex)
+    reducers = _reducers(job, inboxes, places, None, SHUFFLE if large else "reduce")
     outputs, reduced = step(reducers, _accounts(reducers))
 
     figures = Counter(dict.fromkeys(("records", "mapped_pairs", "pairs", "spilled_bytes"), 0))
@@ -114,7 +125,6 @@ def run(job: Job, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: St
     for account in (*sent, *reduced):
         figures.update(account.figures)
         counters.update(account.counters)
-    shuffled = sum(sizes.total() for sizes in local)
     stayed = sum(sizes[worker_at(place)] for sizes, place in zip(local, places, strict=True))
     return Shuffled(
         outputs,
@@ -166,17 +176,37 @@ def _reducers(
     inboxes: Sequence[list[Vertex]],
     places: Sequence[float],
     sides: Sequence[Sequence[Any]] | None,
+    stage: str = "reduce",
 ) -> list[Vertex]:
     return [
-        Vertex("reduce", reduce_runs, job, inbox, *side, place=place)
+        Vertex(stage, reduce_runs, job, inbox, *side, place=place)
         for inbox, place, side in zip(inboxes, places, sides or [()] * len(places), strict=True)
     ]
 
 
-def _large_reducer(job: Job, inbox: Sequence[Vertex], place: float) -> Vertex:
-    """Dask refuses a task whose inputs exceed a worker's memory, so they land on its disk first."""
-    landed = [Vertex(SHUFFLE, land, parcel, place=place) for parcel in inbox]
-    return Vertex(SHUFFLE, reduce_runs, job, landed, place=place)
+def _land(
+    sendings: list[_Parcel],
+    places: Sequence[float],
+    worker_at: Callable[[float], str],
+    wave_bytes: int,
+    step: Step,
+) -> None:
+    """Move a large shuffle to the reducers' disks in waves, and note where each parcel now is.
+
+    All at once, Dask would spill it again and again, and refuse a reducer with so much input.
+    """
+    waves: dict[int, list[_Parcel]] = defaultdict(list)
+    queued: Counter[str] = Counter()
+    for parcel in sendings:
+        worker = worker_at(parcel.vertex.place or 0.0)
+        waves[queued[worker] // wave_bytes].append(parcel)
+        queued[worker] += parcel.nbytes
+    for wave in waves.values():
+        landed, _ = step(
+            [Vertex(SHUFFLE, land, p.vertex, place=places[p.reducer]) for p in wave], []
+        )
+        for parcel, vertex in zip(wave, landed, strict=True):
+            parcel.vertex = vertex
 
 
 def _accounts(vertices: Sequence[Vertex]) -> list[Vertex]:

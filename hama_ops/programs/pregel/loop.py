@@ -141,12 +141,16 @@ async def _run(
         control = Control(0, private(program.phase), _aggregated(program, []), program.splits[-1])
 
     while True:
+        before = control
         if program.master:  # one partition decides for all, so a master may print or draw lots
             decided = None if peer.index else _consult(program, private(control))
             control = private((await peer.all_gather(decided))[0])
         if control.halted or not (control.active or control.messages):
             break
         if control.superstep >= program.limit:
+            await peer.tick(
+                partial(_state, before, partition), final=True, iteration=before.superstep
+            )
             break
         reports: list[Report] = await peer.all_gather(partition.sweep(control))
         if messages := sum(report.messages for report in reports):
@@ -161,7 +165,7 @@ async def _run(
             woken=False,
         )
         figures = {"iteration": control.superstep, "active": control.active, "messages": messages}
-        await peer.tick(partial(_state, control, partition), None, **figures)
+        await peer.tick(partial(_state, control, partition), None, final=False, **figures)
 
     values, kind = await _column(peer, partition.values())
     shard = Shard(outward.ids, outward.order, {"value": values})

@@ -1,0 +1,55 @@
+"""On clusters of their own: one with little memory, and one that loses a worker."""
+
+import os
+import signal
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import hama_ops as hama
+from hama_ops.runtime import private
+
+LIMIT = 400 << 20
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads the peak from /proc")
+def test_a_shuffle_larger_than_memory(monkeypatch):
+    monkeypatch.setattr(private, "MEMORY_LIMIT", 2 * LIMIT)
+    monkeypatch.setattr(import_module("hama_ops.programs.records"), "SPLITS", 48)
+
+    def blobs(number):  # half of all goes to one key
+        for index in range(200):
+            yield index % 2 and index, bytes([number]) * 100_000
+
+    def peak():
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
+    with hama.connect(workers=2) as ws:
+        result = hama.mapreduce(range(48), blobs, lambda values: sum(blob[-1] for blob in values))
+        total = sum(range(48))
+        assert result.to_dict() == dict.fromkeys(range(1, 200, 2), total) | {0: 100 * total}
+        assert result.figures["shuffled_bytes"] > 2 * LIMIT
+        assert max(ws.client.run(peak).values()) < 0.95 * LIMIT
+
+
+def test_a_lost_worker_costs_only_its_own_maps(tmp_path, monkeypatch):
+    monkeypatch.setattr(import_module("hama_ops.programs.files"), "SPLIT_RANGE", (2, 2))
+    (tmp_path / "in.txt").write_text("".join(f"{n}\n" for n in range(8)))
+
+    def map_(line):
+        hama.count("lines")
+        with open(tmp_path / "calls", "a") as calls:
+            calls.write(line)
+        yield int(line) % 2, int(line)
+
+    def reduce(key, values):
+        if key == 0 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return sum(values)
+
+    with hama.connect(workers=2):
+        result = hama.mapreduce(tmp_path / "in.txt", map_, reduce)
+        assert (result.to_dict(), result.counters) == ({0: 12, 1: 16}, {"lines": 8})
+    assert 8 < len((tmp_path / "calls").read_text()) < 16
