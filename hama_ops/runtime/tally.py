@@ -13,6 +13,7 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.metrics import time as dask_time
 from distributed.scheduler import TaskState, WorkerState
+from distributed.stealing import fast_tasks  # they cut up a large result, and must stay beside it
 
 JOB_DIGITS = 12  # a key is ("STAGE-TOKEN", index), and the token starts with the job's id
 TOKEN_DIGITS = 32
@@ -98,7 +99,7 @@ class Tally(SchedulerPlugin):
             (left, task)
             for worker in (self.scheduler.workers.values() if idle else ())
             for left, task in _time_left(worker, account)
-            if task.key not in backed
+            if task.key not in backed and _parts(task.key)[0] not in fast_tasks
         ]
         chosen = []
         for left, task in sorted(late, key=lambda pair: -pair[0]):
