@@ -71,15 +71,17 @@ def folded_panels(matrix: Matrix) -> list[Held] | None:
 def fold(panel: Block, first_row: int) -> Folded | None:
     """It takes at most half the panel's bytes, not counting a Triangle's diagonal."""
     budget = (panel.indptr.nbytes + panel.indices.nbytes + panel.data.nbytes) // 2
+    return _diagonals(panel, first_row, budget) or _triangle(panel, first_row, budget)
+
+
+def _positions(panel: Block, first_row: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's row in the panel, and how far below the diagonal it is."""
     rows = np.arange(panel.shape[0], dtype=panel.indices.dtype).repeat(np.diff(panel.indptr))
-    below = rows + first_row - panel.indices
-    given = panel, first_row, rows, below, budget
-    return _diagonals(*given) or _triangle(*given)
+    return rows, rows + first_row - panel.indices
 
 
-def _diagonals(
-    panel: Block, first_row: int, rows: np.ndarray, below: np.ndarray, budget: int
-) -> Diagonals | None:
+def _diagonals(panel: Block, first_row: int, budget: int) -> Diagonals | None:
+    rows, below = _positions(panel, first_row)
     apart = abs(below)
     used = np.zeros(apart.max(initial=0) + 1, bool)
     used[apart] = used[0] = True
@@ -95,18 +97,18 @@ def _diagonals(
     return Diagonals(first_row, distances, starts[distances], values)
 
 
-def _triangle(
-    panel: Block, first_row: int, rows: np.ndarray, below: np.ndarray, budget: int
-) -> Triangle | None:
-    height = panel.shape[0]
+def _triangle(panel: Block, first_row: int, budget: int) -> Triangle | None:
+    height, (rows, below) = panel.shape[0], _positions(panel, first_row)
     outer = (abs(below) > BAND) | (below > rows) | (rows - below >= height)
     order, lengths, near = _by_length(rows, ~outer & (below > 0), height)
     outer_rows, outer_lengths, far = _by_length(rows, outer, height)
+    distances = below[near].astype(np.uint16)
+    del rows, below, outer  # or making the triangle would take more memory than solving
     filled, index = outer_lengths > 0, unsigned(panel.indices).dtype
     arrays = (
         (order % WINDOW).astype(np.uint8),
         lengths.astype(np.uint16),
-        below[near].astype(np.uint16),
+        distances,
         panel.data[near],
         outer_rows[filled].astype(index),
         np.cumsum(outer_lengths[filled]).astype(index),
