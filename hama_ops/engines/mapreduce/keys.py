@@ -6,7 +6,7 @@ Keys that Python calls equal, such as 1, 1.0 and numpy.int64(1), are one key.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -57,7 +57,7 @@ def _parts(key: Any) -> tuple[Any, ...]:
         return "uuid", key.int
     if isinstance(key, Enum):
         return type(key).__name__, key.name
-    if dataclasses.is_dataclass(key) and not isinstance(key, type) and type(key).__hash__:
+    if dataclasses.is_dataclass(key) and not isinstance(key, type) and isinstance(key, Hashable):
         compared = (field.name for field in dataclasses.fields(key) if field.compare)
         return type(key).__name__, *(getattr(key, name) for name in compared)
     raise InputError(
