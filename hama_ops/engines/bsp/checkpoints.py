@@ -62,7 +62,8 @@ class Checkpoints:
 
     def _digest(self, inputs: Sequence[Held]) -> str:
         if self._inputs is None:
-            self._inputs = digest(fetch(self._cluster, pointwise("fingerprint", digest, inputs)))
+            digests = pointwise("fingerprint", digest, inputs)
+            self._inputs = digest(fetch(self._cluster, digests, self._stage))
         return self._inputs
 
     def find(self, inputs: Sequence[Held]) -> None:
@@ -123,12 +124,12 @@ class Checkpoints:
         if not self._journal:
             return
         started = time.monotonic()
+        meta = {"job": self._job.describe(), "limits": self._limits, "final": final}
         with self._optional():
             if states := park():
                 digesting = time.monotonic()
-                meta: dict[str, Any] = {"inputs": self._digest(inputs)}
+                meta["inputs"] = self._digest(inputs)
                 started += time.monotonic() - digesting  # paid once, so no cost of the next
-                meta |= {"job": self._job.describe(), "limits": self._limits, "final": final}
                 saved = self._journal.save(self._key, meta, lambda into: self._write(into, states))
                 self.discard()
                 self._latest, self._final = saved, final
