@@ -141,21 +141,21 @@ def _rows(
                     at, bits = at + ONE, bits & (bits - ONE)
 
         start = stop = indptr[row]
-        for at in range(marked):
-            places[words[at]] = stop - start
-            stop += _count(low[words[at]])
+        for k in range(marked):
+            places[words[k]] = stop - start
+            stop += _count(low[words[k]])
         fits = stop <= len(values)
         if fits:
-            for at in range(start, stop):
-                values[at] = 0
+            for k in range(start, stop):
+                values[k] = 0
             for term in range(terms):
                 column = np.uint64(columns[term])
                 word = column >> SHIFT
                 at = start + places[word] + _count(low[word] & ((ONE << (column & MASK)) - ONE))
                 indices[at] = column
                 values[at] += products[term]
-        for at in range(marked):
-            low[words[at]] = ZERO
+        for k in range(marked):
+            low[words[k]] = ZERO
         if not fits:
             return row
         indptr[row + 1] = stop
