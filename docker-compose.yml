@@ -39,6 +39,9 @@ x-airflow: &airflow
   environment:
     <<: *settings
     AIRFLOW_HOME: /airflow
+    # The settings above give the rest.
+    AIRFLOW_CONN_HAMA_DEFAULT: >-
+      {"conn_type": "hama", "extra": {"dashboard": "http://127.0.0.1:${HAMA_DASHBOARD_PORT:-8787}/status"}}
     AIRFLOW__API__BASE_URL: http://127.0.0.1:${HAMA_AIRFLOW_PORT:-8080}
     AIRFLOW__API__SECRET_KEY_CMD: cat /secrets/api
     AIRFLOW__API_AUTH__JWT_SECRET_CMD: cat /secrets/jwt

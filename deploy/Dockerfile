@@ -2,6 +2,8 @@
 FROM python:3.11-slim-bookworm AS hama
 COPY pyproject.toml requirements.txt README.md /src/
 COPY hama_ops /src/hama_ops
+COPY dags /src/dags
+COPY plugins /src/plugins
 RUN pip install --no-cache-dir --constraint /src/requirements.txt "/src[hbase]" \
     && useradd --create-home --uid 1000 hama \
     && install -d -o hama -m 700 /credentials /secrets /data /airflow

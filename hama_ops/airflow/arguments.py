@@ -37,9 +37,7 @@ def exact(value: Any) -> Any:
     """An earlier task's summary stands for what it made: a version, a file or a returned value."""
     if isinstance(value, Mapping) and "job" in value and value.keys() & {"report", "output"}:
         if not {"output", "result"} & value.keys():
-            raise InputError(
-                f"the {value['job']} task before this one kept nothing: set its target"
-            )
+            raise InputError(f"the earlier {value['job']} task kept nothing: set its target")
         return value.get("output", value.get("result"))
     return value
 

@@ -79,9 +79,9 @@ class JobOperator(Typed):
         self.urls: dict[str, str] = {}
         self._killed = False
         self._logged = "", 0.0
-        if isinstance(target, str) and not re.search(r"\{[{%]", target):
-            if (target := self._target() or "").startswith(SCHEME):
-                self._declare(target)
+        literal = isinstance(target, str) and not re.search(r"\{[{%]", target)
+        if literal and (name := self._target() or "").startswith(SCHEME):
+            self._declare(name)
 
     def __init_subclass__(cls, job: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

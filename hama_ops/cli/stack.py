@@ -22,21 +22,25 @@ def register(app: typer.Typer) -> None:
 
 def up(
     hbase: Annotated[bool, typer.Option("--hbase", help="Add HBase and ZooKeeper.")] = False,
+    airflow: Annotated[bool | None, typer.Option(help="Default: if it is installed.")] = None,
     workers: Annotated[int | None, typer.Option(help="Default: one a core, up to 8.")] = None,
     scheduler_port: Port = None,
     dashboard_port: Port = None,
+    airflow_port: Port = None,
     hbase_port: Port = None,
     zookeeper_port: Port = None,
     as_json: Json = False,
 ) -> None:
-    """Start a Dask cluster with its dashboard, on loopback. Later commands use it."""
+    """Start a Dask cluster, its dashboard and Airflow, on loopback. Later commands use them."""
     from hama_ops.stack import control
 
     control.up(
         hbase=hbase,
+        airflow=airflow,
         workers=workers,
         scheduler_port=scheduler_port,
         dashboard_port=dashboard_port,
+        airflow_port=airflow_port,
         hbase_port=hbase_port,
         zookeeper_port=zookeeper_port,
     )

@@ -65,7 +65,8 @@ def info(name: Name, store: Store = None, locks: Locks = None, as_json: Json = F
     if as_json:
         show({**about, "annotations": annotations, "history": history}, as_json)
         return
-    table([*_rows({**_summary(version), **about}), *_rows(annotations)])
+    brief = {key: note for key, note in annotations.items() if key != "details"}  # pictures
+    table([*_rows({**_summary(version), **about}), *_rows(brief)])
     print()
     _columns(history, "version", "created", "owner", "size", "operation", "inputs")
 

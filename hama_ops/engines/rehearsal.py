@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 READING = {"load", "count"}  # the stages that bring a stored input into memory
 _rehearsing: ContextVar[bool] = ContextVar("hama_rehearsing", default=False)
+# Told of the vertices and the engine of all that runs, to keep with a result.
+witness: ContextVar[Callable[[Sequence[Vertex], str], None] | None] = ContextVar(
+    "hama_witness", default=None
+)
 
 
 class Stopped(BaseException):
@@ -45,6 +49,8 @@ def is_rehearsal() -> bool:
 
 def about_to_run(cluster: Cluster, outputs: Sequence[Vertex], engine: str = "dag") -> None:
     """In a rehearsal, stop here, unless the vertices only read."""
+    if tell := witness.get():
+        tell(outputs, engine)
     if is_rehearsal() and any(
         not isinstance(vertex, Held) and vertex.stage not in READING for vertex in ancestry(outputs)
     ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import fetch
 from hama_ops.engines.vertex import Vertex, place_of
-from hama_ops.storage import BlockRef, Blocks, Lineage, Reading, Version
+from hama_ops.storage import BlockRef, Blocks, Draft, Lineage, Reading, Version
 
 Arrays = dict[str, np.ndarray]
+# Sees each draft under its name's lock, and may give a version that an earlier try published.
+gate: ContextVar[Callable[[Draft], Version | None] | None] = ContextVar("hama_gate", default=None)
 
 
 def save(
@@ -28,6 +31,8 @@ def save(
 ) -> Version:
     """Store `encode(part)` under each key, unless it is None, then publish them all at once."""
     with context.catalog.write(name) as draft:
+        if (ask := gate.get()) and (earlier := ask(draft)):
+            return earlier
         context.require_store(draft.blocks)
         writers = [
             Vertex("save", _write, draft.blocks, key, encode, part, place=part.place)

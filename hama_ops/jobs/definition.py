@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args, get_type_hints
 
@@ -25,6 +25,7 @@ class Result:
 
     value: Any  # has `save` and `write`; None if there are only figures
     figures: dict[str, Any] = field(default_factory=dict)
+    history: Sequence[float] = ()  # the residual at the start, and after each iteration
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def eigen(
         _plots().spectrum(plot, pairs.values, title)
     _put(inputs, pairs.vectors, pairs.values, values_output)
     stored = {"stored": pairs.stored} if pairs.stored else {}
-    return Result(pairs.vectors, {**_figures(pairs.values, pairs), **stored})
+    return Result(pairs.vectors, {**_figures(pairs.values, pairs), **stored}, pairs.history)
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama svd ratings.npz -k 20 -o u.npy --v-output v.npy")
@@ -77,7 +77,7 @@ def svd(
         _plots().spectrum(plot, found.s, f"Singular values of {_short(a)}", "singular value")
     _put(inputs, found.u, found.s, values_output)
     _put(inputs, found.v, found.v, v_output)
-    return Result(found.u, _figures(found.s, found))
+    return Result(found.u, _figures(found.s, found), found.history)
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama qr samples.npy -o q.npy --r-output r.csv")

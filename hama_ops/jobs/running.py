@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from hama_ops.engines.rehearsal import witness
 from hama_ops.errors import HamaError, InputError
 from hama_ops.jobs.attempts import Attempt
 from hama_ops.jobs.definition import Job, Result, given
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from hama_ops.workspace import Workspace
 
 PREVIEW = 10
-witness: ContextVar[Any] = ContextVar("hama_witness", default=None)
-gate: ContextVar[Any] = ContextVar("hama_gate", default=None)
 
 
 def check_target(job: Job, output: str | None) -> None:
@@ -109,8 +107,10 @@ class _Repeated(Inputs):
 
 @contextmanager
 def _following(workspace: Workspace, graph: StageGraph, attempt: Attempt | None) -> Iterator[None]:
+    from hama_ops.engines.saving import gate
+
     watching = witness.set(graph.add)
-    guarding = gate.set(attempt and partial(attempt.admit, workspace.catalog))
+    guarding = gate.set(partial(attempt.admit, workspace.catalog) if attempt else None)
     try:
         yield
     finally:
@@ -135,8 +135,7 @@ def _notes(
 ) -> dict[str, Any]:
     from hama_ops.programs.columns import jsonable
 
-    history = getattr(result, "history", ())
-    details = {"graph": graph.summary(), "curve": curve(history), **more}
+    details = {"graph": graph.summary(), "curve": curve(result.history), **more}
     return {"run": jsonable(summary), "details": details}
 
 

@@ -55,4 +55,4 @@ def solve(
     draw(solution)
     names = "method", "why", "preconditioner", "converged", "iterations", "residual"
     figures = {name: getattr(solution, name) for name in names}
-    return Result(solution.x, figures | ({} if plot is None else {"plot": plot}))
+    return Result(solution.x, figures | ({} if plot is None else {"plot": plot}), solution.history)

@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from hama_ops.errors import InputError, whole_number
 from hama_ops.settings import default_store, stack_folder, stack_state
+from hama_ops.stack import airflow
 from hama_ops.stack.processes import Process, free_ports, is_free
 from hama_ops.stack.services import PORTS, Service, services
 from hama_ops.storage.disk import explained, write_file
@@ -24,21 +25,31 @@ MOST_WORKERS = 256
 def up(**given: Any) -> None:
     """Start what is not running, and wait for it. On failure, stop what this call started.
 
-    The options are `hbase`, `workers` and those of `PORTS`. None keeps the present or usual value.
+    The options are `hbase`, `airflow`, `workers` and those of `PORTS`. None keeps the present or
+    usual value.
     """
     given = {name: value for name, value in given.items() if value is not None}
     if whole_number("workers", given.get("workers", 1), least=1) > MOST_WORKERS:
         raise InputError(f"workers can be at most {MOST_WORKERS}")
+    if given.get("airflow") and not airflow.installed():
+        raise InputError('Airflow is not installed; run `pip install ".[airflow]"`')
     with _alone(), ExitStack() as undo:
         state = stack_state()
         running = {name: p for name, p in _processes(state).items() if p.alive()}
         state["options"] = _options(state, running, given)
         wanted = services(state["options"])
         undo.callback(_record, stack_state())
+        for name, process in reversed(_processes(state).items()):
+            unwanted = name not in {service.name for service in wanted}
+            if unwanted or name not in running:  # a dead one may have left children
+                process.stop(state["graces"][name])
+            if unwanted:
+                del state["processes"][name]
         for service in wanted:
             if service.follows and service.follows not in running and service.name in running:
                 running.pop(service.name).stop(service.grace)
         for service in wanted:
+            service.prepare()
             if service.name not in running:
                 running[service.name] = process = service.start()
                 undo.callback(process.stop, service.grace)
@@ -59,8 +70,8 @@ def down() -> list[str]:
         state = stack_state()
         for name, process in reversed(_processes(state).items()):
             if process.alive():
-                process.stop(state["graces"][name])
                 stopped.append(name)
+            process.stop(state["graces"][name])
         (stack_folder() / "state.json").unlink(missing_ok=True)
     return stopped
 
@@ -74,11 +85,13 @@ def status() -> dict[str, Any]:
         condition = "stopped" if dead else "down"
     else:
         condition = "partly up" if dead or not state["addresses"] else "up"
-    report = {"state": condition, "scheduler": None, "dashboard": None}
+    report = {"state": condition, "scheduler": None, "dashboard": None, "airflow": None}
     report |= {"store": os.environ.get("HAMA_STORE") or default_store(), "locks": None}
     report |= state["addresses"]
     if "scheduler" in dead:
         report |= {"scheduler": None, "dashboard": None}
+    if "airflow" in dead:
+        report["airflow"] = None
     return {
         **report,
         "processes": {name: None if name in dead else p.pid for name, p in processes.items()},
@@ -99,6 +112,7 @@ def _options(
             )
     options = {"workers": min(os.cpu_count() or 1, 8), **PORTS, **before, **given}
     options["hbase"] = bool(given.get("hbase") or before.get("hbase"))
+    options["airflow"] = options.get("airflow", True) and airflow.installed()
     chosen = [given[key] for key in PORTS if given.get(key)]
     if len(set(chosen)) < len(chosen):
         raise InputError("each service needs a port of its own")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import fcntl
+import os
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -101,6 +103,7 @@ class Process:
         """End it and its descendants: by SIGTERM, then after `grace` seconds by SIGKILL."""
         process = self.find()
         if process is None:
+            self._end_orphans()
             return
         family = [process]
         with suppress(psutil.NoSuchProcess):
@@ -114,6 +117,31 @@ class Process:
                 member.kill()
         _wait(family, 10)
         _children[:] = [child for child in _children if child.poll() is None]
+        self._end_orphans()
+
+    def _end_orphans(self) -> None:
+        """Its forks outlive it if it is killed. They are known by the lock that they inherited."""
+        path = Path(self.log).with_suffix(".lock")
+        with suppress(FileNotFoundError), path.open("rb") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                orphans = [p for p in psutil.process_iter() if self._left(p, path.resolve())]
+                for orphan in orphans:
+                    with suppress(psutil.NoSuchProcess):
+                        orphan.kill()
+                _wait(orphans, 10)
+
+    def _left(self, process: psutil.Process, lock: Path) -> bool:
+        with suppress(psutil.Error, OSError):
+            if os.getsid(process.pid) == self.pid != process.pid:
+                return any(file.path == str(lock) for file in process.open_files())
+        return False
+
+
+def inherited_environment() -> dict[str, str]:
+    """With it a server imports what this process can, though it runs in another folder."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def free_ports(count: int) -> list[int]:

@@ -6,17 +6,20 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from hama_ops.settings import stack_credentials, stack_folder
+from hama_ops.settings import default_store, stack_credentials, stack_folder
+from hama_ops.stack.airflow import PARTS, USER, Airflow
 from hama_ops.stack.hbase import HBase
-from hama_ops.stack.processes import LOOPBACK, Process, require_free
+from hama_ops.stack.processes import LOOPBACK, Process, inherited_environment, require_free
 from hama_ops.stack.zookeeper import ZooKeeper
 
 # The usual port of each option. 0 stands for any.
 PORTS = {
     "scheduler_port": 8786,
     "dashboard_port": 8787,
+    "airflow_port": 8080,
     "hbase_port": 9090,
     "zookeeper_port": 2181,
     "hbase_inner_port": 0,
@@ -32,6 +35,7 @@ class Service:
     addresses: dict[str, str] = field(default_factory=dict)
     follows: str | None = None  # it is started afresh whenever that one is
     grace: float = 10  # seconds in which to end in good order
+    prepare: Callable[[], None] = lambda: None  # at every `up`, even if it is running
 
 
 def services(options: dict[str, Any]) -> list[Service]:
@@ -42,7 +46,11 @@ def services(options: dict[str, Any]) -> list[Service]:
         found += zookeeper_services(ZooKeeper(folder / "zookeeper", options["zookeeper_port"]))
         ports = options["hbase_port"], options["hbase_inner_port"]
         found += hbase_services(HBase(folder / "hbase", *ports))
-    return found + _dask_services(options)
+    found += _dask_services(options)
+    if options.get("airflow"):
+        addresses = {k: v for service in found for k, v in service.addresses.items()}
+        found += _airflow_services(options["airflow_port"], addresses)
+    return found
 
 
 def zookeeper_services(server: ZooKeeper) -> list[Service]:
@@ -64,6 +72,35 @@ def hbase_services(server: HBase) -> list[Service]:
     ]
 
 
+def _airflow_services(port: int, stack: dict[str, str]) -> list[Service]:
+    server = Airflow(stack_folder() / "airflow", port)
+    # The store that commands in this environment use, so that both see the same names.
+    store = os.environ.get("HAMA_STORE") or stack.get("store") or default_store()
+    locks = stack["locks"] if store == stack.get("store") else None
+    fields = {
+        "store": store if "://" in store else os.path.abspath(os.path.expanduser(store)),
+        "locks": os.environ.get("HAMA_LOCKS") or locks,
+        "tls_folder": str(stack_credentials()),
+        "dashboard": stack["dashboard"],
+    }
+    first, *others = PARTS
+    login = {"airflow_user": USER, "airflow_password_file": str(server.password_file)}
+    return [
+        Service(
+            first,
+            partial(server.start, first),
+            server.answers,
+            ("airflow_port",),
+            {"airflow": server.url, **login},
+            prepare=partial(server.prepare, stack["scheduler"], fields),
+        ),
+        *(
+            Service(part, partial(server.start, part), lambda: True, follows=first)
+            for part in others
+        ),
+    ]
+
+
 def _dask_services(options: dict[str, Any]) -> list[Service]:
     from hama_ops.runtime import daemons
 
@@ -73,10 +110,8 @@ def _dask_services(options: dict[str, Any]) -> list[Service]:
     def start(name: str, role: str, *arguments: object) -> Process:
         command = [sys.executable, "-P", "-m", daemons.__name__, "--credentials", credentials, role]
         command += [*arguments, "--host", LOOPBACK]
-        # Workers import what this process can, though they run in another folder.
-        env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         log = stack_folder() / "dask" / f"{role}.log"
-        return Process.start(name, list(map(str, command)), log, env=env)
+        return Process.start(name, list(map(str, command)), log, env=inherited_environment())
 
     def scheduler() -> Process:
         require_free(port, "the scheduler")

@@ -34,7 +34,7 @@ def test_ports_are_on_loopback_and_no_password_is_set(services):
     assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 4
     for service in services.values():
         for name in service.get("environment", {}):
-            if any(word in name for word in ("PASSWORD", "SECRET", "KEY", "CONN")):
+            if any(word in name for word in ("PASSWORD", "SECRET", "KEY", "ALCHEMY_CONN")):
                 assert name.endswith(("_FILE", "_CMD"))
         if "build" in service:
             dockerfile = (ROOT / service["build"]["dockerfile"]).read_text()

@@ -61,7 +61,7 @@ def test_no_java_is_named_by_up_and_by_doctor(cli, monkeypatch, tmp_path):
 def test_a_taken_port_is_avoided_and_a_reboot_is_noticed(cli, monkeypatch, taken, tmp_path):
     monkeypatch.setitem(services.PORTS, "scheduler_port", taken)
     assert f"{taken} (--scheduler-port)" in cli("doctor")[1]
-    status = json.loads(cli("up", "--workers", 1, "--json")[1])
+    status = json.loads(cli("up", "--no-airflow", "--workers", 1, "--json")[1])
     assert settings.resolve().scheduler == status["scheduler"] != f"tls://127.0.0.1:{taken}"
     assert (status["store"], status["locks"]) == (settings.default_store(), None)
 

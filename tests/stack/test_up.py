@@ -36,7 +36,7 @@ def stack(tmp_path_factory):
     (extra / "only_for_up.py").write_text("ANSWER = 42")
     ports = dict(zip(PORTS, free_ports(4), strict=True))
     command = [sys.executable, "-m", "hama_ops", "up", "--hbase", "--workers=2", "--json"]
-    command += [f"--{name}-port={port}" for name, port in ports.items()]
+    command += ["--no-airflow", *(f"--{name}-port={port}" for name, port in ports.items())]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HAMA_HOME", str(home))
         try:
@@ -236,5 +236,5 @@ def test_a_crash_misleads_nobody_and_down_ends_exactly_the_stack(stack, ask, cli
     assert (ask("status")["state"], ask("down")["stopped"]) == ("down", [])
     assert ask("ls") == {"store": settings.default_store(), "objects": []}
 
-    ask("up", "--hbase", "--workers=1", *(f"--{name}-port=0" for name in PORTS))
+    ask("up", "--hbase", "--no-airflow", "--workers=1", *(f"--{name}-port=0" for name in PORTS))
     assert ask("info", "kept")["size"] == "3 x 3 dense"

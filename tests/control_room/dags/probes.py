@@ -1,0 +1,59 @@
+"""DAGs that only the tests run."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG
+
+from hama_ops.airflow import operators as ops
+from hama_ops.airflow.sensors import HamaSensor
+
+RETRIED = {"retries": 1, "retry_delay": timedelta(0)}
+
+
+def echo(ws, **given):
+    return given
+
+
+with DAG("probe_solve", default_args=RETRIED):
+    ops.HamaSolveOperator(
+        task_id="solve",
+        a="{{ params.a | default('hama://a') }}",
+        b="hama://b",
+        method="cg",
+        rtol="{{ params.rtol | default(None) }}",
+        max_iterations="{{ params.limit | default('') }}",
+        target="{{ params.target | default('hama://x') }}",
+        hama_conn_id="{{ params.connection | default(None) }}",
+    )
+
+with DAG("probe_two_outputs", default_args=RETRIED):
+    ops.HamaQrOperator(task_id="qr", a="hama://a", r_output="hama://r", target="hama://q")
+
+with DAG("probe_chain", default_args=RETRIED):
+    found = HamaSensor(
+        task_id="wait", name="g", after="{{ params.after }}", poke_interval=0.1, timeout=0.3
+    )
+    ops.HamaBfsOperator.partial(task_id="bfs", graph=found.output).expand(source=[7, "007"])
+    ops.HamaExportOperator(task_id="export", name=found.output, target="{{ params.file }}")
+    ops.HamaRunOperator(
+        task_id="echo",
+        function=echo,
+        arguments={"graph": found.output, "given": "{{ params.given }}"},
+    )
+
+with DAG("probe_timeout"):
+    ops.HamaPageRankOperator(
+        task_id="rank",
+        graph="hama://g",
+        iterations=10**9,
+        target="hama://never",
+        execution_timeout=timedelta(seconds=12),
+    )
+
+with DAG("probe_long", default_args=RETRIED):
+    ops.HamaPageRankOperator(
+        task_id="rank",
+        graph="hama://g",
+        iterations="{{ params.iterations }}",
+        target="hama://long",
+    )
