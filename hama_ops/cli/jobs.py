@@ -10,7 +10,9 @@ import hama_ops as hama
 from hama_ops import jobs
 from hama_ops.cli import running
 from hama_ops.cli.options import Json, Locks, Scheduler, Store, Workers
-from hama_ops.cli.output import progress_bar, show
+from hama_ops.cli.output import add_commands, progress_bar, show
+from hama_ops.cli.shell import Memory, shell
+from hama_ops.errors import InputError
 from hama_ops.jobs.inputs import SCHEME
 
 Output = Annotated[str | None, typer.Option("--output", "-o", help="A file, or hama://NAME.")]
@@ -18,13 +20,23 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The name to store it 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The file to write.")]
 # These jobs take their output as a last operand.
 OUTPUTS = {"import": Name, "export": File}
+HeaderLine = Annotated[
+    int | None, typer.Option(min=1, help="The line of a table's header; those above are skipped.")
+]
+# The readers' messages serve Python too, and name an option by its keyword.
+SPELLINGS = {
+    "the header option": "--header, --no-header or --header-line N",
+    "the source option": "--source-column",
+    "the target option": "--target-column",
+    "turn weights off": "--weight none",
+}
 
 
 def register(app: typer.Typer) -> None:
     for job in jobs.JOBS.values():
         described = inspect.getdoc(job.function)
         app.command(job.name, help=described, epilog=f"Example: {job.example}")(_command(job))
-    app.command("jobs")(running.jobs)
+    add_commands(app, shell, running.jobs)
 
 
 def _execute(
@@ -35,13 +47,15 @@ def _execute(
     locks: Locks = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
-    memory: Annotated[str | None, typer.Option(help="The limit of each, such as 4GB.")] = None,
+    memory: Memory = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show the plan; run nothing.")] = False,
     report: Annotated[bool, typer.Option("--report", help="Show the cost by stage.")] = False,
     as_json: Json = False,
     **arguments: Any,
 ) -> None:
     output = arguments.pop("output", None)
+    if line := arguments.pop("header_line", None):
+        arguments["header"] = line
     if job.name == "import":
         output = SCHEME + output.removeprefix(SCHEME)
     jobs.check_target(job, output)
@@ -73,18 +87,31 @@ def _readable(summary: dict[str, Any], whole: bool) -> dict[str, Any]:
 
 def _command(job: jobs.Job) -> Callable[..., None]:
     def command(**arguments: Any) -> None:
-        _execute(job, **arguments)
+        try:
+            _execute(job, **arguments)
+        except InputError as error:
+            raise InputError(_with_flags(job, str(error))) from error
 
     parameters = [_parameter(parameter) for parameter in job.parameters]
     if job.name in OUTPUTS:
         parameters.append(_keyword("output", OUTPUTS[job.name], inspect.Parameter.empty))
     elif job.output:
         parameters.append(_keyword("output", Output, None))
-    parameters += [_parameter(option) for option in job.options]
+    for option in job.options:
+        parameters.append(_parameter(option))
+        if option.name == "header":
+            parameters.append(_keyword("header_line", HeaderLine, None))
     parameters += list(inspect.signature(_execute).parameters.values())[1:-1]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
+
+
+def _with_flags(job: jobs.Job, message: str) -> str:
+    """Adds how to type the options that a message asks for."""
+    flags = {f"the {option.name} option": _flags(option) for option in job.options} | SPELLINGS
+    wanted = [flag for phrase, flag in flags.items() if phrase in message]
+    return f"{message} ({'; '.join(wanted)})" if wanted else message
 
 
 def _parameter(parameter: jobs.Parameter) -> inspect.Parameter:

@@ -4,9 +4,31 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+
+import typer
+
+# For `--help`. A job has its example in its definition.
+EXAMPLES = {
+    "shell": "hama shell --workers 4",
+    "jobs": "hama jobs --json",
+    "ls": "hama ls --store /mnt/team/hama",
+    "info": "hama info gram@2",
+    "rm": "hama rm gram",
+    "gc": "hama gc --days 30 --keep 3 --dry-run",
+    "copy": "hama copy gram --to /mnt/team/hama",
+    "up": "hama up --workers 4",
+    "status": "hama status --json",
+    "down": "hama down",
+    "doctor": "hama doctor --store /mnt/team/hama",
+}
+
+
+def add_commands(app: typer.Typer, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command(epilog=f"Example: {EXAMPLES[command.__name__]}")(command)
 
 
 def printable(text: str) -> str:
