@@ -82,7 +82,7 @@ def _positions(panel: Block, first_row: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _diagonals(panel: Block, first_row: int, budget: int) -> Diagonals | None:
     rows, below = _positions(panel, first_row)
-    apart = abs(below)
+    apart: np.ndarray = np.abs(below)
     used = np.zeros(apart.max(initial=0) + 1, bool)
     used[apart] = used[0] = True
     distances = np.flatnonzero(used)

@@ -213,7 +213,9 @@ class _Task:
     ) -> tuple[list[Held], Verdict]:
         A = self.A
         folds = stage in SYMMETRIC and self.b.grid.shape[1] == 1 and not problem.exponent
-        folded = (folds and folded_panels(A)) or [None] * A.partitions
+        folded: Sequence[Held | None] = [None] * A.partitions
+        if folds:
+            folded = folded_panels(A) or folded
         columns = panels_of(A), every_panel(self.b.grid), self.guesses, folded, factors
         arguments = [(problem, iteration, *given) for given in zip(*columns, strict=True)]
         finished = run_loop(A.context.cluster, stage, iterate, arguments)
