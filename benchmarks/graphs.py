@@ -20,7 +20,6 @@ import hama_ops as hama
 from benchmarks import inputs
 from benchmarks.harness import SETUPS, Bench, case, timed
 from hama_ops.engines.dag import fetch
-from hama_ops.engines.stages import pointwise
 
 
 def _target(bench: Bench, default: float) -> float:
@@ -111,8 +110,10 @@ def both_directions_memory(bench: Bench) -> None:
             graph = workspace.rmat(21, weights=weights)
             hama.pagerank(graph, iterations=0)
             held = graph.parts() + graph.outward() + graph.cached("tiles", list)
-            sizes = pointwise("size", sys.getsizeof, held)
-            size = sum(fetch(workspace.context.cluster, sizes)) / graph.edge_count
+            # The embedded worker hands over its own objects, and both directions share their ids.
+            pieces = fetch(workspace.context.cluster, held)
+            arrays = {id(array): array for piece in pieces for array in vars(piece).values()}
+            size = sum(a.nbytes for a in arrays.values() if a is not None) / graph.edge_count
             bench.figure(f"Resident bytes an edge{kind}, both directions and ranked", size, target)
 
 
