@@ -42,6 +42,7 @@ def pagerank(
     source: Annotated[list[str] | None, "Jump only to this id. Repeat it for several."] = None,
     personalization: Annotated[str | None, "Jump by a table of ids and amounts instead."] = None,
     start: Annotated[str | None, "Earlier ranks to start from: a file, or hama://NAME."] = None,
+    engine: Annotated[str, "auto, bsp, mapreduce or an installed one."] = "auto",
 ) -> Result:
     """Rank the vertices of a graph."""
     if source and personalization:
@@ -58,6 +59,7 @@ def pagerank(
         iterations=iterations,
         max_iterations=max_iterations,
         weighted=weighted,
+        engine=engine,
         **given,
     )
     return _result(loaded, ranks)

@@ -17,9 +17,10 @@ def multiply(
     b: MatrixOperand,
     *,
     method: Annotated[str, "auto, block or iterative."] = "auto",
+    engine: Annotated[str, "auto, dag, mapreduce or an installed one."] = "auto",
 ) -> Result:
     """Multiply two matrices."""
-    return Result(hama.multiply(inputs.matrix(a), inputs.matrix(b), method))
+    return Result(hama.multiply(inputs.matrix(a), inputs.matrix(b), method, engine))
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama kmeans points.csv -k 8 -o clusters.csv")

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from hama_ops.engines.choice import run_on
 from hama_ops.engines.context import Context
 from hama_ops.errors import InputError
-from hama_ops.linalg import arithmetic, arrays, elementwise, indexing, plans, reductions
+from hama_ops.linalg import arithmetic, arrays, elementwise, indexing, plans, reductions, shuffled
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.handle import Handle
 from hama_ops.linalg.handle import size_of as size_of
@@ -223,25 +226,34 @@ def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:
     return Matrix(matrix.context, grid, given.ndim, given.lineage)
 
 
-def multiply(left: Any, right: Any, method: str = "auto") -> Any:
+def multiply(left: Any, right: Any, method: str = "auto", engine: str = "auto") -> Any:
     """The lazy product `left @ right`; of two vectors, the number.
 
     `method` is "block", "iterative", or "auto" to choose by the operands' types and densities.
-    The result is sparse if both operands are.
+    `engine` is "dag", "mapreduce" or an installed one. The result is sparse if both operands are.
     """
     left, right = operands(left, right)
-    rows = transpose(left.grid) if left.ndim == 1 else left.grid
-    columns = aligned(right.grid, 0, rows.labels[1])
+    columns = aligned(right.grid, 0, left.labels[left.ndim - 1])
+    right = Matrix(right.context, columns, right.ndim, right.lineage)
     if left.shape[-1] != right.shape[0]:
         raise InputError(
             f"shapes do not fit: cannot multiply {size_of(left)} by {size_of(right)}, "
             f"because {left.shape[-1]} is not {right.shape[0]}"
         )
-    grid = replace(plans.multiply(rows, columns, method), labels=(rows.labels[0], right.labels[1]))
+    engines = {
+        "dag": partial(_product, plans.multiply),
+        "mapreduce": partial(_product, partial(shuffled.multiply, left.context.cluster)),
+    }
+    _, result = operands(left, run_on(engine, "multiply", engines, left, right, method))
+    return result.to_numpy()[0] if left.ndim == right.ndim == 1 else result
+
+
+def _product(plan: Callable[..., Grid], left: Matrix, right: Matrix, method: str) -> Matrix:
+    rows = transpose(left.grid) if left.ndim == 1 else left.grid
+    grid = replace(plan(rows, right.grid, method), labels=(rows.labels[0], right.labels[1]))
     grid = transpose(grid) if left.ndim == 1 else grid
     ndim = min(left.ndim, right.ndim)
-    result = left.derive(grid, "multiply", right, ndim=ndim, method=method)
-    return result.to_numpy()[0] if left.ndim == right.ndim == 1 else result
+    return left.derive(grid, "multiply", right, ndim=ndim, method=method)
 
 
 def _entrywise(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Matrix:

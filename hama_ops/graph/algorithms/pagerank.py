@@ -18,12 +18,16 @@ import numpy as np
 from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.engines.choice import run_on
 from hama_ops.engines.dag import keep
+from hama_ops.engines.origin import derived
+from hama_ops.engines.rehearsal import preparing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
 from hama_ops.graph.adjacency import require_weights, strengths
 from hama_ops.graph.adopting import as_graph
+from hama_ops.graph.algorithms import pagerank_shuffled
 from hama_ops.graph.amounts import amounts
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import NO_WEIGHTS, Part, add_at_owners
@@ -57,6 +61,7 @@ def pagerank(
     weighted: bool = False,
     personalization: Any = None,
     start: Any = None,
+    engine: str = "auto",
 ) -> VertexValues:
     """Iterate until sum(abs(new - old)) <= tol (default 1e-8), or exactly `iterations` times.
 
@@ -66,6 +71,7 @@ def pagerank(
     `weighted` splits a rank over the out-edges by their weights. `personalization` is where jumps
     land and sinks lead: a list of ids, or amounts by id as a dict or VertexValues. `start` is such
     amounts too, such as the ranks of an earlier graph; a vertex that they lack starts at 1 / n.
+    `engine` is "bsp", "mapreduce" or an installed one.
     """
     graph = as_graph(graph)
     if not isinstance(damping, Real) or not 0 <= float(damping) <= 1:
@@ -80,22 +86,11 @@ def pagerank(
     else:
         raise InputError("iterations fixes the count: leave out tol and max_iterations")
     weighted = require_weights(graph.weighted, weighted)
-    rules = _Rules(graph.shape.splits, float(damping), weighted, tol, None if tol else limit, limit)
-    result = run(
-        graph,
-        "pagerank",
-        _iterate,
-        rules,
-        _tiles(graph),
-        amounts(graph, personalization, "personalization", absent=0.0, strict=True),
-        amounts(graph, start, "start", absent=1 / max(1, graph.vertex_count), strict=False),
-        damping=rules.damping,
-        tol=tol,
-        iterations=rules.count,
-        weighted=weighted,
-        personalized=personalization is not None,
-    )
-    if not result.converged:
+    settings = {"damping": float(damping), "tol": tol, "iterations": limit, "weighted": weighted}
+    settings |= {"personalization": personalization, "start": start}
+    engines = {"bsp": partial(_rank, False), "mapreduce": partial(_rank, True)}
+    result = run_on(engine, "pagerank", engines, graph, settings)
+    if not result.facts.get("converged", True):
         raise NotConverged(
             f"PageRank still changed by {result.residual:.3g} after {limit} iterations, above tol "
             f"{tol:g}: raise max_iterations or tol",
@@ -110,6 +105,32 @@ def _tiles(graph: Graph) -> Sequence[Vertex | None]:
         return [None] * graph.partitions
     stage = pointwise("tile-edges", partial(tile, count=graph.vertex_count), graph.parts())
     return graph.cached("tiles", lambda: keep(graph.context.cluster, stage))
+
+
+def _rank(shuffled: bool, graph: Graph, settings: dict[str, Any]) -> VertexValues:
+    recorded = dict(settings)
+    personalization, start = recorded.pop("personalization"), recorded.pop("start")
+    count = None if settings["tol"] else settings["iterations"]
+    rules = _Rules(graph.shape.splits, count=count, **recorded)
+    recorded["iterations"] = count
+    recorded["personalized"] = personalization is not None
+    with preparing():
+        given = (
+            amounts(graph, personalization, "personalization", absent=0.0, strict=True),
+            amounts(graph, start, "start", absent=1 / max(1, graph.vertex_count), strict=False),
+        )
+    if not shuffled:
+        return run(graph, "pagerank", _iterate, rules, _tiles(graph), *given, **recorded)
+    shards, history = pagerank_shuffled.iterate(graph, rules, *given)
+    lineage, facts = derived("pagerank", graph.lineage, **recorded), _facts(rules, history)
+    return VertexValues(graph.context, shards, ["rank"], graph.vertex_count, lineage, facts)
+
+
+def _facts(rules: _Rules, history: list[float]) -> dict[str, Any]:
+    residual = history[-1] if history else 0.0
+    converged = rules.tol is None or residual <= rules.tol
+    facts = {"iterations": len(history), "converged": converged, "residual": residual}
+    return {**facts, "history": history}
 
 
 def _worst_case(damping: float, tol: float) -> int:
@@ -162,10 +183,7 @@ async def _iterate(
         done = len(history) / rules.iterations
         final = done == 1 and rules.tol is not None
         await peer.tick(state, done, final=final, iteration=len(history), residual=change)
-    residual = history[-1] if history else 0.0
-    converged = rules.tol is None or residual <= rules.tol
-    facts = {"iterations": len(history), "converged": converged, "residual": residual}
-    return finish(peer, part, {"rank": rank}, **facts, history=history)
+    return finish(peer, part, {"rank": rank}, **_facts(rules, history))
 
 
 async def _normalised(peer: Peer, values: np.ndarray, name: str) -> np.ndarray:
