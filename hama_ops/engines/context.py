@@ -7,8 +7,10 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+from hama_ops.engines.placement import shrink_for
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.settings import Settings, resolve
@@ -46,6 +48,10 @@ class Context:
             _open.remove(self)
         atexit.unregister(self.close)
         self._cleanup.close()
+
+    @cached_property
+    def shrink(self) -> int:
+        return shrink_for(self.cluster)
 
     def cluster_for_python(self) -> Cluster:
         """Where pure-Python programs run. Threads would share one GIL, so an embedded cluster

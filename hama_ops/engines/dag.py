@@ -44,17 +44,17 @@ def put(
     stage: str,
     values: Sequence[Any],
     places: Sequence[float] | None = None,
-    again: Callable[[int], Any] | None = None,
+    again: Callable[[], Any] | None = None,
 ) -> list[Held]:
     """Send values from the driver to the workers. The caller must not change them afterwards.
 
-    The driver keeps each in case its worker is lost, unless `again(index)` can make it anew.
+    The driver keeps each in case its worker is lost, unless `again()` can make a lone value anew.
     """
     if places is None:
         places = [place_of(index, len(values)) for index in range(len(values))]
     held = []
     for index, future in enumerate(_send(cluster, stage, values, places)):
-        make = partial(again, index) if again else partial(_same, values[index])
+        make = again or partial(_same, values[index])
         recipe = _sent_by_driver(cluster, stage, places[index], make)
         held.append(Held(stage, cluster, future, places[index], recipe=recipe))
     return held

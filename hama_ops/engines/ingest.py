@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice, starmap
 from typing import Any
@@ -18,7 +19,7 @@ PIECES_PER_THREAD = 8  # sent ahead, so that a file that is streamed does not pi
 def ingest(
     cluster: Cluster,
     stage: str,
-    pieces: Iterable[Any],
+    pieces: Callable[[], Iterator[Any]],
     digest: Callable[[Any], Any],
     describe: Callable[[Any], Any],
 ) -> tuple[list[Held], list[Any]]:
@@ -28,8 +29,11 @@ def ingest(
     """
     threads = sum(worker.threads for worker in cluster.workers())
 
+    rereading = _Rereading(pieces)
+
     def send(number: int, piece: Any) -> Held:
-        return put(cluster, "piece", [piece], [place_of(number % threads, threads)])[0]
+        place = place_of(number % threads, threads)
+        return put(cluster, "piece", [piece], [place], partial(rereading.piece, number))[0]
 
     def read(sent: list[Held]) -> tuple[list[Held], list[Any]]:
         readers = pointwise(stage, partial(_read, digest), sent)
@@ -39,16 +43,33 @@ def ingest(
 
     contents: list[Held] = []
     facts: list[Any] = []
-    sending = starmap(send, enumerate(pieces))
+    sending = starmap(send, enumerate(pieces()))
     while sent := list(islice(sending, threads * PIECES_PER_THREAD)):
         held, told = read(sent)
         unseen = [number for number, fact in enumerate(told) if fact is None]
-        again = read([send(n, fetch(cluster, [sent[n]])[0].loaded()) for n in unseen])
+        first = len(contents)
+        again = read([send(first + n, fetch(cluster, [sent[n]])[0].loaded()) for n in unseen])
         for number, content, fact in zip(unseen, *again, strict=True):
             held[number], told[number] = content, fact
         contents += held
         facts += told
     return contents, facts
+
+
+class _Rereading:
+    """Gets a lost piece from the file again, so that the driver need not keep any."""
+
+    def __init__(self, pieces: Callable[[], Iterator[Any]]) -> None:
+        self._pieces = pieces
+        self._rest: Iterator[Any] = iter(())
+        self._next = math.inf
+
+    def piece(self, number: int) -> Any:
+        if number < self._next:  # a compressed file can only be read from its start
+            self._rest, self._next = self._pieces(), 0
+        piece = next(islice(self._rest, int(number - self._next), None))
+        self._next = number + 1
+        return piece.loaded()  # the new worker may not see the file
 
 
 def _read(digest: Callable[[Any], Any], piece: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -9,9 +10,10 @@ from itertools import accumulate
 from dask.utils import format_bytes
 
 from hama_ops.errors import InputError
-from hama_ops.runtime.cluster import WorkerInfo
+from hama_ops.runtime.cluster import Cluster, WorkerInfo
 
 USABLE = 0.6  # of a worker's limit: Python, its libraries and transfers need the rest
+ROOMY_BYTES = 512 << 20  # for each thread
 
 
 def placer(
@@ -22,9 +24,13 @@ def placer(
     return lambda place: workers[bisect_right(ends, place % 1 * ends[-1])].address
 
 
-def memory_for_thread(workers: Sequence[WorkerInfo]) -> float:
-    """The bytes that one running vertex can count on, on any of the workers."""
-    return min(USABLE * (worker.memory or float("inf")) / worker.threads for worker in workers)
+def shrink_for(cluster: Cluster) -> int:
+    """How many times smaller than usual blocks must be, for the smallest worker.
+
+    It moves in large steps, so that clusters of about the same size give the same bits.
+    """
+    room = min(USABLE * (w.memory or math.inf) / w.threads for w in cluster.workers())
+    return 1 if room >= ROOMY_BYTES else 4 if room >= ROOMY_BYTES / 4 else 16
 
 
 def require_fit(stage: str, need: int, workers: Sequence[WorkerInfo]) -> None:

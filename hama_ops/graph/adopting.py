@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ def from_edges(
         shares = None if weights is None else weights[run]
         return Piece(Held(Edges(sources[run], targets[run], shares, vertices[run], 0)), _content)
 
-    pieces = map(piece, range(0, max(1, len(sources), len(vertices)), PIECE_EDGES))
+    pieces = partial(map, piece, range(0, max(1, len(sources), len(vertices)), PIECE_EDGES))
     recipe = Recipe(directed is None or bool(directed), weights is not None, partitions)
     return Graph(context, *build(context.cluster, pieces, lambda _: None, recipe), Lineage("graph"))
 

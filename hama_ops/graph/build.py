@@ -8,7 +8,7 @@ whose ids have no locality is numbered again, by locality.py, and routed a secon
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -19,6 +19,7 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dag import keep_and_fetch
 from hama_ops.engines.ingest import ingest
+from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import all_to_all, pointwise, tree
 from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.formats import Edges
@@ -77,7 +78,10 @@ class _Chunk:
 
 
 def build(
-    cluster: Cluster, pieces: Iterable[Any], check: Callable[[Sequence[int]], None], recipe: Recipe
+    cluster: Cluster,
+    pieces: Callable[[], Iterator[Any]],
+    check: Callable[[Sequence[int]], None],
+    recipe: Recipe,
 ) -> tuple[Shape, list[Held]]:
     """From pieces of a file, which read as `Edges`. `check` gets their counts."""
     encode = partial(_encode, recipe.directed)
@@ -98,7 +102,7 @@ def _assemble(
 ) -> tuple[Shape, list[Held]]:
     _, kinds, sizes = zip(*facts, strict=True)
     kind, stored = common_kind(kinds), sum(sizes) * (1 if recipe.directed else 2)
-    count = partition_count(stored // 2, recipe.partitions)
+    count = partition_count(stored // 2, recipe.partitions, shrink_for(cluster))
     census = tree("census", numbering.merge, pointwise("census", partial(_census, kind), chunks))
     numbered = Vertex("number", numbering.number, census, count, place=0.0)
     [table], [(splits, hubs)] = keep_and_fetch(cluster, [numbered], [_outline(numbered)])

@@ -50,7 +50,7 @@ class GraphSources:
         """Read a file on the workers, with options such as `directed`, `weight` and `vertices`."""
         file = open_graph(path, **options)
         recipe = Recipe(file.directed, file.weighted, partitions)
-        built = build(self.context.cluster, file.pieces(), file.check, recipe)
+        built = build(self.context.cluster, file.pieces, file.check, recipe)
         return Graph(self.context, *built, imported(path, file.summary))
 
     def rmat(

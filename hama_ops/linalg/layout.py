@@ -1,7 +1,8 @@
 """How a matrix is cut into blocks.
 
-The default cut depends on the matrix alone, never on the cluster, so that any cluster gives the
-same bits. It makes more blocks than a small cluster has cores, so that work can move.
+The default cut depends on the matrix, never on the number of workers, so that any cluster gives the
+same bits; only workers with little memory `shrink` the blocks. It makes more blocks than a small
+cluster has cores, so that work can move.
 """
 
 from __future__ import annotations
@@ -94,7 +95,7 @@ def overlaps(splits: Splits, span: slice) -> Iterator[tuple[int, slice, int]]:
         yield block, slice(start - splits[block], stop - splits[block]), start - span.start
 
 
-def partition_count(entries: int, partitions: int | None = None) -> int:
+def partition_count(entries: int, partitions: int | None = None, shrink: int = 1) -> int:
     """Partitions of a sparse matrix or a graph: about 1 M entries each, up to 8 M when many."""
     if partitions is not None:
         if whole_number("partitions", partitions, least=1) > MAX_PARTITIONS:
@@ -102,7 +103,7 @@ def partition_count(entries: int, partitions: int | None = None) -> int:
         return int(partitions)
     if entries < SMALL:
         return 1
-    count = max(2, min(16, _power_of_two(entries / 2**20)), _power_of_two(entries / 2**23))
+    count = max(2, min(16, _power_of_two(entries / 2**20)), _power_of_two(entries * shrink / 2**23))
     return min(count, MAX_PARTITIONS)
 
 
@@ -112,16 +113,18 @@ def choose_layout(
     entries: int = 0,
     block_size: int | Shape | None = None,
     partitions: int | None = None,
+    shrink: int = 1,
 ) -> Layout:
     """Sparse matrices are cut into full-width panels, dense ones into near squares."""
     height, width = shape
     if sparse:
-        down, across = partition_count(entries + height), 1
+        down, across = partition_count(entries + height, None, shrink), 1
     elif height * width < SMALL:
         down, across = 1, 1
     else:
-        across = _power_of_two(width / max(DENSE_EDGE, DENSE_EDGE**2 / height))
-        down = _power_of_two(height / max(DENSE_EDGE, DENSE_EDGE**2 / width))
+        edge = DENSE_EDGE / math.sqrt(shrink)
+        across = _power_of_two(width / max(edge, edge**2 / height))
+        down = _power_of_two(height / max(edge, edge**2 / width))
         down = max(down, partition_count(height * width // 4) // across, 2 // across)
     steps: list[int] = []
     if block_size is not None:

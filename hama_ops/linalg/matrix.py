@@ -63,7 +63,9 @@ class Matrix(Handle, Protocols):
     def reblock(self, block_size: Any = None, partitions: int | None = None) -> Matrix:
         """Other blocks, chosen as by `Workspace.matrix`."""
         entries = sum(self.grid.entries.values())
-        layout = choose_layout(self.grid.shape, self.sparse, entries, block_size, partitions)
+        layout = choose_layout(
+            self.grid.shape, self.sparse, entries, block_size, partitions, self.context.shrink
+        )
         return Matrix(self.context, reblock(self.grid, layout), self.ndim, self.lineage)
 
     def astype(self, dtype: Any) -> Matrix:
@@ -194,7 +196,9 @@ def from_value(
         return Matrix(context, value.grid, value.ndim, value.lineage)
     array = arrays.as_array(value)
     block = array[:, None] if array.ndim == 1 else array
-    layout = choose_layout(block.shape, sp.issparse(block), block.size, block_size, partitions)
+    layout = choose_layout(
+        block.shape, sp.issparse(block), block.size, block_size, partitions, context.shrink
+    )
     grid = replace(arrays.scatter(context.cluster, block, layout), labels=pandas_labels(value))
     return Matrix(context, grid, array.ndim, Lineage("matrix"))
 
@@ -241,7 +245,7 @@ def multiply(left: Any, right: Any, method: str = "auto", engine: str = "auto") 
             f"because {left.shape[-1]} is not {right.shape[0]}"
         )
     engines = {
-        "dag": partial(_product, plans.multiply),
+        "dag": partial(_product, partial(plans.multiply, shrink=left.context.shrink)),
         "mapreduce": partial(_product, partial(shuffled.multiply, left.context.cluster)),
     }
     _, result = operands(left, run_on(engine, "multiply", engines, left, right, method))

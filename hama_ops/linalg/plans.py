@@ -36,7 +36,7 @@ BAND_COPIES = 4  # how many times over the bands may copy B
 Table = dict[Index, list[Term]]
 
 
-def multiply(left: Grid, right: Grid, method: str = "auto") -> Grid:
+def multiply(left: Grid, right: Grid, method: str = "auto", shrink: int = 1) -> Grid:
     if method not in METHODS:
         raise InputError(f"method must be auto, block or iterative, not {method!r}")
     dtype = result_dtype(left.dtype, right.dtype)
@@ -47,9 +47,9 @@ def multiply(left: Grid, right: Grid, method: str = "auto") -> Grid:
     blas = product.suits_blas(typical, _widest(right.layout.rows), density)
     if method == "auto":
         method = "iterative" if left.sparse and not blas else "block"
-    reaches = _reaches(left)
+    reaches, budget = _reaches(left), RUN_BYTES // shrink
     if method == "iterative":
-        table = _iterative_table(left, right, reaches)
+        table = _iterative_table(left, right, reaches, budget)
     else:
         splits = tuple(sorted({*left.layout.columns, *right.layout.rows}))
         table = _collection_table(left, right, splits, range(len(reaches)))
@@ -61,7 +61,7 @@ def multiply(left: Grid, right: Grid, method: str = "auto") -> Grid:
         area = shape[0] * shape[1]
         entries = area * -math.expm1(-density * inner)
         busy = min(BUSY_VERTICES // len(table), area * inner * density // RUN_WORK)
-        runs = _runs(terms, int(busy))
+        runs = _runs(terms, int(busy), budget)
         place, nbytes = result.layout.place(index), result.nbytes(shape, entries)
         partials = [
             Vertex(
@@ -91,10 +91,10 @@ def _reaches(left: Grid) -> list[slice | None]:
     return [box and box[1] for box in boxes]
 
 
-def _iterative_table(left: Grid, right: Grid, reaches: list[slice | None]) -> Table:
+def _iterative_table(left: Grid, right: Grid, reaches: list[slice | None], budget: int) -> Table:
     """A row of blocks that uses a narrow band of B gets that alone. The others share all of B."""
     right_bytes, inner = sum(vertex.nbytes for vertex in right.blocks.values()), left.shape[1]
-    narrow = inner * min(0.75, BAND_COPIES / len(reaches), RUN_BYTES / max(1, right_bytes))
+    narrow = inner * min(0.75, BAND_COPIES / len(reaches), budget / max(1, right_bytes))
     table: Table = {}
     wide = []
     for i, reach in enumerate(reaches):
@@ -110,7 +110,7 @@ def _iterative_table(left: Grid, right: Grid, reaches: list[slice | None]) -> Ta
                 table[i, j] = [
                     (left_parts, [(band[0], *whole, 0, 0)] if band else [], length(reach))
                 ]
-    right = _collect_rows(right)
+    right = _collect_rows(right, budget)
     return table | _collection_table(left, right, right.layout.rows, wide)
 
 
@@ -141,22 +141,22 @@ def _collection_table(left: Grid, right: Grid, splits: Splits, wanted: Iterable[
     return table
 
 
-def _runs(terms: list[Term], at_least: int) -> list[list[Term]]:
-    """Consecutive terms in runs whose operands fit `RUN_BYTES`."""
+def _runs(terms: list[Term], at_least: int, budget: int) -> list[list[Term]]:
+    """Consecutive terms in runs whose operands fit the budget."""
     operands = {part[0] for left, right, _ in terms for part in (*left, *right)}
-    count = max(at_least, math.ceil(sum(vertex.nbytes for vertex in operands) / RUN_BYTES), 1)
+    count = max(at_least, math.ceil(sum(vertex.nbytes for vertex in operands) / budget), 1)
     size = math.ceil(len(terms) / count)
     return [terms[start : start + size] for start in range(0, len(terms), size)]
 
 
-def _collect_rows(grid: Grid) -> Grid:
-    """The grid with its block rows joined, as far as `RUN_BYTES` allows."""
+def _collect_rows(grid: Grid, budget: int) -> Grid:
+    """The grid with its block rows joined, as far as the budget allows."""
     sizes: dict[int, int] = defaultdict(int)
     for (i, _), vertex in grid.blocks.items():
         sizes[i] = max(sizes[i], vertex.nbytes)
     splits, filled = [0], 0
     for i, start in enumerate(grid.layout.rows[:-1]):
-        if filled and filled + sizes[i] > RUN_BYTES:
+        if filled and filled + sizes[i] > budget:
             splits.append(start)
             filled = 0
         filled += sizes[i]

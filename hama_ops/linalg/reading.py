@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from hama_ops.engines.dag import keep_and_fetch
 from hama_ops.engines.ingest import ingest
+from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import pick, pointwise
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.formats import Entries, MatrixFile, Slab
@@ -41,7 +42,7 @@ def read_grid(
     cluster: Cluster, file: MatrixFile, block_size: Any = None, partitions: int | None = None
 ) -> Grid:
     choose_layout((1, 1), True, 0, block_size, partitions)  # refuse bad settings before reading
-    contents, facts = ingest(cluster, "read-matrix", file.pieces(), _digest, _describe)
+    contents, facts = ingest(cluster, "read-matrix", file.pieces, _digest, _describe)
     file.check([fact.count for fact in facts])
     reach = tuple(max(sides) for sides in zip(*(fact.reach for fact in facts), strict=True))
     labels = file.row_labels, file.column_labels
@@ -52,7 +53,9 @@ def read_grid(
     dtypes = [file.dtype] if file.dtype else {d for fact in facts for d in fact.dtypes}
     sparse = file.sparse and len(file.shape or reach) == 2
     entries = sum(fact.entries for fact in facts)
-    layout = choose_layout((height, width), sparse, entries, block_size, partitions)
+    layout = choose_layout(
+        (height, width), sparse, entries, block_size, partitions, shrink_for(cluster)
+    )
     grid = Grid(layout, storable(np.result_type(*dtypes or [np.dtype(float)])), sparse)
     grid.labels = labels
 

@@ -79,7 +79,9 @@ class MatrixSources:
         seed, density = whole_number("seed", seed), None if density is None else float(density)
         row_entries = width * (1 if density is None else density)
         sparse, entries = density is not None, int(height * row_entries)
-        layout = choose_layout((height, width), sparse, entries, block_size, partitions)
+        layout = choose_layout(
+            (height, width), sparse, entries, block_size, partitions, self.context.shrink
+        )
         make = Random(layout.shape, density, seed, distribution == "normal", dtype)
         grid = generate("random", make, Grid(layout, dtype, sparse), row_entries, max(sides))
         settings = {"density": density, "seed": seed, "distribution": distribution}
@@ -121,7 +123,9 @@ class MatrixSources:
     ) -> Matrix:
         _sides("the number of rows", size, least=0)
         row_entries = 2 * len(stencil.sides) + 1
-        layout = choose_layout((size, size), True, size * row_entries, block_size, partitions)
+        layout = choose_layout(
+            (size, size), True, size * row_entries, block_size, partitions, self.context.shrink
+        )
         empty = Grid(layout, stencil.dtype, sparse=True)
         grid = generate(name, stencil, empty, row_entries, max(stencil.steps, default=0))
         return Matrix(self.context, grid, 2, Lineage(name, {"sides": list(stencil.sides)}))
