@@ -4,6 +4,8 @@ Loads two matrices, multiplies them block by block, and checks the product again
 Only a product that passes is published under the result's name.
 """
 
+from __future__ import annotations
+
 from datetime import timedelta
 
 from airflow.sdk import DAG, Param
@@ -12,10 +14,13 @@ import hama_ops as hama
 from hama_ops.airflow import samples
 from hama_ops.airflow.operators import HamaExportOperator, HamaMultiplyOperator, HamaRunOperator
 
-SOURCE = {"type": ["string", "null"], "description": "A file or hama://NAME. Empty for a sample."}
+SOURCE: dict = {
+    "type": ["string", "null"],
+    "description": "A file or hama://NAME. Empty for a sample.",
+}
 
 
-def verify(ws, a: str, b: str, product: str) -> str:
+def verify(ws: hama.Workspace, a: str, b: str, product: str) -> str:
     """Freivalds' check: A (B v) = C v, to within rounding. It costs no second product."""
     import numpy as np
 

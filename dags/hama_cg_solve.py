@@ -12,8 +12,11 @@ from airflow.sdk import DAG, Param
 from hama_ops.airflow import samples
 from hama_ops.airflow.operators import HamaRunOperator, HamaSolveOperator
 
-SOURCE = {"type": ["string", "null"], "description": "A file or hama://NAME. Empty for a sample."}
-COUNT = {"type": "integer", "minimum": 1}
+SOURCE: dict = {
+    "type": ["string", "null"],
+    "description": "A file or hama://NAME. Empty for a sample.",
+}
+COUNT: dict = {"type": "integer", "minimum": 1}
 
 with DAG(
     "hama_cg_solve",

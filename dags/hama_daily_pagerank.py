@@ -9,7 +9,7 @@ there is no graph yet, a sample is stored. This DAG is paused until you turn it 
 
 from datetime import UTC, datetime, timedelta
 
-from airflow.sdk import DAG, Param, task
+from airflow.sdk import DAG, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from hama_ops.airflow import samples
@@ -20,8 +20,8 @@ GRAPH, RANKS = "hama://example/social", "hama://example/ranks"
 
 
 @task
-def previous_ranks(loaded: dict, params: dict) -> str:
-    hook = HamaHook()
+def previous_ranks(loaded: dict) -> str:
+    hook, params = HamaHook(), get_current_context()["params"]
     ranks = hook.stored(RANKS)
     if ranks and hook.made_from(ranks, loaded["result"], damping=params["damping"]):
         raise AirflowSkipException(f"{ranks.uri} already ranks this graph")

@@ -6,17 +6,19 @@ files.
 """
 
 from datetime import timedelta
+from typing import Any
 
-from airflow.sdk import DAG, Param, task
+from airflow.sdk import DAG, Param, get_current_context, task
 
 from hama_ops.airflow.operators import HamaImportOperator, HamaMultiplyOperator, HamaSolveOperator
 from hama_ops.settings import home
 
-FILE = {"type": ["string", "null"], "description": "A path that Airflow's workers can read."}
+FILE: dict = {"type": ["string", "null"], "description": "A path that Airflow's workers can read."}
 
 
 @task(multiple_outputs=True)
-def find_files(params: dict) -> dict[str, str]:
+def find_files() -> dict[str, str]:
+    params = get_current_context()["params"]
     if params["a"] or params["b"]:
         return {"a": params["a"], "b": params["b"]}
     samples = {"a": "4,1,0\n1,4,1\n0,1,4\n", "b": "1\n2\n3\n"}
@@ -40,7 +42,7 @@ with DAG(
         "rtol": Param(1e-8, type="number", exclusiveMinimum=0, maximum=1, title="Tolerance"),
     },
 ):
-    files = find_files()
+    files: Any = find_files()
     a = HamaImportOperator(task_id="import_a", file=files["a"], target="hama://example/files/a")
     b = HamaImportOperator(task_id="import_b", file=files["b"], target="hama://example/files/b")
     square = HamaMultiplyOperator(

@@ -6,7 +6,7 @@ itself whenever a task publishes that graph, on the very version that was publis
 
 from datetime import timedelta
 
-from airflow.sdk import DAG, Param, task
+from airflow.sdk import DAG, Param, get_current_context, task
 
 from hama_ops.airflow import samples
 from hama_ops.airflow.assets import asset
@@ -16,9 +16,10 @@ GRAPH = asset("example/social")
 
 
 @task
-def announced(triggering_asset_events: dict) -> str:
+def announced() -> str:
     """The newest version among the events that started this run. A manual run has none."""
-    extras = [e.extra for events in triggering_asset_events.values() for e in events]
+    by_asset = get_current_context()["triggering_asset_events"]
+    extras: list[dict] = [event.extra for events in by_asset.values() for event in events]
     return max(extras, key=lambda extra: extra.get("version", 0), default={}).get("output", "")
 
 

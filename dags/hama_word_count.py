@@ -4,6 +4,8 @@ A MapReduce job that is written in the DAG's own file. Its code travels to the w
 so they need no copy of this file.
 """
 
+from __future__ import annotations
+
 import re
 from datetime import timedelta
 
@@ -19,8 +21,8 @@ SAMPLE = [
 ]
 
 
-def count_words(ws, source: str | None, shortest: int):
-    def words(line):
+def count_words(ws: hama.Workspace, source: str | None, shortest: int) -> hama.Pairs:
+    def words(line: str) -> list[tuple[str, int]]:
         return [(word, 1) for word in re.findall(r"\w+", line.lower()) if len(word) >= shortest]
 
     return hama.mapreduce(source or SAMPLE, words, sum, combine=sum, workspace=ws)

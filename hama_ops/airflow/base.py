@@ -93,7 +93,7 @@ class JobOperator(Typed):
 
         def __init__(self: JobOperator, **given: Any) -> None:
             values = {name: given.pop(name, default) for name, default in defaults.items()}
-            super(cls, self).__init__(**given)  # type: ignore[misc]
+            super(cls, self).__init__(**given)
             for name, value in values.items():
                 function = name == "function" and callable(value)
                 setattr(self, name, reference(value) if function else value)
@@ -107,7 +107,7 @@ class JobOperator(Typed):
                 new("kwargs", new.VAR_KEYWORD),
             ]
         )
-        cls.__init__ = __init__  # type: ignore[assignment, method-assign]
+        cls.__init__ = __init__  # type: ignore[method-assign]
         cls.template_fields = (*defaults, *cls.template_fields)
         lines = [f":param {parameter.name}: {parameter.help}" for parameter in parameters]
         cls.__doc__ = "\n".join([inspect.getdoc(cls.job.function) or "", "", *lines])

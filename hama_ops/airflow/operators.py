@@ -6,7 +6,6 @@ import types
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.exceptions import AirflowRescheduleException
@@ -106,13 +105,13 @@ _JOB_OF = {_class_name(job): job for job in JOBS}
 __all__ = ["HamaGcOperator", *_JOB_OF]
 
 
-@cache
 def __getattr__(name: str) -> Any:
     if name not in _JOB_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return types.new_class(
+    globals()[name] = types.new_class(
         name, (JobOperator,), {"job": _JOB_OF[name]}, lambda body: body.update(__module__=__name__)
     )
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

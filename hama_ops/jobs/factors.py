@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import hama_ops as hama
 from hama_ops.errors import InputError, NotConverged, Overflow
 from hama_ops.jobs.definition import MATRIX_OPTIONS, Job, Result, job
-from hama_ops.jobs.inputs import SCHEME, Inputs
-from hama_ops.jobs.matrices import MatrixOperand
+from hama_ops.jobs.inputs import Inputs
+from hama_ops.jobs.matrices import MatrixOperand, as_table, put_beside
 from hama_ops.jobs.running import check_target
 
 Count = Annotated[int | None, "How many to find. [default: 6]"]
@@ -38,7 +38,7 @@ def eigen(
 ) -> Result:
     """Find eigenvalues of a symmetric matrix. The output is the eigenvectors, as columns."""
     _check(eigen, [values_output], [plot, plot_convergence])
-    A, M = inputs.matrix(a), None if mass is None else inputs.matrix(mass)
+    A, M = as_table(inputs, a), None if mass is None else as_table(inputs, mass)
     pairs = _watched(
         lambda: hama.eigen(A, k, which, mass=M, tol=tol, max_iterations=max_iterations, seed=seed),
         plot_convergence,
@@ -47,7 +47,7 @@ def eigen(
     if plot:
         title = f"{which.capitalize()} eigenvalues of {_short(a)}"
         _plots().spectrum(plot, pairs.values, title)
-    _put(inputs, pairs.vectors, pairs.values, values_output)
+    put_beside(inputs, pairs.vectors, pairs.values, values_output)
     stored = {"stored": pairs.stored} if pairs.stored else {}
     return Result(pairs.vectors, {**_figures(pairs.values, pairs), **stored}, pairs.history)
 
@@ -68,15 +68,16 @@ def svd(
 ) -> Result:
     """Find the largest singular values: A is near U diag(values) V^T. The output is U."""
     _check(svd, [values_output, v_output], [plot, plot_convergence])
+    A = as_table(inputs, a)
     found = _watched(
-        lambda: hama.svd(inputs.matrix(a), k, tol=tol, max_iterations=max_iterations, seed=seed),
+        lambda: hama.svd(A, k, tol=tol, max_iterations=max_iterations, seed=seed),
         plot_convergence,
         f"Singular triplets of {_short(a)}",
     )
     if plot:
         _plots().spectrum(plot, found.s, f"Singular values of {_short(a)}", "singular value")
-    _put(inputs, found.u, found.s, values_output)
-    _put(inputs, found.v, found.v, v_output)
+    put_beside(inputs, found.u, found.s, values_output)
+    put_beside(inputs, found.v, found.v, v_output)
     return Result(found.u, _figures(found.s, found), found.history)
 
 
@@ -90,11 +91,11 @@ def qr(
 ) -> Result:
     """Factorise a tall, thin matrix as Q R. The output is Q."""
     _check(qr, [r_output], [plot])
-    q, r = hama.qr(inputs.matrix(a))
+    q, r = hama.qr(as_table(inputs, a))
     diagonal = r.diagonal().real
     if plot:
         _plots().spectrum(plot, diagonal, f"QR of {_short(a)}", "diagonal of R")
-    _put(inputs, q, r, r_output)
+    put_beside(inputs, q, r, r_output)
     ends = [float(diagonal.min()), float(diagonal.max())] if len(diagonal) else []
     return Result(q, {"r_diagonal_range": ends})
 
@@ -102,13 +103,13 @@ def qr(
 @job(MATRIX_OPTIONS, "matrix", "hama inv a.mtx -o inverse.npy")
 def inv(inputs: Inputs, a: MatrixOperand) -> Result:
     """Invert a square matrix."""
-    return Result(hama.inv(inputs.matrix(a)))
+    return Result(hama.inv(as_table(inputs, a)))
 
 
 @job(MATRIX_OPTIONS, None, "hama det a.mtx")
 def det(inputs: Inputs, a: MatrixOperand) -> Result:
     """Find a determinant, its sign, and the natural logarithm of its size."""
-    A = inputs.matrix(a)
+    A = as_table(inputs, a)
     sign, logarithm = hama.slogdet(A)
     try:
         value: Any = hama.det(A)
@@ -173,14 +174,6 @@ def _watched(find: Callable[[], Any], plot: str | None, title: str) -> Any:
     if plot:
         _plots().convergence(plot, found.history, title)
     return found
-
-
-def _put(inputs: Inputs, sibling: Any, value: Any, target: str | None) -> None:
-    """Write a further result of a job, with the lineage of its `sibling`."""
-    if target is not None:
-        matrix = inputs.workspace.matrix(value)
-        matrix.lineage = sibling.lineage
-        (matrix.save if target.startswith(SCHEME) else matrix.write)(target)
 
 
 def _figures(values: Any, found: Any) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def check_target(job: Job, output: str | None) -> None:
         plain_name(output)
     elif output is not None and job.output == "any":
         require_writable(output)
-    elif output is not None and job.output:
+    elif output is not None and job.output in ("matrix", "table"):
         check_output(output, job.output)
 
 

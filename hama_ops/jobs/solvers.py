@@ -6,7 +6,7 @@ import hama_ops as hama
 from hama_ops.errors import NotConverged
 from hama_ops.jobs.definition import MATRIX_OPTIONS, Result, job
 from hama_ops.jobs.inputs import Inputs
-from hama_ops.jobs.matrices import MatrixOperand
+from hama_ops.jobs.matrices import MatrixOperand, as_table
 
 METHODS = "auto, cg, minres, gmres, bicgstab, lsqr, cholesky, lu, sparse-lu, qr or cramer."
 PRECONDITIONERS = "auto, jacobi, block-jacobi, block-jacobi-exact or none."
@@ -38,9 +38,10 @@ def solve(
 
     if plot is not None:
         plots.check(plot)
+    A = inputs.matrix(a)
     try:
         solution = hama.solve(
-            inputs.matrix(a),
+            as_table(inputs, a) if A.shape == (1,) else A,  # a longer vector is likely b, misplaced
             inputs.matrix(b),
             rtol=rtol,
             method=method,

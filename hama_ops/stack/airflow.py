@@ -86,11 +86,14 @@ class Airflow:
             if not path.exists() or not path.stat().st_size:
                 path.touch(0o600)
                 path.write_text(text)
+        if not (self.folder / "airflow.db").exists():
+            for note in self.folder.glob("*.done"):
+                note.unlink()
         connection = {"conn_type": "hama", "host": scheduler, "extra": fields}
-        self._unless_done("migrated", version("apache-airflow"), "db", "migrate")
+        self._unless_done("migrate", version("apache-airflow"), "db", "migrate")
         file = str(self.folder / "connections.json")
         Path(file).write_text(text := json.dumps({"hama_default": connection}))
-        self._unless_done("connected", text, "connections", "import", "--overwrite", file)
+        self._unless_done("connect", text, "connections", "import", "--overwrite", file)
 
     def start(self, part: str) -> Process:
         if part == "airflow":
@@ -126,16 +129,12 @@ class Airflow:
 
     def _unless_done(self, step: str, state: str, *arguments: str) -> None:
         """Airflow's commands take seconds to start, so a file notes what each has brought about."""
-        note, log = self.folder / f"{step}.txt", self.folder / f"{step}.log"
-        if not (self.folder / "airflow.db").exists():
-            for stale in self.folder.glob("*ed.txt"):
-                stale.unlink()
+        note, log = self.folder / f"{step}.done", self.folder / f"{step}.log"
         if note.exists() and note.read_text() == state:
             return
+        command, env = _command(*arguments), self._environment()
         with log.open("wb") as output:
-            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output}
-            options = {"stderr": output, "cwd": self.folder, "env": self._environment()}
-            if subprocess.run(_command(*arguments), **streams, **options).returncode:
+            if subprocess.call(command, stdout=output, stderr=output, cwd=self.folder, env=env):
                 raise Unavailable(f"`airflow {' '.join(arguments[:2])}` failed; see {log}")
         note.write_text(state)
 

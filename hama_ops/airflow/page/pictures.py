@@ -59,7 +59,7 @@ def convergence(version: Version, details: Mapping[str, Any]) -> Markup:
     points = [(x + first, math.log10(y)) for x, y in points if 0 < y < math.inf]
     if len(points) < 2:
         return Markup()
-    last = points[-1][0]
+    last = int(points[-1][0])
     low, high = math.floor(min(y for _, y in points)), math.floor(max(y for _, y in points)) + 1
 
     def at(x: float, y: float) -> tuple[float, float]:

@@ -34,7 +34,7 @@ templates.filters.update(wording.FILTERS)
 templates.globals.update(pictures=pictures)
 
 
-def _page(template: str, connection: str, status: int = 200, **values: Any) -> HTMLResponse:
+def _page(template: str, connection: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     html = templates.get_template(template).render(connection=connection, **values)
     return HTMLResponse(html, status, HEADERS)
 

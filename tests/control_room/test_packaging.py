@@ -1,0 +1,27 @@
+import subprocess
+import sys
+import zipfile
+
+from tests.control_room.conftest import ROOT
+
+WHERE = "from hama_ops.stack.airflow import bundled; print(bundled('dags'), bundled('plugins'))"
+
+
+def test_the_wheel_holds_what_hama_up_needs(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    [wheel] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site := tmp_path / "site")
+    found = subprocess.check_output([sys.executable, "-c", WHERE], cwd=site, text=True).split()
+    assert found == [str(site / "hama_ops/bundled" / name) for name in ("dags", "plugins")]
+    for there, here in {
+        "hama_ops/bundled/dags": "dags",
+        "hama_ops/bundled/plugins": "plugins",
+        "hama_ops/airflow/page/templates": "hama_ops/airflow/page/templates",
+    }.items():
+        assert {f.name for f in (site / there).iterdir()} == {
+            f.name for f in (ROOT / here).glob("*.*")
+        }
+    [entries] = site.glob("*.dist-info/entry_points.txt")
+    assert "hama_ops.airflow:provider_info" in entries.read_text()

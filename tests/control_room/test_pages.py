@@ -1,0 +1,89 @@
+"""What jobs keep for the catalog's pages, and the pages drawn from it, with no server."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hama_ops as hama
+from hama_ops import jobs
+from hama_ops.jobs.details import CURVE_POINTS, curve
+
+
+@pytest.fixture
+def page(airflow, catalog):
+    from hama_ops.airflow.page.routes import stored_object
+
+    def page(name):
+        response = stored_object(name)
+        assert response.status_code == 200
+        return response.body.decode()
+
+    return page
+
+
+def cells(html):
+    return {(int(y), int(x)) for x, y in re.findall(r'x="(\d+)" y="(\d+)" width="1"', html)}
+
+
+@given(st.integers(0, 5000))
+def test_a_curve_is_short_and_keeps_its_ends(count):
+    points = curve([2.0 * index for index in range(count)])
+    assert len(points) <= CURVE_POINTS + 1
+    assert all(y == 2 * x for x, y in points)
+    assert [x for x, _ in points[:1] + points[-1:]] == ([0, count - 1] if count else [])
+
+
+def test_a_command_keeps_the_curve_the_stages_and_the_pattern(cli, catalog, page, tmp_path):
+    A = sp.diags_array([-1.0, 3, -1], offsets=[-5, 0, 5], shape=(40, 40)).tocsr()
+    sp.save_npz(tmp_path / "a.npz", A)
+    np.save(tmp_path / "b.npy", np.arange(40.0))
+    assert cli("import", tmp_path / "a.npz", "a", "--partitions", 3)[0] == 0
+    assert cells(page("a")) == set(zip(*A.nonzero(), strict=True))
+
+    options = "--method", "cg", "-o", "hama://x", "--json"
+    summary = json.loads(cli("solve", "hama://a", tmp_path / "b.npy", *options)[1])
+    details = catalog.annotations("x")["details"]
+    assert details["curve"][0] == [0, pytest.approx(1)]
+    assert details["curve"][-1] == [summary["iterations"], summary["residual"]]
+    stages = details["graph"]["stages"]
+    assert [s for s in stages if s["loop"]] == [{"name": "cg", "vertices": 3, "loop": True}]
+    assert ("cg", "save") in {
+        tuple(stages[i]["name"] for i in e) for e in details["graph"]["edges"]
+    }
+    assert re.search(r">3 vertices, [\d.]+ m?s<", page("x"))
+    assert "details" not in cli("info", "x")[1]
+
+
+def test_whatever_python_saves_has_a_page(page):
+    with hama.connect() as ws:
+        graph = ws.graph([2**64 - 1, 1], [1, 2])
+        saved = {
+            "blocks": ws.matrix(sp.eye_array(6, format="csr"), block_size=3),
+            "no entries": ws.matrix(sp.csr_array((5, 900))),
+            "no rows": ws.matrix(sp.csr_array((0, 4))),
+            "labelled": ws.identity(2).with_labels(["a", "b"], ["a", "b"]),
+            "complex": ws.matrix(np.array([1j, np.nan])),
+            "graph": graph,
+            "ranks": hama.pagerank(graph),
+        }
+        for name, value in saved.items():
+            value.save(name)
+    pages = {name: page(name) for name in saved}
+    assert cells(pages["blocks"]) == {
+        (i, j) for i in range(6) for j in range(6) if i // 3 == j // 3
+    }
+    assert not cells(pages["no entries"])
+    assert "3 vertices, 2 edges" in pages["graph"]
+    assert "Convergence" in pages["ranks"]
+
+    with hama.connect() as ws:
+        for name in saved:
+            jobs.run(ws, jobs.JOBS["export"], {"name": name}, f"hama://{name}")
+    assert f"<td>{2**64 - 1}</td>" in page("ranks")
+    assert "1j" in page("complex")
+    assert all("version 2" in page(name) for name in saved)

@@ -1,0 +1,250 @@
+"""Airflow's real scheduler, on the stack with HBase and ZooKeeper. The last test ends it."""
+
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+import numpy as np
+import psutil
+import pytest
+
+import hama_ops as hama
+from hama_ops import jobs, settings
+from hama_ops.stack import control
+from hama_ops.stack.processes import Process
+from hama_ops.stack.services import PORTS
+from tests.control_room.driving import Api, logged_in, until
+from tests.servers import require_java
+
+STAGES = """() => window.Bokeh?.documents.flatMap(document => [...document._all_models.values()])
+    .flatMap(model => model.data ? [...(model.get_column("name") ?? [])] : []) ?? []"""
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    require_java()
+    home = tmp_path_factory.mktemp("a home")
+    command = [sys.executable, "-m", "hama_ops", "up", "--hbase", "--workers=2", "--json"]
+    command += [f"--{port.replace('_', '-')}=0" for port in PORTS if "inner" not in port]
+    # As for someone who has an Airflow of their own, which ours must leave alone.
+    own = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home}/own.db"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HAMA_HOME", str(home))
+        try:
+            status = json.loads(subprocess.check_output(command, env=os.environ | own))
+            assert not (home / "own.db").exists()
+            shutil.copy(Path(__file__).parent / "dags/probes.py", home / "stack/airflow/dags")
+            yield status
+        finally:
+            control.down()
+
+
+@pytest.fixture(scope="module")
+def api(stack):
+    return Api(stack)
+
+
+@pytest.fixture(scope="module")
+def on_stack(stack):
+    with hama.connect() as ws:
+        ws.rmat(10, partitions=2).save("g")
+        yield ws
+
+
+@pytest.fixture
+def page(api):
+    with logged_in(api) as opened:
+        yield opened
+
+
+def family():
+    parents = [psutil.Process(pid) for pid in control.status()["processes"].values()]
+    return [member for parent in parents for member in [parent, *parent.children(recursive=True)]]
+
+
+def test_up_sets_the_connection_and_a_private_password(stack, api, cli):
+    connection = api("/connections/hama_default")
+    extra = json.loads(connection["extra"])
+    assert (connection["host"], extra["store"], extra["locks"]) == (
+        stack["scheduler"],
+        stack["store"],
+        stack["locks"],
+    )
+    assert stack["store"].startswith("hbase://")
+    assert api("/importErrors")["import_errors"] == []
+    file = Path(stack["airflow_password_file"])
+    for path in (file, file.parent, file.with_name("airflow.cfg")):
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+    printed = cli("status")[1]
+    assert api.url in printed
+    assert api.login["password"] not in printed
+
+
+def test_every_route_of_the_plugin_refuses_a_stranger(airflow, api, on_stack):
+    from hama_ops.airflow.page.routes import app
+
+    def status(path, token=None):
+        with closing(HTTPConnection(urlsplit(api.url).netloc)) as link:
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            link.request("GET", f"/hama{path}?name=g", headers=headers)
+            return link.getresponse().status
+
+    assert len(app.routes) > 3
+    for route in app.routes:
+        assert [status(route.path, token) for token in (None, "wrong", api.token)] == [
+            401,
+            403,
+            200,
+        ]
+    assert [status(path) for path in ("/docs", "/redoc", "/openapi.json")] == [404] * 3
+
+
+def test_a_solve_from_the_form_to_the_dashboard_and_the_catalog(stack, api, page, on_stack):
+    def follow(name):
+        link = page.get_by_role("link", name=name, exact=True)
+        with page.context.expect_page() as opened:
+            link.click()
+        return opened.value
+
+    page.goto(f"{api.url}/dags/hama_cg_solve")
+    page.get_by_test_id("trigger-dag-button").click()
+    page.fill("[name=element_side]", "37")
+    # While this writer has the name, the task cannot end, so its links are those of a live one.
+    with on_stack.catalog.write("example/solution"):
+        page.get_by_role("dialog").get_by_role("button", name="Trigger", exact=True).click()
+        page.wait_for_url("**/runs/**")
+        run = api.run_of("hama_cg_solve", "manual")
+        until(lambda: "waiting up to" in run.log("solve"))
+        page.goto(f"{page.url.partition('?')[0]}/tasks/solve/details")
+        dashboard = follow("Dask dashboard")
+        until(lambda: "cg" in dashboard.evaluate(STAGES))
+        assert dashboard.url == stack["dashboard"]
+        dashboard.close()
+        result = follow("Result")
+        result.get_by_role("cell", name="running").wait_for()
+        assert run.task("solve")["state"] == "running"
+    result.get_by_text("vector of 1,369").first.wait_for()  # it appears by itself
+    result.close()
+    assert run.end() == "success"
+
+    page.get_by_role("link", name="Catalog").click()
+    frame = page.frame_locator("iframe")
+    frame.get_by_role("link", name="example/solution").click()
+    frame.get_by_role("img", name="Convergence").wait_for()
+    frame.locator("svg").get_by_text("cg (loop)").wait_for()
+    frame.get_by_role("link", name="hama://example/solve/a@1").first.click()
+    # A matrix of 5 diagonals, in bins of 21 or 22 rows, reaches two bins to either side.
+    cells = frame.get_by_role("img", name="Sparsity pattern").locator("rect")
+    cells.first.wait_for()
+    offsets = cells.evaluate_all("all => all.map(c => c.x.baseVal.value - c.y.baseVal.value)")
+    assert set(offsets) == {-2, -1, 0, 1, 2}
+
+
+def test_names_and_ids_stay_text_and_nothing_comes_from_other_hosts(api, page, on_stack, tmp_path):
+    text = "\"'><img src=x onerror=alert(1)>&amp;{{7*7}}#?"
+    on_stack.graph(["a", "b"], [text, text]).save(text, purpose=text)
+    arguments = {"graph": f"hama://{text}"}
+    jobs.run(on_stack, jobs.JOBS["pagerank"], arguments, f"hama://ranks {text}", text)
+    tab, asked = page.context.new_page(), []
+    tab.on("request", lambda request: asked.append(request.url))
+    tab.goto(f"{api.url}/hama/?search={quote(text)}")
+    assert tab.get_by_label("Search").input_value() == text
+    assert not tab.locator("img").count()
+    tab.get_by_role("link", name=f"ranks {text}").click()
+    assert tab.locator("section:has-text('Top vertices') td").first.inner_text() == text
+    assert not tab.locator("img").count()
+    tab.get_by_role("link", name=f"hama://{text}@1").first.click()
+    assert tab.locator("h1").inner_text().startswith(text)
+    for absent, status in ((f"no {text}", 404), (f"{text}@", 400)):
+        assert tab.goto(f"{api.url}/hama/object?name={quote(absent)}").status == status
+        assert not tab.locator("img").count()
+    tab.close()
+    assert {urlsplit(url).netloc for url in asked} == {urlsplit(api.url).netloc}
+
+
+def test_a_scheduled_run_and_an_asset_triggered_run_happen_by_themselves(api, on_stack):
+    api.unpause("hama_daily_pagerank")
+    daily = api.run_of("hama_daily_pagerank", "scheduled")
+    clustering = api.run_of("hama_user_clustering", "asset_triggered")
+    assert (daily.end(), clustering.end()) == ("success", "success")
+    for run, task in ((daily, "rank"), (clustering, "cluster")):
+        version = on_stack.catalog.read(run.summary(task)["output"]).version
+        assert version.lineage.inputs == ["hama://example/social@1"]
+    announced = clustering.summary("announced")
+    assert announced == "hama://example/social@1"
+
+
+def test_a_task_killed_halfway_is_retried_and_resumes(api, on_stack):
+    graph = on_stack.load("g").persist()
+    hama.pagerank(graph, iterations=2)
+    started = time.monotonic()
+    expected = hama.pagerank(graph, iterations=2000).to_dict()
+    iterations = int(2000 * 15 / (time.monotonic() - started))
+    run = api.trigger("probe_long", iterations=iterations)
+    [job] = until(lambda: [j for j in on_stack.catalog.journal.jobs() if j["checkpoint"]])
+    [task] = [p for p in family() if p.pid == int(job["driver"].rpartition(":")[2])]
+    task.kill()
+    assert run.end() == "success"
+    summary = run.summary("rank")
+    assert (run.task("rank")["try_number"], summary["output"]) == (2, "hama://long@1")
+    assert 0 < summary["report"]["resumed"]["iteration"] < iterations == summary["iterations"]
+    assert "pagerank: iteration" in run.log("rank")
+    assert on_stack.load("long").to_dict() == pytest.approx(expected, abs=1e-14)
+
+
+@pytest.mark.parametrize("dag", ["probe_long", "probe_timeout"])
+def test_a_kill_or_a_timeout_cancels_the_work(api, on_stack, dag):
+    def working():
+        return any(on_stack.client.processing().values())
+
+    run = api.trigger(dag, iterations=10**9)
+    if dag == "probe_long":
+        until(lambda: "pagerank: iteration" in run.log("rank"))
+        api(f"{run.path}/taskInstances/rank", "PATCH", new_state="failed")
+    assert run.end() == "failed"
+    reason = "the task was killed" if dag == "probe_long" else "AirflowTaskTimeout"
+    until(lambda: reason in run.log("rank"))
+    until(lambda: not working())
+    assert "running" not in [job["state"] for job in on_stack.catalog.journal.jobs()]
+    assert "never" not in on_stack.catalog.names()
+
+
+def test_two_runs_that_write_one_name_leave_whole_results_and_clearing_runs_again(api, on_stack):
+    on_stack.matrix(b := np.arange(1.0, 61), partitions=4).save("b")
+    for scale in (2, 4):
+        (scale * on_stack.identity(60, partitions=4)).save(f"a{scale}")
+    with on_stack.catalog.write("x"):  # so that both come to the name together
+        runs = {scale: api.trigger("probe_solve", a=f"hama://a{scale}") for scale in (2, 4)}
+        until(lambda: all("waiting up to" in run.log("solve") for run in runs.values()))
+    for scale, run in runs.items():
+        assert run.end() == "success"
+        assert on_stack.load(run.summary("solve")["output"]).to_numpy() == pytest.approx(b / scale)
+    assert len(on_stack.catalog.history("x")) == 2
+
+    api(f"{runs[2].path}/clear", "POST", dry_run=False)
+    assert runs[2].end() == "success"
+    assert runs[2].summary("solve")["output"] == "hama://x@3"
+
+
+def test_every_socket_is_on_loopback_and_down_leaves_no_process(stack, cli):
+    members = family()
+    sockets = [s for member in members for s in member.net_connections() if s.status == "LISTEN"]
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    assert urlsplit(stack["airflow"]).port in {each.laddr.port for each in sockets}
+
+    # A killed scheduler leaves its pool of workers behind.
+    scheduler = Process(**settings.stack_state()["processes"]["airflow-scheduler"])
+    scheduler.find().kill()
+    until(lambda: control.status()["state"] == "partly up")
+    status = json.loads(cli("up", "--no-airflow", "--json")[1])
+    assert (status["state"], status["airflow"]) == ("up", None)
+    assert cli("down")[0] == 0
+    assert [p for p in members if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
