@@ -106,7 +106,7 @@ def test_other_inputs_or_settings_never_resume_a_checkpoint(local):
     assert rank(local, seed=1)[1] is None
     assert rank(local, iterations=30, damping=0.8)[1] is None
     assert rank(local, iterations=5)[1] is None
-    assert rank(local, iterations=40)[1]["iteration"] == 9
+    assert rank(local)[1]["iteration"] == 9
 
 
 def test_a_solve_goes_on_with_a_higher_limit_to_the_same_bits(local, ws):
