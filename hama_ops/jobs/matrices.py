@@ -1,6 +1,6 @@
 """Jobs on matrices."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import hama_ops as hama
 from hama_ops.jobs.definition import MATRIX_OPTIONS, Result, job
@@ -8,6 +8,20 @@ from hama_ops.jobs.inputs import SCHEME, Inputs
 from hama_ops.jobs.running import check_target
 
 MatrixOperand = Annotated[str, "A matrix: a file, or hama://NAME."]
+
+
+def as_table(inputs: Inputs, operand: str) -> Any:
+    """An operand that must have two dimensions. A file of one column is read as a vector."""
+    matrix = inputs.matrix(operand)
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def put_beside(inputs: Inputs, sibling: Any, value: Any, target: str | None) -> None:
+    """Write a further result of a job, with the lineage of its `sibling`."""
+    if target is not None:
+        matrix = inputs.workspace.matrix(value)
+        matrix.lineage = sibling.lineage
+        (matrix.save if target.startswith(SCHEME) else matrix.write)(target)
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama multiply a.mtx hama://b -o product.npz")
@@ -19,8 +33,11 @@ def multiply(
     method: Annotated[str, "auto, block or iterative."] = "auto",
     engine: Annotated[str, "auto, dag, mapreduce or an installed one."] = "auto",
 ) -> Result:
-    """Multiply two matrices."""
-    return Result(hama.multiply(inputs.matrix(a), inputs.matrix(b), method, engine))
+    """Multiply two matrices. Two vectors give their inner product, as a vector of one."""
+    left, right = inputs.matrix(a), inputs.matrix(b)
+    if left.ndim == right.ndim == 1:
+        left = left[None, :]
+    return Result(hama.multiply(left, right, method, engine))
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama kmeans points.csv -k 8 -o clusters.csv")
@@ -36,14 +53,13 @@ def kmeans(
 ) -> Result:
     """Cluster the rows of a matrix. The result is each row's cluster, counted from 0."""
     check_target(kmeans, centers)
-    points = inputs.matrix(a)
+    points = as_table(inputs, a)
     found = hama.kmeans(points, k, seed=seed, tol=tol, max_iterations=max_iterations)
     if centers is not None:
         table = inputs.workspace.matrix(found.centers)
         if points.labels[1] is not None:
             table = table.with_labels(list(map(str, range(k))), points.labels[1])
-        table = points.derive(table.grid, "kmeans", k=k, seed=seed)
-        (table.save if centers.startswith(SCHEME) else table.write)(centers)
+        put_beside(inputs, found.labels, table, centers)
     figures = {"iterations": found.iterations, "inertia": found.inertia}
     return Result(found.labels, {**figures, "sizes": found.sizes.tolist()})
 
@@ -57,5 +73,5 @@ def similarity(
     other: Annotated[str | None, "Find the neighbours among this matrix's rows."] = None,
 ) -> Result:
     """Find the rows that are most like each row, by cosine."""
-    among = None if other is None else inputs.matrix(other)
-    return Result(hama.similarity(inputs.matrix(a), among, k=k))
+    among = None if other is None else as_table(inputs, other)
+    return Result(hama.similarity(as_table(inputs, a), among, k=k))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from hama_ops.engines.dag import keep_and_fetch
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.linalg.blocks import Block, Part, box_of, entry_count
-from hama_ops.linalg.layout import Box, Index, Layout, Shape, hull, length, meet, overlaps
+from hama_ops.linalg.layout import Box, Index, Layout, Shape, Splits, hull, length, meet, overlaps
 from hama_ops.runtime.cluster import Cluster
 
 Labels = tuple[Any, Any]  # of the rows and of the columns: distinct Arrow strings, or None
@@ -128,3 +128,12 @@ class Grid:
 
 def _measure(block: Block) -> tuple[int, Box | None]:
     return entry_count(block), box_of(block)
+
+
+def column_grid(splits: Splits, width: int, dtype: np.dtype, panels: Sequence[Vertex]) -> Grid:
+    """The vectors that a loop's partitions kept. A partition without rows gives no block."""
+    grid = Grid(Layout(tuple(dict.fromkeys(splits)), (0, width)), dtype, sparse=False)
+    filled = [panel for p, panel in enumerate(panels) if splits[p] < splits[p + 1]]
+    for index, panel in enumerate(filled):
+        grid.set((index, 0), panel)
+    return grid

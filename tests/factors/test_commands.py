@@ -86,3 +86,18 @@ def test_sparsity(run):
 def test_bad_targets_are_refused_before_reading(run, cli, command, message):
     status, _, errors = cli(*command.split())
     assert (status, message in errors) == (2, True)
+
+
+def test_a_file_of_one_column_is_a_matrix_where_one_is_needed(run):
+    Path("one.csv").write_text("4\n")
+    Path("column.csv").write_text("3\n4\n")
+    assert run("eigen one.csv")["values"] == [4]
+    assert run("solve one.csv one.csv")["first"] == [1]
+    assert run("svd column.csv")["values"] == pytest.approx([5])
+
+
+def test_an_empty_matrix_has_no_values(run, cli):
+    np.save("empty.npy", np.zeros((0, 0)))
+    status, _, errors = cli("eigen", "empty.npy")
+    assert status == 2
+    assert "has no entries" in errors

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 import hama_ops as hama
 from tests.matrix.support import check, operands, sample, sides
+from tests.support import restarting
 
 forms = pytest.mark.parametrize("form", [np.array, sp.csr_array])
 
@@ -166,3 +167,29 @@ def test_the_commands_keep_labels(cli, tmp_path):
     assert cli("similarity", points, "-k", 1, "-o", out)[0] == 0
     found = pd.read_csv(out).set_index(["row", "column"])["value"].to_dict()
     assert found == pytest.approx({("ann", "bob"): 0.96, ("bob", "ann"): 0.96, ("cy", "ann"): -0.6})
+
+
+def test_kmeans_goes_on_from_its_state(ws):
+    points = ws.matrix(np.random.default_rng(0).random((60, 2)), partitions=3)
+    whole = hama.kmeans(points, 4, tol=0)
+    with restarting():
+        restarted = hama.kmeans(points, 4, tol=0)
+    with pytest.raises(hama.NotConverged):
+        hama.kmeans(points, 4, tol=0, max_iterations=2)
+    with ws.job("another seed") as other:
+        hama.kmeans(points, 4, tol=0, seed=1)
+    with ws.job("a higher limit") as same:
+        resumed = hama.kmeans(points, 4, tol=0)
+    assert (other.report.resumed, same.report.resumed) == (None, {"iteration": 2})
+    for found in (restarted, resumed):
+        assert found.iterations == whole.iterations
+        np.testing.assert_array_equal(found.centers, whole.centers)
+
+
+def test_the_commands_take_files_of_one_column(cli, tmp_path):
+    column, out = tmp_path / "column.csv", tmp_path / "out.csv"
+    column.write_text("1\n3\n20\n")
+    status, summary, _ = cli("kmeans", column, "-k", 2, "--json")
+    assert (status, json.loads(summary)["inertia"]) == (0, pytest.approx(2))
+    assert cli("multiply", column, column, "-o", out)[0] == 0
+    assert float(out.read_text()) == 410

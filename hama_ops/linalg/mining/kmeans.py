@@ -22,8 +22,7 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.linalg.blocks import Block, plain, to_dense
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout
+from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.matrix import Matrix, operands
 from hama_ops.linalg.mining.points import Points, require_finite, require_points
 from hama_ops.linalg.operator import panels_of
@@ -84,9 +83,7 @@ def kmeans(
 
     arguments = [(settings, panel, start) for panel in panels_of(matrix)]
     finished = run_loop(matrix.context.cluster, "kmeans", _cluster, arguments)
-    grid = Grid(Layout(matrix.grid.layout.rows, (0, 1)), np.dtype(np.int64), sparse=False)
-    for index, block in enumerate(finished.kept):
-        grid.set((index, 0), block)
+    grid = column_grid(matrix.grid.layout.rows, 1, np.dtype(np.int64), finished.kept)
     labels = matrix.derive(grid, "kmeans", ndim=1, labels=(matrix.labels[0], None), k=k, seed=seed)
     centres, *figures = finished.told[0]
     dtype = np.float32 if matrix.dtype == np.float32 else np.float64
@@ -134,7 +131,8 @@ async def _cluster(peer: Peer, settings: _Settings, panel: Block, start: Block) 
         calm = calm + 1 if shift <= settings.tol * variance else 0
         if not calm:
             state = {"centres": centres, "iterations": iterations}
-            await peer.tick(state, None, iteration=iterations)
+            spent = iterations == settings.max_iterations  # a higher limit goes on from here
+            await peer.tick(state, None, final=spent, iteration=iterations)
 
     inertia = await peer.sum(points.errors(centres, labels).sum())
     with np.errstate(over="ignore"):

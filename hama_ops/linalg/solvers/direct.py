@@ -19,8 +19,8 @@ from hama_ops.engines.stages import pick
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.linalg.blocks import Block, to_dense, to_sparse
 from hama_ops.linalg.dense import Breakdown, qr, solve_directly
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, Splits
+from hama_ops.linalg.grid import column_grid
+from hama_ops.linalg.layout import Layout
 from hama_ops.linalg.matrix import Matrix, from_value
 from hama_ops.linalg.operator import panels_of, scaled
 from hama_ops.linalg.reblock import every_panel, reblock
@@ -29,13 +29,6 @@ from hama_ops.linalg.solvers.system import EPS, Problem, System, Verdict
 from hama_ops.linalg.survey import survey
 
 MAX_SOLVES = 10
-
-
-def column_grid(splits: Splits, width: int, dtype: np.dtype, blocks: Sequence[Vertex]) -> Grid:
-    grid = Grid(Layout(splits, (0, width)), dtype, sparse=False)
-    for index, block in enumerate(blocks):
-        grid.set((index, 0), block)
-    return grid
 
 
 def refine(

@@ -12,13 +12,14 @@ import numpy as np
 from hama_ops.engines.bsp import run_loop
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError, positive_number, whole_number
+from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.reblock import every_panel
 from hama_ops.linalg.solvers.bicgstab import bicgstab
 from hama_ops.linalg.solvers.cg import conjugate_gradients
 from hama_ops.linalg.solvers.choice import TOO_LARGE, Step, steps
-from hama_ops.linalg.solvers.direct import DIRECT, column_grid, refine
+from hama_ops.linalg.solvers.direct import DIRECT, refine
 from hama_ops.linalg.solvers.folded import folded_panels
 from hama_ops.linalg.solvers.gmres import gmres
 from hama_ops.linalg.solvers.krylov import Iteration, iterate

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.engines.vertex import Vertex
 from hama_ops.linalg.blas import gemm
 from hama_ops.linalg.dense.stripes import broadcast
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, Splits
 
 T = TypeVar("T")
 EPS = float(np.finfo(float).eps)
@@ -26,15 +23,6 @@ async def decide(peer: Peer, function: Callable[..., T], *terms: Any) -> T:
     """
     totals = await peer.sum(terms)
     return await broadcast(peer, 0, None if peer.index else function(*totals))
-
-
-def column_grid(splits: Splits, width: int, dtype: np.dtype, panels: Sequence[Vertex]) -> Grid:
-    """The vectors that a loop's partitions kept. A partition without rows gives no block."""
-    grid = Grid(Layout(tuple(dict.fromkeys(splits)), (0, width)), dtype, sparse=False)
-    filled = [panel for p, panel in enumerate(panels) if splits[p] < splits[p + 1]]
-    for index, panel in enumerate(filled):
-        grid.set((index, 0), panel)
-    return grid
 
 
 def random_block(rows: int, width: int, *seed: int) -> np.ndarray:

@@ -24,6 +24,7 @@ from hama_ops.errors import HamaError, InputError
 from hama_ops.linalg.blocks import Block, values_of
 from hama_ops.linalg.dense.factors import answer_dtype, require_memory
 from hama_ops.linalg.dense.scaling import shifted
+from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.layout import Layout, Splits
 from hama_ops.linalg.matrix import Matrix, operands
 from hama_ops.linalg.operator import Operator, panels_of
@@ -31,7 +32,6 @@ from hama_ops.linalg.reblock import every_panel, reblock, transpose
 from hama_ops.linalg.spectral.basis import (
     EPS,
     NOISE,
-    column_grid,
     decide,
     project_out,
     random_block,

@@ -32,6 +32,8 @@ class Goal:
 
     @classmethod
     def of(cls, k: Any, most: int, tol: Any, seed: Any, max_iterations: Any) -> Goal:
+        if not most:
+            raise InputError("the matrix has no entries, and so no values to find")
         if whole_number("k", k, least=1) > most:
             raise InputError(f"k is {k}, and this matrix allows at most {most}")
         if k > MAX_COUNT:
