@@ -16,6 +16,7 @@ from hama_ops.engines.origin import derived
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, Piece
+from hama_ops.formats.graphs import _WEIGHTS
 from hama_ops.formats.pieces import Held
 from hama_ops.formats.tables import SOURCES, TARGETS, find, key
 from hama_ops.graph.build import Recipe, build, build_from
@@ -35,7 +36,6 @@ from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.storage import Lineage
 
 PIECE_EDGES = 1 << 21
-WEIGHTS = ("weight", "weights", "cost", "distance", "length", "value")
 
 
 def as_graph(value: Any) -> Graph:
@@ -70,7 +70,8 @@ def adopt(
     if isinstance(value, Matrix | np.ndarray) or sp.issparse(value):
         if not isinstance(weight, bool | None):
             raise InputError("the weights of a matrix are its entries, and have no name")
-        recipe = Recipe(directed is not False, weight is not False, partitions, mirrored=True)
+        directed = directed is None or bool(directed)
+        recipe = Recipe(directed, weight is not False, partitions, mirrored=True)
         return _from_matrix(from_value(context, value), vertices, recipe)
     raise InputError(
         "a graph is made from sources and targets, a table, a NetworkX graph or a square matrix, "
@@ -138,7 +139,7 @@ def _columns(table: Any, source: Any, target: Any, weight: Any) -> tuple[Any, An
         if choice is not None and labels.count(choice) != 1:
             raise InputError(f"{choice!r} must name one of the columns: {', '.join(names)}")
         places.append(None if choice is None else labels.index(choice))
-    for role, known in enumerate((SOURCES, TARGETS, WEIGHTS)):
+    for role, known in enumerate((SOURCES, TARGETS, _WEIGHTS)):
         if places[role] is None and find(names, known) not in places:
             places[role] = find(names, known)
     free = [k for k in range(len(labels)) if k not in places]

@@ -14,7 +14,7 @@ import pyarrow as pa
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import fetch, keep
 from hama_ops.engines.origin import derived
-from hama_ops.engines.rehearsal import rehearsing
+from hama_ops.engines.rehearsal import is_rehearsal, rehearsing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError
@@ -93,12 +93,12 @@ class Graph:
 
         It has the same rows and numbers, so its `sources` are the targets of a row's out-edges.
         """
+        return self.cached("outward", self._turned)
+
+    def _turned(self) -> list[Held]:
         if not self.directed:
             return self.parts()
-        return self.cached(
-            "outward",
-            lambda: keep(self.context.cluster, transpose(self.parts(), self.shape.splits)),
-        )
+        return keep(self.context.cluster, transpose(self.parts(), self.shape.splits))
 
     def numbers_of(self, ids: Any, name: str = "ids") -> np.ndarray:
         """The number of each id, or -1 if the graph lacks it. The text "7" finds the id 7."""
@@ -154,7 +154,9 @@ class Graph:
 
     def reverse(self) -> Graph:
         """The graph with every edge turned round. The two share their memory."""
-        result = Graph(self.context, self.shape, self.outward(), derived("reverse", self.lineage))
+        # What is cached runs even in a rehearsal, and here it is the work to be explained.
+        parts = self._turned() if is_rehearsal() else self.outward()
+        result = Graph(self.context, self.shape, parts, derived("reverse", self.lineage))
         result.cached("outward", self.parts)
         return result
 

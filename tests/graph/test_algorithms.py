@@ -184,3 +184,15 @@ def test_every_loop_goes_on_from_its_state(ws):
         expected = job().to_arrow()
         with restarting():
             assert job().to_arrow() == expected, job.func
+
+
+def test_a_distance_past_the_floats_is_not_taken_for_unreachable(ws):
+    with pytest.raises(hama.InputError, match="more than a float"):
+        hama.sssp(ws.graph([0, 1], [1, 2], [1e308, 1e308], partitions=2), 0)
+    graph = ws.graph([0, 1, 0, 0], [1, 2, 2, 3], [1e308, 1e308, 1, inf])
+    assert values(hama.sssp(graph, 0)) == [0, 1e308, 1, inf]
+
+
+def test_a_matrix_is_undirected_by_numpys_false_too(ws):
+    graph = ws.graph(np.array([[0, 1], [0, 0]]), directed=np.False_)
+    assert values(hama.bfs(graph, 1)) == [1, 0]

@@ -74,3 +74,8 @@ def test_an_unknown_source_is_one_line(run, cli):
     assert status == 2
     assert "the source '01' is not a vertex of the graph" in errors
     assert errors.count("\n") == 1
+
+
+def test_a_reversal_is_explained(run):
+    plan, _ = run("reverse g.csv --explain", "hama://never")
+    assert len(plan["stages"]) > 1

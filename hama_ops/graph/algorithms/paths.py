@@ -21,6 +21,7 @@ from hama_ops.graph.running import find_source, finish, run, source_id
 from hama_ops.graph.values import VertexValues
 
 NEGATIVE_CYCLE = "a cycle of negative weight is reachable from the source, so no path is shortest"
+HUGE = 2.0**969  # no finite weight takes a distance below this to infinity
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,21 @@ async def end(
     extents = np.array(await peer.all_gather((least, most, reached)))
     if extents[:, 0].min() == -np.inf:
         raise InputError("the weights of a path add up to minus infinity")
+    farthest, reached = float(extents[:, 1].max()), int(extents[:, 2].sum())
+    if weighted and farthest > HUGE and await _overflows(peer, part, distance):
+        raise InputError("the weights of a path add up to more than a float holds: scale them down")
     columns = {"distance": distance}
     if rules.predecessors:
         parents = await _parents(peer, part, outward, distance, weighted, rules)
         columns["predecessor"] = await look_up(peer, rules.shape.splits, part.ids, parents)
-    farthest, reached = float(extents[:, 1].max()), int(extents[:, 2].sum())
     facts = {"reached": reached, "farthest": farthest, "supersteps": frontier.steps}
     return finish(peer, part, columns, **facts)
+
+
+async def _overflows(peer: Peer, part: Part, distance: np.ndarray) -> bool:
+    """Whether a finite edge leads from a reached vertex to one that seems unreachable."""
+    open_edges = np.isfinite((await whole(peer, distance))[part.sources]) & np.isfinite(part.costs)
+    return bool(await peer.sum(int(np.isinf(distance[part.rows()[open_edges]]).sum())))
 
 
 async def _parents(
