@@ -23,6 +23,7 @@ from hama_ops.formats.pieces import (
     Piece,
     Slab,
     describe,
+    require_filled,
     run_slabs,
 )
 from hama_ops.formats.sources import Source, quoted, refuse_options
@@ -182,6 +183,7 @@ def _sparse(source: Source, coords: bool) -> MatrixFile:
         shape = tuple(int(side) for side in _whole(source, "shape").ravel())
         form = _whole(source, "format").astype(str).item()
     _require_shape(source, shape)
+    require_filled(shape[0], data.size, source.error)
     streamed = form in ("csr", "csc", "coo") and len(shape) == 2 and not coords
 
     def pieces() -> Iterator[Piece]:

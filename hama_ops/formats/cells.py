@@ -167,7 +167,10 @@ class Cells:
                 if (values := _plain_integers(column, kind)) is not None:
                     return values
             if _matches(column, f"^[-+{_MINUS}]?[0-9]+$").all():
-                return self.integers(k)
+                with suppress(InputError):
+                    return self.integers(k)
+                signed = _matches(column, f"^[-{_MINUS}]").any()
+                return self.integers(k, np.int64 if signed else np.uint64)
         if len(column) and "j" in column[0].as_py():
             spelled = self._respelled(k, f"{_REAL}|{_COMPLEX}").to_pylist()
             return np.array([complex(value) for value in spelled])
@@ -182,7 +185,11 @@ class Cells:
             with suppress(InputError):
                 long = Cells({0: stacked}, lambda *_: InputError(), self.decimal)
                 return long.numbers(0).reshape(len(places), len(self)).T
-        return np.stack([self.numbers(k) for k in places]).T
+        values = [self.numbers(k) for k in places]
+        if {column.dtype.kind for column in values} == {"i", "u"}:  # NumPy would round to floats
+            signed = any((column < 0).any() for column in values)
+            values = [self.integers(k, np.int64 if signed else np.uint64) for k in places]
+        return np.stack(values).T
 
     def _respelled(self, k: int, pattern: str = _REAL) -> pa.Array:
         """The column in the one spelling that Arrow and Python read."""

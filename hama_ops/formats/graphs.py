@@ -20,7 +20,17 @@ from hama_ops.formats.binary import open_npy, open_npz
 from hama_ops.formats.cells import Cells
 from hama_ops.formats.headers import Options
 from hama_ops.formats.market import Header, is_market, read_header, require_room
-from hama_ops.formats.pieces import MAX_SIDE, Edges, GraphFile, Held, Part, Piece, Promise, describe
+from hama_ops.formats.pieces import (
+    MAX_SIDE,
+    Edges,
+    GraphFile,
+    Held,
+    Part,
+    Piece,
+    Promise,
+    describe,
+    require_filled,
+)
 from hama_ops.formats.sources import PathLike, Source, only, quoted, refuse_options, resolve
 from hama_ops.formats.spans import Lines, Text, decode
 from hama_ops.formats.tables import SOURCES, TARGETS, Column, Table, find, key, open_table
@@ -332,6 +342,7 @@ def _dimacs(text: Text, directed: bool | None, weighted: bool) -> GraphFile:
     if size > MAX_SIDE:
         raise text.source.error(f"{size:,} vertices are past the limit of {MAX_SIDE:,}", line)
     require_room(text, count, "edges", line)
+    require_filled(size, count, partial(text.source.error, line=line))
     width = 4 if arcs or (first and len(first.fields) == 4) else 3
     weighted = weighted and width == 4
     read = partial(

@@ -81,6 +81,8 @@ def find_separator(text: Text, options: Options, is_header: IsHeader) -> str:
             if named or 2 * len(widths) >= len(rows):
                 scores[mark] = _usual(widths)[1]
     best, agreeing = max(scores.items(), key=lambda item: item[1])
+    if best != BLANKS and _has_spaced_header(text, options, best, is_header):
+        return BLANKS
     if best == ";" and scores.get(",") == agreeing:
         fields = sample(text, best, options.marks)[0][-1].fields
         if any(re.search(r",\S", field) and not is_number(field) for field in fields):
@@ -90,6 +92,14 @@ def find_separator(text: Text, options: Options, is_header: IsHeader) -> str:
     if best in ",\t" and _blanks_fit(text, options, best, agreeing):
         return BLANKS
     return best
+
+
+def _has_spaced_header(text: Text, options: Options, rival: str, is_header: IsHeader) -> bool:
+    """Whether a header such as `source target` shows that the rival is only a part of some ids."""
+    rows = [row.fields for row in sample(text, BLANKS, options.marks)[0]]
+    if not rows or rival in "".join(rows[0]):
+        return False
+    return is_header(rows[0][:2]) and all(len(row) == len(rows[0]) for row in rows)
 
 
 def _blanks_fit(text: Text, options: Options, rival: str, agreeing: int) -> bool:

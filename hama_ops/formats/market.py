@@ -20,6 +20,7 @@ from hama_ops.formats.pieces import (
     Promise,
     Slab,
     describe,
+    require_filled,
     run_slabs,
 )
 from hama_ops.formats.sources import quoted
@@ -194,6 +195,7 @@ def read_header(text: Text) -> Header:
     if not sparse and symmetry != "general":
         count = (count + (-shape[0] if symmetry == "skew-symmetric" else shape[0])) // 2
     require_room(text, count, "entries", sizes.line + 1)
+    require_filled(shape[0], count, error)
     body = list(islice(rows, 1000))
     pairs = (re.match(r"([0-9]{1,18}) ([0-9]{1,18})\b", " ".join(row.fields)) for row in body)
     steps = (int(pair[2]) - int(pair[1]) for pair in pairs if pair)

@@ -17,7 +17,7 @@ from hama_ops.formats.binary import open_npy, open_npz
 from hama_ops.formats.cells import Cells, is_number, is_plain
 from hama_ops.formats.headers import Options
 from hama_ops.formats.market import is_market, open_market
-from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe
+from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe, most_rows
 from hama_ops.formats.sources import PathLike, only, refuse_options, resolve
 from hama_ops.formats.spans import Text
 from hama_ops.formats.tables import SOURCES, TARGETS, Table, find, key, open_table
@@ -26,6 +26,7 @@ _ROWS = ("row", "rows", "i", *SOURCES)
 _COLUMNS = ("column", "col", "columns", "cols", "j", *TARGETS)
 _VALUES = ("value", "val", "values", "data", "weight", "v", "x")
 _LABELS = ("", "id", "index", "row", "label", "name", "unnamed0")
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 _LAYOUTS = ("dense", "entries", "labels")
 
 
@@ -66,7 +67,10 @@ def open_matrix(
         table = open_table(sources, replace(options, header=True), _names_entries)
     if layout == "dense" or (layout is None and base is None and _is_dense(table)):
         refuse_options(first, "a dense table", base=base)
-        return _dense(table, header)
+        file = _dense(table, header)
+        if layout is None and first.kind == "text":
+            _refuse_totals(table, file)
+        return file
     return _entries(table, layout == "labels", base)
 
 
@@ -93,10 +97,10 @@ def _is_dense(table: Table) -> bool:
         table.names and key(table.names[0]) in _LABELS and table.has_numbers(1)
     ):
         return True
+    if table.types and (pa.types.is_floating(table.types[1]) or table.types[1] == pa.bool_()):
+        return True
     if table.sample and not table.has_numbers(1):
         return False
-    if table.types and pa.types.is_floating(table.types[1]):
-        return True
     if not table.has_numbers(0):  # row labels, or entries whose columns are numbered
         if not all(is_plain(row[1]) for row in table.sample):
             return True
@@ -112,15 +116,36 @@ def _is_dense(table: Table) -> bool:
     )
 
 
+def _label_column(table: Table) -> int | None:
+    def is_text(k: int) -> bool:
+        return not (table.has_numbers(k) or (table.types and not table.sample[0][k]))
+
+    if table.width == 1:
+        return None
+    names = table.names or []
+    if is_text(0) or (names and key(names[0]) in _LABELS):
+        return 0
+    headed = (
+        k for k, name in enumerate(names) if not name or (key(name) in _LABELS and is_text(k))
+    )
+    return next(headed, None)
+
+
+def _refuse_totals(table: Table, file: MatrixFile) -> None:
+    """A spreadsheet's sums would pass for one more row or column."""
+    for side, labels in (("row", file.row_labels), ("column", file.column_labels)):
+        if labels and key(last := labels[-1].as_py()) in _TOTALS:
+            raise table.error(
+                f"the last {side} is named {last!r}; remove it or, if it belongs to the matrix, "
+                "set the layout option to dense"
+            )
+
+
 def _dense(table: Table, header: bool | int | None) -> MatrixFile:
     names, rows = table.names, table.sample
     if not rows:
         raise table.error("the file holds no rows of numbers")
-    label = None
-    if table.width > 1 and not (table.has_numbers(0) or (table.types and not rows[0][0])):
-        label = 0
-    elif table.width > 1 and names:
-        label = 0 if key(names[0]) in _LABELS else names.index("") if "" in names else None
+    label = _label_column(table)
     places = [k for k in range(table.width) if k != label]
     table.require_numbers(places)
     labels = None
@@ -200,7 +225,7 @@ def _entries(table: Table, labelled: bool, base: int | None) -> MatrixFile:
     how = "labels" if labelled else f"indices from {base}"
     values = f"values in {table.name(rest[0])}" if rest else "every value 1"
     return MatrixFile(
-        pieces=partial(table.pieces, places, partial(_read_entries, places, base)),
+        pieces=partial(table.pieces, places, partial(_read_entries, places, base, table.rows)),
         summary=f"{table.summary}; entries at {table.name(row)} and {table.name(column)} "
         f"({how}), {values}",
         entries=table.rows,
@@ -219,7 +244,7 @@ def _zero_base(table: Table, places: list[int]) -> int:
     """Indices count from 0 if one of them is 0. Otherwise only the user knows."""
     if any(cells[k] == "0" for cells in table.sample for k in places):
         return 0
-    for piece in table.pieces(places, partial(_read_entries, places, 0)):
+    for piece in table.pieces(places, partial(_read_entries, places, 0, table.rows)):
         entries = piece.read()
         if not (entries.rows.all() and entries.columns.all()):
             return 0
@@ -231,11 +256,14 @@ def _zero_base(table: Table, places: list[int]) -> int:
     )
 
 
-def _read_entries(places: list[int], base: int | None, cells: Cells) -> Entries:
+def _read_entries(places: list[int], base: int | None, entries: int, cells: Cells) -> Entries:
     hint = "; if these are names and not indices, set the layout option to labels"
     ends: list[Any] = [
-        cells.labels(k) if base is None else cells.indices(k, base, MAX_SIDE, what, hint)
-        for k, what in zip(places, ("row", "column"), strict=False)
+        cells.labels(k) if base is None else cells.indices(k, base, limit, what, hint)
+        for k, what, limit in (
+            (places[0], "row", most_rows(entries)),
+            (places[1], "column", MAX_SIDE),
+        )
     ]
     values = cells.numbers(places[2]) if places[2:] else np.ones(len(cells))
     return Entries(ends[0], ends[1], values, len(cells))

@@ -12,6 +12,9 @@ import pyarrow as pa
 from hama_ops.errors import InputError
 
 MAX_SIDE = 2**31 - 1  # rows, columns or vertices that a header or an index may claim
+# Every row or vertex takes memory, even if it is empty. A few bytes must not ask for billions.
+FREE_ROWS = 50_000_000
+ROWS_PER_ENTRY = 100
 
 T = TypeVar("T")
 
@@ -164,6 +167,20 @@ def run_slabs(values: np.ndarray, start: int, length: int, by_column: bool) -> l
         )
         values, start = values[taken:], start + taken
     return slabs
+
+
+def most_rows(entries: int) -> int:
+    """The rows or vertices that a sparse file with this many entries may claim."""
+    return min(MAX_SIDE, max(FREE_ROWS, ROWS_PER_ENTRY * entries))
+
+
+def require_filled(rows: int, entries: int, error: Callable[[str], InputError]) -> None:
+    if rows > most_rows(entries):
+        raise error(
+            f"the header states {rows:,} rows or vertices, past the limit of "
+            f"{most_rows(entries):,} for {entries:,} entries; correct it or, if the numbers are "
+            "ids, give the entries alone, as an edge list or with the layout option set to labels"
+        )
 
 
 def describe(shape: tuple[int, ...]) -> str:

@@ -247,3 +247,9 @@ def test_parquet(tmp_path, small_pieces):
     assert edges(path) == [(2**64 - 1, 3)]
     pd.DataFrame({"a": [1.0], "b": [2.0]}).to_parquet(path)
     refused(edges, path, "'a' holds double, which cannot be ids")
+
+
+@pytest.mark.parametrize("mark", ",;|")
+def test_a_spaced_header_keeps_other_separators_inside_ids(file, mark):
+    path = file(f"source target\na b{mark}c\nd e{mark}f\n", "edges.txt")
+    assert edges(path) == [("a", f"b{mark}c"), ("d", f"e{mark}f")]

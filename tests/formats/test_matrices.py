@@ -119,7 +119,7 @@ REFUSED = {
     "line 3: '#N/A'": "1,2\n3,4\n#N/A,6\n",
     "line 3: 'Total'": "1,2\n3,4\nTotal,6\n",
     "line 2: expected 4 fields": "1,2,3,4\n5,6\n7,8,9,10\n",
-    "line 1: .* does not fit int64": "99999999999999999999,1\n",
+    "line 1: .* does not fit uint64": "99999999999999999999,1\n",
     "layout option to dense or entries": "0,0,1.5\n1,2,2.5\n",
     "header option": "0,1\n1.5,2.5\n",
     "base option": "row,col,value\n1,2,5\n",
@@ -142,3 +142,33 @@ REFUSED = {
 @pytest.mark.parametrize("cause", REFUSED)
 def test_bad_and_ambiguous_files_name_the_cause(file, cause):
     refused(matrix, file(REFUSED[cause]), cause)
+
+
+def test_three_columns_of_booleans_are_dense(file):
+    path = file(pd.DataFrame(A > 1, columns=["a", "b", "c"]).to_parquet(), "a.parquet")
+    assert np.array_equal(matrix(path), A > 1)
+
+
+def test_a_column_of_names_may_come_last(file):
+    path = file(FRAME.assign(Name=list("wxyz")).to_csv(index=False), "a.csv")
+    assert np.array_equal(matrix(path), A)
+    assert open_matrix(path).row_labels.to_pylist() == list("wxyz")
+
+
+@pytest.mark.parametrize("side", ["row", "column"])
+def test_a_spreadsheets_totals_are_not_taken_for_data(file, side):
+    frame = pd.DataFrame(A, list("wxyz"), list("abc"))
+    frame = frame.assign(Total=frame.sum(axis=1)) if side == "column" else frame
+    frame = frame.T.assign(Total=frame.sum()).T if side == "row" else frame
+    path = file(frame.to_csv(), "a.csv")
+    refused(matrix, path, f"the last {side} is named 'Total'")
+    assert np.array_equal(matrix(path, layout="dense"), frame)
+
+
+def test_integers_past_int64_are_exact_or_refused(file):
+    assert matrix(file(f"+{2**63 + 1},1\n2,3\n", "a.csv")).tolist() == [[2**63 + 1, 1], [2, 3]]
+    refused(matrix, file(f"{2**63 + 1},-1\n2,3\n", "a.csv"), "does not fit int64")
+    frame = pd.DataFrame({"a": np.array([2**63 + 1], "u8"), "b": [1]})
+    assert matrix(file(frame.to_parquet(), "a.parquet")).tolist() == [[2**63 + 1, 1]]
+    frame = pd.DataFrame({"a": np.array([200], "u1"), "b": [-1]})
+    assert matrix(file(frame.to_parquet(), "a.parquet")).tolist() == [[200, -1]]
