@@ -73,8 +73,9 @@ class Context:
         if known := self._readings.get(reading.version.uri):
             reading.close()
             return known
-        self._readings[reading.version.uri] = self._protections.enter_context(reading)
+        self._protections.enter_context(reading)
         self.require_store(reading.blocks)
+        self._readings[reading.version.uri] = reading
         return reading
 
     def workers_see(self, visible: Callable[[], bool]) -> bool:

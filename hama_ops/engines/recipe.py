@@ -35,6 +35,7 @@ class Recipe:
     function: Callable[..., Any] | None = None
     inputs: tuple[Recipe, ...] = ()
     supply: Callable[[], Future] | None = None
+    needs: tuple[Recipe, ...] = ()  # what `supply` will ask for
     reads: int = 0  # bytes from the store
     holder: Callable[[], Held | None] = _nobody  # a weak reference
 

@@ -14,12 +14,13 @@ from collections.abc import Sequence
 from hama_ops.engines.job import Job
 from hama_ops.engines.placement import placer
 from hama_ops.engines.recipe import Gone, Losses, Recipe
-from hama_ops.engines.vertex import in_order
+from hama_ops.engines.vertex import Held, in_order
 from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
 from hama_ops.runtime.progress import Progress
 
 BACKUP_AFTER_SECONDS = 0.5
+FAILED = "cancelled", "error"
 
 
 class Run:
@@ -35,7 +36,8 @@ class Run:
         self._backups: dict[Recipe, Future] = {}
         self._backed: list[Key] = []
         self._slow: set[str] = set()  # workers that may still be busy with a copy that lost
-        self._done = 0
+        self._done: set[Recipe] = set()
+        self._rebuilt: list[Held] = []  # results of loops that ran again
 
     def finish(self, doubt: bool) -> list[Future]:
         """The outputs' futures. With `doubt`, resident inputs are checked with the scheduler."""
@@ -48,7 +50,7 @@ class Run:
                     self._own -= self._outputs.keys()
                     return [self._futures[recipe] for recipe in self._outputs]
                 except WorkerLost as error:
-                    losses.survive(error, self._done)
+                    losses.survive(error, len(self._done))
                     doubt = True
         finally:
             release([*self._backups.values(), *(self._futures[recipe] for recipe in self._own)])
@@ -66,9 +68,9 @@ class Run:
 
         def inputs(recipe: Recipe) -> Sequence[Recipe]:
             held = recipe.holder()
-            if held and held.future not in lost and held.future.status != "cancelled":
+            if held and held.future not in lost and held.future.status not in FAILED:
                 self._futures.setdefault(recipe, held.future)
-            return () if recipe in self._futures else recipe.inputs
+            return () if recipe in self._futures else recipe.inputs or recipe.needs
 
         while True:  # a lost result may lead to inputs that are lost too
             missing = [r for r in in_order(self._outputs, inputs) if r not in self._futures]
@@ -77,7 +79,7 @@ class Run:
                 return missing
             sizes = self._cluster.sizes(list(unchecked.values()))
             for (recipe, future), size in zip(unchecked.items(), sizes, strict=True):
-                if size is None or future.status in ("cancelled", "error"):
+                if size is None or future.status in FAILED:
                     lost.add(future)
                     self._drop(recipe)
                 else:
@@ -86,6 +88,11 @@ class Run:
     def _submit(self, doubt: bool) -> None:
         missing = self._missing(doubt)
         workers = self._cluster.workers() if missing else []
+        if loops := [recipe for recipe in missing if recipe.supply and recipe.needs]:
+            # Oldest first, and with a holder, so that each loop finds its inputs and runs once.
+            for recipe in loops:
+                self._rebuild(recipe)
+            missing = self._missing(doubt=False)
         for recipe in missing:
             if recipe.supply:
                 self._settle(recipe, recipe.supply())
@@ -100,6 +107,13 @@ class Run:
         waiting = [*self._pending, *tasks, *self._outputs]
         self._pending = {recipe: None for recipe in waiting if recipe in self._futures}
         self._users = Counter(source for recipe in self._pending for source in recipe.inputs)
+
+    def _rebuild(self, recipe: Recipe) -> None:
+        assert recipe.supply
+        future = recipe.supply()
+        held = recipe.holder() or Held(recipe.stage, self._cluster, future, recipe.place, 0, recipe)
+        self._rebuilt.append(held)
+        self._settle(recipe, future)
 
     def _settle(self, recipe: Recipe, future: Future) -> None:
         self._futures[recipe] = future
@@ -127,8 +141,8 @@ class Run:
             self._collect()
             if not self._pending:
                 return
-            total = self._done + len(self._pending)
-            self._job.advance(Progress(self._label, self._done / total))
+            done = len(self._done)
+            self._job.advance(Progress(self._label, done / (done + len(self._pending))))
             if not self._cluster.embedded and time.monotonic() - started > BACKUP_AFTER_SECONDS:
                 self._cluster.workers()  # keeps the watch for frozen workers on
                 self._back_up()
@@ -146,7 +160,7 @@ class Run:
                     backup.release()
         for recipe in [r for r in self._pending if self._cluster.finished(self._futures[r])]:
             del self._pending[recipe]
-            self._done += 1
+            self._done.add(recipe)
             self._users.subtract(recipe.inputs)
             for source in (recipe, *recipe.inputs):
                 unused = self._users[source] <= 0 and source not in self._outputs

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -61,13 +61,16 @@ def read_grid(
 
     routed = pointwise("route", partial(_route, layout), contents)
     sources: dict[Index, list[Vertex]] = defaultdict(list)
-    held, targets = keep_and_fetch(cluster, routed, pointwise("describe", list, routed))
+    counts: Counter[Index] = Counter()
+    held, targets = keep_and_fetch(cluster, routed, pointwise("describe", _counts, routed))
     del contents, routed
     for piece, indices in zip(held, targets, strict=True):
+        counts.update(indices)
         for index in indices:
             sources[index].append(pick(piece, index, "route"))
     for index, parts in sorted(sources.items()):
-        grid.add(index, "build-block", _build, parts, layout.block_shape(index), grid.dtype, sparse)
+        given = parts, layout.block_shape(index), grid.dtype, sparse
+        grid.add(index, "build-block", _build, *given, entries=counts[index])
     return grid.persisted(cluster)
 
 
@@ -141,6 +144,11 @@ def _route(layout: Layout, content: Content) -> dict[Index, Any]:
                 values = slab.values[top : top + length(rows), left : left + length(columns)]
                 parts[i, j].append((values, rows, columns))
     return dict(parts)
+
+
+def _counts(routed: dict[Index, Any]) -> dict[Index, int]:
+    """The entries for each block, by which a sparse one is priced."""
+    return {index: part.count if isinstance(part, Entries) else 0 for index, part in routed.items()}
 
 
 def _route_entries(layout: Layout, entries: Entries) -> dict[Index, Entries]:

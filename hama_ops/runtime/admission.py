@@ -8,11 +8,15 @@ gang's members to each other, and ends the gang when its driver or one of its wo
 from __future__ import annotations
 
 import asyncio
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
+from hama_ops.runtime.roster import Roster
+
+LEAVE_SECONDS = 15
 SUBMIT_SECONDS = 60  # a driver that holds a lease this long without using it is taken for frozen
 
 
@@ -42,7 +46,24 @@ class Admission(SchedulerPlugin):
             hama_keep=self.keep,
             hama_alive=self.alive,
             hama_end=self.end,
+            retire_workers=self.retire,
         )
+
+    async def retire(self, **arguments: Any) -> Any:
+        """Dask closes a retiring worker under its running tasks, so let its gangs leave first."""
+        roster: Any = self.scheduler.plugins[Roster.name]
+        names = [*(arguments.get("workers") or ()), *(arguments.get("names") or ())]
+        leaving = {self.scheduler.aliases.get(name, name) for name in names}
+        roster.leaving |= leaving
+        try:
+            deadline = time.monotonic() + LEAVE_SECONDS
+            while time.monotonic() < deadline and any(
+                leaving.intersection(gang.workers) for gang in self.gangs.values()
+            ):
+                await asyncio.sleep(0.05)
+            return await self.scheduler.retire_workers(**arguments)
+        finally:
+            roster.leaving -= leaving
 
     def form(self, gang: str, client: str, workers: list[str]) -> None:
         if client in self.scheduler.clients and self.scheduler.workers.keys() >= {*workers}:

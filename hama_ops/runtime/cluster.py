@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 import threading
 import time
 import uuid
@@ -36,6 +37,7 @@ Key = tuple[str, int]  # (stage-token, index): the dashboard groups tasks by the
 CONNECT_SECONDS = 8
 ANSWER_SECONDS = 120  # a scheduler may be busy with a large graph
 WORKER_SECONDS = 20
+PAUSE_SECONDS = 600  # for a worker that has paused to spill
 PUT_BYTES = 32 << 20
 POLL_SECONDS = 0.2
 
@@ -96,10 +98,14 @@ class Cluster:
             elif dashboard:
                 port = self.client.scheduler_info()["services"]["dashboard"]
                 self.dashboard = f"http://{private.LOOPBACK}:{port}/status"
-            # Workers elsewhere may be out of the driver's reach: then Dask's setting decides.
-            self._direct = is_local(self.address) or None
+            # Workers may be out of the driver's reach, as behind a tunnel: then Dask decides.
+            self._direct = settings.scheduler is None or self._beside_scheduler() or None
             self._install_plugins()
             self._cleanup = cleanup.pop_all()
+
+    def _beside_scheduler(self) -> bool:
+        host = socket.gethostname
+        return is_local(self.address) and self.client.run_on_scheduler(host) == host()
 
     def _install_plugins(self) -> None:
         try:
@@ -212,9 +218,11 @@ class Cluster:
             filled[worker] += sizeof(value)
         futures: dict[Key, Future] = {}
 
+        scatter = partial(self.client.scatter, direct=self._direct, timeout=PAUSE_SECONDS)
+
         async def send(worker: str) -> None:
             for batch in batches[worker]:
-                futures.update(await self.client.scatter(batch, [worker], direct=self._direct))
+                futures.update(await scatter(batch, [worker]))
 
         try:
             self._with_workers(lambda: asyncio.gather(*map(send, batches)))

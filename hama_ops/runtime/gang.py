@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,6 +12,8 @@ from typing import Any, Self
 from hama_ops.errors import HamaError, WorkerLost
 from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
 from hama_ops.runtime.seat import Ticket, run_epoch
+
+GRACE_SECONDS = 2  # for the error of the member that failed first to arrive
 
 # What a member does for an epoch: an async function of its Seat and the results that it needs.
 Work = tuple[Callable[..., Coroutine[Any, Any, Any]], Sequence[Any]]
@@ -67,10 +71,7 @@ class Gang:
         self._epoch += 1
         futures = self._cluster.submit(calls, list(calls), pinned=True)
         try:
-            self._cluster.pause(futures)
-            while not all(list(map(self._cluster.finished, futures))):
-                self._check()
-                self._cluster.pause(futures)
+            self._wait(futures)
             reports = self._cluster.gather(futures)
         finally:
             release(futures)
@@ -79,11 +80,25 @@ class Gang:
             raise self._lost() from lost[0]
         return reports
 
+    def _wait(self, futures: list[Future]) -> None:
+        running, give_up = futures, math.inf
+        while True:
+            self._cluster.pause(running)
+            ended = [future for future in running if self._cluster.finished(future)]
+            if not (running := [future for future in running if future not in ended]):
+                return
+            self._check()
+            # Its partners may wait for ever for a member that could not reach them.
+            if ended and any(isinstance(r, WorkerLost) for r in self._cluster.gather(ended)):
+                give_up = min(give_up, time.monotonic() + GRACE_SECONDS)
+            if time.monotonic() > give_up:
+                raise self._lost()
+
     def _check(self) -> None:
         self._poll()
+        self._cluster.workers(wait=False)  # keeps the watch for frozen workers on
         # A task pinned to a worker that has gone would wait for ever.
-        present = {worker.address for worker in self._cluster.workers(wait=False)}
-        if not present >= {*self._workers} or not self._cluster.ask("hama_alive", gang=self._name):
+        if not self._cluster.ask("hama_alive", gang=self._name):
             raise self._lost()
 
     def _lost(self) -> WorkerLost:

@@ -35,6 +35,8 @@ def config(dashboard: bool) -> dict[str, Any]:
     chosen: dict[str, Any] = {
         "distributed.worker.memory.pause": False,
         "distributed.worker.http.routes": [],
+        # Silence is no proof of death: a debugger or a long kernel would cost us the worker.
+        "distributed.scheduler.worker-ttl": None,
     }
     if not dashboard:
         chosen["distributed.scheduler.http.routes"] = []

@@ -54,6 +54,7 @@ class Roster(SchedulerPlugin):
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         self.scheduler = scheduler
         self.order = list(scheduler.workers)
+        self.leaving: set[str] = set()  # about to retire
         self.asked = 0.0
         self.suspects: set[str] = set()
         scheduler.handlers.update(hama_workers=self.workers, hama_sizes=self.sizes)
@@ -74,6 +75,7 @@ class Roster(SchedulerPlugin):
             (worker.address, worker.nthreads, worker.memory_limit or 0)
             for worker in map(self.scheduler.workers.get, self.order)
             if worker and worker.status in (Status.running, Status.paused)
+            if worker.address not in self.leaving
         ]
 
     def sizes(self, keys: list[Any]) -> list[int | None]:

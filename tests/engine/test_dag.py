@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import hama_ops as hama
 from hama_ops.engines import dag, stages
 from hama_ops.engines.vertex import Vertex
+from hama_ops.errors import WorkerLost
 from tests.support import eventually
 
 
@@ -118,3 +119,13 @@ def test_a_report_counts_stages_and_bytes(three):
     # Each of the three workers needs the two panels that it did not load.
     assert 0 < report.bytes_moved <= 2.1 * report.bytes_read
     assert (report.retries, report.checkpoints) == (0, 0)
+
+
+def test_a_graph_that_loses_a_worker_every_time_ends_with_an_error(ws, monkeypatch):
+    def lose(_):
+        raise WorkerLost("lost")
+
+    monkeypatch.setattr("hama_ops.engines.recipe.MAX_LOSSES", 2)
+    sound = Vertex("sound", int)
+    with pytest.raises(hama.Unavailable, match="3 times in a row"):
+        dag.keep(ws.context.cluster, [sound, Vertex("lose", lose, sound)])

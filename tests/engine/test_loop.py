@@ -1,8 +1,10 @@
+import dataclasses
 import functools
 import operator
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
+import distributed.comm
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -204,3 +206,40 @@ def test_a_state_comes_back_as_it_was_and_only_equal_values_share_a_digest(value
 def test_a_state_that_would_need_a_pickle_is_not_written():
     assert states.encode({"value": object()}) is None
     assert states.encode({"value": np.array(["a"], object)}) is None
+
+
+@dataclasses.dataclass
+class Node:
+    size: int = dataclasses.field(compare=False)
+    others: list = dataclasses.field(default_factory=list)
+
+
+def test_values_that_differ_out_of_sight_have_different_digests():
+    assert digest(np.ma.array([1, 2], mask=[0, 1])) != digest(np.ma.array([1, 2], mask=[1, 0]))
+    assert digest(np.zeros(1, "i4,f4")) != digest(np.zeros(1, "f4,i4"))
+    assert digest(Node(1), []) != digest(Node(2), [])
+    assert digest(seats) != digest(seats)
+    nodes = [Node(1) for _ in range(4)]
+    for node in nodes:
+        node.others += nodes
+    assert digest(nodes) != digest(nodes)
+
+
+def refuse_to_dial(refusing):
+    from hama_ops.runtime import links
+
+    async def connect(*_, **__):
+        raise OSError("blocked")
+
+    links.connect = connect if refusing else distributed.comm.connect
+
+
+def test_workers_that_cannot_reach_each_other_give_an_error(three, monkeypatch):
+    monkeypatch.setattr("hama_ops.engines.recipe.MAX_LOSSES", 1)
+    monkeypatch.setattr("hama_ops.runtime.gang.GRACE_SECONDS", 0)
+    three.client.run(refuse_to_dial, True)
+    try:
+        with pytest.raises(hama.Unavailable, match="cannot reach each other"):
+            run_loop(three.context.cluster, "count", count_up, [(1, 2)] * 3)
+    finally:
+        three.client.run(refuse_to_dial, False)

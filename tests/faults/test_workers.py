@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import threading
 import time
 
 import numpy as np
@@ -178,7 +179,27 @@ def test_a_worker_that_joins_is_used_and_one_that_retires_loses_nothing(tmp_path
         assert len(client.nthreads()) == 2
 
         matrix = workspace.matrix(np.eye(8), partitions=4)
-        client.retire_workers([min(client.nthreads())], close_workers=True)
-        with workspace.job("after") as job:
+        retiring = threading.Timer(0.7, client.retire_workers, [[min(client.nthreads())]])
+        with workspace.job("shrink") as job:
+            retiring.start()
+            run_loop(cluster, "count", count_up, [(100, 0.01)] * 4)
+            retiring.join()
             np.testing.assert_array_equal(matrix.to_numpy(), np.eye(8))
-        assert job.report.retries == 0
+        assert (job.report.retries, job.report.moves > 0, len(client.nthreads())) == (0, True, 1)
+
+
+async def add_up(peer, log, *terms):
+    with log.open("a") as file:
+        print("ran", file=file)
+    return Outcome(kept=sum(terms))
+
+
+def test_a_chain_of_loops_is_rebuilt_with_each_run_once(frail, tmp_path):
+    cluster, log, last = frail.context.cluster, tmp_path / "log", [0, 1]
+    with striking(frail):
+        for _ in range(10):
+            last = [last[1], *run_loop(cluster, "add", add_up, [(log, *last)]).kept]
+    [home] = frail.client.who_has([last[1].future])[last[1].future.key]
+    os.kill(frail.client.run(os.getpid)[home], signal.SIGKILL)
+    assert dag.fetch(cluster, last) == [55, 89]
+    assert len(log.read_text().split()) == 20

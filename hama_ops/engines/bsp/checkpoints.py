@@ -21,7 +21,7 @@ from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.errors import Cancelled, HamaError, WorkerLost
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.settings import log
-from hama_ops.storage import BlockRef, Blocks, Damaged, Version
+from hama_ops.storage import BlockRef, Blocks, Version
 from hama_ops.storage.journal import Checkpoint
 
 WORK_PER_COST = 30  # the work between checkpoints, over what one costs
@@ -46,7 +46,7 @@ class Checkpoints:
         self._latest: Checkpoint | None = None
         self._since = time.monotonic()
         self._cost: float | None = None
-        self._looked = self._final = False
+        self._looked = self._final = self._warned = False
 
     @contextmanager
     def _optional(self) -> Iterator[None]:
@@ -57,8 +57,9 @@ class Checkpoints:
         except HamaError as error:
             if self._cluster.client.status != "running":
                 raise
-            log.warning("%s goes on without checkpoints: %s", self._stage, error)
-            self._journal = None
+            if not self._warned:
+                log.warning("%s goes on without checkpoints for now: %s", self._stage, error)
+            self._warned = True
 
     def _digest(self, inputs: Sequence[Held]) -> str:
         if self._inputs is None:
@@ -86,13 +87,12 @@ class Checkpoints:
 
     def states(self) -> list[Held] | None:
         """Each partition's state in the latest checkpoint, if there is one that can be read."""
-        try:
-            return self._read(self._latest) if self._latest else None
-        except Damaged as error:
-            log.warning("%s starts afresh: %s", self._stage, error)
+        if self._latest:
+            with self._optional():
+                return self._read(self._latest)
             self._job.report.resumed = None
             self.discard()
-            return None
+        return None
 
     def _read(self, checkpoint: Checkpoint) -> list[Held]:
         blocks, refs = checkpoint.blocks, list(checkpoint.version.blocks.values())

@@ -21,54 +21,72 @@ import xxhash
 MAX_DEPTH = 40
 
 
-def digest(value: Any, limits: list[Any] | None = None) -> str:
-    """Integer dataclass fields that are not compared are left out, and added to `limits`."""
+class _Unknown(Exception):
+    pass
+
+
+def digest(value: Any, limits: list[int] | None = None) -> str:
+    """With `limits`, the value is a loop's settings, and may hold functions.
+
+    The integer fields of our own dataclasses that are not compared then go to `limits` instead.
+    """
     state = xxhash.xxh3_128()
-    for piece in _pieces(value, [] if limits is None else limits, 0):
-        data = memoryview(piece.encode("utf-8", "surrogatepass") if type(piece) is str else piece)
-        state.update(data.nbytes.to_bytes(8))
-        state.update(data)
+    try:
+        for piece in _pieces(value, limits, 0):
+            text = type(piece) is str
+            data = memoryview(piece.encode("utf-8", "surrogatepass") if text else piece)
+            state.update(data.nbytes.to_bytes(8))
+            state.update(data)
+    except (_Unknown, ValueError):  # the latter from a closure's empty cell
+        return uuid.uuid4().hex
     return state.hexdigest()
 
 
-def _pieces(value: Any, limits: list[Any], depth: int) -> Iterator[Any]:
+def _pieces(value: Any, limits: list[int] | None, depth: int) -> Iterator[Any]:
+    if depth > MAX_DEPTH:  # which also ends a cycle
+        raise _Unknown
     yield type(value).__qualname__
-    if value is None or isinstance(value, int | float | complex | str | bytes | np.generic | slice):
+    if value is None or isinstance(value, int | float | complex | str | bytes | slice | range) or isinstance(value, np.dtype):
         yield repr(value)
-    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        yield f"{value.dtype.str}{value.shape}"
+    elif type(value) is np.ndarray or isinstance(value, np.generic):
+        if value.dtype.hasobject:
+            raise _Unknown
+        yield f"{value.dtype!r}{value.shape}"
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
-    elif isinstance(value, np.dtype | range):
-        yield repr(value)
     elif isinstance(value, pa.Array) and pa.types.is_large_string(value.type):
         yield f"{value.offset} {len(value)}"
         yield from (buffer or b"" for buffer in value.buffers())
-    elif (children := _children(value, limits)) is None or depth > MAX_DEPTH:
-        yield uuid.uuid4().hex
     else:
+        children = _children(value, limits)
         yield str(len(children))
         for child in children:
             yield from _pieces(child, limits, depth + 1)
 
 
-def _children(value: Any, limits: list[Any]) -> list[Any] | None:
-    value = getattr(value, "py_func", value)  # of a compiled function
+def _children(value: Any, limits: list[int] | None) -> list[Any]:
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, dict):
         return list(value.items())
     if isinstance(value, set | frozenset):
-        return sorted(map(digest, value))
+        return sorted(value, key=repr)
     if sp.issparse(value) and value.format == "csr":
         return [value.shape, value.indptr, value.indices, value.data]
     if isinstance(value, type | np.ufunc):
         return [getattr(value, "__module__", ""), value.__name__]
     if dataclasses.is_dataclass(value):
-        children: list[Any] = []
+        ours = type(value).__module__.startswith("hama_ops.")
+        children = []
         for field in dataclasses.fields(value):
             child = getattr(value, field.name)
-            (children if field.compare or type(child) is not int else limits).append(child)
+            if limits is not None and ours and not field.compare and type(child) is int:
+                limits.append(child)
+            else:
+                children.append(child)
         return children
+    if limits is None:  # a function among the data may read globals that have changed
+        raise _Unknown
+    value = getattr(value, "py_func", value)  # of a compiled function
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, FunctionType):
@@ -76,4 +94,4 @@ def _children(value: Any, limits: list[Any]) -> list[Any] | None:
         return [value.__qualname__, value.__code__, value.__defaults__, cells]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
-    return None
+    raise _Unknown

@@ -48,12 +48,11 @@ def run_loop(
         driver = Driver(loop, job)
         futures, told = driver.finish()
     again = partial(_again, loop, {})
-    kept = [
-        Held(
-            stage, cluster, future, p.place, recipe=Recipe(stage, p.place, supply=partial(again, i))
-        )
-        for i, (p, future) in enumerate(zip(partitions, futures, strict=True))
-    ]
+    needs = tuple(result.recipe for result in held.values())
+    kept = []
+    for index, (partition, future) in enumerate(zip(partitions, futures, strict=True)):
+        recipe = Recipe(stage, partition.place, supply=partial(again, index), needs=needs)
+        kept.append(Held(stage, cluster, future, partition.place, recipe=recipe))
     return Finished(kept, told, **driver.costs)
 
 
