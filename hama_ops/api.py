@@ -1,7 +1,14 @@
 """The public names, which `hama_ops` hands out on first use."""
 
 from hama_ops import programs
-from hama_ops.errors import Cancelled, HamaError, InputError, NotConverged, ProgramError, Unavailable
+from hama_ops.errors import (
+    Cancelled,
+    HamaError,
+    InputError,
+    NotConverged,
+    ProgramError,
+    Unavailable,
+)
 from hama_ops.graph import algorithms
 from hama_ops.graph.algorithms import *
 from hama_ops.graph.graph import Graph

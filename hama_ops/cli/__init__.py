@@ -10,7 +10,7 @@ import sys
 import typer
 
 from hama_ops.cli import jobs, stack, store
-from hama_ops.cli.output import printable
+from hama_ops.engines.drawing import printable
 from hama_ops.errors import HamaError
 from hama_ops.settings import log
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import typer
 
+from hama_ops.engines.drawing import printable
+
 # For `--help`. A job has its example in its definition.
 EXAMPLES = {
     "shell": "hama shell --workers 4",
@@ -29,10 +31,6 @@ EXAMPLES = {
 def add_commands(app: typer.Typer, *commands: Callable[..., None]) -> None:
     for command in commands:
         app.command(epilog=f"Example: {EXAMPLES[command.__name__]}")(command)
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def show(summary: Mapping[str, Any], as_json: bool) -> None:

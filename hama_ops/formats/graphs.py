@@ -36,8 +36,8 @@ from hama_ops.formats.spans import Lines, Text, decode
 from hama_ops.formats.tables import SOURCES, TARGETS, Column, Table, find, key, open_table
 from hama_ops.formats.tokens import BLANKS, Dialect, byte_offset, head_records
 
-_WEIGHTS = ("weight", "weights", "cost", "distance", "length", "value")
-_IDS = ("id", "vertex", "node", "name")
+WEIGHTS = ("weight", "weights", "cost", "distance", "length", "value")
+ID_NAMES = ("id", "vertex", "node", "name")
 
 
 def open_graph(
@@ -124,7 +124,7 @@ def _edge_columns(
     """The places of the source, the target and, if there is one, the weight."""
     if table.width < 2:
         raise table.error("an edge needs two columns and there is one; set the separator option")
-    roles = {"source": (source, SOURCES), "target": (target, TARGETS), "weight": (weight, _WEIGHTS)}
+    roles = {"source": (source, SOURCES), "target": (target, TARGETS), "weight": (weight, WEIGHTS)}
     places = {
         role: table.column(choice, role)
         for role, (choice, _) in roles.items()
@@ -221,7 +221,7 @@ def _ldbc_direction(edges: Source) -> bool | None:
 
 
 def _names_vertices(names: Sequence[str]) -> bool:
-    return find(names, _IDS) is not None
+    return find(names, ID_NAMES) is not None
 
 
 def _with_vertices(
@@ -231,7 +231,7 @@ def _with_vertices(
     if table.separator == BLANKS != separator and not table.has_numbers(0):
         # Names may hold spaces here, as they may among the edges.
         table = open_table(files, replace(options, separator=separator or "\t"), _names_vertices)
-    k = find(table.names, _IDS) or 0
+    k = find(table.names, ID_NAMES) or 0
     table.require_ids([k])
     read = partial(_read_vertices, k, graph.weighted)
     return replace(graph, pieces=lambda: chain(table.pieces([k], read), graph.pieces()))

@@ -16,7 +16,7 @@ from hama_ops.engines.origin import derived
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, Piece
-from hama_ops.formats.graphs import _WEIGHTS
+from hama_ops.formats.graphs import WEIGHTS
 from hama_ops.formats.pieces import Held
 from hama_ops.formats.tables import SOURCES, TARGETS, find, key
 from hama_ops.graph.build import Recipe, build, build_from
@@ -139,7 +139,7 @@ def _columns(table: Any, source: Any, target: Any, weight: Any) -> tuple[Any, An
         if choice is not None and labels.count(choice) != 1:
             raise InputError(f"{choice!r} must name one of the columns: {', '.join(names)}")
         places.append(None if choice is None else labels.index(choice))
-    for role, known in enumerate((SOURCES, TARGETS, _WEIGHTS)):
+    for role, known in enumerate((SOURCES, TARGETS, WEIGHTS)):
         if places[role] is None and find(names, known) not in places:
             places[role] = find(names, known)
     free = [k for k in range(len(labels)) if k not in places]

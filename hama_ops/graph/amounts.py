@@ -13,7 +13,7 @@ import numpy as np
 from hama_ops.engines.dag import keep_and_fetch, put
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
-from hama_ops.formats.graphs import _IDS
+from hama_ops.formats.graphs import ID_NAMES
 from hama_ops.formats.headers import Options
 from hama_ops.formats.sources import resolve
 from hama_ops.formats.tables import find, open_table
@@ -52,7 +52,7 @@ def amounts(
 
 def read_amounts(path: str) -> dict[Any, float]:
     """From a table of ids, with their amounts in a second column or else 1 each."""
-    table = open_table(resolve(path), Options(), lambda names: find(names, _IDS) is not None)
+    table = open_table(resolve(path), Options(), lambda names: find(names, ID_NAMES) is not None)
     places = list(range(min(2, table.width)))
     table.require_ids(places[:1])
     table.require_numbers(places[1:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -39,6 +40,14 @@ def check_target(job: Job, output: str | None) -> None:
         check_output(output, job.output)
 
 
+def _require_distinct(output: str | None, arguments: Mapping[str, Any]) -> None:
+    """One result must not overwrite another of the same job."""
+    others = [v for name, v in arguments.items() if name.endswith("_output") or name == "centers"]
+    places = [p if "://" in p else os.path.realpath(p) for p in (output, *others) if p]
+    if len(set(places)) < len(places):
+        raise InputError("two results of the job would go to the same place: name another")
+
+
 def run(
     workspace: Workspace,
     job: Job,
@@ -53,6 +62,7 @@ def run(
     """
     started = time.monotonic()
     check_target(job, output)
+    _require_distinct(output, arguments)
     name = output if output and output.startswith(SCHEME) else None
     if attempt and name and (done := attempt.finished(workspace.catalog, name)):
         return _as_before(workspace, *done)

@@ -97,6 +97,11 @@ def test_bad_input_gets_one_line_and_changes_nothing(cli, monkeypatch, command, 
         assert [version.uri for version in catalog.list()] == ["hama://kept@1"]
 
 
+def test_two_results_cannot_go_to_one_file(cli):
+    status, _, error = cli("qr", "a.mtx", "-o", "f.csv", "--r-output", "./f.csv")
+    assert (status, "same place" in error, Path("f.csv").exists()) == (2, True, False)
+
+
 def test_ids_cannot_act_on_the_terminal(cli):
     Path("edges.csv").write_text("src,dst\n[bold]a,\x1b[2Jb\n")
     out = cli("pagerank", "edges.csv")[1]

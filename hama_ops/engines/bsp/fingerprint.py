@@ -19,6 +19,7 @@ import scipy.sparse as sp
 import xxhash
 
 MAX_DEPTH = 40
+PLAIN = int, float, complex, str, bytes, slice, range, np.dtype
 
 
 class _Unknown(Exception):
@@ -46,7 +47,7 @@ def _pieces(value: Any, limits: list[int] | None, depth: int) -> Iterator[Any]:
     if depth > MAX_DEPTH:  # which also ends a cycle
         raise _Unknown
     yield type(value).__qualname__
-    if value is None or isinstance(value, int | float | complex | str | bytes | slice | range) or isinstance(value, np.dtype):
+    if value is None or isinstance(value, PLAIN):
         yield repr(value)
     elif type(value) is np.ndarray or isinstance(value, np.generic):
         if value.dtype.hasobject:
