@@ -48,7 +48,13 @@ with DAG(
         "b": Param(None, title="B", **SOURCE),
         "size": Param(1000, type="integer", minimum=1, maximum=50_000, title="Side of a sample"),
         "method": Param("block", enum=["block", "iterative", "auto"], title="Method"),
-        "result": Param("hama://example/product", type="string", minLength=1, title="Result"),
+        "result": Param(
+            "hama://example/product",
+            type="string",
+            minLength=1,
+            title="Result",
+            description="hama://NAME, or a file.",
+        ),
     },
 ):
     a, b = (

@@ -32,7 +32,13 @@ with DAG(
         "rtol": Param(1e-8, type="number", exclusiveMinimum=0, maximum=1, title="Tolerance"),
         "round_iterations": Param(500, title="Iterations in a round", **COUNT),
         "max_iterations": Param(20_000, title="Iterations in all, at most", **COUNT),
-        "result": Param("hama://example/solution", type="string", minLength=1, title="Result"),
+        "result": Param(
+            "hama://example/solution",
+            type="string",
+            minLength=1,
+            title="Result",
+            description="hama://NAME, or a file.",
+        ),
     },
 ):
     a = HamaRunOperator(

@@ -43,7 +43,13 @@ with DAG(
             description="A file, a folder or a pattern. Empty for a sample.",
         ),
         "shortest": Param(1, type="integer", minimum=1, title="Letters in a word, at least"),
-        "result": Param("hama://example/words", type="string", minLength=1, title="Result"),
+        "result": Param(
+            "hama://example/words",
+            type="string",
+            minLength=1,
+            title="Result",
+            description="hama://NAME, or a file.",
+        ),
     },
 ):
     HamaRunOperator(

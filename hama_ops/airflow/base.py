@@ -48,7 +48,9 @@ def failing_fast() -> Iterator[None]:
 class Typed(BaseOperator):
     def render_template(self, content: Any, context: Any, jinja_env: Any = None, *rest: Any) -> Any:
         """A field that is one `{{ expression }}` keeps its type: null is not the text "None"."""
-        lone = isinstance(content, str) and re.fullmatch(r"\{\{ ((?:(?!\}\}).)*) \}\}", content)
+        lone = isinstance(content, str) and re.fullmatch(
+            r"\{\{([\w ](?:(?!-?\}\}).)*)\}\}", content
+        )
         if not lone:
             return super().render_template(content, context, jinja_env, *rest)
         environment = jinja_env or self.get_template_env()

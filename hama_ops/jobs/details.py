@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hama_ops.engines.vertex import Held, Vertex, ancestry
+from hama_ops.engines.vertex import Held, Vertex, ancestry, in_order
 
 if TYPE_CHECKING:
     from hama_ops.storage import Version
     from hama_ops.workspace import Workspace
 
 CURVE_POINTS = 400
-BINS = 64
 SHOWN = 10
 TEXT = 200
-READ_BYTES = 256 << 20  # a larger result is not read again just for a picture
+READ_BYTES = 256 << 20  # a larger result is not read again just for a few entries
 MOST_STAGES = 40
 
 
@@ -24,14 +23,14 @@ class StageGraph:
 
     def __init__(self) -> None:
         self._stages: dict[str, dict[str, Any]] = {}
-        self._edges: set[tuple[str, str]] = set()
+        self._edges: dict[tuple[str, str], None] = {}
 
     def add(self, outputs: Sequence[Vertex], engine: str) -> None:
         graph = [vertex for vertex in ancestry(outputs) if not isinstance(vertex, Held)]
         for vertex in graph:
             for source in vertex.inputs:
                 self._stage(source.stage)
-                self._edges.add((source.stage, vertex.stage))
+                self._edges[source.stage, vertex.stage] = None
             self._stage(vertex.stage)
         # A loop's inputs come here again when they run, and are counted then.
         for vertex in outputs if engine == "bsp" else graph:
@@ -40,11 +39,17 @@ class StageGraph:
             stage["loop"] |= engine == "bsp"
 
     def summary(self) -> dict[str, Any]:
-        """In running order. An edge is [from stage, to stage], and never leads back."""
-        stages = list(self._stages.values())[-MOST_STAGES:]
-        at = {stage["name"]: index for index, stage in enumerate(stages)}
-        edges = [[at[a], at[b]] for a, b in self._edges if a in at and b in at and at[a] < at[b]]
-        return {"stages": stages, "edges": sorted(edges)}
+        """Each stage after those that feed it. An edge is [from stage, to stage].
+
+        A stage that runs again later could close a circle, and that edge is left out.
+        """
+        feeders: dict[str, list[str]] = {name: [] for name in list(self._stages)[-MOST_STAGES:]}
+        for start, end in self._edges:
+            if {start, end} <= feeders.keys() and end not in in_order([start], feeders.__getitem__):
+                feeders[end].append(start)
+        at = {name: index for index, name in enumerate(in_order(feeders, feeders.__getitem__))}
+        edges = sorted([at[start], at[end]] for end in at for start in feeders[end])
+        return {"stages": [self._stages[name] for name in at], "edges": edges}
 
     def _stage(self, name: str) -> dict[str, Any]:
         return self._stages.setdefault(name, {"name": name, "vertices": 0, "loop": False})
@@ -58,18 +63,15 @@ def curve(history: Sequence[float]) -> list[list[float]]:
 
 
 def glimpse(workspace: Workspace, value: Any, version: Version) -> dict[str, Any]:
-    """A result's highest values, its corner, or where its non-zeros lie."""
-    from hama_ops.linalg.sparsity import sparsity
+    """A result's highest values, or a dense matrix's corner."""
     from hama_ops.programs.columns import jsonable
 
     if version.kind in ("values", "pairs"):
         return {"top": [[_short(item) for item in pair] for pair in value.top(SHOWN)]}
-    if version.kind != "matrix" or version.nbytes > READ_BYTES or not all(value.shape):
+    if version.meta.get("type") != "dense" or version.nbytes > READ_BYTES or not all(value.shape):
         return {}
     if not value.grid.resident:  # reading it is cheaper than making it again
         value = workspace.load(version.uri)
-    if value.sparse:
-        return {"sparsity": sparsity(value, BINS).tolist()}
     return {"corner": jsonable(value.head(SHOWN).reshape(min(SHOWN, value.shape[0]), -1))}
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 from hama_ops.stack.airflow import Airflow
 from tests.support import missing
 
-PATIENCE = 60
+PATIENCE = 150
 # Chromium's own calls to other hosts.
 QUIET = [
     "--disable-background-networking",

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hama_ops as hama
@@ -38,6 +38,19 @@ def test_a_curve_is_short_and_keeps_its_ends(count):
     assert [x for x, _ in points[:1] + points[-1:]] == ([0, count - 1] if count else [])
 
 
+@settings(max_examples=10)
+@given(st.integers(1, 200), st.integers(1, 200), st.integers(40, 200), st.floats(0, 1))
+def test_each_non_zero_is_counted_in_its_bin(airflow, ws, rows, columns, block_size, share):
+    from hama_ops.airflow.page.density import density
+
+    A = sp.random_array((rows, columns), density=share, rng=0)
+    ws.matrix(A, block_size=block_size).save("binned")
+    expected = np.zeros(bins := (min(64, rows), min(64, columns)))
+    np.add.at(expected, (A.row * bins[0] // rows, A.col * bins[1] // columns), 1)
+    with ws.catalog.read("binned") as reading:
+        assert np.array_equal(density(reading).counts, expected)
+
+
 def test_a_command_keeps_the_curve_the_stages_and_the_pattern(cli, catalog, page, tmp_path):
     A = sp.diags_array([-1.0, 3, -1], offsets=[-5, 0, 5], shape=(40, 40)).tocsr()
     sp.save_npz(tmp_path / "a.npz", A)
@@ -55,11 +68,11 @@ def test_a_command_keeps_the_curve_the_stages_and_the_pattern(cli, catalog, page
     assert ("cg", "save") in {
         tuple(stages[i]["name"] for i in e) for e in details["graph"]["edges"]
     }
-    assert re.search(r">3 vertices, [\d.]+ m?s<", page("x"))
+    assert re.search(r">cg \(loop\)</text><[^>]*>3 vertices, [\d.e+]+ m?s<", page("x"))
     assert "details" not in cli("info", "x")[1]
 
 
-def test_whatever_python_saves_has_a_page(page):
+def test_whatever_python_saves_has_a_page(page, monkeypatch):
     with hama.connect() as ws:
         graph = ws.graph([2**64 - 1, 1], [1, 2])
         saved = {
@@ -74,9 +87,9 @@ def test_whatever_python_saves_has_a_page(page):
         for name, value in saved.items():
             value.save(name)
     pages = {name: page(name) for name in saved}
-    assert cells(pages["blocks"]) == {
-        (i, j) for i in range(6) for j in range(6) if i // 3 == j // 3
-    }
+    assert cells(pages["blocks"]) == {(i, i) for i in range(6)}
+    monkeypatch.setattr("hama_ops.airflow.page.density.READ_BYTES", 0)
+    assert cells(page("blocks")) == {(i, j) for i, j in np.ndindex(6, 6) if i // 3 == j // 3}
     assert not cells(pages["no entries"])
     assert "3 vertices, 2 edges" in pages["graph"]
     assert "Convergence" in pages["ranks"]

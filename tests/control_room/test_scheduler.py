@@ -108,12 +108,6 @@ def test_every_route_of_the_plugin_refuses_a_stranger(airflow, api, on_stack):
 
 
 def test_a_solve_from_the_form_to_the_dashboard_and_the_catalog(stack, api, page, on_stack):
-    def follow(name):
-        link = page.get_by_role("link", name=name, exact=True)
-        with page.context.expect_page() as opened:
-            link.click()
-        return opened.value
-
     page.goto(f"{api.url}/dags/hama_cg_solve")
     page.get_by_test_id("trigger-dag-button").click()
     page.fill("[name=element_side]", "37")
@@ -124,18 +118,20 @@ def test_a_solve_from_the_form_to_the_dashboard_and_the_catalog(stack, api, page
         run = api.run_of("hama_cg_solve", "manual")
         until(lambda: "waiting up to" in run.log("solve"))
         page.goto(f"{page.url.partition('?')[0]}/tasks/solve/details")
-        dashboard = follow("Dask dashboard")
-        until(lambda: "cg" in dashboard.evaluate(STAGES))
+        with page.context.expect_page() as opened:
+            page.get_by_role("link", name="Dask dashboard").click()
+        dashboard = opened.value
+        until(lambda: {"load", "panel", "cg-result"} <= set(dashboard.evaluate(STAGES)))
         assert dashboard.url == stack["dashboard"]
         dashboard.close()
-        result = follow("Result")
-        result.get_by_role("cell", name="running").wait_for()
+        page.get_by_role("link", name="Result", exact=True).click()
+        page.get_by_role("cell", name="running").wait_for()
         assert run.task("solve")["state"] == "running"
-    result.get_by_text("vector of 1,369").first.wait_for()  # it appears by itself
-    result.close()
+    page.get_by_text("vector of 1,369").first.wait_for()  # it appears by itself
     assert run.end() == "success"
 
-    page.get_by_role("link", name="Catalog").click()
+    page.get_by_role("link", name="Airflow", exact=True).click()
+    page.locator("a[href$='plugin/hama']").click()
     frame = page.frame_locator("iframe")
     frame.get_by_role("link", name="example/solution").click()
     frame.get_by_role("img", name="Convergence").wait_for()

@@ -28,6 +28,5 @@ VIEW = {
     "href": urlsplit(page_url()).path,
     "destination": "nav",
     "url_route": "hama",
-    "icon": _icon("#1c2733"),
-    "icon_dark_mode": _icon("#e6ebf2"),
+    "icon": _icon("#5b9be0"),  # a colour that shows on both themes, selected or not
 }

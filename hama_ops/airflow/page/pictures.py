@@ -11,17 +11,15 @@ from markupsafe import Markup
 
 from hama_ops.airflow.page.wording import duration
 from hama_ops.engines.drawing import Arrow, Box, Drawing
-from hama_ops.jobs.details import BINS, curve
+from hama_ops.jobs.details import curve
 from hama_ops.storage import Version
 
 SIDE = 320
 WIDTH, HEIGHT, LEFT, TOP, RIGHT, BOTTOM = 480, 280, 48, 12, 20, 40
 
 
-def pattern(version: Version, details: Mapping[str, Any]) -> Markup:
-    """Where the non-zeros lie. If no job counted them, each block's entries are spread over it."""
+def pattern(version: Version, counts: np.ndarray) -> Markup:
     meta = version.meta
-    counts = np.array(details["sparsity"]) if "sparsity" in details else _by_block(version)
     longest = max(meta["rows"], meta["columns"], 1)
     width, height = (max(24, SIDE * meta[side] // longest) for side in ("columns", "rows"))
     cells = "".join(
@@ -34,22 +32,6 @@ def pattern(version: Version, details: Mapping[str, Any]) -> Markup:
         f'height="{height}" viewBox="0 0 {counts.shape[1]} {counts.shape[0]}" '
         f'preserveAspectRatio="none" shape-rendering="crispEdges">{cells}</svg>'
     )
-
-
-def _by_block(version: Version) -> np.ndarray:
-    splits = version.meta["row_splits"], version.meta["column_splits"]
-    counts = np.zeros([min(BINS, ends[-1]) for ends in splits])
-    for key, ref in version.blocks.items():
-        shapes = {name: shape for name, _, shape in ref.layout}
-        if "." in key:  # the others hold labels
-            window = tuple(
-                slice(ends[at] * bins // ends[-1], -(-ends[at + 1] * bins // ends[-1]))
-                for at, ends, bins in zip(
-                    map(int, key.split(".")), splits, counts.shape, strict=True
-                )
-            )
-            counts[window] += math.prod(shapes["values"]) / counts[window].size
-    return counts
 
 
 def convergence(version: Version, details: Mapping[str, Any]) -> Markup:
@@ -94,6 +76,8 @@ def stages(details: Mapping[str, Any]) -> Markup:
     for stage in graph["stages"]:
         count = stage["vertices"]
         facts = [f"{count:,} {'vertex' if count == 1 else 'vertices'}"] * bool(count)
-        facts += [duration(timed[name]["seconds"])] if (name := stage["name"]) in timed else []
+        name = stage["name"]
+        spent = [timed[task]["seconds"] for task in (name, f"{name}-epoch") if task in timed]
+        facts += [duration(sum(spent))] * bool(spent)
         boxes.append(Box([name + " (loop)" * stage["loop"], ", ".join(facts)], stage["loop"]))
     return Markup(Drawing(boxes, [Arrow(*edge) for edge in graph["edges"]]).svg)

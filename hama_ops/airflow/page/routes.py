@@ -13,6 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from hama_ops.airflow.hooks import HamaHook
 from hama_ops.airflow.page import pictures, wording
+from hama_ops.airflow.page.density import density
 from hama_ops.errors import HamaError, InputError
 from hama_ops.storage import parse_name
 
@@ -55,11 +56,12 @@ def stored_object(name: str, connection: str = "") -> HTMLResponse:
     with HamaHook(connection).catalog() as catalog:
         about = {"store": catalog.url, "jobs": catalog.journal.jobs()}
         try:
-            version = catalog.read(name).version
+            reading = catalog.read(name)
         except InputError as error:
             return _page("absent.html", connection, 404, name=name, reason=str(error), **about)
+        version, spread = reading.version, density(reading)
         history, notes = catalog.history(version.uri), catalog.annotations(version.uri)
-    shown = {"version": version, "history": history[::-1], "notes": notes}
+    shown = {"version": version, "history": history[::-1], "notes": notes, "density": spread}
     return _page("object.html", connection, details=notes.get("details", {}), **shown, **about)
 
 

@@ -41,7 +41,7 @@ def figure(value: Any) -> str:
 
 
 def duration(seconds: float) -> str:
-    if seconds < 1:
+    if seconds < 0.999:
         return f"{seconds * 1000:.3g} ms"
     return f"{seconds:.3g} s" if seconds < 600 else f"{seconds / 60:,.0f} min"
 
