@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hama_ops.cli.options import Json, Locks, Scheduler, Store
-from hama_ops.cli.output import show, table
+from hama_ops.cli.output import add_commands, show, table
 from hama_ops.settings import log
 
 Port = Annotated[
@@ -16,8 +16,7 @@ Port = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    for command in (up, status, down, doctor):
-        app.command()(command)
+    add_commands(app, up, status, down, doctor)
 
 
 def up(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hama_ops.cli.options import Json, Locks, Store
-from hama_ops.cli.output import show, table
+from hama_ops.cli.output import add_commands, show, table
 from hama_ops.errors import HamaError, InputError
 from hama_ops.settings import resolve_store
 
@@ -38,8 +38,7 @@ Name = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    for command in (ls, info, rm, gc, copy):
-        app.command()(command)
+    add_commands(app, ls, info, rm, gc, copy)
 
 
 def ls(store: Store = None, locks: Locks = None, as_json: Json = False) -> None:
