@@ -71,7 +71,7 @@ class Runner:
     def hold_streamed(self, value: Any, index: int) -> Vertex:
         """One of an unknown number of inputs. The driver's spare copy goes to its disk."""
         spare = Frame(cloudpickle.dumps(value), 1, 0, SPARE_BYTES)
-        return put(self.cluster, "input", [value], [_even(index)], lambda _: spare.load())[0]
+        return put(self.cluster, "input", [value], [_even(index)], spare.load)[0]
 
     def job(self, name: str) -> AbstractContextManager[Any]:
         """Makes several steps one job, to be listed and cancelled."""
