@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -116,7 +117,7 @@ def adopt(cluster: Cluster, array: Any) -> Grid:
     # Filtering a dask.array leaves chunks without rows.
     layout = Layout(*((0, *sorted({*splits} - {0} or {0})) for splits in (rows, columns)))
     grid = Grid(layout, storable(array.dtype), sp.issparse(array._meta) and array.ndim == 2)
-    futures = cluster.compute(array.to_delayed().ravel())
+    futures = cluster.compute(_in_place(cluster, array).to_delayed().ravel())
     filled = [
         Held("chunk", cluster, future, None)
         for index, future in zip(chunks.indices(), futures, strict=True)
@@ -143,11 +144,13 @@ def to_dask(cluster: Cluster, grid: Grid, ndim: int) -> Any:
     name, tasks = f"matrix-{new_token()}", {}
     for index in grid.layout.indices():
         key, block = (name, *index[:ndim]), grid.blocks.get(index)
-        if isinstance(block, Held):
-            source = block.future if shares_workers else Task(None, _Fetch(block))
+        if not isinstance(block, Held):
+            empty = Task(None, zeros, grid.layout.block_shape(index), grid.dtype, grid.sparse)
+            tasks[key] = Task(key, _chunk, empty, ndim)
+        elif shares_workers:
+            tasks[key] = Task(key, _chunk, block.future, ndim)
         else:
-            source = Task(None, zeros, grid.layout.block_shape(index), grid.dtype, grid.sparse)
-        tasks[key] = Task(key, _chunk, source, ndim)
+            tasks[key] = Task(key, _Fetch(block, ndim))
     chunks = [tuple(np.diff(s).tolist()) for s in (grid.layout.rows, grid.layout.columns)]
     meta = _chunk(zeros((0, 1), grid.dtype, grid.sparse), ndim)
     return dask.array.Array(tasks, name, tuple(chunks[:ndim]), meta=meta)
@@ -156,17 +159,42 @@ def to_dask(cluster: Cluster, grid: Grid, ndim: int) -> Any:
 class _Fetch:
     """Brings a block to the driver. Sent to another process, it carries the block."""
 
-    def __init__(self, block: Held) -> None:
+    def __init__(self, block: Held, ndim: int) -> None:
         self.block = block
+        self.ndim = ndim
 
     def __call__(self) -> Block:
-        return fetch(self.block.cluster, [self.block])[0]
+        return _chunk(fetch(self.block.cluster, [self.block])[0], self.ndim)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (or_none, self())
+        return partial, (copy, self())
 
     def __dask_tokenize__(self) -> Any:
         return self.block.future.key
+
+
+def _in_place(cluster: Cluster, array: Any) -> Any:
+    """The dask.array, with its chunks of this cluster's matrices taken where they lie.
+
+    Fetching them while the same client sends the graph would deadlock on the client's lock.
+    """
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import Task
+
+    def direct(key: Any, task: Any) -> Any:
+        fetcher = getattr(task, "func", None)
+        if not isinstance(fetcher, _Fetch) or fetcher.block.cluster is not cluster:
+            return task
+        return Task(key, _chunk, keep(cluster, [fetcher.block])[0].future, fetcher.ndim)
+
+    layers = {
+        name: {key: direct(key, task) for key, task in layer.items()}
+        if str(name).startswith("matrix-")
+        else layer
+        for name, layer in array.dask.layers.items()
+    }
+    graph = HighLevelGraph(layers, array.dask.dependencies)
+    return type(array)(graph, array.name, array.chunks, meta=array._meta)
 
 
 def _chunk(block: Block, ndim: int) -> Block:
