@@ -82,7 +82,7 @@ def test_the_main_job(installed):
     ("extra", "command"),
     [
         ("shell", "shell"),
-        ("plot", "solve a.mtx b.npy --plot a.png"),
+        ("plot", "sparsity a.mtx --plot a.png"),
         ("hbase", "ls --store hbase://{address} --locks zookeeper://{address}"),
         ("airflow", "up --airflow"),
     ],
