@@ -9,9 +9,9 @@ import typer
 import hama_ops as hama
 from hama_ops import jobs
 from hama_ops.cli import running
-from hama_ops.cli.options import Json, Locks, Scheduler, Store, Workers
+from hama_ops.cli.options import Json, Locks, Memory, Scheduler, Store, Workers
 from hama_ops.cli.output import add_commands, progress_bar, show
-from hama_ops.cli.shell import Memory, shell
+from hama_ops.cli.shell import shell
 from hama_ops.errors import InputError
 from hama_ops.jobs.inputs import SCHEME
 

@@ -3,19 +3,16 @@
 import re
 import signal
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 import hama_ops as hama
-from hama_ops.cli.options import Locks, Scheduler, Store, Workers
+from hama_ops.cli.options import Locks, Memory, Scheduler, Store, Workers
 from hama_ops.cli.output import printable
 from hama_ops.errors import HamaError, InputError
 
 if TYPE_CHECKING:
     from hama_ops.storage import Catalog
 
-Memory = Annotated[str | None, typer.Option(help="The limit of each, such as 4GB.")]
 
 BANNER = """\
 hama-ops, with `ws` open on the store {store}

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from hama_ops.engines.drawing import printable
 from hama_ops.errors import InputError
 from hama_ops.formats.output import replacing, require_writable
 from hama_ops.formats.sources import PathLike, reported, shown
@@ -100,9 +101,9 @@ def _picture(
     figure = Figure(figsize=size, dpi=150, layout="compressed")
     axes = figure.add_subplot()
     plain: dict[str, Any] = {"parse_math": False, "usetex": False}
-    axes.set_title(textwrap.fill(_printable(title), 64, max_lines=3), fontsize=11, **plain)
+    axes.set_title(textwrap.fill(printable(title), 64, max_lines=3), fontsize=11, **plain)
     axes.set_xlabel(across, **plain)
-    axes.set_ylabel(_printable(up), **plain)
+    axes.set_ylabel(printable(up), **plain)
     axes.xaxis.set_major_locator(_whole_numbers())
     yield axes
     name = os.fspath(path)
@@ -115,10 +116,6 @@ def _whole_numbers() -> Any:
     from matplotlib.ticker import MaxNLocator
 
     return MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def _ending(path: PathLike) -> str:

@@ -17,6 +17,7 @@ from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import pick, pointwise
 from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.errors import InputError
 from hama_ops.formats import Entries, MatrixFile, Slab
 from hama_ops.formats.arrays import to_numpy
 from hama_ops.linalg.arrays import from_entries
@@ -51,6 +52,8 @@ def read_grid(
         reach = tuple(map(len, labels))
     height, width = (*(file.shape or reach), 1)[:2]
     dtypes = [file.dtype] if file.dtype else {d for fact in facts for d in fact.dtypes}
+    if {np.dtype(np.int64), np.dtype(np.uint64)} == set(dtypes):  # NumPy would round both
+        raise InputError(f"{file.summary}: its parts mix int64 and uint64; write them as one type")
     sparse = file.sparse and len(file.shape or reach) == 2
     entries = sum(fact.entries for fact in facts)
     layout = choose_layout(

@@ -1,6 +1,6 @@
 """Python values as bytes without pickle, for checkpoints and stored pairs.
 
-The bytes are MessagePack, with the extension types below. docs/programs.md describes them.
+The bytes are MessagePack, with the extension types below. docs/stored-format.md has them.
 """
 
 from __future__ import annotations

@@ -46,6 +46,14 @@ def test_a_folder_or_a_glob_of_compressed_parts(cli, path):
     assert components(cli, path) == COMPONENTS
 
 
+def test_parts_that_no_one_integer_type_holds_are_refused(cli):
+    Path("parts").mkdir()
+    Path("parts/1.csv").write_text("row,column,value\n0,0,-9007199254740993\n")
+    Path("parts/2.csv").write_text("row,column,value\n1,1,18446744073709551615\n")
+    status, _, error = cli("import", "parts", "a")
+    assert (status, "int64 and uint64" in error) == (2, True)
+
+
 def test_a_url(cli, tmp_path):
     Path("edges.csv.gz").write_bytes(gzip.compress(EDGES))
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
