@@ -88,10 +88,11 @@ class Run:
     def _submit(self, doubt: bool) -> None:
         missing = self._missing(doubt)
         workers = self._cluster.workers() if missing else []
-        if loops := [recipe for recipe in missing if recipe.supply and recipe.needs]:
+        if any(recipe.needs for recipe in missing):
             # Oldest first, and with a holder, so that each loop finds its inputs and runs once.
-            for recipe in loops:
-                self._rebuild(recipe)
+            for recipe in missing:
+                if recipe.supply:
+                    self._rebuild(recipe)
             missing = self._missing(doubt=False)
         for recipe in missing:
             if recipe.supply:
