@@ -112,7 +112,7 @@ def _compare_hbase(bench: Bench, ours: Ours, peer: Happybase, server: psutil.Pro
     def compare(work: str, our_work: Any, peer_work: Any, check: Any) -> None:
         our_times: list[float] = []
         peer_times: list[float] = []
-        our_work()  # warms the servers' compiled code
+        our_work(), peer_work()  # warms the servers, and leaves both tables as much to compact
         for _ in range(bench.repeat):
             check(settled(our_work, our_times), settled(peer_work, peer_times))
         detail = f"ours {np.round(our_times, 2)} s, happybase {np.round(peer_times, 2)} s"
