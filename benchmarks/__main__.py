@@ -7,44 +7,67 @@ import json
 import os
 import pkgutil
 import platform
+import re
 import tempfile
+from contextlib import suppress
 from importlib import import_module
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import psutil
 
-import benchmarks
-from benchmarks.harness import CASES, SETUPS, Bench
+from benchmarks import cases, inputs
+from benchmarks.harness import CASES, SETUPS, Bench, Missing
+
+PACKAGES = "hama-ops distributed numpy scipy numba pyarrow mpi4py python-graphblas igraph pyspark"
 
 
 def main() -> None:
-    for module in pkgutil.iter_modules(benchmarks.__path__):
-        if not module.name.startswith("_"):
-            import_module(f"benchmarks.{module.name}")
+    for module in pkgutil.iter_modules(cases.__path__):
+        import_module(f"{cases.__name__}.{module.name}")
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--repeat", type=int, default=5, help="timed runs of each side")
     parser.add_argument("--setup", choices=SETUPS, help="use only this kind of cluster")
-    parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    parser.add_argument(
+        "--out", type=Path, default=inputs.CACHE, help="the folder for results.json and the plots"
+    )
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"there is no case {min(unknown)}")
+    if options.repeat < 1:
+        parser.error("--repeat must be 1 or more")
 
-    versions = {name: version(name) for name in ("distributed", "numpy", "scipy", "numba")}
-    memory = psutil.virtual_memory().total / 2**30
-    machine = f"{platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB"
-    print(f"{machine}; Python {platform.python_version()}; {versions}")
-    bench = Bench(options.repeat, [options.setup] if options.setup else list(SETUPS))
+    options.out.mkdir(parents=True, exist_ok=True)
+    bench = Bench(options.repeat, [options.setup] if options.setup else list(SETUPS), options.out)
+    bench.versions.update(Python=platform.python_version())
+    bench.versions.update((name, _version(name)) for name in PACKAGES.split())
+    record = {"machine": _machine(), "versions": bench.versions, "rows": bench.rows}
+    print(record["machine"], bench.versions)
     with tempfile.TemporaryDirectory() as home:
         os.environ["HAMA_HOME"] = home
         for name in ("HAMA_STORE", "HAMA_SCHEDULER", "HAMA_LOCKS"):
             os.environ.pop(name, None)
         for name in options.cases or CASES:
-            CASES[name](bench)
-    if options.json:
-        record = {"machine": machine, "versions": versions, "rows": bench.rows}
-        options.json.write_text(json.dumps(record, indent=1))
+            try:
+                CASES[name](bench)
+            except Missing as why:
+                bench.leave_out(name, why)
+            (options.out / "results.json").write_text(json.dumps(record, indent=1))
+
+
+def _version(package: str) -> str:
+    with suppress(PackageNotFoundError):
+        return version(package)
+    return "not installed"
+
+
+def _machine() -> str:
+    model = platform.machine()
+    with suppress(OSError):
+        names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        model = " ".join([*names[:1], model])
+    return f"{model}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
 
 
 main()

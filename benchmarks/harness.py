@@ -1,15 +1,22 @@
-"""Times us and a peer in turn on the same cores, and checks that the answers agree."""
+"""Times us and our peers in turn on the same cores, and checks that the answers agree."""
 
 from __future__ import annotations
 
 import gc
+import os
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import psutil
 
 import hama_ops as hama
+from benchmarks import memory
 
 SETUPS: dict[str, dict[str, Any]] = {"2 processes": {"workers": 2}, "default": {}}
 SETTLE_SECONDS = 0.2  # BLAS and OpenMP threads spin for a while after their work
@@ -17,73 +24,126 @@ SETTLE_SECONDS = 0.2  # BLAS and OpenMP threads spin for a while after their wor
 CASES: dict[str, Callable[[Bench], None]] = {}
 
 
+class Missing(Exception):
+    """A peer or an input that this machine lacks. The case is reported as left out."""
+
+
+class Measured(NamedTuple):
+    """One run. A peer in another process measures itself, and returns this for its answer."""
+
+    answer: Any
+    seconds: float
+    peak: int  # the bytes by which its processes grew
+
+
 def case(function: Callable[[Bench], None]) -> Callable[[Bench], None]:
     CASES[function.__name__.replace("_", "-")] = function
     return function
+
+
+def installed(module: str, package: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise Missing(f"{package} is not installed") from None
 
 
 @dataclass
 class Bench:
     repeat: int
     setups: list[str]
+    folder: Path  # for plots
     setup: str = ""
     rows: list[dict[str, Any]] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
 
-    def workspaces(self) -> Iterator[hama.Workspace]:
-        """Each kind of cluster in turn."""
-        for setup in self.setups:
-            self.setup = setup
-            with hama.connect(**SETUPS[self.setup]) as workspace:
+    def each_setup(self) -> Iterator[dict[str, Any]]:
+        """The settings of each kind of cluster in turn."""
+        try:
+            for setup in self.setups:
+                self.setup = setup
+                yield SETUPS[setup]
+        finally:
+            self.setup = ""
+
+    def workspaces(self, **more: Any) -> Iterator[hama.Workspace]:
+        for settings in self.each_setup():
+            with hama.connect(**settings, **more) as workspace:
                 yield workspace
-        self.setup = ""
+
+    def twice_on_processes(self, target: float) -> float:
+        return target if self.setup == "default" else 2 * target
 
     def compare(
         self,
         work: str,
-        peer_name: str,
         target: float | None,
-        *,
         ours: Callable[..., Any],
-        peer: Callable[[], Any],
+        peers: Mapping[str, Callable[[], Any]],
         check: Callable[[Any, Any], None],
         prepare: Callable[[], tuple[Any, ...]] = tuple,
-    ) -> None:
-        """`ours(*prepare())` must finish its work. `check(our answer, the peer's)` must assert.
+    ) -> float:
+        """Report our time over the fastest peer's, and return our time.
 
-        Only `ours` and `peer` are timed. A first run of ours warms the compiled code.
+        `ours(*prepare())` must finish its work. `check(our answer, a peer's)` must assert. Only
+        `ours` and the peers are timed. A first run of ours warms the compiled code.
         """
         ours(*prepare())
-        our_times, peer_times = [], []
-        for _ in range(self.repeat):
-            our_answer = peer_answer = None
-            our_answer, seconds = timed(ours, *prepare())
-            our_times.append(seconds)
-            peer_answer, seconds = timed(peer)
-            peer_times.append(seconds)
-        check(our_answer, peer_answer)
-        ratio = statistics.median(our_times) / statistics.median(peer_times)
-        detail = f"ours {_spread(our_times)}, {peer_name} {_spread(peer_times)}"
-        self.figure(work, ratio, target, detail)
+        runs: dict[str, list[Measured]] = {name: [] for name in ("ours", *peers)}
+        for last in [False] * (self.repeat - 1) + [True]:
+            mine = measured(ours, *prepare())
+            runs["ours"].append(mine._replace(answer=None))
+            for name, peer in peers.items():
+                theirs = measured(peer)
+                runs[name].append(theirs._replace(answer=None))
+                if last:
+                    check(mine.answer, theirs.answer)
+                del theirs
+            del mine
+        self.ratio(work, target, runs)
+        return median_seconds(runs["ours"])
+
+    def ratio(self, work: str, target: float | None, runs: dict[str, list[Measured]]) -> None:
+        """Report the time of the first side over that of the fastest other."""
+        first, *others = map(median_seconds, runs.values())
+        sides = {name: summary(side) for name, side in runs.items()}
+        detail = ", ".join(_SIDE.format(name, **side) for name, side in sides.items())
+        self.figure(work, first / min(others), target, detail, sides=sides)
 
     def figure(
-        self, work: str, value: float, target: float | None, detail: str = "", least: bool = False
+        self, work: str, value: float, target: float | None, detail: str = "", **more: Any
     ) -> None:
-        """Report a figure that should be at most `target`, or at least that if `least`."""
-        met = None if target is None else bool(value >= target if least else value <= target)
+        """Report a figure that should be at most `target`."""
+        met = None if target is None else bool(value <= target)
         row = {"work": work, "setup": self.setup, "value": value, "target": target, "met": met}
-        self.rows.append({**row, "detail": detail})
+        self.rows.append({**row, "detail": detail, **more})
         verdict = "" if met is None else f" (target {target:g}: {'met' if met else 'MISSED'})"
         where = f" [{self.setup}]" if self.setup else ""
         print(f"{work}{where}: {value:.3g}{verdict}  {detail}", flush=True)
 
+    def leave_out(self, work: str, why: Missing) -> None:
+        self.rows.append({"work": work, "left out": str(why)})
+        print(f"{work} is left out: {why}", flush=True)
 
-def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+
+_SIDE = "{} {median:.3g} s ({least:.3g} to {most:.3g}; +{peak_mb:.0f} MB)"
+
+
+def median_seconds(runs: Sequence[Measured]) -> float:
+    return statistics.median(run.seconds for run in runs)
+
+
+def summary(runs: Sequence[Measured]) -> dict[str, float]:
+    seconds = [run.seconds for run in runs]
+    spread = {"median": median_seconds(runs), "least": min(seconds), "most": max(seconds)}
+    return {**spread, "runs": len(runs), "peak_mb": max(run.peak for run in runs) / 1e6}
+
+
+def measured(function: Callable[..., Any], *arguments: Any) -> Measured:
     gc.collect()
     time.sleep(SETTLE_SECONDS)
+    grown = memory.growth([os.getpid(), *(child.pid for child in psutil.Process().children())])
     start = time.perf_counter()
     answer = function(*arguments)
-    return answer, time.perf_counter() - start
-
-
-def _spread(times: list[float]) -> str:
-    return f"{statistics.median(times):.3g} s ({min(times):.3g} to {max(times):.3g})"
+    seconds = time.perf_counter() - start
+    return answer if isinstance(answer, Measured) else Measured(answer, seconds, grown())

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.spatial import KDTree
 
 CACHE = Path(__file__).parents[1] / "build" / "benchmarks"
 
@@ -39,3 +41,16 @@ def rmat(scale: int, edge_factor: int = 16) -> tuple[np.ndarray, np.ndarray]:
         Path(file.name).replace(path)
     sources, targets = np.load(path)
     return sources, targets
+
+
+def mesh(size: int, neighbours: int, mass: float) -> sp.csr_array:
+    """Random points in a cube, with springs of random stiffness to the nearest, in band order."""
+    random = np.random.default_rng(0)
+    points = random.random((size, 3))
+    nearest = KDTree(points).query(points, neighbours + 1, workers=-1)[1][:, 1:]
+    where = np.arange(size, dtype=np.int32).repeat(neighbours), nearest.ravel().astype(np.int32)
+    springs = sp.csr_array((random.uniform(0.1, 1, nearest.size), where), shape=(size, size))
+    springs += springs.T
+    matrix = sp.csr_array(sp.diags_array(springs.sum(axis=1) + mass) - springs)
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    return matrix[order][:, order].sorted_indices()

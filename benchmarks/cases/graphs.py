@@ -1,30 +1,20 @@
-"""The built-in graph algorithms on resident graphs, and getting a graph in."""
+"""The built-in graph algorithms on resident graphs."""
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
 import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import scipy.sparse as sp
-from pyarrow import csv
 from scipy.sparse import csgraph
 
 import hama_ops as hama
 from benchmarks import inputs
-from benchmarks.harness import SETUPS, Bench, case, timed
+from benchmarks.harness import Bench, case, measured
+from benchmarks.peers import launch, ranking
 from hama_ops.engines.dag import fetch
-
-
-def _target(bench: Bench, default: float) -> float:
-    """Worker processes may take twice as long as the default's threads."""
-    return default if bench.setup == "default" else 2 * default
+from hama_ops.engines.stages import pointwise
 
 
 def _same_distances(ours: hama.VertexValues, theirs: np.ndarray) -> None:
@@ -32,12 +22,57 @@ def _same_distances(ours: hama.VertexValues, theirs: np.ndarray) -> None:
 
 
 @case
+def pagerank(bench: Bench) -> None:
+    sources, targets = inputs.rmat(21)
+    ids, *ends = ranking.numbered(sources, targets)
+    peer = ranking.graphblas_ranker(*ends, len(ids))
+
+    def check(ours: hama.VertexValues, theirs: np.ndarray) -> None:
+        table = ours.to_arrow()
+        np.testing.assert_array_equal(table["id"], ids)
+        np.testing.assert_allclose(table["rank"], theirs, rtol=1e-9)
+
+    for workspace in bench.workspaces():
+        hama.pagerank(workspace.graph([0], [1], partitions=2))  # the workers' imports
+        graph, seconds, _ = measured(workspace.graph, sources, targets)
+        bench.figure("Preparing R-MAT 21, seconds", seconds, None, graph.describe())
+        bench.compare(
+            "PageRank, R-MAT 21, 20 iterations",
+            0.3 if bench.setup == "default" else 0.5,
+            ours=partial(hama.pagerank, graph, iterations=20),
+            peers={"python-graphblas": partial(peer, 20)},
+            check=check,
+        )
+
+
+@case
+def pagerank_graphx(bench: Bench) -> None:
+    """The peer takes minutes, and so runs once."""
+    edges = inputs.rmat(21)
+    theirs = launch.graphx(*edges, 20)
+
+    def check(ours: hama.VertexValues, answer: np.ndarray) -> None:
+        table, (ids, ranks) = ours.to_arrow(), answer
+        np.testing.assert_array_equal(table["id"], ids)
+        # GraphX hands out the sinks' rank at the end, so the two meet only in the limit.
+        assert np.abs(table["rank"] - ranks / ranks.sum()).sum() < 0.01
+
+    for workspace in bench.workspaces():
+        bench.compare(
+            "PageRank, R-MAT 21, 20 iterations",
+            bench.twice_on_processes(0.025),
+            ours=partial(hama.pagerank, workspace.graph(*edges), iterations=20),
+            peers={"GraphX": lambda: theirs},
+            check=check,
+        )
+
+
+@case
 def traversals(bench: Bench) -> None:
     sources, targets = inputs.rmat(21)
     weights = np.random.default_rng(0).integers(1, 256, len(sources)).astype(float)
-    present = np.bincount(np.append(sources, targets)) > 0
-    ids, position = np.flatnonzero(present), np.cumsum(present, dtype=np.int32) - 1
-    matrix = sp.csr_array((weights, (position[sources], position[targets])), shape=(len(ids),) * 2)
+    ids, *ends = ranking.numbered(sources, targets)
+    matrix = sp.csr_array((weights, tuple(ends)), shape=(len(ids),) * 2)
     start = np.random.default_rng(0).choice(np.flatnonzero(np.diff(matrix.indptr)))
 
     def same_components(ours: hama.VertexValues, theirs: tuple[int, np.ndarray]) -> None:
@@ -52,29 +87,32 @@ def traversals(bench: Bench) -> None:
 
     for workspace in bench.workspaces():
         graph = workspace.graph(sources, targets, weights)
-        bench.figure("Out-edges of R-MAT 21 with weights, seconds", timed(graph.outward)[1], None)
+        bench.figure(
+            "Out-edges of R-MAT 21 with weights, seconds", measured(graph.outward).seconds, None
+        )
         bench.compare(
             "Components, R-MAT 21",
-            "scipy.sparse.csgraph",
-            _target(bench, 0.05),
+            bench.twice_on_processes(0.05),
             ours=partial(hama.components, graph),
-            peer=partial(csgraph.connected_components, matrix, connection="weak"),
+            peers={
+                "scipy.sparse.csgraph": partial(
+                    csgraph.connected_components, matrix, connection="weak"
+                )
+            },
             check=same_components,
         )
         bench.compare(
             "BFS, R-MAT 21",
-            "scipy.sparse.csgraph",
-            _target(bench, 0.15),
+            bench.twice_on_processes(0.15),
             ours=partial(hama.bfs, graph, ids[start]),
-            peer=partial(csgraph.breadth_first_order, matrix, start),
+            peers={"scipy.sparse.csgraph": partial(csgraph.breadth_first_order, matrix, start)},
             check=same_levels,
         )
         bench.compare(
             "Shortest paths, R-MAT 21",
-            "scipy.sparse.csgraph",
-            _target(bench, 0.4),
+            bench.twice_on_processes(0.4),
             ours=partial(hama.sssp, graph, ids[start]),
-            peer=partial(csgraph.dijkstra, matrix, indices=start),
+            peers={"scipy.sparse.csgraph": partial(csgraph.dijkstra, matrix, indices=start)},
             check=_same_distances,
         )
 
@@ -89,18 +127,32 @@ def grid_paths(bench: Bench) -> None:
         matrix = sp.csr_array((weights, (sources, targets)), shape=(side**2, side**2))
         matrix += matrix.T  # so that SciPy need not transpose it in every search
         for workspace in bench.workspaces():
-            graph, seconds = timed(
+            graph, seconds, _ = measured(
                 partial(workspace.graph, directed=False), sources, targets, weights
             )
             bench.figure(f"Preparing a 1000 x 1000 grid{name}, seconds", seconds, None)
             bench.compare(
                 f"Shortest paths, 1000 x 1000 grid{name}",
-                "scipy.sparse.csgraph",
-                _target(bench, 1.0),
+                bench.twice_on_processes(1.0),
                 ours=partial(hama.sssp, graph, ids[0, 0]),
-                peer=partial(csgraph.dijkstra, matrix, indices=ids[0, 0]),
+                peers={
+                    "scipy.sparse.csgraph": partial(csgraph.dijkstra, matrix, indices=ids[0, 0])
+                },
                 check=_same_distances,
             )
+
+
+@case
+def graph_memory(bench: Bench) -> None:
+    sources, targets = inputs.rmat(21)
+    weights = np.random.default_rng(0).random(len(sources))
+    with hama.connect() as workspace:
+        for kind, given, target in (("", None, 16), (" with weights", weights, 28)):
+            graph = workspace.graph(sources, targets, given)
+            sizes = fetch(
+                workspace.context.cluster, pointwise("size", sys.getsizeof, graph.parts())
+            )
+            bench.figure(f"Resident bytes an edge{kind}", sum(sizes) / graph.edge_count, target)
 
 
 @case
@@ -115,45 +167,3 @@ def both_directions_memory(bench: Bench) -> None:
             arrays = {id(array): array for piece in pieces for array in vars(piece).values()}
             size = sum(a.nbytes for a in arrays.values() if a is not None) / graph.edge_count
             bench.figure(f"Resident bytes an edge{kind}, both directions and ranked", size, target)
-
-
-# A child's peak starts at its parent's size, so a small process stands between us and the command.
-_PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << (sys.platform != "darwin") * 10)
-"""
-
-
-@case
-def graph_import(bench: Bench) -> None:
-    """The whole command, from starting Python to the stored graph."""
-    sources, targets = inputs.rmat(21)
-    peaks = []
-
-    def ours(path: Path, options: list[str]) -> int:
-        command = [sys.executable, "-m", "hama_ops", "import", path, "g", "--graph", "--json"]
-        printed = subprocess.check_output([sys.executable, "-c", _PEAK, *command, *options])
-        *summary, peak = printed.splitlines()
-        peaks.append(int(peak))
-        return json.loads(b"".join(summary))["edges"]
-
-    with tempfile.TemporaryDirectory(dir=os.environ["HAMA_HOME"]) as folder:
-        path = Path(folder) / "edges.csv"
-        csv.write_csv(pa.table({"source": sources, "target": targets}), path)
-        for setup in bench.setups:
-            bench.setup = setup
-            options = [f"--{name}={value}" for name, value in SETUPS[bench.setup].items()]
-            bench.compare(
-                "Importing the edge list of R-MAT 21",
-                "pyarrow's parse",
-                _target(bench, 6),
-                ours=partial(ours, path, [*options, f"--store={folder}/store"]),
-                peer=lambda: csv.read_csv(path).num_rows,
-                check=np.testing.assert_equal,
-            )
-            if not options:  # one process holds everything
-                bench.figure(
-                    "Its peak bytes an edge", max(peaks[-bench.repeat :]) / len(sources), 48
-                )
-        bench.setup = ""

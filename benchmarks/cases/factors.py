@@ -29,10 +29,9 @@ def _solve(bench: Bench, work: str, matrix: np.ndarray) -> None:
     for workspace in bench.workspaces():
         bench.compare(
             work,
-            "scipy.linalg.solve",
             1.5,
             ours=lambda A: hama.solve(A, b).x.to_numpy(),
-            peer=lambda: scipy.linalg.solve(matrix, b),
+            peers={"scipy.linalg.solve": lambda: scipy.linalg.solve(matrix, b)},
             check=check,
             prepare=partial(_fresh, workspace, matrix),
         )
@@ -61,10 +60,9 @@ def inverse(bench: Bench) -> None:
     for workspace in bench.workspaces():
         bench.compare(
             "Inverse, n = 4000",
-            "scipy.linalg.inv",
             None,
             ours=hama.inv,
-            peer=lambda: scipy.linalg.inv(matrix),
+            peers={"scipy.linalg.inv": lambda: scipy.linalg.inv(matrix)},
             check=check,
             prepare=partial(_fresh, workspace, matrix),
         )
@@ -82,10 +80,9 @@ def qr(bench: Bench) -> None:
     for workspace in bench.workspaces():
         bench.compare(
             "QR, 400,000 x 64",
-            "scipy.linalg.qr",
             None,
             ours=partial(hama.qr, workspace.matrix(matrix)),
-            peer=lambda: scipy.linalg.qr(matrix, mode="economic"),
+            peers={"scipy.linalg.qr": lambda: scipy.linalg.qr(matrix, mode="economic")},
             check=check,
         )
 
@@ -100,10 +97,13 @@ def svd(bench: Bench) -> None:
     for workspace in bench.workspaces():
         bench.compare(
             "10 singular triplets, 20,000 x 2000",
-            "scipy.sparse.linalg.svds",
             None,
             ours=partial(hama.svd, k=10),
-            peer=lambda: scipy.sparse.linalg.svds(matrix, 10, tol=1e-4, rng=0),  # tol is squared
+            peers={
+                "scipy.sparse.linalg.svds": lambda: scipy.sparse.linalg.svds(
+                    matrix, 10, tol=1e-4, rng=0
+                )
+            },
             check=check,
             prepare=partial(_fresh, workspace, matrix),
         )
@@ -138,10 +138,9 @@ def eigen(bench: Bench) -> None:
     for workspace in bench.workspaces():
         bench.compare(
             "10 smallest eigenpairs, Poisson 50^3",
-            "scipy.sparse.linalg.lobpcg",
             1.0,
             ours=ours,
-            peer=peer,
+            peers={"scipy.sparse.linalg.lobpcg": peer},
             check=check,
             prepare=partial(_fresh, workspace, matrix),
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import numpy as np
 
 import hama_ops as hama
 from benchmarks import inputs
-from benchmarks.harness import Bench, case, timed
+from benchmarks.harness import Bench, case, measured
 from examples.pregel import pagerank
 
 ITERATIONS = 20
@@ -29,14 +30,13 @@ def pregel_pagerank(bench: Bench) -> None:
     for ws in bench.workspaces():
         graph = ws.graph(sources, targets)
         hama.pagerank(graph, iterations=1)
-        _, first = timed(lambda graph=graph: pagerank(graph, ITERATIONS, compiled=True))
+        first = measured(partial(pagerank, graph, ITERATIONS, compiled=True)).seconds
         bench.figure("its first run, which compiles and builds the out-edges, seconds", first, None)
         bench.compare(
             "compiled Pregel PageRank, R-MAT scale 21",
-            "built-in",
             3,
             ours=lambda graph=graph: pagerank(graph, ITERATIONS, compiled=True),
-            peer=lambda graph=graph: hama.pagerank(graph, iterations=ITERATIONS),
+            peers={"built-in": lambda graph=graph: hama.pagerank(graph, iterations=ITERATIONS)},
             check=check,
         )
 
@@ -81,10 +81,13 @@ def word_count(bench: Bench) -> None:
         for _ in bench.workspaces():
             bench.compare(
                 f"word count of {path.stat().st_size / 1e6:.0f} MB",
-                "dask.bag frequencies",
                 1,
                 ours=lambda: hama.mapreduce(path, words, sum, combine=sum).to_dict(),
-                peer=lambda: dict(bag.compute(scheduler="processes", pool=pool)),
+                peers={
+                    "dask.bag frequencies": lambda: dict(
+                        bag.compute(scheduler="processes", pool=pool)
+                    )
+                },
                 check=_require_equal,
             )
 
@@ -111,9 +114,9 @@ def preshuffle(bench: Bench) -> None:
     for _ in bench.workspaces():
         for name, job in jobs.items():
             job()
-            on, fast = timed(job)
+            on, fast, _ = measured(job)
             with dask.config.set({"hama.mapreduce.preshuffle": False}):
-                off, slow = timed(job)
+                off, slow, _ = measured(job)
             _require_equal(on.to_dict(), off.to_dict())
             moved = [result.figures["moved_bytes"] for result in (on, off)]
             detail = f"{moved[0]:,} bytes in {fast:.2f} s; without, {moved[1]:,} in {slow:.2f} s"

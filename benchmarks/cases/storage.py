@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import numpy as np
 import psutil
 
 import hama_ops as hama
-from benchmarks.harness import SETUPS, Bench, case, timed
+from benchmarks.harness import Bench, Measured, case, measured
 from hama_ops.stack.hbase import HBase
 from hama_ops.stack.processes import LOOPBACK, free_ports
 from hama_ops.stack.services import hbase_services, zookeeper_services
@@ -50,7 +51,7 @@ class Ours:
 def local_store(bench: Bench) -> None:
     values = np.random.default_rng(0).random((SIDE, SIDE))
     with tempfile.TemporaryDirectory() as folder:
-        for ws in _workspaces(bench, store=Path(folder, "store")):
+        for ws in bench.workspaces(store=Path(folder, "store")):
             _compare_local(bench, Ours(ws, values), Path(folder, "peer.npy"))
 
 
@@ -69,19 +70,17 @@ def _compare_local(bench: Bench, ours: Ours, file: Path) -> None:
 
     bench.compare(
         "Save 1 GB in a folder",
-        "numpy.save and fsync",
         2,
         ours=ours.save,
-        peer=numpy_save,
+        peers={"numpy.save and fsync": numpy_save},
         check=ours.check_saved,
         prepare=make_room,
     )
     bench.compare(
         "Load 1 GB from a folder",
-        "numpy.load",
         2,
         ours=ours.load,
-        peer=lambda: np.load(file),
+        peers={"numpy.load": lambda: np.load(file)},
         check=ours.check_loaded,
     )
     _driver_memory(bench, ours, "a folder")
@@ -93,7 +92,7 @@ def hbase_store(bench: Bench) -> None:
     values = np.random.default_rng(0).random((SIDE, SIDE))
     with _servers() as (hbase, zookeeper, server):
         peer = Happybase(hbase.port, values)
-        for ws in _workspaces(bench, store=hbase.url, locks=zookeeper.url):
+        for ws in bench.workspaces(store=hbase.url, locks=zookeeper.url):
             _compare_hbase(bench, Ours(ws, values), peer, server)
 
 
@@ -101,22 +100,16 @@ def _compare_hbase(bench: Bench, ours: Ours, peer: Happybase, server: psutil.Pro
     def check_loaded(matrix: Any, chunks: list[bytes]) -> None:
         ours.check_loaded(matrix, np.frombuffer(b"".join(chunks)).reshape(SIDE, SIDE))
 
-    def settled(work: Callable[[], Any], times: list[float]) -> Any:
+    def settled(work: Callable[[], Any]) -> Measured:
         # A save leaves flushes and compactions behind, which would be charged to the other side.
         while server.cpu_percent(interval=0.5) > 10:
             pass
-        answer, seconds = timed(work)
-        times.append(seconds)
-        return answer
+        return measured(work)
 
     def compare(work: str, our_work: Any, peer_work: Any, check: Any) -> None:
-        our_times: list[float] = []
-        peer_times: list[float] = []
-        our_work(), peer_work()  # warms the servers, and leaves both tables as much to compact
-        for _ in range(bench.repeat):
-            check(settled(our_work, our_times), settled(peer_work, peer_times))
-        detail = f"ours {np.round(our_times, 2)} s, happybase {np.round(peer_times, 2)} s"
-        bench.figure(work, float(np.median(our_times) / np.median(peer_times)), 1.3, detail)
+        peer_work()  # as ours is run first, this leaves both tables as much to compact
+        peers = {"happybase": partial(settled, peer_work)}
+        bench.compare(work, 1.3, partial(settled, our_work), peers, check)
 
     compare("Save 1 GB in HBase", ours.save, peer.save, ours.check_saved)
     compare("Load 1 GB from HBase", ours.load, peer.load, check_loaded)
@@ -184,14 +177,6 @@ def _driver_memory(bench: Bench, ours: Ours, store: str) -> None:
     growth = max(sizes) - sizes[0]
     work = f"Driver's growth over the matrix's size, saving and loading in {store}"
     bench.figure(work, growth / ours.values.nbytes, 0.01, f"{growth / 1e6:.1f} MB")
-
-
-def _workspaces(bench: Bench, **settings: Any) -> Iterator[hama.Workspace]:
-    for setup in bench.setups:
-        bench.setup = setup
-        with hama.connect(**SETUPS[setup], **settings) as ws:
-            yield ws
-    bench.setup = ""
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""The cases, by subject. `@case` registers each under its name."""

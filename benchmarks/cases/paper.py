@@ -1,0 +1,180 @@
+"""The experiments of the HAMA paper (Seo et al., 2010), on two worker processes and two ranks.
+
+MPI does not survive a killed rank, so its program is started again at once, and its time runs on.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import psutil
+import scipy.sparse as sp
+
+import hama_ops as hama
+from benchmarks import inputs, plots
+from benchmarks.harness import SETTLE_SECONDS, Bench, Measured, case, measured, median_seconds
+from benchmarks.peers import launch
+from benchmarks.upsets import killed, overloaded, worker_pids
+
+SIZES = 500, 1000, 2000, 3000, 4000, 5000
+DENSITY = 0.3
+ITERATIONS = 200
+CALM, SLOW, KILLED = "undisturbed", "one worker overloaded", "one worker killed halfway"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    operands: dict[str, Any]
+    mpi: tuple[str, ...]
+    # Each takes the workspace, and gives the function to time, which gives a Matrix.
+    engines: dict[str, Callable[[hama.Workspace], Callable[[], hama.Matrix]]]
+    steps: int = 1  # that the time is divided by
+
+
+@case
+def paper_multiply(bench: Bench) -> None:
+    def experiment(size: int) -> Experiment:
+        left, right = (_thirty_per_cent(size, seed) for seed in (0, 1))
+
+        def prepare(engine: str, workspace: hama.Workspace) -> Callable[[], hama.Matrix]:
+            A, B = workspace.matrix(left), workspace.matrix(right)
+            return lambda: hama.multiply(A, B, engine=engine).persist()
+
+        engines = {name: partial(prepare, name) for name in ("dag", "mapreduce")}
+        return Experiment({"left": left, "right": right}, ("multiply",), engines)
+
+    _sweep(bench, "multiply", "Multiply, 30% full", experiment)
+
+
+@case
+def paper_cg(bench: Bench) -> None:
+    def experiment(size: int) -> Experiment:
+        links = sp.triu(_thirty_per_cent(size, 0), 1)
+        links = links + links.T
+        # Scaled so badly that neither side has converged when its iterations are up.
+        scale = sp.diags_array(np.geomspace(1, 20, size))
+        matrix = sp.csr_array(scale @ (sp.diags_array(links.sum(axis=1) + 1) - links) @ scale)
+        b = np.random.default_rng(0).standard_normal(size)
+
+        def solve(A: hama.Matrix, iterations: int) -> hama.Matrix:
+            try:
+                hama.solve(A, b, method="cg", preconditioner=None, max_iterations=iterations)
+            except hama.NotConverged as stopped:
+                if stopped.result.iterations == iterations:
+                    return stopped.result.x
+            raise AssertionError("it has stopped too soon")
+
+        def prepare(workspace: hama.Workspace) -> Callable[[], hama.Matrix]:
+            solve(A := workspace.matrix(matrix), 1)
+            journal = workspace.catalog.journal
+            for checkpoint in journal.saved():  # or it would go on from there
+                journal.remove(checkpoint)
+            return partial(solve, A, ITERATIONS)
+
+        return Experiment(
+            {"A": matrix, "b": b}, ("cg", str(ITERATIONS)), {"bsp": prepare}, ITERATIONS
+        )
+
+    _sweep(bench, "cg", f"One CG iteration of {ITERATIONS}, 30% full", experiment)
+
+
+def _thirty_per_cent(size: int, seed: int) -> sp.csr_array:
+    values, draws = np.random.default_rng(seed).random((2, size, size))
+    return sp.csr_array(np.where(draws < DENSITY, values, 0))
+
+
+def _sweep(bench: Bench, name: str, title: str, make: Callable[[int], Experiment]) -> None:
+    times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    with hama.connect(workers=2) as workspace:
+        for size in SIZES:
+            experiment = make(size)
+            with launch.operands(**experiment.operands) as folder:
+                sides = {e: partial(_ours, workspace, p) for e, p in experiment.engines.items()}
+                sides["MPI"] = partial(_theirs, partial(launch.mpi, folder, *experiment.mpi))
+                calm: dict[str, float] = defaultdict(float)
+                for condition in (CALM, SLOW, KILLED):
+                    runs = _in_turn(sides, condition, calm, bench.repeat, experiment.steps)
+                    for side, each in runs.items():
+                        times[condition][side].append(seconds := median_seconds(each))
+                        calm[side] = calm[side] or seconds * experiment.steps
+                    for engine in experiment.engines:
+                        work = f"{title}, n = {size}, {condition}"
+                        bench.ratio(work, None, {side: runs[side] for side in (engine, "MPI")})
+    for side, seconds in times[CALM].items():
+        bench.figure(f"{title}: scaleup at n = {size}, {side}", plots.scaleup(seconds)[-1], None)
+    plots.draw(bench.folder / f"paper-{name}.png", title, SIZES, times)
+
+
+def _in_turn(
+    sides: dict[str, Callable[[str, float], Measured]],
+    condition: str,
+    calm: dict[str, float],
+    repeat: int,
+    steps: int,
+) -> dict[str, list[Measured]]:
+    runs = defaultdict(list)
+    for _ in range(repeat):
+        found = {side: run(condition, calm[side] / 2) for side, run in sides.items()}
+        expected = found["MPI"].answer
+        for side, run in found.items():
+            # Rounding makes two CGs drift apart long before either has converged.
+            tolerance = 1e-12 if steps == 1 else 0.05
+            assert np.linalg.norm(run.answer - expected) <= tolerance * np.linalg.norm(expected)
+            runs[side].append(Measured(None, run.seconds / steps, run.peak))
+    return runs
+
+
+def _upset(condition: str, pids: list[int], halfway: float) -> AbstractContextManager[None]:
+    if condition == KILLED:
+        return killed(pids[1], SETTLE_SECONDS + halfway)
+    return overloaded(pids) if condition == SLOW else nullcontext()
+
+
+def _ours(workspace: hama.Workspace, prepare: Callable, condition: str, halfway: float) -> Measured:
+    while True:
+        workspace.client.wait_for_workers(2)
+        prepare(workspace)()  # warms a worker that is new
+        run, pids = prepare(workspace), worker_pids(workspace)
+        with workspace.job("paper") as job, _upset(condition, pids, halfway):
+            result = measured(run)
+        if condition != KILLED or job.report.retries or not psutil.pid_exists(pids[1]):
+            return result._replace(answer=result.answer.to_numpy())
+        halfway /= 2  # the job was over before the kill
+
+
+def _theirs(start: Callable[[], Any], condition: str, halfway: float) -> Measured:
+    if condition == KILLED:
+        with start() as ranks, suppress(psutil.NoSuchProcess):
+            started = time.perf_counter()
+            ranks.go()
+            time.sleep(halfway)
+            psutil.Process(ranks.pids[1]).kill()
+    with start() as ranks, _upset(CALM if condition == KILLED else condition, ranks.pids, 0):
+        lost = time.perf_counter() - started if condition == KILLED else 0
+        (rows, _), seconds, peak = ranks.run()
+    return Measured(rows, lost + seconds, peak)
+
+
+@case
+def paper_pagerank(bench: Bench) -> None:
+    edges = inputs.rmat(18)
+
+    def check(*both: hama.VertexValues) -> None:
+        np.testing.assert_allclose(*(ranks.to_arrow()["rank"] for ranks in both), rtol=1e-12)
+
+    for workspace in bench.workspaces():
+        rank = partial(hama.pagerank, workspace.graph(*edges), iterations=20)
+        bench.compare(
+            "PageRank on BSP, R-MAT 18, 20 iterations",
+            None,
+            ours=partial(rank, engine="bsp"),
+            peers={"our MapReduce": partial(rank, engine="mapreduce")},
+            check=check,
+        )
