@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import scipy.sparse as sp
 from petsc4py import PETSc
 
 from benchmarks.peers.rank import operand, rows_of, serve
@@ -16,12 +17,13 @@ from benchmarks.peers.rank import operand, rows_of, serve
 folder, kind, world = Path(sys.argv[1]), sys.argv[2], PETSc.COMM_WORLD
 given = operand(folder, "b")
 mine = rows_of(len(given), world.rank, world.size)
-panel = operand(folder, "A")[mine]
+matrix = operand(folder, "A")
+panel = (sp.triu(matrix, format="csr") if kind == "sbaij" else matrix)[mine]
 csr = panel.indptr.astype(PETSc.IntType), panel.indices.astype(PETSc.IntType), panel.data
-A = PETSc.Mat().createAIJ((panel.shape, panel.shape), csr=csr)
+sizes = panel.shape, panel.shape  # of our rows and of all, and the same for the columns
+A = PETSc.Mat()
+A = A.createSBAIJ(sizes, 1, csr=csr) if kind == "sbaij" else A.createAIJ(sizes, csr=csr)
 A.setOption(PETSc.Mat.Option.SPD, True)
-if kind != "aij":
-    A = A.convert(kind)
 x, b = A.createVecs()
 b.array[:] = given[mine]
 solver = PETSc.KSP().create()

@@ -6,7 +6,7 @@ from decimal import MAX_EMAX, MIN_EMIN, Context
 from typing import Annotated, Any
 
 import hama_ops as hama
-from hama_ops.errors import InputError, NotConverged, Overflow
+from hama_ops.errors import NotConverged, Overflow
 from hama_ops.jobs.definition import MATRIX_OPTIONS, Job, Result, job
 from hama_ops.jobs.inputs import Inputs
 from hama_ops.jobs.matrices import MatrixOperand, as_table, put_beside
@@ -154,10 +154,7 @@ def _short(operand: str) -> str:
 
 def _check(running: Job, outputs: list[str | None], pictures: list[str | None]) -> None:
     """Refuse what could not be written, before the work is done."""
-    targets = [target for target in outputs + pictures if target is not None]
-    for target in targets:
-        if targets.count(target) > 1:
-            raise InputError(f"two results would both go to {_short(target)}: name one otherwise")
+    for target in filter(None, outputs + pictures):
         if target in pictures:
             _plots().check(target)
         else:

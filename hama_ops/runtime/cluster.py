@@ -24,7 +24,7 @@ from distributed import Client, Future, KilledWorker, Security, wait
 from distributed.comm import CommClosedError
 
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
-from hama_ops.runtime import prefetch, private
+from hama_ops.runtime import haste, prefetch, private
 from hama_ops.runtime.admission import Admission
 from hama_ops.runtime.roster import Roster, is_local
 from hama_ops.runtime.tally import Tally
@@ -109,7 +109,7 @@ class Cluster:
 
     def _install_plugins(self) -> None:
         try:
-            for plugin in (Roster(), Admission(), Tally()):
+            for plugin in (Roster(), Admission(), Tally(), haste.Haste()):
                 self.client.register_plugin(plugin)
         except ModuleNotFoundError as error:
             raise Unavailable(
@@ -234,15 +234,20 @@ class Cluster:
         self, calls: Mapping[Key, Call], wanted: Sequence[Key], *, pinned: bool = False
     ) -> list[Future]:
         """Start the calls. Pinned ones run on their workers or not at all, and jump the queue."""
-        tasks = {
-            key: Task(key, call.function, *map(TaskRef, call.needs)) for key, call in calls.items()
-        }
+        small = len(calls) <= haste.MOST_TASKS
+        tasks = {}
+        for key, call in calls.items():
+            function = partial(haste.hasty, call.function) if small else call.function
+            tasks[key] = Task(key, function, *map(TaskRef, call.needs))
         tasks |= prefetch.chained(tasks, {key: c.worker for key, c in calls.items() if c.reads})
         places = {key: [call.worker] if call.worker else [] for key, call in calls.items()}
-        with self._talking(), dask.annotate(workers=places.get):
-            return self.client.get(
+        marks = {haste.MARK: True} if small else {}
+        with self._talking(), dask.annotate(workers=places.get, **marks):
+            futures = self.client.get(
                 tasks, list(wanted), sync=False, allow_other_workers=not pinned, priority=pinned
             )
+            haste.flush(self.client.scheduler_comm)
+        return futures
 
     def compute(self, collections: Sequence[Any]) -> list[Future]:
         """Start a user's own Dask collections."""

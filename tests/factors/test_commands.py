@@ -80,7 +80,8 @@ def test_sparsity(run):
     ("command", "message"),
     [
         ("eigen missing.mtx --plot a.gif", ".png"),
-        ("svd missing.mtx --v-output a.npy --values-output a.npy", "both"),
+        ("svd missing.mtx --v-output a.npy --values-output a.npy", "the same place"),
+        ("eigen missing.mtx --plot a.png --plot-convergence ./a.png", "the same place"),
     ],
 )
 def test_bad_targets_are_refused_before_reading(run, cli, command, message):
