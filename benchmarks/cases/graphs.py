@@ -161,9 +161,14 @@ def both_directions_memory(bench: Bench) -> None:
         for kind, weights, target in (("", None, 16), (" with weights", (1, 255), 28)):
             graph = workspace.rmat(21, weights=weights)
             hama.pagerank(graph, iterations=0)
-            held = graph.parts() + graph.outward() + graph.cached("tiles", list)
+            held, cluster = graph.parts() + graph.outward(), workspace.context.cluster
             # The embedded worker hands over its own objects, and both directions share their ids.
-            pieces = fetch(workspace.context.cluster, held)
+            pieces = fetch(cluster, held)
             arrays = {id(array): array for piece in pieces for array in vars(piece).values()}
-            size = sum(a.nbytes for a in arrays.values() if a is not None) / graph.edge_count
-            bench.figure(f"Resident bytes an edge{kind}, both directions and ranked", size, target)
+            size = sum(array.nbytes for array in arrays.values() if array is not None)
+            size += sum(map(sys.getsizeof, fetch(cluster, graph.cached("tiles", list))))
+            bench.figure(
+                f"Resident bytes an edge{kind}, both directions and ranked",
+                size / graph.edge_count,
+                target,
+            )

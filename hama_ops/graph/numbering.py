@@ -81,11 +81,11 @@ def _numbering(ids: Ids, order: np.ndarray, *rest: Any) -> Numbering:
 
 
 def _deal(census: Census, partitions: int) -> tuple[np.ndarray, Splits]:
-    by_load = np.argsort(-census.incoming, kind="stable")
+    by_load = np.argsort(~census.incoming, kind="stable")  # the degrees may be unsigned
     # Back and forth, so that no partition always gets the heavier vertex of a round.
     turn = np.arange(len(by_load)) % (2 * partitions)
     owner = np.minimum(turn, 2 * partitions - 1 - turn).astype(np.uint16)
-    order = by_load[np.lexsort((-census.outgoing[by_load], owner))]
+    order = by_load[np.lexsort((~census.outgoing[by_load], owner))]
     return order, (0, *np.cumsum(np.bincount(owner, minlength=partitions)).tolist())
 
 

@@ -1,8 +1,8 @@
 """A partition's edges again, in an order for sums over them that keeps to the cache.
 
-A tile joins 65,536 sources to 32,768 rows, so an edge is two 16-bit offsets. Within it the edges go
-by source: values are read in order, and added at random into sums that fit the cache. Each sum
-still takes its terms by rising source, so it has the same bits as one over the `Part`.
+A tile joins 65,536 sources to 16,384 rows, so an edge is two 16-bit offsets. Within it the edges go
+by source: values are read in order, and added at random into sums that fit the cache. The edges
+out of hubs are kept apart, in a form that suits them better.
 """
 
 from __future__ import annotations
@@ -13,28 +13,37 @@ from itertools import pairwise
 import numpy as np
 from numba import njit
 
+from hama_ops.graph.hubs import Hubs, split_off
 from hama_ops.graph.part import Part
+from hama_ops.linalg.layout import Splits
 
-ROWS = 1 << 15
+ROWS = 1 << 14
 
 
 @dataclass(frozen=True)
 class Tiles:
     starts: np.ndarray  # of each tile's edges: a line for each band of rows, with its end
     edges: np.ndarray  # source << 16 | row
+    hubs: Hubs
 
     def __sizeof__(self) -> int:
-        return self.starts.nbytes + self.edges.nbytes
+        return sum(array.nbytes for array in (self.starts, self.edges, *self.hubs))
+
+    def add_up(self, values: np.ndarray, sums: np.ndarray) -> None:
+        """Set each row's sum of the values of its sources."""
+        _add_up(self.starts, self.edges, values, sums)
+        self.hubs.add_to(sums, values)
 
 
-def tile(part: Part, count: int) -> Tiles:
-    starts = np.zeros((-(-len(part) // ROWS), (count >> 16) + 2), np.int64)
-    edges = np.empty_like(part.sources)
+def tile(part: Part, splits: Splits) -> Tiles:
+    hubs, indptr, sources = split_off(part, splits)
+    starts = np.zeros((-(-len(part) // ROWS), (splits[-1] >> 16) + 2), np.int64)
+    edges = np.empty_like(sources)
     for band, line in enumerate(starts):
-        _deal(part.indptr[band * ROWS : (band + 1) * ROWS + 1], part.sources, line, edges)
+        _deal(indptr[band * ROWS : (band + 1) * ROWS + 1], sources, line, edges)
         for start, stop in pairwise(line.tolist()):
             edges[start:stop].sort()
-    return Tiles(starts, edges)
+    return Tiles(starts, edges, hubs)
 
 
 @njit(nogil=True, cache=True)
@@ -52,8 +61,7 @@ def _deal(indptr: np.ndarray, sources: np.ndarray, starts: np.ndarray, edges: np
 
 
 @njit(nogil=True, cache=True)
-def add_up(starts: np.ndarray, edges: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
-    """Set each row's sum of the values of its sources."""
+def _add_up(starts: np.ndarray, edges: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
     low, high = np.uint64(0xFFFF), np.uint64(16)
     for band in range(len(starts)):
         rows = sums[band * ROWS : (band + 1) * ROWS]

@@ -42,7 +42,11 @@ def check_target(job: Job, output: str | None) -> None:
 
 def _require_distinct(output: str | None, arguments: Mapping[str, Any]) -> None:
     """One result must not overwrite another of the same job."""
-    others = [v for name, v in arguments.items() if name.endswith(("_output", "plot", "plot_convergence", "centers"))]
+    others = [
+        v
+        for name, v in arguments.items()
+        if name.endswith(("_output", "plot", "plot_convergence", "centers"))
+    ]
     places = [p if "://" in p else os.path.realpath(p) for p in (output, *others) if p]
     if len(set(places)) < len(places):
         raise InputError("two results of the job would go to the same place: name another")

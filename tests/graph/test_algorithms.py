@@ -9,8 +9,12 @@ import pytest
 from scipy.sparse import csgraph
 
 import hama_ops as hama
+from hama_ops.engines.dag import fetch
 from hama_ops.graph import frontier
+from hama_ops.graph.adjacency import as_csr
 from hama_ops.graph.algorithms import __all__ as names
+from hama_ops.graph.tiles import tile
+from hama_ops.linalg.layout import even_splits
 from tests.support import restarting
 
 WITH_SOURCE = ("bfs", "sssp")
@@ -115,14 +119,25 @@ def test_a_warm_start_from_stored_ranks_of_an_older_graph(split):
     assert warm.to_dict() == pytest.approx(expected, abs=1e-5)
 
 
-def test_pagerank_in_tiles_has_the_bits_of_the_plain_method(ws):
-    sources, targets = np.random.default_rng(0).integers(0, 300_000, (2, 400_000))
-    ends = np.append(sources, np.zeros(99, int)), np.append(targets, targets[:99])
+@pytest.mark.parametrize(("skew", "partitions"), [(1, 2), (6, 1), (6, 7), (6, 600)])
+def test_sums_over_tiles_and_hubs_are_scipys(ws, skew, partitions):
+    random = np.random.default_rng(0)
+    sources, targets = (300_000 * random.random((2, 400_000)) ** skew).astype(int)
+    graph = ws.graph(sources, targets, vertices=np.arange(300_000), partitions=min(partitions, 7))
+    part, count = fetch(ws.context.cluster, graph.parts())[0], graph.vertex_count
+    splits = graph.shape.splits if partitions <= 7 else even_splits(count, partitions)
+    tiles = tile(part, splits)
+    assert (len(tiles.hubs.numbers) > 0) == (skew > 1)
+    values, sums = random.integers(1000, size=count).astype(float), np.full(len(part), np.nan)
+    tiles.add_up(values, sums)
+    np.testing.assert_array_equal(sums, as_csr(part, count) @ values)
+
+
+def test_pagerank_in_tiles_is_that_of_the_plain_method(ws):
+    ends = (600_000 * np.random.default_rng(0).random((2, 600_000)) ** 4).astype(int)
     tiled, plain = (ws.graph(*ends, weights, partitions=2) for weights in (None, ends[0]))
-    assert (
-        hama.pagerank(tiled, iterations=3).to_arrow()
-        == hama.pagerank(plain, iterations=3).to_arrow()
-    )
+    ranks = [values(hama.pagerank(graph, iterations=3)) for graph in (tiled, plain)]
+    np.testing.assert_allclose(*ranks, rtol=1e-12)
     assert tiled.cached("tiles", list)
 
 

@@ -32,7 +32,7 @@ from hama_ops.graph.amounts import amounts
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import NO_WEIGHTS, Part, add_at_owners
 from hama_ops.graph.running import finish, run
-from hama_ops.graph.tiles import Tiles, add_up, tile
+from hama_ops.graph.tiles import Tiles, tile
 from hama_ops.graph.values import VertexValues
 from hama_ops.linalg.layout import Splits
 
@@ -100,10 +100,10 @@ def pagerank(
 
 
 def _tiles(graph: Graph) -> Sequence[Vertex | None]:
-    """They take 4 bytes an edge, which a graph with weights cannot spare."""
+    """They take up to 4 bytes an edge, which a graph with weights cannot spare."""
     if graph.weighted or graph.vertex_count < TILED_VERTICES:
         return [None] * graph.partitions
-    stage = pointwise("tile-edges", partial(tile, count=graph.vertex_count), graph.parts())
+    stage = pointwise("tile-edges", partial(tile, splits=graph.shape.splits), graph.parts())
     return graph.cached("tiles", lambda: keep(graph.context.cluster, stage))
 
 
@@ -171,7 +171,7 @@ async def _iterate(
         await boundary.refresh(shares)
         sums = next_shares[boundary.owned]
         if tiles:
-            add_up(tiles.starts, tiles.edges, shares, sums)
+            tiles.add_up(shares, sums)
         else:
             _pull(part.indptr, part.sources, weights, shares, sums)
         jumping = (1 - damping + damping * sunk) * (even if jumps is EVEN else 1)
