@@ -36,7 +36,7 @@ class Frontier:
         self._size = 0
         # Shared by a worker's threads without a lock: a lost write only lets a useless offer by.
         self._bound = bound
-        self._widest = int(np.diff(edges[0]).max(initial=0))
+        self._widest = _widest(edges[0])
 
     @classmethod
     async def start(cls, peer: Peer, splits: Splits, edges: Edges) -> Frontier:
@@ -47,17 +47,13 @@ class Frontier:
         """Those that wait to be expanded. A vertex without edges never does."""
         return self._heap[1][1 : self._size + 1]
 
-    def load(self) -> int:
-        """The edges of the waiting rows."""
-        return _load(self._edges[0], self.rows)
+    @property
+    def state(self) -> State:
+        return {"distance": self.distance, "rows": self.rows, "steps": self.steps}
 
     def offer(self, rows: np.ndarray, distances: np.ndarray) -> None:
         """Lower the distances of this partition's rows, where these are lower."""
         self._size = _offer(self._edges[0], self.distance, self._heap, self._size, rows, distances)
-
-    def clear(self) -> None:
-        self._heap[2].fill(0)
-        self._size = 0
 
     def restore(self, state: State) -> None:
         self.offer(state["rows"], state["distance"][state["rows"]])
@@ -66,12 +62,11 @@ class Frontier:
     async def tick(self, saved: bool = True) -> None:
         """End a superstep. With `saved`, the frontier is the loop's whole state."""
         self.steps += 1
-        state = {"distance": self.distance, "rows": self.rows, "steps": self.steps}
-        await self._peer.tick(state if saved else None, iteration=self.steps)
+        await self._peer.tick(self.state if saved else None, iteration=self.steps)
 
     async def advance(self) -> None:
         """Move the whole frontier by exactly one edge."""
-        await self._expand(self.load(), inside=0)
+        await self._expand(_load(self._edges[0], self.rows), inside=0)
 
     async def settle(self, saved: bool = True) -> None:
         """Run until no distance can fall. No weight may be negative."""
@@ -197,3 +192,11 @@ def _load(indptr: np.ndarray, rows: np.ndarray) -> int:
     for row in rows:
         total += _degree(indptr, row)
     return total
+
+
+@njit(nogil=True, cache=True)
+def _widest(indptr: np.ndarray) -> int:
+    most = indptr[0] - indptr[0]
+    for row in range(len(indptr) - 1):
+        most = max(most, indptr[row + 1] - indptr[row])
+    return np.int64(most)

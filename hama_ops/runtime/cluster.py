@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
+from dask._expr import LLGExpr
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, KilledWorker, Security, wait
@@ -234,17 +235,18 @@ class Cluster:
         self, calls: Mapping[Key, Call], wanted: Sequence[Key], *, pinned: bool = False
     ) -> list[Future]:
         """Start the calls. Pinned ones run on their workers or not at all, and jump the queue."""
-        small = len(calls) <= haste.MOST_TASKS
-        tasks = {}
-        for key, call in calls.items():
-            function = partial(haste.hasty, call.function) if small else call.function
-            tasks[key] = Task(key, function, *map(TaskRef, call.needs))
+        tasks = {
+            key: Task(key, call.function, *map(TaskRef, call.needs)) for key, call in calls.items()
+        }
         tasks |= prefetch.chained(tasks, {key: c.worker for key, c in calls.items() if c.reads})
+        if small := len(tasks) <= haste.MOST_TASKS:
+            tasks = {k: Task(k, partial(haste.hasty, t.func), *t.args) for k, t in tasks.items()}
         places = {key: [call.worker] if call.worker else [] for key, call in calls.items()}
+        graph = LLGExpr(tasks, _determ_token=new_token())  # or Dask would hash every argument
         marks = {haste.MARK: True} if small else {}
         with self._talking(), dask.annotate(workers=places.get, **marks):
             futures = self.client.get(
-                tasks, list(wanted), sync=False, allow_other_workers=not pinned, priority=pinned
+                graph, list(wanted), sync=False, allow_other_workers=not pinned, priority=pinned
             )
             haste.flush(self.client.scheduler_comm)
         return futures

@@ -33,7 +33,7 @@ def digest(value: Any, limits: list[int] | None = None) -> str:
     """
     state = xxhash.xxh3_128()
     try:
-        for piece in _pieces(value, limits, 0):
+        for piece in _pieces(value, limits, 0, {}):
             text = type(piece) is str
             data = memoryview(piece.encode("utf-8", "surrogatepass") if text else piece)
             state.update(data.nbytes.to_bytes(8))
@@ -43,7 +43,9 @@ def digest(value: Any, limits: list[int] | None = None) -> str:
     return state.hexdigest()
 
 
-def _pieces(value: Any, limits: list[int] | None, depth: int) -> Iterator[Any]:
+def _pieces(
+    value: Any, limits: list[int] | None, depth: int, seen: dict[int, tuple[int, Any]]
+) -> Iterator[Any]:
     if depth > MAX_DEPTH:  # which also ends a cycle
         raise _Unknown
     yield type(value).__qualname__
@@ -57,11 +59,16 @@ def _pieces(value: Any, limits: list[int] | None, depth: int) -> Iterator[Any]:
     elif isinstance(value, pa.Array) and pa.types.is_large_string(value.type):
         yield f"{value.offset} {len(value)}"
         yield from (buffer or b"" for buffer in value.buffers())
+    elif id(value) in seen:
+        yield f"as number {seen[id(value)][0]}"
     else:
         children = _children(value, limits)
         yield str(len(children))
         for child in children:
-            yield from _pieces(child, limits, depth + 1)
+            yield from _pieces(child, limits, depth + 1, seen)
+        # Every partition has the same program and rules, and a second walk would say nothing new.
+        if limits is not None and (callable(value) or dataclasses.is_dataclass(value)):
+            seen[id(value)] = len(seen), value
 
 
 def _children(value: Any, limits: list[int] | None) -> list[Any]:

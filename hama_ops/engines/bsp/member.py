@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from hama_ops.runtime.threads import limit_this_thread
 State = dict[str, Any]
 # Takes the member and a value from each of its partitions; gives an answer for each.
 Operation = Callable[["Member", list[Any]], Awaitable[Sequence[Any]]]
+LIGHT_SECONDS = 30e-6  # a partition's turn
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ class Member:
         self._helpers = min(seat.threads, len(self.partitions)) - 1
         self._pool = ThreadPoolExecutor(max(1, self._helpers), "hama-partition", limit_this_thread)
         self._order = list(range(len(self.partitions)))
+        # By the two calls before them: turns so light that threads would only fight for the GIL.
+        self._light: dict[tuple[Any, Any], bool] = {}
+        self._calls: tuple[Any, Any] = None, None
         self._deadline = 0.0
         self._time_is_up: bool | None = None  # as all members agreed in this superstep
         seat.cleanup.callback(self._close)
@@ -92,6 +96,7 @@ class Member:
                 raise InputError("every partition must await the same calls of its peer, in order")
             values = [request.value for request in requests]
             self.links.call = operation.__name__
+            self._calls = self._calls[1], operation
             self._answers = await operation(self, values)
             if operation is Member.tick:
                 stop, self._time_is_up = self._time_is_up, None
@@ -103,6 +108,11 @@ class Member:
         """Run every partition up to its next request, on the worker's threads."""
         requests: list[Any] = [None] * len(self.programs)
         answers, self._answers = self._answers, ()
+        helpers: list[Future[None]] = []
+        before = sum(self.cpu_seconds)
+
+        def get_help() -> None:
+            helpers.extend(self._pool.submit(drain, turns) for _ in range(self._helpers))
 
         def drain(turns: Iterator[int]) -> None:
             for index in turns:
@@ -116,13 +126,17 @@ class Member:
                 self.busy_seconds += time.perf_counter() - clock
                 if index in self.spools:
                     self.spools[index].evict()
+                if not helpers and time.thread_time() - cpu > 2 * LIGHT_SECONDS:
+                    get_help()
 
         turns = iter(self._order.copy())
         self._order.reverse()  # the partition that ran last is still in the cache
-        helpers = [self._pool.submit(drain, turns) for _ in range(self._helpers)]
+        if not self._light.get(self._calls):
+            get_help()
         drain(turns)
         for helper in helpers:
             helper.result()
+        self._light[self._calls] = sum(self.cpu_seconds) - before < LIGHT_SECONDS * len(requests)
         return requests
 
     async def tick(self, ticks: list[Tick]) -> list[None]:

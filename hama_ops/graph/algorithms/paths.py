@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.engines.bsp.loop import Program
 from hama_ops.errors import InputError
 from hama_ops.graph.adjacency import keep_edges
@@ -38,22 +38,24 @@ def search(
     return run(graph, name, program, rules, graph.outward(), source=rules.source)
 
 
-async def begin(
-    peer: Peer, part: Part, edges: Edges, rules: Search, resume: bool = True
-) -> Frontier:
+async def begin(peer: Peer, part: Part, rules: Search) -> State:
+    """The state of a frontier that holds just the source."""
+    rows = await find_source(peer, part, rules.shape.id_kind, rules.source)
+    distance = np.full(len(part), np.inf)
+    distance[rows] = 0
+    return {"distance": distance, "rows": rows, "steps": 0}
+
+
+async def resume(peer: Peer, rules: Search, edges: Edges, state: State) -> Frontier:
     frontier = await Frontier.start(peer, rules.shape.splits, edges)
-    if resume and peer.restored:
-        frontier.restore(peer.restored)
-    else:
-        rows = await find_source(peer, part, rules.shape.id_kind, rules.source)
-        frontier.offer(rows, np.zeros(len(rows)))
+    frontier.restore(state)
     return frontier
 
 
 async def end(
-    peer: Peer, part: Part, outward: Part, frontier: Frontier, weighted: bool, rules: Search
+    peer: Peer, part: Part, outward: Part, state: State, weighted: bool, rules: Search
 ) -> Outcome:
-    distance = frontier.distance
+    distance = state["distance"]
     least, most, reached = _extent(distance)
     extents = np.array(await peer.all_gather((least, most, reached)))
     if extents[:, 0].min() == -np.inf:
@@ -65,7 +67,7 @@ async def end(
     if rules.predecessors:
         parents = await _parents(peer, part, outward, distance, weighted, rules)
         columns["predecessor"] = await look_up(peer, rules.shape.splits, part.ids, parents)
-    facts = {"reached": reached, "farthest": farthest, "supersteps": frontier.steps}
+    facts = {"reached": reached, "farthest": farthest, "supersteps": state["steps"]}
     return finish(peer, part, columns, **facts)
 
 
@@ -84,7 +86,8 @@ async def _parents(
         tight = distance[outward.rows()] + outward.costs == distances[outward.sources]
         tight &= distances[outward.sources] < np.inf
         indptr, targets = keep_edges(outward.indptr, tight, outward.sources)
-        tree = await begin(peer, part, (indptr, targets, NO_WEIGHTS), rules, resume=False)
+        start = await begin(peer, part, rules)
+        tree = await resume(peer, rules, (indptr, targets, NO_WEIGHTS), start)
         await tree.settle(saved=False)
         if (np.isinf(tree.distance) != np.isinf(distance)).any():  # negative by rounding alone
             raise InputError(NEGATIVE_CYCLE)
@@ -96,10 +99,11 @@ async def _parents(
     return parents
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, fastmath={"nnan", "nsz", "reassoc"})  # so that it is vectorised
 def _extent(distance: np.ndarray) -> tuple[float, float, int]:
     least, most, reached = 0.0, 0.0, 0
-    for value in distance:
+    for row in range(len(distance)):
+        value = distance[row]
         least, most = min(least, value), max(most, value if value < np.inf else 0.0)
         reached += value < np.inf
     return least, most, reached

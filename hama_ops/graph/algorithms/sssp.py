@@ -17,7 +17,7 @@ from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.errors import InputError
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms.bfs import bfs
-from hama_ops.graph.algorithms.paths import NEGATIVE_CYCLE, Search, begin, end, search
+from hama_ops.graph.algorithms.paths import NEGATIVE_CYCLE, Search, begin, end, resume, search
 from hama_ops.graph.frontier import Edges
 from hama_ops.graph.owners import whole
 from hama_ops.graph.part import Part
@@ -37,7 +37,9 @@ def sssp(graph: Any, source: Any, *, predecessors: bool = False) -> VertexValues
 
 
 async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outcome:
-    frontier = await begin(peer, part, (outward.indptr, outward.sources, outward.costs), rules)
+    state = peer.restored or await begin(peer, part, rules)
+    frontier = await resume(peer, rules, (outward.indptr, outward.sources, outward.costs), state)
+    del state
     while rules.shape.negative and await peer.sum(len(frontier.rows)):
         steps = frontier.steps
         due = steps >= 8 and steps.bit_count() == 1
@@ -46,7 +48,7 @@ async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outco
         await frontier.advance()
         await frontier.tick()
     await frontier.settle()
-    return await end(peer, part, outward, frontier, True, rules)
+    return await end(peer, part, outward, frontier.state, True, rules)
 
 
 async def _cycle(peer: Peer, part: Part, distance: np.ndarray) -> bool:
