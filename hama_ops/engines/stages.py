@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from operator import getitem
 from typing import Any
@@ -10,6 +11,7 @@ from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError
 
 FAN_IN = 8
+DIRECT_ITEMS = 4096
 
 
 def clone(stage: str, function: Callable[..., Any], count: int, *arguments: Any) -> list[Vertex]:
@@ -36,9 +38,32 @@ def pick(source: Vertex, index: Any, stage: str = "pick") -> Vertex:
     return Vertex(stage, getitem, source, index, place=source.place)
 
 
-def all_to_all(sources: Sequence[Vertex], count: int) -> list[list[Vertex]]:
-    """Each source gives `count` items. List j has item j of every source, in the sources' order."""
-    return [[pick(source, index, "route") for source in sources] for index in range(count)]
+def all_to_all(sources: Sequence[Vertex], count: int) -> Sequence[list[Vertex] | Vertex]:
+    """Each source gives a list of `count` items. As an argument, inbox j is a list of every
+    source's item j, in the sources' order.
+
+    A vertex for each item would be too many in a large exchange, which takes two steps instead.
+    """
+    if len(sources) * count <= DIRECT_ITEMS or min(len(sources), count) < 16:
+        return [[pick(source, index, "route") for source in sources] for index in range(count)]
+    width = math.isqrt(count)
+    inboxes = []
+    for first in range(0, count, width):
+        bands = [pick(source, slice(first, first + width), "route") for source in sources]
+        groups = [bands[start : start + width] for start in range(0, len(bands), width)]
+        turned = [Vertex("regroup", _turn, group, place=group[0].place) for group in groups]
+        for index in range(first, min(first + width, count)):
+            runs = [pick(group, index - first, "route") for group in turned]
+            inboxes.append(Vertex("collect", _chain, runs, place=place_of(index, count)))
+    return inboxes
+
+
+def _turn(lists: list[list[Any]]) -> list[list[Any]]:
+    return list(map(list, zip(*lists, strict=True)))
+
+
+def _chain(lists: list[list[Any]]) -> list[Any]:
+    return [item for items in lists for item in items]
 
 
 def merge(*stages: Sequence[Vertex]) -> list[Vertex]:

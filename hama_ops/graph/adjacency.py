@@ -13,12 +13,12 @@ from hama_ops.graph.part import Part, offsets
 
 def total_weights(part: Part) -> np.ndarray:
     """The weight of each distinct edge, with its repeats added."""
-    if part.repeat_weights is None or not len(part.repeat_weights):
+    if not len(part.repeat_costs):
         return part.costs
     keys = part.rows().astype(np.uint64) << 32 | part.sources
     repeats = part.repeat_rows.astype(np.uint64) << 32 | part.repeat_sources
     weights = part.costs.copy()
-    np.add.at(weights, np.searchsorted(keys, repeats), part.repeat_weights)
+    np.add.at(weights, np.searchsorted(keys, repeats), part.repeat_costs)
     return weights
 
 
@@ -28,11 +28,15 @@ def require_weights(present: bool, wanted: bool) -> bool:
     return bool(wanted)
 
 
-def strengths(part: Part) -> np.ndarray:
-    """`total_weights`, for algorithms to which a weight is an amount."""
-    for weights in (part.costs, part.repeat_weights):
-        if weights is not None and (bad := weights[(weights < 0) | (weights == np.inf)]).size:
+def require_strengths(part: Part) -> None:
+    """For algorithms to which a weight is an amount."""
+    for weights in (part.costs, part.repeat_costs):
+        if (bad := weights[(weights < 0) | (weights == np.inf)]).size:
             raise InputError(f"weighted needs finite weights, 0 or more, and one is {bad[0]:g}")
+
+
+def strengths(part: Part) -> np.ndarray:
+    require_strengths(part)
     return total_weights(part)
 
 

@@ -20,12 +20,12 @@ from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dag import keep_and_fetch
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import shrink_for
-from hama_ops.engines.stages import all_to_all, pointwise, tree
+from hama_ops.engines.stages import FAN_IN, all_to_all, pointwise, tree
 from hama_ops.engines.vertex import Held, Vertex, place_of
-from hama_ops.formats import Edges
 from hama_ops.graph import locality, numbering
-from hama_ops.graph.ids import as_kind, common_kind, concatenate, factorize, kind_of, locate, take
-from hama_ops.graph.numbering import Census, Numbering
+from hama_ops.graph.chunks import Chunk, build_part, encode, route
+from hama_ops.graph.ids import as_kind, common_kind, kind_of
+from hama_ops.graph.numbering import Census
 from hama_ops.graph.part import Part, add_at_owners
 from hama_ops.graph.transpose import transpose
 from hama_ops.linalg.layout import Splits, partition_count
@@ -34,9 +34,6 @@ from hama_ops.runtime.cluster import Cluster
 ROAD_DEGREE = 10  # mean edges into a vertex, at most
 ROAD_VERTICES = 256  # at least
 ROAD_CUT = 0.05  # a lower share of edges between partitions is not worth improving
-
-# Edges as target << 32 | source, which sort into the order of a partition, and their weights.
-Keyed = tuple[np.ndarray, np.ndarray | None]
 
 
 @dataclass(frozen=True)
@@ -63,20 +60,6 @@ class Recipe:
         partition_count(0, self.partitions)  # refuse a bad setting before reading
 
 
-@dataclass(frozen=True)
-class _Chunk:
-    """A piece's edges, as positions in its own census."""
-
-    census: Census
-    sources: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray | None
-    count: int
-
-    def __sizeof__(self) -> int:
-        return self.census.__sizeof__() + len(self.sources) * (8 if self.weights is None else 16)
-
-
 def build(
     cluster: Cluster,
     pieces: Callable[[], Iterator[Any]],
@@ -84,15 +67,15 @@ def build(
     recipe: Recipe,
 ) -> tuple[Shape, list[Held]]:
     """From pieces of a file, which read as `Edges`. `check` gets their counts."""
-    encode = partial(_encode, recipe.directed)
-    chunks, facts = ingest(cluster, "read-edges", pieces, encode, _describe)
+    digest = partial(encode, recipe.directed)
+    chunks, facts = ingest(cluster, "read-edges", pieces, digest, _describe)
     check([count for count, _, _ in facts])
     return _assemble(cluster, chunks, facts, recipe)
 
 
 def build_from(cluster: Cluster, edges: list[Vertex], recipe: Recipe) -> tuple[Shape, list[Held]]:
     """From vertices that give `Edges`."""
-    chunks = pointwise("encode-edges", partial(_encode, recipe.directed), edges)
+    chunks = pointwise("encode-edges", partial(encode, recipe.directed), edges)
     held, facts = keep_and_fetch(cluster, chunks, pointwise("describe", _describe, chunks))
     return _assemble(cluster, held, facts, recipe)
 
@@ -102,8 +85,11 @@ def _assemble(
 ) -> tuple[Shape, list[Held]]:
     _, kinds, sizes = zip(*facts, strict=True)
     kind, stored = common_kind(kinds), sum(sizes) * (1 if recipe.directed else 2)
-    count = partition_count(stored // 2, recipe.partitions, shrink_for(cluster))
-    census = tree("census", numbering.merge, pointwise("census", partial(_census, kind), chunks))
+    # Sorting a partition's edges takes several times their bytes, which a small worker lacks.
+    tight = (shrink := shrink_for(cluster)) > 1
+    count = partition_count(stored // 2, recipe.partitions, 2 * shrink if tight else 1)
+    censuses = pointwise("census", partial(_census, kind), chunks)
+    census = tree("census", numbering.merge, censuses, 2 if tight else FAN_IN)
     numbered = Vertex("number", numbering.number, census, count, place=0.0)
     [table], [(splits, hubs)] = keep_and_fetch(cluster, [numbered], [_outline(numbered)])
     routing = chunks, kind, recipe
@@ -131,12 +117,18 @@ def _partition(
     """Also gives the number of stored edges that lead from one partition to another."""
     count, directed = len(splits) - 1, recipe.directed
     routed = [
-        Vertex("route-edges", _route, chunk, table, kind, directed, place=chunk.place)
+        Vertex("route-edges", route, chunk, table, kind, directed, place=chunk.place)
         for chunk in chunks
     ]
     parts = [
         Vertex(
-            "build-partition", _build, i, table, inbox, recipe.mirrored, place=place_of(i, count)
+            "build-partition",
+            build_part,
+            i,
+            table,
+            inbox,
+            recipe.mirrored,
+            place=place_of(i, count),
         )
         for i, inbox in enumerate(all_to_all(routed, count))
     ]
@@ -146,85 +138,19 @@ def _partition(
     return shape, finished.kept, cut
 
 
-def _encode(directed: bool, edges: Edges) -> _Chunk:
-    columns = [c for c in (edges.sources, edges.targets, edges.vertices) if c is not None]
-    ids, positions = factorize(concatenate(columns))
-    size = len(edges.sources)
-    sources, targets = positions[:size], positions[size : 2 * size]
-    outgoing, incoming = (np.bincount(ends, minlength=len(ids)) for ends in (sources, targets))
-    if not directed:
-        outgoing = incoming = outgoing + incoming
-    census = Census(ids, outgoing.astype(np.uint32), incoming.astype(np.uint32))
-    return _Chunk(census, sources, targets, edges.weights, edges.count)
-
-
-def _describe(chunk: _Chunk) -> tuple[int, str, int]:
+def _describe(chunk: Chunk) -> tuple[int, str, int]:
     return chunk.count, kind_of(chunk.census.ids), len(chunk.sources)
 
 
-def _census(kind: str, chunk: _Chunk) -> Census:
+def _census(kind: str, chunk: Chunk) -> Census:
     """Merged alone too, since integers that become strings sort differently."""
     if kind_of(chunk.census.ids) == kind or kind != "string":
         return replace(chunk.census, ids=as_kind(chunk.census.ids, kind))
     return numbering.merge([replace(chunk.census, ids=as_kind(chunk.census.ids, kind))])
 
 
-def _route(chunk: _Chunk, table: Numbering, kind: str, directed: bool) -> list[Keyed]:
-    numbers = table.numbers[locate(table.ids, as_kind(chunk.census.ids, kind))]
-    sources, targets, weights = numbers[chunk.sources], numbers[chunk.targets], chunk.weights
-    if not directed:
-        back = sources != targets
-        sources, targets = np.append(sources, targets[back]), np.append(targets, sources[back])
-        weights = None if weights is None else np.append(weights, weights[back])
-    keys, weights = _sorted(targets.astype(np.uint64) << 32 | sources, weights)
-    cuts = np.searchsorted(keys, np.array(table.splits[1:-1], np.uint64) << 32)
-    shares = [None] * (len(cuts) + 1) if weights is None else np.split(weights, cuts)
-    return list(zip(np.split(keys, cuts), shares, strict=True))
-
-
-def _sorted(keys: np.ndarray, weights: np.ndarray | None) -> Keyed:
-    """Sorts `keys`, which must be the caller's own."""
-    if weights is None:
-        keys.sort()
-        return keys, None
-    order = np.argsort(keys)
-    return keys[order], weights[order]
-
-
-def _build(index: int, table: Numbering, inbox: list[Keyed], mirrored: bool) -> Part:
-    first, stop = table.splits[index : index + 2]
-    given = [weights for _, weights in inbox if weights is not None]
-    keys, weights = _sorted(
-        np.concatenate([keys for keys, _ in inbox]), np.concatenate(given) if given else None
-    )
-    repeat = np.append(False, keys[1:] == keys[:-1])[: len(keys)]
-    if weights is not None:  # the lightest copy first, and the same bits for any order of the file
-        tied = np.flatnonzero(repeat | np.roll(repeat, -1))
-        weights[tied] = weights[tied][np.lexsort((weights[tied], keys[tied]))]
-    distinct, lightest = keys[~repeat], None if weights is None else weights[~repeat]
-    if mirrored:
-        repeat &= weights is not None and weights != np.roll(weights, 1)
-    repeats = keys[repeat]
-    indptr = np.searchsorted(distinct, np.arange(first, stop + 1, dtype=np.uint64) << 32)
-    sources = distinct.astype(np.uint32)
-    needs, uses = np.unique(sources, return_counts=True)
-    order = table.order[first:stop].copy()
-    return Part(
-        ids=take(table.ids, order),
-        order=order,
-        indptr=indptr.astype(np.uint32 if len(distinct) < 2**32 else np.uint64),
-        sources=sources,
-        weights=lightest,
-        repeat_rows=((repeats >> 32) - first).astype(np.uint32),
-        repeat_sources=repeats.astype(np.uint32),
-        repeat_weights=None if weights is None else weights[repeat],
-        needs=needs,
-        out_degree=uses.astype(np.uint32),  # of `needs`, within this part, until `_count`
-    )
-
-
 async def _count(peer: Peer, part: Part, splits: Splits, directed: bool) -> Outcome:
-    out_degree = await add_at_owners(peer, splits, part.needs, part.out_degree)
+    out_degree = await add_at_owners(peer, splits, lambda: (part.needs, part.out_degree), np.uint32)
     edges, repeats = len(part.sources), len(part.repeat_sources)
     first, stop = splits[peer.index : peer.index + 2]
     if not directed:

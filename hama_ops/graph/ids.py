@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba import njit
 
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import from_numpy, strings, text, to_numpy
@@ -90,17 +91,30 @@ def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
     if isinstance(ids, np.ndarray):
         least = ids.min()
         if (span := int(ids.max()) - int(least) + 1) <= TABLE_SLACK * len(ids):
-            offsets = (ids - least).view(np.int64)
-            present = np.zeros(span, bool)
-            present[offsets] = True
-            positions = np.cumsum(present, dtype=np.uint32) - np.uint32(1)
-            return np.flatnonzero(present).astype(ids.dtype) + least, positions[offsets]
+            present, positions = np.zeros(span, bool), np.empty(len(ids), np.uint32)
+            bits = np.ascontiguousarray(ids).view(np.uint64)
+            _rank(bits, least.view(np.uint64), present, np.empty(span, np.uint32), positions)
+            return np.flatnonzero(present).astype(ids.dtype) + least, positions
     encoded = pc.dictionary_encode(to_arrow(ids))
     order = to_numpy(pc.sort_indices(encoded.dictionary))
     positions = np.empty(len(order), np.uint32)
     positions[order] = np.arange(len(order), dtype=np.uint32)
     distinct = to_numpy(encoded.dictionary) if isinstance(ids, np.ndarray) else encoded.dictionary
     return take(distinct, order), positions[to_numpy(encoded.indices)]
+
+
+@njit(nogil=True, cache=True)
+def _rank(
+    ids: np.ndarray, least: np.uint64, present: np.ndarray, table: np.ndarray, positions: np.ndarray
+) -> None:
+    for index in range(len(ids)):
+        present[ids[index] - least] = True
+    count = 0
+    for offset in range(len(present)):
+        table[offset] = count
+        count += present[offset]
+    for index in range(len(ids)):
+        positions[index] = table[ids[index] - least]
 
 
 def locate(table: Ids, ids: Ids) -> np.ndarray:

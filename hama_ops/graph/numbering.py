@@ -53,7 +53,9 @@ def merge(censuses: list[Census]) -> Census:
         raise InputError(f"a graph can have at most {MAX_VERTICES:,} vertices")
 
     def added(degrees: list[np.ndarray]) -> np.ndarray:
-        return np.bincount(positions, np.concatenate(degrees), len(ids)).astype(np.int64)
+        total = np.zeros(len(ids), np.int64)
+        np.add.at(total, positions, np.concatenate(degrees, dtype=np.int64))
+        return total
 
     return Census(ids, added([c.outgoing for c in censuses]), added([c.incoming for c in censuses]))
 

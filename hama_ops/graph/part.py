@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numba import njit
 
 from hama_ops.engines.bsp import Peer
 from hama_ops.graph.ids import Ids
 from hama_ops.linalg.layout import Splits
 
 NO_WEIGHTS = np.zeros(0)
+WAVE = 16  # partitions
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Part:
         """The weights, empty if there are none, so that one compiled kernel serves both."""
         return NO_WEIGHTS if self.weights is None else self.weights
 
+    @property
+    def repeat_costs(self) -> np.ndarray:
+        return NO_WEIGHTS if self.repeat_weights is None else self.repeat_weights
+
     def rows(self) -> np.ndarray:
         """The row of each distinct edge."""
         return np.repeat(np.arange(len(self), dtype=np.uint32), np.diff(self.indptr).astype(int))
@@ -56,21 +64,40 @@ def offsets(counts: np.ndarray) -> np.ndarray:
     return indptr.astype(np.uint32) if indptr[-1] < 2**32 else indptr
 
 
+def tally(numbers: np.ndarray, length: int) -> np.ndarray:
+    """How often each number occurs. NumPy's `bincount` would widen them all first."""
+    counts = np.zeros(length, np.uint32)
+    _tally(numbers, counts)
+    return counts
+
+
+@njit(nogil=True, cache=True)
+def _tally(numbers: np.ndarray, counts: np.ndarray) -> None:
+    for number in numbers:
+        counts[number] += 1
+
+
 async def add_at_owners(
-    peer: Peer, splits: Splits, numbers: np.ndarray, values: np.ndarray
+    peer: Peer, splits: Splits, give: Callable[[], tuple[np.ndarray, np.ndarray]], dtype: Any
 ) -> np.ndarray:
     """For each vertex of this partition, the sum of what all partitions give for its number.
 
-    `numbers` are distinct and rising. The sum is in partition order.
+    `give()` returns distinct, rising numbers and their values. The sum is in partition order. The
+    partitions give in waves, since all their values together may not fit in memory.
     """
-    ends = np.searchsorted(numbers, splits)
-    parcels = {
-        owner: (numbers[start:stop], values[start:stop])
-        for owner, (start, stop) in enumerate(pairwise(ends))
-        if stop > start
-    }
     first = splits[peer.index]
-    total = np.zeros(splits[peer.index + 1] - first, values.dtype)
-    for theirs, amounts in (await peer.exchange(parcels)).values():
-        total[theirs - first] += amounts
+    total = np.zeros(splits[peer.index + 1] - first, dtype)
+
+    def add(parcels: dict[int, Any]) -> None:  # apart, so that no name keeps a parcel alive
+        for numbers, values in parcels.values():
+            total[numbers - first] += values
+
+    for wave in range(0, peer.count, WAVE):
+        mine = wave <= peer.index < wave + WAVE
+        add(await peer.exchange(_by_owner(splits, *give()) if mine else {}))
     return total
+
+
+def _by_owner(splits: Splits, numbers: np.ndarray, values: np.ndarray) -> dict[int, Any]:
+    runs = enumerate(pairwise(np.searchsorted(numbers, splits).tolist()))
+    return {owner: (numbers[a:b], values[a:b]) for owner, (a, b) in runs if b > a}

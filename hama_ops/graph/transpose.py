@@ -11,7 +11,7 @@ from numba import njit
 
 from hama_ops.engines.stages import all_to_all
 from hama_ops.engines.vertex import Vertex
-from hama_ops.graph.part import NO_WEIGHTS, Part, offsets
+from hama_ops.graph.part import NO_WEIGHTS, Part, offsets, tally
 from hama_ops.linalg.layout import Splits
 
 
@@ -41,8 +41,7 @@ def transpose(parts: Sequence[Vertex], splits: Splits) -> list[Vertex]:
 
 
 def _flip(part: Part, first: int, splits: Splits) -> list[_Parcel]:
-    cursor = np.zeros(splits[-1], part.indptr.dtype)
-    _count(part.sources, cursor)
+    cursor = tally(part.sources, splits[-1]).astype(part.indptr.dtype, copy=False)
     counts = cursor[part.needs]
     starts = offsets(counts)
     cursor[part.needs] = starts[:-1]
@@ -85,12 +84,6 @@ def _join(part: Part, splits: Splits, inbox: list[_Parcel]) -> Part:
         needs=np.flatnonzero(needed).astype(np.uint32),
         out_degree=np.diff(part.indptr).astype(np.uint32),
     )
-
-
-@njit(nogil=True, cache=True)
-def _count(numbers: np.ndarray, counts: np.ndarray) -> None:
-    for number in numbers:
-        counts[number] += 1
 
 
 @njit(nogil=True, cache=True)

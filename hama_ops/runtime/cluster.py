@@ -21,11 +21,11 @@ import dask
 from dask._expr import LLGExpr
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
-from distributed import Client, Future, KilledWorker, Security, wait
+from distributed import Client, Future, KilledWorker, Security, get_worker, wait
 from distributed.comm import CommClosedError
 
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
-from hama_ops.runtime import haste, prefetch, private
+from hama_ops.runtime import haste, headroom, prefetch, private
 from hama_ops.runtime.admission import Admission
 from hama_ops.runtime.roster import Roster, is_local
 from hama_ops.runtime.tally import Tally
@@ -239,8 +239,9 @@ class Cluster:
             key: Task(key, call.function, *map(TaskRef, call.needs)) for key, call in calls.items()
         }
         tasks |= prefetch.chained(tasks, {key: c.worker for key, c in calls.items() if c.reads})
-        if small := len(tasks) <= haste.MOST_TASKS:
-            tasks = {k: Task(k, partial(haste.hasty, t.func), *t.args) for k, t in tasks.items()}
+        small = len(tasks) <= haste.MOST_TASKS
+        run = partial(_run, small, self.embedded)
+        tasks = {key: Task(key, partial(run, task.func), *task.args) for key, task in tasks.items()}
         places = {key: [call.worker] if call.worker else [] for key, call in calls.items()}
         graph = LLGExpr(tasks, _determ_token=new_token())  # or Dask would hash every argument
         marks = {haste.MARK: True} if small else {}
@@ -270,6 +271,17 @@ class Cluster:
 
     def gather(self, futures: Sequence[Future]) -> list[Any]:
         return self._with_workers(partial(self.client.gather, list(futures), direct=self._direct))
+
+
+def _run(small: bool, embedded: bool, function: Callable[..., Any], *inputs: Any) -> Any:
+    """Every task of ours, on its worker."""
+    worker = get_worker()
+    if not embedded:  # there, most of the process's memory may be the user's
+        headroom.watch(worker)
+    result = function(*inputs)
+    if small:
+        haste.flush(worker.batched_stream)
+    return result
 
 
 def _dial(address: Any, credentials: Path | None) -> Client:

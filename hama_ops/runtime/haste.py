@@ -6,10 +6,9 @@ time of a small job or of a loop's epoch. Large graphs and other people's tasks 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from distributed import Scheduler, SchedulerPlugin, get_worker
+from distributed import Scheduler, SchedulerPlugin
 from distributed.batched import BatchedSend
 
 MOST_TASKS = 64
@@ -24,12 +23,6 @@ def flush(stream: BatchedSend) -> None:
         stream.waker.set()
 
     stream.loop.add_callback(now)
-
-
-def hasty(function: Callable[..., Any], *inputs: Any) -> Any:
-    result = function(*inputs)
-    flush(get_worker().batched_stream)
-    return result
 
 
 class Haste(SchedulerPlugin):

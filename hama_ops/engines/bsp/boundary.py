@@ -64,13 +64,15 @@ class Boundary:
         return spares[0]
 
 
+async def blank_marks(member: Member, lengths: list[int]) -> list[np.ndarray | None]:
+    """For the positions that a member's partitions read. A lone member has them all."""
+    return [np.zeros(lengths[0], bool) if member.size > 1 else None] * len(lengths)
+
+
 async def plan_boundary(member: Member, values: list[Any]) -> list[Routes]:
     receives: dict[int, list[Positions]] = defaultdict(list)
     if member.size > 1:
-        splits = values[0][0]
-        needed = np.zeros(splits[-1], bool)
-        for _, needs in values:
-            needed[needs] = True
+        splits, needed = values[0]
         for owner, start, stop in zip(member.owners, splits, splits[1:], strict=False):
             if owner != member.rank and needed[start:stop].any():
                 _add(receives[owner], np.flatnonzero(needed[start:stop]) + start)

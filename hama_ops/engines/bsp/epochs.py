@@ -84,7 +84,11 @@ async def advance(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: 
     }
     if outcomes:
         report.told = {index: outcome.told for index, outcome in outcomes.items()}
-        await seat.keep({orders.result_keys[i]: outcome.kept for i, outcome in outcomes.items()})
+        results = [(orders.result_keys[i], outcome.kept) for i, outcome in outcomes.items()]
+        # A result may lie in a spool, whose pages are read when the worker spills it.
+        for batch in ([result] for result in results) if member.spools else [results]:
+            await seat.keep(dict(batch))
+            member.evict()
     else:
         first = member.ticks[0]
         report.progress = Progress(orders.stage, first.fraction, first.figures)

@@ -82,6 +82,10 @@ class Member:
             program.close()
         self.programs, self._answers, self.ticks, self.spools = [], [], [], {}
 
+    def evict(self) -> None:
+        for spool in self.spools.values():
+            spool.evict()
+
     async def run(self, seconds: float) -> list[Tick] | list[Outcome]:
         """Run supersteps until the programs end, or the gang agrees that time is up."""
         self._deadline = time.monotonic() + seconds

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.bsp.boundary import Boundary, plan_boundary
+from hama_ops.engines.bsp.boundary import Boundary, blank_marks, plan_boundary
 from hama_ops.engines.bsp.member import Member, Request, State, Tick
 from hama_ops.errors import InputError
 
@@ -87,7 +87,10 @@ class Peer:
 
         `needs` holds the positions that this partition reads.
         """
-        routes = await Request(plan_boundary, (splits, needs))
+        # Marked in each partition's own turn, as `needs` may have to be read from disk.
+        if (needed := await Request(blank_marks, splits[-1])) is not None:
+            needed[needs] = True
+        routes = await Request(plan_boundary, (splits, needed))
         return Boundary(self.shared, routes, splits, self.index)
 
 

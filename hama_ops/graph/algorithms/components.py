@@ -62,7 +62,7 @@ async def _skip_giant(
         return np.arange(len(part)), np.zeros((0, 2), np.uint32)
     rows = np.flatnonzero(own != giant)
     sources = np.unique(_sources_of(part.indptr, part.sources, rows), return_counts=True)
-    elsewhere = await add_at_owners(peer, splits, *sources)
+    elsewhere = await add_at_owners(peer, splits, lambda: sources, sources[1].dtype)
     touching = own[rows[part.out_degree[rows] > elsewhere[rows]]]
     return rows, np.stack([touching, np.full_like(touching, giant)], axis=1)
 

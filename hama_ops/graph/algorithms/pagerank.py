@@ -25,7 +25,7 @@ from hama_ops.engines.rehearsal import preparing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
-from hama_ops.graph.adjacency import require_weights, strengths
+from hama_ops.graph.adjacency import require_strengths, require_weights
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms import pagerank_shuffled
 from hama_ops.graph.amounts import amounts
@@ -160,7 +160,7 @@ async def _iterate(
     rank, history = state["rank"], state["history"]
     weights, outgoing = NO_WEIGHTS, part.out_degree
     if rules.weighted:
-        weights, outgoing = await _chances(peer, part, rules.splits)
+        weights, outgoing = part.costs, await _outgoing(peer, part, rules.splits)
     boundary = await peer.boundary(rules.splits, part.needs)
     # Two vectors of shares: the next is written while other partitions still read the last.
     shares, next_shares = await boundary.vector(np.float64), await boundary.vector(np.float64)
@@ -174,6 +174,8 @@ async def _iterate(
             tiles.add_up(shares, sums)
         else:
             _pull(part.indptr, part.sources, weights, shares, sums)
+        if rules.weighted:
+            _pull_repeats(part.repeat_rows, part.repeat_sources, part.repeat_costs, shares, sums)
         jumping = (1 - damping + damping * sunk) * (even if jumps is EVEN else 1)
         change, sunk = await peer.sum(_update(sums, damping, jumping, jumps, outgoing, rank))
         shares, next_shares = next_shares, shares
@@ -193,16 +195,23 @@ async def _normalised(peer: Peer, values: np.ndarray, name: str) -> np.ndarray:
     return values / most / await peer.sum((values / most).sum())
 
 
-async def _chances(peer: Peer, part: Part, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
-    """The weights of our in-edges, and the sum of those of each vertex's out-edges."""
-    weights = strengths(part)
-    sums = np.bincount(part.sources, weights, splits[-1])[part.needs].astype(np.float64)
-    outgoing = await add_at_owners(peer, splits, part.needs, sums)
+async def _outgoing(peer: Peer, part: Part, splits: Splits) -> np.ndarray:
+    """The sum of the weights of each vertex's out-edges."""
+    require_strengths(part)
+
+    def sums() -> tuple[np.ndarray, np.ndarray]:
+        whole = np.zeros(splits[-1])
+        with np.errstate(over="ignore"):
+            np.add.at(whole, part.sources, part.costs)
+            np.add.at(whole, part.repeat_sources, part.repeat_costs)
+        return part.needs, whole[part.needs]
+
+    outgoing = await add_at_owners(peer, splits, sums, np.float64)
     if ((outgoing > 1e290) | ((outgoing > 0) & (outgoing < 1e-290))).any():
         raise InputError(
             "a vertex's weights add up to more than 1e290 or less than 1e-290: scale them"
         )
-    return weights, outgoing
+    return outgoing
 
 
 @njit(nogil=True, cache=True)
@@ -222,6 +231,14 @@ def _pull(
             for edge in range(indptr[row], indptr[row + 1]):
                 total += shares[sources[edge]]
         sums[row] = total
+
+
+@njit(nogil=True, cache=True)
+def _pull_repeats(
+    rows: np.ndarray, sources: np.ndarray, weights: np.ndarray, shares: np.ndarray, sums: np.ndarray
+) -> None:
+    for edge, row in enumerate(rows):
+        sums[row] += shares[sources[edge]] * weights[edge]
 
 
 @njit(nogil=True, cache=True, error_model="numpy")

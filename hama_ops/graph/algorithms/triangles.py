@@ -72,7 +72,7 @@ async def _count(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outcom
     np.add.at(owed, own[1], state["ends"])
     numbers = np.flatnonzero(owed)
     owed = owed[numbers]
-    found = state["rows"] + await add_at_owners(peer, splits, numbers, owed)
+    found = state["rows"] + await add_at_owners(peer, splits, lambda: (numbers, owed), owed.dtype)
     if not rules.coefficient:
         return finish(peer, part, {"triangles": found}, total=await peer.sum(int(found.sum())) // 3)
     share = found / np.maximum(1, degree * (degree - 1.0))
