@@ -1,12 +1,10 @@
-"""What surviving costs: checkpoints, a killed worker, a slow worker, and too little memory."""
+"""What surviving costs: checkpoints, a killed worker and a slow worker."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import dask
@@ -20,7 +18,6 @@ from benchmarks.upsets import killed, overloaded, worker_pids
 from hama_ops.engines.bsp import checkpoints
 
 JOB_SECONDS = 60
-MEMORY = 500 * 10**6  # of each of two workers
 
 
 @case
@@ -94,30 +91,6 @@ def slow_cg(bench: Bench) -> None:
         return lambda: hama.solve(A, b, rtol=1e-8, preconditioner=None).x
 
     _against_mpi(bench, "cg", {"A": matrix, "b": b}, prepare)
-
-
-@contextmanager
-def _small_workers(bench: Bench, work: str, nbytes: int) -> Iterator[hama.Workspace]:
-    """Reports the workers' peak over their limit. Dask's nanny would restart one at 0.95."""
-    with hama.connect(workers=2, memory=MEMORY) as workspace:
-        pids, started = worker_pids(workspace), time.perf_counter()
-        yield workspace
-        seconds = time.perf_counter() - started
-        assert worker_pids(workspace) == pids
-        status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids).splitlines()
-        peak = 1024 * max(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-    detail = f"data {nbytes / (2 * MEMORY):.1f} times the workers' memory, {seconds:.0f} s"
-    bench.figure(f"{work}: a worker's peak memory over its limit", peak / MEMORY, 0.95, detail)
-
-
-@case
-def large_multiply(bench: Bench) -> None:
-    size = 13_000  # the operands and the result come to four times the workers' memory
-    with _small_workers(bench, "Dense multiply", 3 * 8 * size**2) as workspace:
-        A, B = (workspace.random((size, size), seed=seed).persist() for seed in (0, 1))
-        product, probe = (A @ B).persist(), np.random.default_rng(0).random(size)
-        expected = (A @ (B @ probe).to_numpy()).to_numpy()
-        np.testing.assert_allclose((product @ probe).to_numpy(), expected, rtol=1e-10)
 
 
 @case

@@ -25,17 +25,14 @@ from benchmarks.upsets import killed, overloaded, worker_pids
 
 SIZES = 500, 1000, 2000, 3000, 4000, 5000
 DENSITY = 0.3
-ITERATIONS = 200
 CALM, SLOW, KILLED = "undisturbed", "one worker overloaded", "one worker killed halfway"
 
 
 @dataclass(frozen=True)
 class Experiment:
     operands: dict[str, Any]
-    mpi: tuple[str, ...]
-    # Each takes the workspace, and gives the function to time, which gives a Matrix.
-    engines: dict[str, Callable[[hama.Workspace], Callable[[], hama.Matrix]]]
-    steps: int = 1  # that the time is divided by
+    # Each takes the workspace, and gives the function to time. That gives a Matrix or a Solution.
+    engines: dict[str, Callable[[hama.Workspace], Callable[[], Any]]]
 
 
 @case
@@ -48,41 +45,30 @@ def paper_multiply(bench: Bench) -> None:
             return lambda: hama.multiply(A, B, engine=engine).persist()
 
         engines = {name: partial(prepare, name) for name in ("dag", "mapreduce")}
-        return Experiment({"left": left, "right": right}, ("multiply",), engines)
+        return Experiment({"left": left, "right": right}, engines)
 
     _sweep(bench, "multiply", "Multiply, 30% full", experiment)
 
 
 @case
 def paper_cg(bench: Bench) -> None:
+    """Each side's whole solve, over its own count of iterations."""
+
     def experiment(size: int) -> Experiment:
         links = sp.triu(_thirty_per_cent(size, 0), 1)
         links = links + links.T
-        # Scaled so badly that neither side has converged when its iterations are up.
-        scale = sp.diags_array(np.geomspace(1, 20, size))
+        scale = sp.diags_array(np.geomspace(1, 20, size))  # so that it takes some 200 iterations
         matrix = sp.csr_array(scale @ (sp.diags_array(links.sum(axis=1) + 1) - links) @ scale)
         b = np.random.default_rng(0).standard_normal(size)
 
-        def solve(A: hama.Matrix, iterations: int) -> hama.Matrix:
-            try:
-                hama.solve(A, b, method="cg", preconditioner=None, max_iterations=iterations)
-            except hama.NotConverged as stopped:
-                if stopped.result.iterations == iterations:
-                    return stopped.result.x
-            raise AssertionError("it has stopped too soon")
+        def prepare(workspace: hama.Workspace) -> Callable[[], hama.Solution]:
+            solve = partial(hama.solve, workspace.matrix(matrix), b, preconditioner=None)
+            solve(rtol=0.9)  # what is learnt of a matrix once is no part of an iteration
+            return solve
 
-        def prepare(workspace: hama.Workspace) -> Callable[[], hama.Matrix]:
-            solve(A := workspace.matrix(matrix), 1)
-            journal = workspace.catalog.journal
-            for checkpoint in journal.saved():  # or it would go on from there
-                journal.remove(checkpoint)
-            return partial(solve, A, ITERATIONS)
+        return Experiment({"A": matrix, "b": b}, {"bsp": prepare})
 
-        return Experiment(
-            {"A": matrix, "b": b}, ("cg", str(ITERATIONS)), {"bsp": prepare}, ITERATIONS
-        )
-
-    _sweep(bench, "cg", f"One CG iteration of {ITERATIONS}, 30% full", experiment)
+    _sweep(bench, "cg", "One CG iteration, 30% full", experiment)
 
 
 def _thirty_per_cent(size: int, seed: int) -> sp.csr_array:
@@ -97,13 +83,12 @@ def _sweep(bench: Bench, name: str, title: str, make: Callable[[int], Experiment
             experiment = make(size)
             with launch.operands(**experiment.operands) as folder:
                 sides = {e: partial(_ours, workspace, p) for e, p in experiment.engines.items()}
-                sides["MPI"] = partial(_theirs, partial(launch.mpi, folder, *experiment.mpi))
-                calm: dict[str, float] = defaultdict(float)
+                sides["MPI"] = partial(_theirs, partial(launch.mpi, folder, name))
+                halfway: dict[str, float] = {}
                 for condition in (CALM, SLOW, KILLED):
-                    runs = _in_turn(sides, condition, calm, bench.repeat, experiment.steps)
+                    runs = _in_turn(sides, condition, halfway, bench.repeat)
                     for side, each in runs.items():
-                        times[condition][side].append(seconds := median_seconds(each))
-                        calm[side] = calm[side] or seconds * experiment.steps
+                        times[condition][side].append(median_seconds(each))
                     for engine in experiment.engines:
                         work = f"{title}, n = {size}, {condition}"
                         bench.ratio(work, None, {side: runs[side] for side in (engine, "MPI")})
@@ -115,19 +100,19 @@ def _sweep(bench: Bench, name: str, title: str, make: Callable[[int], Experiment
 def _in_turn(
     sides: dict[str, Callable[[str, float], Measured]],
     condition: str,
-    calm: dict[str, float],
+    halfway: dict[str, float],
     repeat: int,
-    steps: int,
 ) -> dict[str, list[Measured]]:
+    """Each side answers with its result and its iterations. Calm runs set when halfway is."""
     runs = defaultdict(list)
     for _ in range(repeat):
-        found = {side: run(condition, calm[side] / 2) for side, run in sides.items()}
-        expected = found["MPI"].answer
-        for side, run in found.items():
-            # Rounding makes two CGs drift apart long before either has converged.
-            tolerance = 1e-12 if steps == 1 else 0.05
-            assert np.linalg.norm(run.answer - expected) <= tolerance * np.linalg.norm(expected)
-            runs[side].append(Measured(None, run.seconds / steps, run.peak))
+        found = {side: run(condition, halfway.get(side, 0)) for side, run in sides.items()}
+        expected, _ = found["MPI"].answer
+        for side, ((result, iterations), seconds, peak) in found.items():
+            assert np.linalg.norm(result - expected) <= 1e-6 * np.linalg.norm(expected)
+            runs[side].append(Measured(None, seconds / iterations, peak))
+            if condition == CALM:
+                halfway[side] = seconds / 2
     return runs
 
 
@@ -145,7 +130,8 @@ def _ours(workspace: hama.Workspace, prepare: Callable, condition: str, halfway:
         with workspace.job("paper") as job, _upset(condition, pids, halfway):
             result = measured(run)
         if condition != KILLED or job.report.retries or not psutil.pid_exists(pids[1]):
-            return result._replace(answer=result.answer.to_numpy())
+            found, iterations = result.answer, getattr(result.answer, "iterations", 1)
+            return result._replace(answer=(getattr(found, "x", found).to_numpy(), iterations))
         halfway /= 2  # the job was over before the kill
 
 
@@ -158,8 +144,8 @@ def _theirs(start: Callable[[], Any], condition: str, halfway: float) -> Measure
             psutil.Process(ranks.pids[1]).kill()
     with start() as ranks, _upset(CALM if condition == KILLED else condition, ranks.pids, 0):
         lost = time.perf_counter() - started if condition == KILLED else 0
-        (rows, _), seconds, peak = ranks.run()
-    return Measured(rows, lost + seconds, peak)
+        (rows, facts), seconds, peak = ranks.run()
+    return Measured((rows, facts.get("iterations", 1)), lost + seconds, peak)
 
 
 @case

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -69,12 +69,12 @@ def _started(command: Sequence[Any], folder: Path, **variables: str) -> Iterator
             raise
 
 
-def mpi(folder: Path, *arguments: str) -> Any:
+def mpi(folder: Path, work: str) -> AbstractContextManager[Ranks]:
     """A context with the waiting `Ranks` of mpi.py."""
     installed("mpi4py", "mpi4py")
     if not (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():
         raise Missing("mpich is not installed")
-    program = sys.executable, "-m", "benchmarks.peers.mpi", folder, *arguments
+    program = sys.executable, "-m", "benchmarks.peers.mpi", folder, work
     return _started([mpiexec, "-n", str(RANKS), *program], folder)
 
 

@@ -33,8 +33,8 @@ def multiply(world: Any, folder: Path) -> Callable[[], Any]:
     return run
 
 
-def cg(world: Any, folder: Path, limit: str = "100000") -> Callable[[], Any]:
-    """To 1e-8, or for `limit` iterations. A rank's rows may reach only into its neighbours'."""
+def cg(world: Any, folder: Path) -> Callable[[], Any]:
+    """To 1e-8. A rank's rows may reach only into its neighbours'."""
     from mpi4py import MPI
 
     matrix, b = operand(folder, "A"), operand(folder, "b")
@@ -55,7 +55,7 @@ def cg(world: Any, folder: Path, limit: str = "100000") -> Callable[[], Any]:
         p[:] = r
         rho = first = world.allreduce(r @ r)
         count = 0
-        while rho > 1e-16 * first and count < int(limit):
+        while rho > 1e-16 * first:
             world.Sendrecv(p[:reach], below, recvbuf=padded[stop - low :], source=above)
             world.Sendrecv(p[-reach:], above, recvbuf=padded[: start - low], source=below)
             q = panel @ padded
@@ -74,7 +74,7 @@ def cg(world: Any, folder: Path, limit: str = "100000") -> Callable[[], Any]:
 if __name__ == "__main__":
     from mpi4py import MPI
 
-    folder, work, *more = sys.argv[1:]
+    folder, work = sys.argv[1:]
     world = MPI.COMM_WORLD
-    run = {"multiply": multiply, "cg": cg}[work](world, Path(folder), *more)
+    run = {"multiply": multiply, "cg": cg}[work](world, Path(folder))
     serve(Path(folder), world.rank, world.Barrier, run)
