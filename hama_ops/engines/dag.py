@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import getitem
 from typing import Any
 
 from hama_ops.engines.job import job_on
@@ -133,7 +134,8 @@ def _recipe(cluster: Cluster, vertex: Vertex, known: dict[Vertex, Recipe]) -> Re
         carry = partial(_carry, vertex)
         return _sent_by_driver(cluster, vertex.stage, vertex.place or 0.0, carry)
     inputs = tuple(known[source] for source in vertex.inputs)
-    return Recipe(vertex.stage, vertex.place, Bound(vertex), inputs, reads=vertex.reads)
+    cuts = vertex.function is getitem
+    return Recipe(vertex.stage, vertex.place, Bound(vertex), inputs, reads=vertex.reads, cuts=cuts)
 
 
 def _sent_by_driver(cluster: Cluster, stage: str, place: float, make: Callable[[], Any]) -> Recipe:

@@ -38,6 +38,8 @@ class Report:
     stages: dict[str, StageReport] = field(default_factory=dict)
     bytes_read: int = 0  # from the store
     bytes_moved: int = 0  # between workers
+    supersteps: int = 0  # of its loops
+    messages: int = 0  # between workers, in its loops
     retries: int = 0  # after a lost worker
     backups: int = 0  # second copies of slow vertices
     moves: int = 0  # times that a loop's partitions were placed anew

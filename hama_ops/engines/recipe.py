@@ -37,6 +37,7 @@ class Recipe:
     supply: Callable[[], Future] | None = None
     needs: tuple[Recipe, ...] = ()  # what `supply` will ask for
     reads: int = 0  # bytes from the store
+    cuts: bool = False  # it only takes a part of its input
     holder: Callable[[], Held | None] = _nobody  # a weak reference
 
 

@@ -133,7 +133,7 @@ class Run:
             keys[recipe] = key = (f"{recipe.stage}-{token}", counts[recipe.stage])
             counts[recipe.stage] += 1
             needs = [keys.get(source) or self._futures[source].key for source in recipe.inputs]
-            calls[key] = Call(recipe.function, needs, worker, reads=recipe.reads > 0)
+            calls[key] = Call(recipe.function, needs, worker, recipe.reads > 0, recipe.cuts)
         return self._cluster.submit(calls, list(calls))
 
     def _watch(self) -> None:

@@ -195,7 +195,7 @@ def _load(indptr: np.ndarray, rows: np.ndarray) -> int:
 
 
 @njit(nogil=True, cache=True)
-def _widest(indptr: np.ndarray) -> int:
+def _widest(indptr: np.ndarray) -> Any:
     most = indptr[0] - indptr[0]
     for row in range(len(indptr) - 1):
         most = max(most, indptr[row + 1] - indptr[row])

@@ -15,7 +15,7 @@ from hama_ops.graph.ids import Ids
 from hama_ops.linalg.layout import Splits
 
 NO_WEIGHTS = np.zeros(0)
-WAVE = 16  # partitions
+WAVE = 4  # partitions
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,8 @@ async def add_at_owners(
 ) -> np.ndarray:
     """For each vertex of this partition, the sum of what all partitions give for its number.
 
-    `give()` returns distinct, rising numbers and their values. The sum is in partition order. The
-    partitions give in waves, since all their values together may not fit in memory.
+    `give()` returns distinct, rising numbers and their values. The sum is in partition order. Where
+    memory is short, the partitions give in waves.
     """
     first = splits[peer.index]
     total = np.zeros(splits[peer.index + 1] - first, dtype)
@@ -92,8 +92,9 @@ async def add_at_owners(
         for numbers, values in parcels.values():
             total[numbers - first] += values
 
-    for wave in range(0, peer.count, WAVE):
-        mine = wave <= peer.index < wave + WAVE
+    size = WAVE if peer.cramped else peer.count
+    for wave in range(0, peer.count, size):
+        mine = wave <= peer.index < wave + size
         add(await peer.exchange(_by_owner(splits, *give()) if mine else {}))
     return total
 

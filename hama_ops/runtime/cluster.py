@@ -58,6 +58,7 @@ class Call:
     needs: Sequence[Any] = ()
     worker: str | None = None
     reads: bool = False  # it only reads from the store, so it may start early
+    cuts: bool = False  # it takes a part of a result, best before that result is spilled
 
 
 def new_token(job: str = "") -> str:
@@ -245,9 +246,10 @@ class Cluster:
         places = {key: [call.worker] if call.worker else [] for key, call in calls.items()}
         graph = LLGExpr(tasks, _determ_token=new_token())  # or Dask would hash every argument
         marks = {haste.MARK: True} if small else {}
-        with self._talking(), dask.annotate(workers=places.get, **marks):
+        priorities = {key: 2 if pinned else int(call.cuts) for key, call in calls.items()}
+        with self._talking(), dask.annotate(workers=places.get, priority=priorities.get, **marks):
             futures = self.client.get(
-                graph, list(wanted), sync=False, allow_other_workers=not pinned, priority=pinned
+                graph, list(wanted), sync=False, allow_other_workers=not pinned
             )
             haste.flush(self.client.scheduler_comm)
         return futures

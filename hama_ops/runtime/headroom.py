@@ -7,23 +7,38 @@ and a loop's state, it looks ten times a second, which is too late on a small wo
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from distributed import Worker, WorkerPlugin
 from distributed.spill import SpillBuffer
 
 MOST_UNCOUNTED = 0.9  # of the target: with no room at all, each result would go to disk and back
+MESSAGE_SHARE = 0.02  # of a worker's limit
 
+_lock = threading.Lock()
+_pauses: dict[Worker, tuple[Any, int]] = {}  # its own setting, and the members that it seats
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it, or needs it
 
 
-def give_back() -> None:
+def _give_back() -> None:
     """Return freed memory to the system."""
     if pyarrow := sys.modules.get("pyarrow"):
         pyarrow.default_memory_pool().release_unused()
     if _trim:
         _trim(0)
+
+
+def spill_all(worker: Worker) -> None:
+    """On the worker's event loop, before a loop that streams its partitions."""
+    data = worker.data
+    while isinstance(data, SpillBuffer) and data.fast and data.evict() >= 0:
+        pass
+    _give_back()
 
 
 def watch(worker: Worker) -> None:
@@ -32,18 +47,39 @@ def watch(worker: Worker) -> None:
         worker.loop.add_callback(worker.plugin_add, Headroom())
 
 
+@contextmanager
+def unpaused(worker: Worker) -> Iterator[None]:
+    """For a member of a gang. Paused, it would keep its state and never start its next epoch."""
+    manager = worker.memory_manager
+    with _lock:
+        usual, members = _pauses.get(worker, (manager.memory_pause_fraction, 0))
+        _pauses[worker] = usual, members + 1
+        manager.memory_pause_fraction = usual and math.inf
+    try:
+        yield
+    finally:
+        with _lock:
+            if members := _pauses.pop(worker)[1] - 1:
+                _pauses[worker] = usual, members
+            else:
+                manager.memory_pause_fraction = usual
+
+
 class Headroom(WorkerPlugin):
     name = "hama-headroom"
 
     def setup(self, worker: Worker) -> None:
         self.worker = worker
+        if limit := worker.memory_manager.memory_limit:  # Dask's 50 MB are held several times over
+            usual = worker.state.transfer_message_bytes_limit
+            worker.state.transfer_message_bytes_limit = min(usual, MESSAGE_SHARE * limit)
 
     def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
         data, size = self.worker.data, self.worker.monitor.get_process_memory
         if finish not in ("executing", "memory") or not isinstance(data, SpillBuffer):
             return
         if (held := size()) > data.n:
-            give_back()
+            _give_back()
             held = size()
         data.offset = min(max(0, held - data.fast.total_weight), MOST_UNCOUNTED * data.n)
         while data.fast and data.fast.total_weight + data.offset > data.n and data.evict() >= 0:

@@ -13,6 +13,7 @@ from typing import Any
 from distributed import Worker, get_worker
 
 from hama_ops.errors import WorkerLost
+from hama_ops.runtime.headroom import spill_all, unpaused
 from hama_ops.runtime.links import Links
 from hama_ops.runtime.threads import single_threaded_blas
 
@@ -36,6 +37,7 @@ class Seat:
         self.links = Links(worker, ticket.gang, ticket.rank)
         self.occupant: Any = None
         self.cleanup = ExitStack()  # unwound when the gang ends
+        self.cleanup.enter_context(unpaused(worker))
         self._worker = worker
         self._gang = ticket.gang
         self._next_epoch = 0
@@ -59,6 +61,12 @@ class Seat:
             await worker.scheduler.hama_keep(gang=self._gang, worker=worker.address, sizes=sizes)
 
         await self._on_worker_loop(hand_over())
+
+    async def make_room(self) -> None:
+        async def spill() -> None:
+            spill_all(self._worker)
+
+        await self._on_worker_loop(spill())
 
     async def _on_worker_loop(self, call: Coroutine[Any, Any, Any]) -> Any:
         loop = self._worker.loop.asyncio_loop  # type: ignore[attr-defined]

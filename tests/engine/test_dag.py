@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import hama_ops as hama
 from hama_ops.engines import dag, stages
-from hama_ops.engines.vertex import Vertex
+from hama_ops.engines.vertex import Vertex, ancestry
 from hama_ops.errors import WorkerLost
 from tests.support import eventually
 
@@ -129,3 +129,17 @@ def test_a_graph_that_loses_a_worker_every_time_ends_with_an_error(ws, monkeypat
     sound = Vertex("sound", int)
     with pytest.raises(hama.Unavailable, match="3 times in a row"):
         dag.keep(ws.context.cluster, [sound, Vertex("lose", lose, sound)])
+
+
+@pytest.mark.parametrize(("sources", "count"), [(16, 16), (17, 23), (30, 18)])
+def test_a_large_exchange_takes_two_steps_and_keeps_the_order(ws, monkeypatch, sources, count):
+    monkeypatch.setattr(stages, "DIRECT_ITEMS", 0)
+    producers = stages.clone("produce", lambda i: [(i, j) for j in range(count)], sources)
+    consumers = [Vertex("consume", list, inbox) for inbox in stages.all_to_all(producers, count)]
+    expected = [[(i, j) for i in range(sources)] for j in range(count)]
+    assert dag.fetch(ws.context.cluster, consumers) == expected
+
+
+def test_the_vertices_of_a_large_exchange_are_far_fewer_than_its_items():
+    inboxes = stages.all_to_all(stages.clone("produce", list, 256), 256)
+    assert len(ancestry(inboxes)) < 256 * 256 / 7

@@ -1,3 +1,6 @@
+import asyncio
+import collections
+import copy
 import dataclasses
 import functools
 import operator
@@ -15,6 +18,7 @@ import hama_ops as hama
 from hama_ops.engines import dag
 from hama_ops.engines.bsp import Outcome, driver, run_loop, states
 from hama_ops.engines.bsp.fingerprint import digest
+from hama_ops.engines.bsp.team import Team
 from tests.support import eventually, restarting
 
 
@@ -92,8 +96,58 @@ def test_only_boundary_entries_cross_between_workers(three):
     splits = tuple(range(0, 600_001, 100_000))
     needs = [np.array([max(0, s - 1), min(599_999, s + 100_000)]) for s in splits[:-1]]
     arguments = [(splits, need, 10) for need in needs]
-    finished = run_loop(three.context.cluster, "read", read_neighbours, arguments)
-    assert 0 < finished.bytes_sent < 30_000  # the vector alone has 4.8 MB
+    with three.job("read") as job:
+        run_loop(three.context.cluster, "read", read_neighbours, arguments)
+    assert 0 < job.report.bytes_moved < 30_000  # the vector alone has 4.8 MB
+
+
+async def pass_on(peer, rounds):
+    for _ in range(rounds):
+        await peer.sum(1)
+        await peer.exchange({(peer.index + 1) % peer.count: peer.index})
+        await peer.tick()
+
+
+def test_messages_grow_with_the_workers_and_not_with_their_square(five_in_threads):
+    with five_in_threads.job("ring") as job:
+        run_loop(five_in_threads.context.cluster, "ring", pass_on, [(10,)] * 7)
+    # Up and down the tree for the sum, the same to announce the parcels, and the parcels.
+    assert (job.report.supersteps, job.report.messages) == (10, 10 * (2 * 4 + 2 * 4 + 5))
+
+
+class Wires:
+    """Links between members in one event loop."""
+
+    def __init__(self, rank, queues):
+        self.rank, self.queues = rank, queues
+
+    async def swap(self, sends, sources):
+        for target, value in sends.items():
+            self.queues[self.rank, target].put_nowait(copy.deepcopy(value))
+        return [await self.queues[source, self.rank].get() for source in sources]
+
+
+@pytest.mark.parametrize("size", [1, 3, 4, 5, 16, 17, 23, 70])
+def test_a_team_of_any_size_agrees(size):
+    random, queues = np.random.default_rng(size), collections.defaultdict(asyncio.Queue)
+    sending, late = random.random((size, size)) < 0.3, random.integers(size)
+
+    async def member(rank):
+        team = Team(Wires(rank, queues), rank, size, lambda: rank == late)
+        assert await team.reduce(rank, list) == list(range(size))
+        assert team.time_is_up
+        assert await team.gather(rank) == list(range(size))
+        team.time_is_up = None
+        parcels = {int(target): (rank, target) for target in np.flatnonzero(sending[rank])}
+        arrived = await team.deliver(parcels)
+        assert list(arrived.items()) == [(s, (s, rank)) for s in np.flatnonzero(sending[:, rank])]
+        assert team.time_is_up
+
+    async def everyone():
+        await asyncio.wait_for(asyncio.gather(*map(member, range(size))), 30)
+
+    asyncio.run(everyone())
+    assert all(queue.empty() for queue in queues.values())
 
 
 async def count_up(peer, step, until):
@@ -110,7 +164,7 @@ def test_epochs_report_progress_and_results_stay_on_the_workers(cluster):
     with dask.config.set({"hama.epoch-seconds": 0}), hama.watching(seen.append):
         finished = run_loop(cluster, "count", count_up, [(i, 3) for i in range(7)])
     assert [p.figures["iteration"] for p in seen if p.figures] == [1, 2, 3]
-    assert (finished.supersteps, finished.epochs, finished.told) == (3, 4, [3] * 7)
+    assert finished.told == [3] * 7
     np.testing.assert_array_equal(dag.fetch(cluster, finished.kept), np.full((7, 2), 63))
 
 
@@ -219,6 +273,8 @@ def test_values_that_differ_out_of_sight_have_different_digests():
     assert digest(np.zeros(1, "i4,f4")) != digest(np.zeros(1, "f4,i4"))
     assert digest(Node(1), []) != digest(Node(2), [])
     assert digest(seats) != digest(seats)
+    one, two = Node(1), Node(2)
+    assert digest([one, two, one], []) != digest([one, two, two], [])
     nodes = [Node(1) for _ in range(4)]
     for node in nodes:
         node.others += nodes

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hama_ops as hama
-from hama_ops.engines.bsp import run_loop
 from tests.solvers.systems import failed, fitting, line, noise, plate, residual, uneven
 from tests.support import restarting
 
@@ -74,28 +73,23 @@ def test_each_right_hand_side_meets_the_tolerance_by_itself(ws, method):
     np.testing.assert_array_equal(x[:, 3:5], np.c_[np.zeros(36), guess[:, 4]])
 
 
-@pytest.fixture
-def loops(monkeypatch):
-    """What each iterative loop cost."""
-    finished = []
-    monkeypatch.setattr(
-        solving, "run_loop", lambda *a: finished.append(run_loop(*a)) or finished[-1]
-    )
-    return finished
+def cost(workspace, A, b):
+    with workspace.job("solve") as job:
+        hama.solve(A, b)
+    return job.report
 
 
-def test_right_hand_sides_share_their_supersteps(ws, loops):
+def test_right_hand_sides_share_their_supersteps(ws):
     A, b = ws.matrix(plate(10), partitions=2), noise(100, 17)
-    hama.solve(A, b[:, 0])
-    hama.solve(A, sp.csr_array(b))
-    assert loops[1].supersteps <= loops[0].supersteps + 3
+    assert 0 < cost(ws, A, sp.csr_array(b)).supersteps <= cost(ws, A, b[:, 0]).supersteps + 3
 
 
-def test_only_boundary_entries_are_sent(three, loops):
-    for size in (700, 70_000):
-        matrix = sp.csr_array(line(size) + sp.eye_array(size))
-        hama.solve(three.matrix(matrix, partitions=7), noise(size))
-    short, long = (loop.bytes_sent / loop.supersteps for loop in loops)
+def test_only_boundary_entries_are_sent(three):
+    short, long = (
+        cost(three, three.matrix(line(size) + sp.eye_array(size), partitions=7), noise(size))
+        for size in (700, 70_000)
+    )
+    short, long = (report.bytes_moved / report.supersteps for report in (short, long))
     assert long < 1.1 * short < 20_000  # a partition's share of the long vector is 80,000 bytes
 
 

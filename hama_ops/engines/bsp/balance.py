@@ -12,12 +12,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hama_ops.engines.bsp.epochs import Report
+from hama_ops.engines.bsp.member import TRIAL_SECONDS
 from hama_ops.engines.placement import placer
 from hama_ops.engines.vertex import place_of
 from hama_ops.runtime.cluster import WorkerInfo
 
 GAIN = 0.8  # partitions move only if a superstep should then take at most this share of its time
-EVIDENCE_SECONDS = 0.3  # of work in an epoch; a loop with less is waiting for messages
 RETRY_SECONDS = 30.0  # doubled each time that a worker is found slow
 
 
@@ -39,8 +39,8 @@ class Balance:
         members = list(dict.fromkeys(homes))
         if not {worker.address for worker in workers} >= {*members}:
             return self.first(workers)  # one is retiring
-        if max(report.busy_seconds for report in reports) < EVIDENCE_SECONDS:
-            return None
+        if max(report.busy_seconds for report in reports) < TRIAL_SECONDS:
+            return None  # such a loop is waiting for messages
         now = time.monotonic()
         self._pace = {a: p for a, p in self._pace.items() if now < self._retry_at.get(a, 0)}
         for address, report in zip(members, reports, strict=True):

@@ -76,8 +76,7 @@ async def plan_boundary(member: Member, values: list[Any]) -> list[Routes]:
         for owner, start, stop in zip(member.owners, splits, splits[1:], strict=False):
             if owner != member.rank and needed[start:stop].any():
                 _add(receives[owner], np.flatnonzero(needed[start:stop]) + start)
-    asked = await member.swap_all([receives.get(rank) for rank in range(member.size)])
-    sends = {rank: positions for rank, positions in enumerate(asked) if positions}
+    sends = await member.team.deliver(receives)
     return [Routes(sends, dict(receives))] * len(values)
 
 

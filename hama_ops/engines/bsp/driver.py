@@ -6,8 +6,7 @@ if other workers would be faster. After a lost worker, a new gang starts from th
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, zip_longest
 from typing import Any
@@ -46,7 +45,6 @@ class Loop:
 
 class Driver:
     def __init__(self, loop: Loop, job: Job) -> None:
-        self.costs = Counter(supersteps=0, epochs=0, messages=0, bytes_sent=0)
         self._loop = loop
         self._job = job
         self._cluster = loop.cluster
@@ -97,12 +95,11 @@ class Driver:
                 while not self._homes:
                     reports = gang.epoch(work)
                     self._states = None
-                    self.costs["epochs"] += 1
                     if not (progress := reports[0].progress):
                         told = {i: value for member in reports for i, value in member.told.items()}
                         return results, [told[index] for index in range(len(homes))]
                     self._between_epochs(gang, homes, progress, reports)
-                    work = [_work(epochs.advance, orders, [])] * len(members)
+                    work = [(epochs.advance, ())] * len(members)
             finally:
                 self._count(reports)
         return None
@@ -124,9 +121,10 @@ class Driver:
             arrivals = [self._arrival(index, on_disk) for index in mine]
             at_once.append([] if on_disk else arrivals)
             ahead.append([[arrival] for arrival in arrivals if on_disk])
+        orders = replace(orders, cramped=any(ahead))
         for batches in zip_longest(*ahead, fillvalue=[]):
             gang.epoch([_work(epochs.receive, orders, batch) for batch in batches], "spool")
-        return [_work(epochs.advance, orders, arrivals) for arrivals in at_once]
+        return [_work(epochs.begin, orders, arrivals) for arrivals in at_once]
 
     def _arrival(self, index: int, on_disk: bool) -> Arrival:
         inputs = [self._held[recipe].future.key for recipe in self._loop.inputs[index]]
@@ -162,13 +160,10 @@ class Driver:
         ]
 
     def _count(self, reports: list[Report]) -> None:
-        sent = sum(report.bytes_sent for report in reports)
-        self._job.report.bytes_moved += sent
-        self.costs.update(
-            supersteps=max((report.supersteps for report in reports), default=0),
-            messages=sum(report.messages for report in reports),
-            bytes_sent=sent,
-        )
+        total = self._job.report
+        total.supersteps += max((report.supersteps for report in reports), default=0)
+        total.messages += sum(report.messages for report in reports)
+        total.bytes_moved += sum(report.bytes_sent for report in reports)
 
 
 def _work(function: Any, orders: Orders, arrivals: list[Arrival]) -> Work:

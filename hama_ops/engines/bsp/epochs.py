@@ -23,6 +23,7 @@ class Orders:
     owners: Sequence[int]  # the rank that runs each partition
     seconds: float
     result_keys: Sequence[Any]
+    cramped: bool = False  # some member streams its partitions from disk
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Report:
 
 async def receive(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: Any) -> None:
     """Take in further partitions, in rising order."""
-    member = seat.occupant = seat.occupant or Member(seat, orders.owners)
+    _, member = seat.occupant = seat.occupant or (orders, Member(seat, orders.owners))
     given = iter(inputs)
     for arrival in arrivals:
         own = [next(given) for _ in arrival.inputs]
@@ -60,14 +61,21 @@ async def receive(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: 
             member.spools[position] = spool = Spool(own, seat.folder)
             own = spool.value
             spool.evict()
-        peer = Peer(member.partitions[position], len(orders.owners), state)
+        peer = Peer(member.partitions[position], len(orders.owners), state, orders.cramped)
         member.programs.append(arrival.bound.function(peer, *arrival.bound.filled(own)))
 
 
-async def advance(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: Any) -> Report:
-    """Take in the last partitions, and run supersteps for an epoch."""
+async def begin(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: Any) -> Report:
+    """Take in the last partitions, and run the first epoch."""
     await receive(orders, arrivals, seat, *inputs)
-    member: Member = seat.occupant
+    if seat.occupant[1].spools:
+        await seat.make_room()
+    return await advance(seat)
+
+
+async def advance(seat: Seat) -> Report:
+    """Run supersteps for an epoch."""
+    orders, member = seat.occupant
     ends = await member.run(orders.seconds)
     links = seat.links
     report = Report(
@@ -100,7 +108,7 @@ async def advance(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: 
 
 async def park(keys: Sequence[Any], seat: Seat) -> bool:
     """Leave a copy of each partition's state on the worker. False if one cannot be written."""
-    member: Member = seat.occupant
+    _, member = seat.occupant
     for index, tick in zip(member.partitions, member.ticks, strict=True):
         state = tick.state() if callable(tick.state) else tick.state
         if state is None or (arrays := states.encode(state)) is None:

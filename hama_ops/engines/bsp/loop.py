@@ -20,14 +20,10 @@ Program = Callable[..., Coroutine[Any, Any, Any]]
 
 @dataclass(frozen=True)
 class Finished:
-    """The `Outcome` of each partition, and what the loop cost."""
+    """The `Outcome` of each partition."""
 
     kept: list[Held]
     told: list[Any]
-    supersteps: int
-    epochs: int
-    messages: int
-    bytes_sent: int
 
 
 def run_loop(
@@ -45,15 +41,14 @@ def run_loop(
         held = dict(zip(sources, keep(cluster, sources), strict=True))
         inputs = [[held[source].recipe for source in p.inputs] for p in partitions]
         loop = Loop(cluster, stage, list(map(Bound, partitions)), inputs)
-        driver = Driver(loop, job)
-        futures, told = driver.finish()
+        futures, told = Driver(loop, job).finish()
     again = partial(_again, loop, {})
     needs = tuple(result.recipe for result in held.values())
     kept = []
     for index, (partition, future) in enumerate(zip(partitions, futures, strict=True)):
         recipe = Recipe(stage, partition.place, supply=partial(again, index), needs=needs)
         kept.append(Held(stage, cluster, future, partition.place, recipe=recipe))
-    return Finished(kept, told, **driver.costs)
+    return Finished(kept, told)
 
 
 def _again(loop: Loop, spare: dict[int, Future], index: int) -> Future:

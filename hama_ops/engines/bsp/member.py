@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any
 
 from hama_ops.engines.bsp.spool import Spool
+from hama_ops.engines.bsp.team import Team
 from hama_ops.errors import InputError
 from hama_ops.runtime.seat import Seat
 from hama_ops.runtime.threads import limit_this_thread
@@ -18,6 +20,8 @@ State = dict[str, Any]
 # Takes the member and a value from each of its partitions; gives an answer for each.
 Operation = Callable[["Member", list[Any]], Awaitable[Sequence[Any]]]
 LIGHT_SECONDS = 30e-6  # a partition's turn
+TRIAL_SECONDS = 0.15  # of work
+STARVED = 0.4  # the processor time that a member gets for each second of work
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ class Member:
         self.links = seat.links
         self.rank = seat.rank
         self.size = max(owners) + 1
+        self.team = Team(self.links, self.rank, self.size, self._late)
         self.owners = owners  # the rank that runs each partition
         self.partitions = [index for index, rank in enumerate(owners) if rank == self.rank]
         self.programs: list[Coroutine[Any, Any, Any]] = []
@@ -73,7 +78,7 @@ class Member:
         self._light: dict[tuple[Any, Any], bool] = {}
         self._calls: tuple[Any, Any] = None, None
         self._deadline = 0.0
-        self._time_is_up: bool | None = None  # as all members agreed in this superstep
+        self._on_trial = self.size > 1
         seat.cleanup.callback(self._close)
 
     def _close(self) -> None:
@@ -89,7 +94,7 @@ class Member:
     async def run(self, seconds: float) -> list[Tick] | list[Outcome]:
         """Run supersteps until the programs end, or the gang agrees that time is up."""
         self._deadline = time.monotonic() + seconds
-        self.cpu_seconds, self.busy_seconds = [0.0] * len(self.programs), 0.0
+        self._reset_clocks()
         while True:
             self.seat.check()
             requests = self._advance()
@@ -103,68 +108,67 @@ class Member:
             self._calls = self._calls[1], operation
             self._answers = await operation(self, values)
             if operation is Member.tick:
-                stop, self._time_is_up = self._time_is_up, None
+                stop, self.team.time_is_up = self.team.time_is_up, None
                 if stop or values[0].final:
-                    self.ticks = values
+                    self.ticks, self._on_trial = values, False
                     return values
 
     def _advance(self) -> list[Any]:
         """Run every partition up to its next request, on the worker's threads."""
-        requests: list[Any] = [None] * len(self.programs)
-        answers, self._answers = self._answers, ()
-        helpers: list[Future[None]] = []
-        before = sum(self.cpu_seconds)
-
-        def get_help() -> None:
-            helpers.extend(self._pool.submit(drain, turns) for _ in range(self._helpers))
-
-        def drain(turns: Iterator[int]) -> None:
-            for index in turns:
-                cpu, clock = time.thread_time(), time.perf_counter()
-                try:
-                    requests[index] = self.programs[index].send(answers[index])
-                except StopIteration as end:
-                    ended = end.value
-                    requests[index] = ended if isinstance(ended, Outcome) else Outcome(told=ended)
-                self.cpu_seconds[index] += time.thread_time() - cpu
-                self.busy_seconds += time.perf_counter() - clock
-                if index in self.spools:
-                    self.spools[index].evict()
-                if not helpers and time.thread_time() - cpu > 2 * LIGHT_SECONDS:
-                    get_help()
-
+        requests, self._answers = list(self._answers), ()  # each answer makes way for a request
         turns = iter(self._order.copy())
         self._order.reverse()  # the partition that ran last is still in the cache
-        if not self._light.get(self._calls):
-            get_help()
-        drain(turns)
+        before = sum(self.cpu_seconds)
+
+        def drain() -> None:
+            for index in turns:
+                self._turn(index, requests)
+
+        if self._light.get(self._calls):
+            for index in turns:
+                if self._turn(index, requests) > 2 * LIGHT_SECONDS:
+                    break
+        wanted = min(self._helpers, length_hint(turns) - 1)
+        helpers = [self._pool.submit(drain) for _ in range(wanted)]
+        drain()
         for helper in helpers:
             helper.result()
         self._light[self._calls] = sum(self.cpu_seconds) - before < LIGHT_SECONDS * len(requests)
         return requests
 
+    def _turn(self, index: int, requests: list[Any]) -> float:
+        """Returns its processor time."""
+        cpu, clock = time.thread_time(), time.perf_counter()
+        try:
+            requests[index] = self.programs[index].send(requests[index])
+        except StopIteration as end:
+            ended = end.value
+            requests[index] = ended if isinstance(ended, Outcome) else Outcome(told=ended)
+        seconds = time.thread_time() - cpu
+        self.cpu_seconds[index] += seconds
+        self.busy_seconds += time.perf_counter() - clock
+        if index in self.spools:
+            self.spools[index].evict()
+        return seconds
+
+    def _late(self) -> bool:
+        """A starved member ends its first epoch early, so that the driver can relieve it."""
+        judged = self._on_trial and self.supersteps > 1 and self.busy_seconds > TRIAL_SECONDS
+        starved = judged and sum(self.cpu_seconds) < STARVED * self.busy_seconds
+        return starved or time.monotonic() >= self._deadline
+
+    def _reset_clocks(self) -> None:
+        self.cpu_seconds, self.busy_seconds = [0.0] * len(self.programs), 0.0
+
     async def tick(self, ticks: list[Tick]) -> list[None]:
         self.supersteps += 1
-        if self._time_is_up is None:
-            await self.gather([None] * len(ticks))
+        if self.team.time_is_up is None:
+            await self.team.reduce(None, len)
+        if self.supersteps == 1 and not self.team.time_is_up:
+            self._reset_clocks()  # loading code and data says nothing of a worker's pace
         return [None] * len(ticks)
 
-    async def gather(self, values: list[Any]) -> list[Any]:
-        """The values of all partitions, in partition order, in log2(members) rounds (Bruck)."""
-        known = [(time.monotonic() >= self._deadline, values)]  # of ranks from ours upward
-        while (have := len(known)) < self.size:
-            sends = {(self.rank - have) % self.size: known[: self.size - have]}
-            [more] = await self.links.swap(sends, [(self.rank + have) % self.size])
-            known += more
-        self._time_is_up = any(late for late, _ in known)
-        given = [iter(known[rank - self.rank][1]) for rank in range(self.size)]
+    def in_order(self, by_rank: list[list[Any]]) -> list[Any]:
+        """The values of all partitions, from those of each member's."""
+        given = list(map(iter, by_rank))
         return [next(given[rank]) for rank in self.owners]
-
-    async def swap_all(self, parcels: list[Any]) -> list[Any]:
-        """Give parcel r to member r, and return the parcel from each member."""
-        others = [rank for rank in range(self.size) if rank != self.rank]
-        late = time.monotonic() >= self._deadline
-        received = await self.links.swap({r: (late, parcels[r]) for r in others}, others)
-        received.insert(self.rank, (late, parcels[self.rank]))
-        self._time_is_up = any(late for late, _ in received)
-        return [parcel for _, parcel in received]

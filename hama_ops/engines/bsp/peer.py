@@ -18,10 +18,13 @@ from hama_ops.errors import InputError
 class Peer:
     """One of `count` partitions. What it sends belongs to the receivers: it must not change it."""
 
-    def __init__(self, index: int, count: int, restored: State | None) -> None:
+    def __init__(
+        self, index: int, count: int, restored: State | None, cramped: bool = False
+    ) -> None:
         self.index = index
         self.count = count
         self.restored = restored  # the state to go on from, or None at a fresh start
+        self.cramped = cramped  # the partitions do not all fit in memory
         self._outbox: dict[int, list[Any]] = defaultdict(list)
 
     def tick(
@@ -42,7 +45,7 @@ class Peer:
         return Request(Member.tick, Tick(state, fraction, figures, final))
 
     def barrier(self) -> Awaitable[Any]:
-        return Request(_all_gather, None)
+        return Request(_barrier, None)
 
     def all_gather(self, value: Any) -> Awaitable[list[Any]]:
         """Every partition's value, in partition order."""
@@ -104,23 +107,31 @@ def _own_copy(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
+async def _barrier(member: Member, values: list[None]) -> list[None]:
+    await member.team.reduce(None, len)
+    return values
+
+
 async def _all_gather(member: Member, values: list[Any]) -> list[list[Any]]:
-    gathered = await member.gather(values)
+    gathered = member.in_order(await member.team.gather(values))
     return [gathered.copy() for _ in values]
 
 
 async def _all_reduce(member: Member, values: list[Any]) -> list[Any]:
-    total = reduce(values[0][1], await member.gather([value for value, _ in values]))
+    def fold(by_rank: list[list[Any]]) -> Any:
+        return reduce(values[0][1], member.in_order(by_rank))
+
+    total = await member.team.reduce([value for value, _ in values], fold)
     return [_own_copy(total) for _ in values]
 
 
 async def _exchange(member: Member, values: list[Mapping[int, Any]]) -> list[dict[int, Any]]:
-    bags: list[list[tuple[int, int, Any]]] = [[] for _ in range(member.size)]
+    bags: dict[int, list[tuple[int, int, Any]]] = defaultdict(list)
     for sender, parcels in zip(member.partitions, values, strict=True):
         for target, parcel in parcels.items():
             bags[member.owners[target]].append((sender, target, parcel))
     inboxes: dict[int, dict[int, Any]] = {index: {} for index in member.partitions}
-    arrived = [item for bag in await member.swap_all(bags) for item in bag]
+    arrived = [item for bag in (await member.team.deliver(bags)).values() for item in bag]
     for sender, target, parcel in sorted(arrived, key=operator.itemgetter(0)):
         inboxes[target][sender] = parcel
     return list(inboxes.values())

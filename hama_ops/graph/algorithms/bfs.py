@@ -108,9 +108,9 @@ def _visit(
     reached: np.ndarray,
     rows: np.ndarray,
     level: int,
-) -> tuple[int, int]:
+) -> tuple[Any, Any]:
     """Returns how many edges leave the rows, and how many enter them."""
-    leaving = entering = 0
+    leaving = entering = np.int64(0)
     for row in rows:
         distance[row], reached[row] = level, True
         leaving += np.int64(outward[row + np.uint64(1)] - outward[row])

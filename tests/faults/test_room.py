@@ -1,0 +1,108 @@
+"""Workers with less memory than the data needs, under Dask's nanny, and a disk that is full."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from distributed import Client, LocalCluster, get_worker
+
+import hama_ops as hama
+from hama_ops.engines.bsp import run_loop
+from tests.faults.faults import assert_nothing_left, eager_checkpoints
+from tests.support import eventually, missing
+
+LIMIT = 500 * 10**6
+
+
+@pytest.fixture(scope="module")
+def small():
+    """The nanny restarts a worker at 95% of its limit, and Dask pauses it at 80%."""
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            memory_limit=LIMIT,
+            worker_dashboard_address="127.0.0.1:0",
+            **local,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        hama.connect(scheduler=client) as workspace,
+    ):
+        yield workspace
+
+
+@pytest.fixture
+def cramped(small):
+    pids = small.client.run(os.getpid)
+    yield small
+    assert small.client.run(os.getpid) == pids
+
+
+def test_a_multiply_larger_than_memory(cramped):
+    A, B = (cramped.random(shape, seed=1).persist() for shape in ((600, 70_000), (70_000, 1200)))
+    product, probe = (A @ B).to_numpy(), np.ones(1200)
+    np.testing.assert_allclose(product @ probe, (A @ (B @ probe).to_numpy()).to_numpy())
+
+
+def test_a_solve_streams_its_matrix(cramped):
+    size = 8000  # the matrix alone would fill a worker
+    ones = cramped.random((size, 1), seed=0, partitions=32)
+    A = (ones @ ones.T + cramped.identity(size)).persist()
+    u, b = ones.to_numpy()[:, 0], np.ones(size)
+    x = hama.solve(A, b, method="cg", preconditioner=None).x.to_numpy()
+    np.testing.assert_allclose(x, b - u * (u @ b) / (1 + u @ u), atol=1e-6)
+
+
+def test_weighted_ranks_streamed_in_many_partitions(three, monkeypatch):
+    monkeypatch.setattr("hama_ops.engines.bsp.driver.RESIDENT_SHARE", 1e-9)
+    random = np.random.default_rng(0)
+    (sources, targets), weights = random.integers(500, size=(2, 400_000)), random.random(400_000)
+    graph = three.graph(sources, targets, weights, partitions=20)
+    inward = sp.csr_array((weights, (targets, sources)))
+    expected = np.full(500, 1 / 500)
+    for _ in range(3):
+        expected = 0.15 / 500 + 0.85 * inward @ (expected / inward.sum(axis=0))
+    ranks = hama.pagerank(graph, weighted=True, iterations=3)
+    np.testing.assert_allclose(ranks.to_arrow()["rank"], expected, rtol=1e-12)
+
+
+async def swell(peer):
+    held = np.ones((int(0.85 * LIMIT) - get_worker().monitor.get_process_memory()) // 8)
+    for _ in range(20):
+        await peer.max(float(held.sum()))
+        await peer.tick()
+    return len(held)
+
+
+@pytest.mark.timeout(60)
+def test_a_loop_that_nearly_fills_its_workers_is_not_paused(cramped):
+    def pause_at(dask_worker):
+        return dask_worker.memory_manager.memory_pause_fraction
+
+    with eager_checkpoints():
+        assert all(run_loop(cramped.context.cluster, "swell", swell, [()] * 2).told)
+    eventually(lambda: set(cramped.client.run(pause_at).values()) == {0.8})
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", tmp_path]
+    if subprocess.run(mount, capture_output=True).returncode:
+        missing("mounting a small disk needs root on Linux")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_a_full_disk_gives_a_clear_error_and_keeps_the_previous_version(small_disk):
+    with hama.connect(workers=2, store=small_disk) as workspace:
+        workspace.matrix(np.eye(3)).save("product")
+        A = workspace.random((1500, 1500), block_size=500)
+        with pytest.raises(hama.HamaError, match="No space left on device; free some space"):
+            (A @ A).save("product")
+        np.testing.assert_array_equal(workspace.load("product").to_numpy(), np.eye(3))
+        workspace.catalog.collect()
+        (2 * workspace.identity(3)).save("product")
+        assert_nothing_left(workspace)
