@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -17,7 +16,7 @@ from hama_ops.formats.arrays import from_numpy
 from hama_ops.linalg.blocks import Block, or_none, zeros
 from hama_ops.linalg.elementwise import convert
 from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, Shape, Splits, even_splits, length, overlaps
+from hama_ops.linalg.layout import Layout, Shape, Splits, even_splits, groups, length, overlaps
 from hama_ops.linalg.reblock import transpose
 
 Choice = int | slice | np.ndarray  # a position, a range in steps of 1, or positions
@@ -64,10 +63,10 @@ def take(grid: Grid, axis: int, positions: np.ndarray) -> Grid:
     old, splits[axis] = splits[axis], _splits_for(sources, splits[axis])
     result = Grid(Layout(*splits), grid.dtype, grid.sparse)
     for number, (start, stop) in enumerate(pairwise(splits[axis])):
-        groups = list(_groups(sources[start:stop]))
+        by_source = list(groups(sources[start:stop]))
         for other in range(len(splits[1 - axis]) - 1):
             pieces, entries = [], 0.0
-            for source, where in groups:
+            for source, where in by_source:
                 index = (other, source) if axis else (source, other)
                 if block := grid.blocks.get(index):
                     local = positions[start:stop][where] - old[source]
@@ -177,13 +176,6 @@ def _splits_for(sources: np.ndarray, splits: Splits) -> Splits:
     return even_splits(len(sources), math.ceil(len(sources) / max(np.diff(splits))))
 
 
-def _groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct key, with the rising positions that hold it."""
-    order = np.argsort(keys, kind="stable")
-    for where in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
-        yield int(keys[where[0]]), where
-
-
 def _entries(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> Grid:
     if rows.size != columns.size and 1 not in (rows.size, columns.size):
         raise OutOfRange(
@@ -192,9 +184,7 @@ def _entries(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> Grid:
         )
     rows, columns = np.broadcast_arrays(np.atleast_1d(rows), np.atleast_1d(columns))
     layout, pieces = grid.layout, []
-    keys = (np.searchsorted(layout.rows, rows, "right") - 1) * layout.counts[1]
-    for key, where in _groups(keys + np.searchsorted(layout.columns, columns, "right") - 1):
-        i, j = divmod(key, layout.counts[1])
+    for (i, j), where in layout.locate(rows, columns):
         if block := grid.blocks.get((i, j)):
             local = rows[where] - layout.rows[i], columns[where] - layout.columns[j]
             pieces.append((Vertex("take", _pick, block, *local, place=block.place), where))

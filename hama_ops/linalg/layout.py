@@ -13,6 +13,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
+
 from hama_ops.engines.vertex import place_of
 from hama_ops.errors import InputError, whole_number
 
@@ -57,6 +59,15 @@ class Layout:
         down, across = self.counts
         return place_of(index[0] * across + index[1], down * across)
 
+    def locate(self, rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[Index, np.ndarray]]:
+        """Each block that holds some of these entries, and which of them, in their order."""
+        across = self.counts[1]
+        block = (np.searchsorted(self.rows, rows, "right") - 1) * across
+        block += np.searchsorted(self.columns, columns, "right") - 1
+        block = block.astype(np.min_scalar_type(block.max(initial=0)))  # NumPy then sorts by radix
+        for number, chosen in groups(block):
+            yield divmod(number, across), chosen
+
     def panels(self) -> Layout:
         """The same rows, at full width."""
         return Layout(self.rows, (0, self.shape[1]))
@@ -93,6 +104,13 @@ def overlaps(splits: Splits, span: slice) -> Iterator[tuple[int, slice, int]]:
         if start >= span.stop:
             return
         yield block, slice(start - splits[block], stop - splits[block]), start - span.start
+
+
+def groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct key, with the rising positions that hold it."""
+    order = np.argsort(keys, kind="stable")
+    for where in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
+        yield int(keys[where[0]]), where
 
 
 def partition_count(entries: int, partitions: int | None = None, shrink: int = 1) -> int:

@@ -1,7 +1,8 @@
-"""Number types of results, and integer arithmetic that is exact or refused."""
+"""Number types and their ranges, and integer arithmetic that is exact or refused."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from hama_ops.errors import InputError, Overflow
 from hama_ops.linalg.blocks import Block, values_of, with_values
 
 SUPPORTED = "?bBhHiIlLqQfdFD"
+EPS = float(np.finfo(float).eps)
+SAFE_EXPONENT = 200  # a matrix within 2**200 of 1 needs no scaled copy
 
 
 def storable(dtype: Any) -> np.dtype:
@@ -41,6 +44,18 @@ def largest(block: Block) -> int:
     """The largest magnitude in an integer block."""
     values = values_of(block)
     return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+
+
+def peak(block: Block) -> float:
+    """The largest magnitude in a real block, or NaN if it holds one. It copies nothing."""
+    values = values_of(block)
+    return float(np.maximum(float(values.max(initial=0)), -float(values.min(initial=0))))
+
+
+def scaling_exponent(magnitude: float) -> int:
+    """The power of two to scale a matrix by, so that no sum of squares overflows or vanishes."""
+    exponent = -math.frexp(magnitude)[1]
+    return exponent if abs(exponent) > SAFE_EXPONENT else 0
 
 
 def cast(block: Block, dtype: Any) -> Block:
@@ -80,3 +95,7 @@ def exactly(
 
 def overflow(dtype: np.dtype) -> Overflow:
     return Overflow(f"integer overflow: a result does not fit {dtype}; convert to float64 to round")
+
+
+def not_finite(name: str) -> InputError:
+    return InputError(f"{name} holds NaN or infinity")

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from hama_ops.engines.bsp import Boundary, Peer
 from hama_ops.engines.dag import keep
 from hama_ops.engines.vertex import Held, Vertex
-from hama_ops.linalg.blocks import Block, csr_arrays
+from hama_ops.linalg.blocks import Block, csr_arrays, plain, values_of, with_values
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.linalg.numbers import cast
 from hama_ops.linalg.reblock import every_panel, reblock
@@ -74,7 +74,7 @@ class Operator:
         if exponent or not sparse or panel.dtype not in (np.float32, np.int64):
             panel = scaled(panel, exponent)
         if not sparse:
-            panel = np.require(panel, requirements=["C", "A"])
+            panel = plain(panel)
         return cls(peer, panel, splits, await peer.boundary(splits, _columns(panel)))
 
     def diagonal(self) -> np.ndarray:
@@ -115,10 +115,7 @@ class Operator:
     def _mapped(self, entrywise: Entrywise | None) -> Block:
         if not entrywise:
             return self.panel
-        if not sp.issparse(panel := self.panel):
-            return entrywise(panel)
-        values = entrywise(cast(panel.data, np.float64))
-        return sp.csr_array((values, panel.indices, panel.indptr), shape=panel.shape)
+        return with_values(self.panel, entrywise(cast(values_of(self.panel), np.float64)))
 
     def _parcels(self, whole: np.ndarray) -> dict[int, tuple[Any, np.ndarray]]:
         return {

@@ -155,15 +155,8 @@ def _counts(routed: dict[Index, Any]) -> dict[Index, int]:
 
 
 def _route_entries(layout: Layout, entries: Entries) -> dict[Index, Entries]:
-    across = layout.counts[1]
-    block = (np.searchsorted(layout.rows, entries.rows, "right") - 1) * across
-    block += np.searchsorted(layout.columns, entries.columns, "right") - 1
-    # NumPy sorts small integers by radix, and a stable sort adds repeats in the file's order.
-    block = block.astype(np.min_scalar_type(block.max(initial=0)))
-    order = np.argsort(block, kind="stable")
     routed = {}
-    for chosen in np.split(order, np.flatnonzero(np.diff(block[order])) + 1) if len(order) else ():
-        i, j = divmod(int(block[chosen[0]]), across)
+    for (i, j), chosen in layout.locate(entries.rows, entries.columns):
         rows = (entries.rows[chosen] - layout.rows[i]).astype(np.int32)
         columns = (entries.columns[chosen] - layout.columns[j]).astype(np.int32)
         routed[i, j] = Entries(rows, columns, entries.values[chosen], len(chosen))

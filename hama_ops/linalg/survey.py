@@ -15,13 +15,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.dag import fetch
-from hama_ops.linalg.blocks import Block, csr_arrays, values_of
+from hama_ops.errors import InputError
+from hama_ops.linalg.blocks import Block, csr_arrays
 from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.numbers import EPS, not_finite, peak, scaling_exponent
 from hama_ops.linalg.operator import kernel, over_panels, row_kernel, scaled
 
 PROBES = 2
 SYMMETRY_EPSILONS = 1000  # an assembled matrix is symmetric only up to rounding
-SAFE_EXPONENT = 200  # a matrix within 2**200 of 1 needs no scaled copy
 BAND = 1 << 16  # entries of a dense panel that are probed at a time, within the cache
 
 
@@ -34,8 +35,7 @@ class Survey:
 
     @property
     def exponent(self) -> int:
-        """The power of two to scale by, so that no sum of squares overflows or vanishes."""
-        return _exponent(self.largest)
+        return scaling_exponent(self.largest)
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,13 @@ def survey(matrix: Matrix) -> Survey:
     return matrix.cached("survey", lambda: _survey(matrix))
 
 
-def _exponent(largest: float) -> int:
-    exponent = -math.frexp(largest)[1]
-    return exponent if abs(exponent) > SAFE_EXPONENT else 0
+def real_survey(matrix: Matrix, name: str, work: str) -> Survey:
+    """Of an operand, which is refused by `name` unless it is real and finite."""
+    if matrix.dtype.kind == "c":
+        raise InputError(f"{name} is complex, and {work} takes real numbers")
+    if not (facts := survey(matrix)).finite:
+        raise not_finite(name)
+    return facts
 
 
 def _survey(matrix: Matrix) -> Survey:
@@ -69,16 +73,15 @@ def _survey(matrix: Matrix) -> Survey:
     norm = math.sqrt(squares + height * (min(p.faintest_diagonal for p in panels) / largest) ** 2)
     skew = np.abs(sum(p.sums[1:] * (p.largest / largest) for p in panels)).max()
     single = matrix.dtype == np.float32
-    tolerance = 4 * np.finfo(np.float32).eps if single else SYMMETRY_EPSILONS * np.finfo(float).eps
+    tolerance = 4 * np.finfo(np.float32).eps if single else SYMMETRY_EPSILONS * EPS
     return Survey(True, largest, bool(skew <= tolerance * norm), least)
 
 
 def _survey_panel(panel: Block, first_row: int, square: bool) -> _Panel:
-    values = values_of(panel)
-    largest = float(np.max([values.max(initial=0), -float(values.min(initial=0))]))
+    largest = peak(panel)
     sums = np.zeros(1 + PROBES)
     if square and 0 < largest < math.inf:
-        exponent = _exponent(largest)
+        exponent = scaling_exponent(largest)
         if sp.issparse(panel):
             _probe(*csr_arrays(scaled(panel, exponent)), first_row, sums)
         else:

@@ -22,6 +22,7 @@ from hama_ops.linalg.dense.factors import Breakdown, answer_dtype, working_dtype
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout, even_splits
 from hama_ops.linalg.matrix import Matrix, size_of
+from hama_ops.linalg.numbers import not_finite
 from hama_ops.linalg.reblock import every_panel, reblock
 
 MAX_ROWS = 500
@@ -57,7 +58,7 @@ def _whole(matrix: Matrix) -> Vertex:
 def _unknowns(a: Block, b: Block, share: range) -> np.ndarray:
     """Entries of X, counted along its rows."""
     if not all_finite(a):
-        raise InputError("A holds NaN or infinity")
+        raise not_finite("A")
     dtype = working_dtype(a.dtype, b.dtype)
     a, b = np.array(to_dense(a), dtype, order="F"), to_dense(b)
     below = _determinant(a.copy("F"))

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.errors import InputError, Overflow
+from hama_ops.errors import Overflow
 from hama_ops.linalg.dense.cramer import cramer
 from hama_ops.linalg.dense.factors import (
-    METHODS,
     Breakdown,
     factorise,
     require_memory,
@@ -17,22 +16,19 @@ from hama_ops.linalg.dense.factors import (
     working_dtype,
 )
 from hama_ops.linalg.dense.substitution import substitute
-from hama_ops.linalg.matrix import Matrix, size_of
+from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.numbers import EPS
 
 # Rounding turns a singular matrix into one whose condition is about 1 / eps, or a little less.
-MAX_CONDITION = 0.1 / np.finfo(float).eps
+MAX_CONDITION = 0.1 / EPS
 
 
 def solve_directly(A: Matrix, B: Matrix, method: str) -> Matrix:
     """X with A X = B, in B's shape and blocks, by "cholesky", "lu" or "cramer"; or a Breakdown.
 
     The factors stay with A, so a further call only substitutes. Cholesky reads the upper triangle.
-    Only a pivot that fails is a Breakdown: the caller must check the residual.
+    Only a pivot that fails is a Breakdown: the caller must check the shapes and the residual.
     """
-    if method != "cramer" and method not in METHODS:
-        raise InputError(f"method must be cholesky, lu or cramer, not {method!r}")
-    if B.shape[0] != square(A).shape[0]:
-        raise InputError(f"shapes do not fit: the matrix is {size_of(A)}, and b is {size_of(B)}")
     grid = cramer(A, B) if method == "cramer" else substitute(A, factorise(A, method), B).grid
     return A.derive(grid, "solve", B, ndim=B.ndim, method=method)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.errors import InputError
+from hama_ops.linalg.numbers import not_finite
 
 BAND = 32  # rows at a time, so that temporaries stay in the cache
 EVEN = 16  # rows and columns whose largest entries are within this factor are left alone
@@ -35,7 +35,7 @@ async def extremes(peer: Peer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
         np.maximum(by_column, sizes.max(axis=0), out=by_column)
     by_column = await peer.max(by_column)
     if not np.isfinite(by_column).all():
-        raise InputError("A holds NaN or infinity")
+        raise not_finite("A")
     return by_row, by_column
 
 

@@ -22,6 +22,7 @@ from hama_ops.linalg.dense.factors import answer_dtype, require_memory
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout, choose_layout, even_splits
 from hama_ops.linalg.matrix import Matrix, operands, size_of
+from hama_ops.linalg.numbers import not_finite
 from hama_ops.linalg.reblock import every_panel, reblock
 
 MAX_COLUMNS = 4096
@@ -69,9 +70,8 @@ def qr(A: Any) -> QR:
         raise Overflow(f"the length of a column is too large for {dtype}: scale A down")
     for index, block in enumerate(held):
         q.set((index, 0), block)
-    return QR(
-        A.derive(q, "qr", labels=(A.labels[0], None)), r * _signs(r)[:, None] + 0
-    )  # adding turns -0.0 into 0.0
+    r = r * _signs(r)[:, None] + 0  # adding turns -0.0 into 0.0
+    return QR(A.derive(q, "qr", labels=(A.labels[0], None)), r)
 
 
 def _tree(groups: list[list[Vertex]], dtype: np.dtype) -> tuple[list[Vertex], Vertex]:
@@ -92,7 +92,7 @@ def _reduce(blocks: list[Block], dtype: np.dtype) -> tuple[_Reflections, np.ndar
     heights, width = [block.shape[0] for block in blocks], blocks[0].shape[1]
     stack = to_dense(blocks[0]) if len(blocks) == 1 else np.vstack(blocks)
     if not all_finite(stack):
-        raise InputError("A holds NaN or infinity")
+        raise not_finite("A")
     height = len(stack)
     vectors = _reordered(stack, dtype, "F")
     step = min(REFLECTORS, height, width)

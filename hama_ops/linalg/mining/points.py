@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,9 +13,9 @@ from hama_ops.engines.bsp import Peer
 from hama_ops.errors import InputError
 from hama_ops.linalg.blocks import Block, all_finite, plain, values_of, with_values
 from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.numbers import peak, scaling_exponent
 
 TILE = 1 << 16  # numbers that are worked on at a time, so that they stay in the cache
-SAFE_EXPONENT = 200  # within 2**200 of 1, no square overflows or vanishes
 
 
 def require_points(matrix: Matrix, algorithm: str) -> None:
@@ -45,11 +44,9 @@ class Points:
     @classmethod
     async def of(cls, peer: Peer, panel: Block, height: int) -> Points:
         require_finite(panel)
-        values, width = values_of(panel), panel.shape[1]
-        largest = await peer.max(max(float(values.max(initial=0)), -float(values.min(initial=0))))
-        exponent = math.frexp(largest)[1]
-        if exponent := exponent * (abs(exponent) > SAFE_EXPONENT):
-            panel = with_values(panel, np.ldexp(values, -exponent))
+        width = panel.shape[1]
+        if exponent := -scaling_exponent(await peer.max(peak(panel))):
+            panel = with_values(panel, np.ldexp(values_of(panel), -exponent))
         points = cls(panel, exponent, np.zeros(width), np.zeros(width, bool))
         sums, _ = points.totals(np.zeros(panel.shape[0], np.int64), 1)
         points.mean = await peer.sum(sums[0]) / height

@@ -1,6 +1,6 @@
 """Direct methods, checked as the iterative ones are, and refined while that halves the residual.
 
-The dense ones are distributed. Sparse LU is the one step that gathers a matrix on a single worker.
+Sparse LU gathers the matrix on a single worker, and Cramer's rule, for small ones, on several.
 All but Cramer's rule leave their factors with the Matrix object, for refinement and later solves.
 """
 
@@ -22,10 +22,11 @@ from hama_ops.linalg.dense import Breakdown, qr, solve_directly
 from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.layout import Layout
 from hama_ops.linalg.matrix import Matrix, from_value
+from hama_ops.linalg.numbers import EPS
 from hama_ops.linalg.operator import panels_of, scaled
 from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.linalg.solvers.sparse_lu import Factors, entry_budget, factorise, require_room
-from hama_ops.linalg.solvers.system import EPS, Problem, System, Verdict
+from hama_ops.linalg.solvers.system import Problem, System, Verdict
 from hama_ops.linalg.survey import survey
 
 MAX_SOLVES = 10

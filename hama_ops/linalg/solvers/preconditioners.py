@@ -19,10 +19,10 @@ from hama_ops.engines.vertex import Held
 from hama_ops.errors import InputError
 from hama_ops.linalg.blocks import Block, csr_arrays, to_sparse
 from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import Matrix, operands, size_of
+from hama_ops.linalg.matrix import operands, size_of
 from hama_ops.linalg.operator import over_panels, row_kernel, scaled
 from hama_ops.linalg.solvers.sparse_lu import Factors, TooLarge, entry_budget, factorise
-from hama_ops.linalg.survey import Survey, survey
+from hama_ops.linalg.survey import Survey, real_survey
 
 SHIFTS = 0.0, 1e-3, 4e-3, 0.016, 0.06, 0.25  # of the way to a dominant diagonal
 LEAST_PIVOT = 1e-11  # over its diagonal entry
@@ -38,14 +38,6 @@ class BlockJacobi:
     parts: list[Held] = field(repr=False)
 
 
-def real_survey(A: Matrix) -> Survey:
-    if A.dtype.kind == "c":
-        raise InputError("A is complex, and the solvers take real numbers")
-    if not (facts := survey(A)).finite:
-        raise InputError("A holds NaN or infinity")
-    return facts
-
-
 def block_jacobi(A: Any, exact: bool = False) -> BlockJacobi:
     """A preconditioner for `solve`, also of other matrices that are close to A.
 
@@ -54,11 +46,8 @@ def block_jacobi(A: Any, exact: bool = False) -> BlockJacobi:
     [A] = operands(A)
     if A.ndim != 2 or A.shape[0] != A.shape[1]:
         raise InputError(f"block-Jacobi needs a square matrix, and A is {size_of(A)}")
-    name, facts, cluster = (
-        "block-jacobi" + "-exact" * bool(exact),
-        real_survey(A),
-        A.context.cluster,
-    )
+    name = "block-jacobi-exact" if exact else "block-jacobi"
+    facts, cluster = real_survey(A, "A", "block-Jacobi"), A.context.cluster
 
     def make() -> BlockJacobi:
         sharers = math.ceil(A.partitions / len(cluster.workers()))

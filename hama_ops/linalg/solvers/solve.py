@@ -12,6 +12,7 @@ import numpy as np
 from hama_ops.engines.bsp import run_loop
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError, positive_number, whole_number
+from hama_ops.linalg.dense.factors import answer_dtype
 from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
 from hama_ops.linalg.operator import panels_of
@@ -25,11 +26,11 @@ from hama_ops.linalg.solvers.gmres import gmres
 from hama_ops.linalg.solvers.krylov import Iteration, iterate
 from hama_ops.linalg.solvers.lsqr import lsqr
 from hama_ops.linalg.solvers.minres import minres
-from hama_ops.linalg.solvers.preconditioners import BlockJacobi, block_jacobi, real_survey
+from hama_ops.linalg.solvers.preconditioners import BlockJacobi, block_jacobi
 from hama_ops.linalg.solvers.solution import Solution, counted, failure, named
 from hama_ops.linalg.solvers.sparse_lu import TooLarge
 from hama_ops.linalg.solvers.system import Problem, Verdict
-from hama_ops.linalg.survey import Survey
+from hama_ops.linalg.survey import Survey, real_survey
 
 # With each, its patience over that of the others. CG's residual may rise for long and still win.
 ITERATIVE = {
@@ -78,21 +79,20 @@ def solve(
     limit = None if max_iterations is None else whole_number("max_iterations", max_iterations)
     restart = whole_number("restart", restart, least=1)
     A, b, guess = _operands(A, b, x0)
-    facts = real_survey(A)
+    facts = real_survey(A, "A", "solve")
     _require_fit(A, facts, method, preconditioner)
 
-    dtype = np.dtype(np.float32 if A.dtype == b.dtype == np.float32 else np.float64)
+    dtype = answer_dtype(A.dtype, b.dtype)
     rtol = rtol or (1e-5 if dtype == np.float32 else 1e-8)
     height, width = A.shape
     splits = tuple(start * width // max(1, height) for start in A.grid.layout.rows[:-1])
-    problem = Problem((*splits, width), facts.largest, facts.exponent, dtype, rtol, False)
+    problem = Problem((*splits, width), facts.largest, facts.exponent, dtype, rtol)
     guesses = [None] * A.partitions if guess is None else every_panel(guess.grid)
     task = _Task(A, b, guesses, facts, problem, preconditioner, restart)
 
     failed: dict[str, str] = {}
-    chosen = [
-        Step("sparse-lu" if method == "lu" and A.sparse else method, "it was asked for", True)
-    ]
+    asked = "sparse-lu" if method == "lu" and A.sparse else method
+    chosen = [Step(asked, "it was asked for", last_resort=True)]
     attempts: list[tuple[Solution, str]] = []
     story: list[str] = []
     for step in steps(A, facts, failed) if method == "auto" else chosen:
@@ -141,7 +141,7 @@ def _operands(A: Any, b: Any, x0: Any) -> tuple[Matrix, Matrix, Matrix | None]:
         raise InputError(f"shapes do not fit: b is {size_of(b)}, and x0 is {size_of(guess)}")
     for name, vectors in (("b", b), ("x0", guess)):
         if vectors is not None and vectors.dtype.kind == "c":
-            raise InputError(f"{name} is complex, and the solvers take real numbers")
+            raise InputError(f"{name} is complex, and solve takes real numbers")
     return A, b, guess
 
 

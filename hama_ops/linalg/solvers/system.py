@@ -20,13 +20,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.errors import InputError
 from hama_ops.linalg.blocks import Block, to_dense
 from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.numbers import EPS, not_finite
 from hama_ops.linalg.operator import Operator
 from hama_ops.linalg.solvers.vectors import dots, ratio
 
-EPS = float(np.finfo(float).eps)
 ROUNDINGS = 8  # a residual of so many roundings of the terms of A x is as small as they allow
 SWAMPED = 0.01  # where one rounding of those terms is this much of b, x means nothing
 
@@ -38,7 +37,7 @@ class Problem:
     exponent: int  # of the power of two that scales the matrix
     dtype: np.dtype  # of x
     rtol: float
-    least_squares: bool
+    least_squares: bool = False
 
 
 @dataclass(frozen=True)
@@ -163,7 +162,7 @@ async def _finite_sizes(peer: Peer, vectors: Block, name: str) -> np.ndarray:
     """The largest magnitude in each column."""
     sizes = await peer.max(np.abs(_shifted(vectors, 0)).max(axis=0, initial=0))
     if not np.isfinite(sizes).all():
-        raise InputError(f"{name} holds NaN or infinity")
+        raise not_finite(name)
     return sizes
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from hama_ops.engines.bsp import Peer
 from hama_ops.linalg.blas import gemm
 from hama_ops.linalg.dense.stripes import broadcast
+from hama_ops.linalg.numbers import EPS
 
 T = TypeVar("T")
-EPS = float(np.finfo(float).eps)
 NOISE = 64 * EPS  # what rounding leaves of a residual, relative to the terms of its sums
 
 

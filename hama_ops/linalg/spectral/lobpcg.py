@@ -30,7 +30,7 @@ from hama_ops.linalg.spectral.basis import (
 )
 from hama_ops.linalg.spectral.pencil import Pencil
 from hama_ops.linalg.spectral.ritz import ROUNDED, require_definite, ritz_vectors
-from hama_ops.linalg.spectral.stopping import Goal, Verdict
+from hama_ops.linalg.spectral.stopping import Goal, Verdict, rounded
 
 TINY = 64  # rows up to which the block is the whole space
 STIFF = 1000
@@ -107,8 +107,7 @@ async def lobpcg(peer: Peer, problem: Problem, panel: Block, mass_panel: Block) 
     x = np.ldexp(x * await upright(peer, x), m_shift // 2).astype(problem.dtype)
     # The residuals of the very numbers that the user gets.
     given = np.ldexp(x, -m_shift // 2, dtype=float)
-    fractions, exponents = np.frexp(values)
-    values = np.ldexp(fractions.astype(problem.dtype), exponents, dtype=float)
+    values = rounded(values, problem.dtype)
     residuals = await pencil.times_a(given) - await pencil.times_m(given) * values
     norms = np.sqrt(await peer.sum(squares(residuals)))
     verdict = Verdict(problem.sign * values + 0.0, norms, state["history"], ending)

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hama_ops.engines.bsp import Peer, State
+from hama_ops.linalg.numbers import EPS
 from hama_ops.linalg.operator import Operator, kernel
-from hama_ops.linalg.spectral.basis import EPS, decide, random_block
+from hama_ops.linalg.spectral.basis import decide, random_block
 
 LANCZOS_STEPS = 12
 MAX_DEGREE = 128

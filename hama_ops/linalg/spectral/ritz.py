@@ -9,7 +9,8 @@ import numpy as np
 from numba import njit
 
 from hama_ops.errors import InputError
-from hama_ops.linalg.spectral.basis import EPS, NOISE
+from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.spectral.basis import NOISE
 
 INDEPENDENT = 1e-4  # a direction that is shorter than this, squared, is mostly rounding
 ROUNDED = -1e-6  # no rounding takes a squared length of 0 below this

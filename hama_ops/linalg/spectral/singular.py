@@ -21,16 +21,16 @@ from hama_ops.engines.bsp import Outcome, Peer, State, run_loop
 from hama_ops.engines.dag import keep
 from hama_ops.engines.stages import pick
 from hama_ops.errors import HamaError, InputError
-from hama_ops.linalg.blocks import Block, values_of
+from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.dense.factors import answer_dtype, require_memory
 from hama_ops.linalg.dense.scaling import shifted
 from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.layout import Layout, Splits
 from hama_ops.linalg.matrix import Matrix, operands
+from hama_ops.linalg.numbers import EPS, not_finite, peak
 from hama_ops.linalg.operator import Operator, panels_of
 from hama_ops.linalg.reblock import every_panel, reblock, transpose
 from hama_ops.linalg.spectral.basis import (
-    EPS,
     NOISE,
     decide,
     project_out,
@@ -39,7 +39,7 @@ from hama_ops.linalg.spectral.basis import (
     upright,
     whitening,
 )
-from hama_ops.linalg.spectral.stopping import Goal, Verdict, safe_exponent
+from hama_ops.linalg.spectral.stopping import Goal, Verdict, rounded, safe_exponent
 
 BLOCKS = 6  # in a full basis
 PASSES = 10  # of orthogonalisation; two or three are the rule
@@ -124,10 +124,9 @@ def _block_width(count: int) -> int:
 
 
 async def _triplets(peer: Peer, problem: _Problem, panel: Block, transposed: Block) -> Outcome:
-    goal, entries = problem.goal, values_of(panel)
-    largest = await peer.max(np.maximum(entries.max(initial=0), -float(entries.min(initial=0))))
+    goal, largest = problem.goal, await peer.max(peak(panel))
     if not math.isfinite(largest):
-        raise InputError("A holds NaN or infinity")
+        raise not_finite("A")
     exponent = safe_exponent(largest)
     forth = await Operator.join(peer, panel, problem.columns, exponent)
     back = await Operator.join(peer, transposed, problem.rows, exponent)
@@ -167,8 +166,7 @@ async def _triplets(peer: Peer, problem: _Problem, panel: Block, transposed: Blo
 
     signs = await upright(peer, u if wide else v)
     u, v = ((vectors * signs)[:, : goal.count].astype(problem.dtype) for vectors in (u, v))
-    fractions, exponents = np.frexp(s[: goal.count])
-    s = np.ldexp(fractions.astype(problem.dtype), exponents, dtype=float)
+    s = rounded(s[: goal.count], problem.dtype)
     misses = squares(await forth.apply(v) - u * s), squares(await back.apply(u) - v * s)
     verdict = Verdict(s, np.sqrt(np.maximum(*await peer.sum(misses))), state["history"], ending)
     return Outcome((v, u) if wide else (u, v), None if peer.index else (verdict, exponent))

@@ -108,6 +108,12 @@ class Verdict:
         return values
 
 
+def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """To the digits of `dtype`, but not to its range: the values are still in the loop's scale."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(fractions.astype(dtype), exponents, dtype=float)
+
+
 def safe_exponent(largest: float) -> int:
     """The even power of two that brings a matrix into a range where no square overflows."""
     exponent = -math.frexp(largest)[1] // 2 * 2

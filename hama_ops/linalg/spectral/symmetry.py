@@ -10,23 +10,17 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.dag import fetch
-from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.linalg.blocks import Block, values_of
 from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.operator import panels_of
-from hama_ops.linalg.survey import survey
+from hama_ops.linalg.operator import over_panels
+from hama_ops.linalg.survey import real_survey
 
 ENTRIES = 1 << 20  # at a time
 
 
 def symmetric(matrix: Matrix, name: str) -> Matrix:
-    if matrix.dtype.kind == "c":
-        raise InputError(f"{name} is complex, and eigen takes real numbers")
-    facts = survey(matrix)
-    if not facts.finite:
-        raise InputError(f"{name} holds NaN or infinity")
-    if not facts.symmetric:
+    if not real_survey(matrix, name, "eigen").symmetric:
         raise InputError(
             f"{name} is not symmetric, and eigen needs that; svd takes any matrix, "
             "and (A + A.T) / 2 is the nearest symmetric one"
@@ -35,10 +29,7 @@ def symmetric(matrix: Matrix, name: str) -> Matrix:
 
 
 def _symmetrised(matrix: Matrix) -> Matrix | None:
-    vertices = [
-        Vertex("symmetry", _skew, panel, first_row, place=panel.place)
-        for panel, first_row in zip(panels_of(matrix), matrix.grid.layout.rows, strict=False)
-    ]
+    vertices = over_panels(matrix, "symmetry", _skew)
     if sum(fetch(matrix.context.cluster, vertices)) % 2**64 == 0:
         return None
     half = matrix.with_labels(None, None).astype(np.float64) / 2
