@@ -170,13 +170,13 @@ def _combine(combine: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 
 async def _agree(peer: Peer, doing: str) -> None:
     """Peers on different workers would wait for ever, or mix up their values, if they differed."""
-    all_doing = await peer.all_gather(doing)
-    for index, other in enumerate(all_doing):
-        if other != all_doing[0]:
-            raise InputError(
-                f"peer 0 {all_doing[0]} while peer {index} {other}: "
-                "all peers must await the same calls, in the same order"
-            )
+    first_to = await peer.all_reduce({doing: peer.index}, lambda earlier, later: later | earlier)
+    if len(first_to) > 1:
+        usual, other, *_ = sorted(first_to, key=first_to.get)
+        raise InputError(
+            f"peer 0 {usual} while peer {first_to[other]} {other}: "
+            "all peers must await the same calls, in the same order"
+        )
 
 
 class _Call:
@@ -268,9 +268,7 @@ async def _repeat(peer: Peer, rules: _Nested, digest: str, partition: Any) -> It
         done += 1
         if not stop:
             fraction = None if rules.until else done / rules.limit
-            saved, final = (
-                partial(plain.state_of, (state, done)),
-                bool(rules.until) and done == rules.limit,
-            )
+            saved = partial(plain.state_of, (state, done))
+            final = bool(rules.until) and done == rules.limit
             await peer.tick(saved, fraction, final=final, iteration=done)
     return None if peer.index else Iterated(state, done, stop or not rules.until)

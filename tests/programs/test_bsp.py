@@ -106,6 +106,14 @@ def test_mistakes_are_named(here, program, message):
         hama.bsp(program, 2, **here)
 
 
+def test_the_first_peer_that_disagrees_is_named(where):
+    async def program(peer, call):
+        await getattr(peer, call)(1)
+
+    with pytest.raises(hama.InputError, match="peer 0 calls sum while peer 2 calls min:"):
+        hama.bsp(program, ["sum", "sum", "min", "max", "min", "sum"], **where)
+
+
 @pytest.mark.timeout(60)
 def test_peers_on_different_workers_that_disagree_do_not_hang(three):
     with pytest.raises(hama.HamaError, match="same calls"):
