@@ -1,6 +1,7 @@
 """Known answers, bad input, and what only larger graphs or other clusters show."""
 
 from functools import partial
+from importlib import import_module
 from math import inf
 
 import networkx as nx
@@ -150,6 +151,37 @@ def test_long_searches_with_a_small_budget(ws, monkeypatch):
         )
         graph = ws.graph(matrix, partitions=3)
         assert values(hama.sssp(graph, 0)) == list(csgraph.dijkstra(matrix, True, 0))
+
+
+def layers(depth):
+    """Each is joined to all of the next. Two are wide enough to pull, and vertex 0 is unreached."""
+    widths = [1, 1, 3, 40, 40, *[3] * (depth - 3)]
+    levels = np.repeat(np.arange(-1.0, depth + 1), widths)
+    shuffled = np.append(levels[:2], np.random.default_rng(0).permutation(levels[2:]))
+    sources, targets = np.nonzero(shuffled[:, None] + 1 == shuffled)
+    return sources, targets, [inf, *shuffled[1:]]
+
+
+@pytest.mark.parametrize("depth", [15, 16, 17, 22])
+def test_bfs_hands_its_levels_over_to_the_frontier(split, depth):
+    workspace, partitions = split
+    sources, targets, expected = layers(depth)
+    graph = workspace.graph(sources, targets, partitions=partitions)
+    assert values(hama.bfs(graph, 1)) == expected
+    with restarting():
+        found = hama.bfs(graph, 1)
+    assert (values(found), found.farthest, found.reached) == (expected, depth, len(expected) - 1)
+
+
+def test_bfs_pushes_and_pulls_with_empty_partitions(ws, monkeypatch):
+    module, used = import_module("hama_ops.graph.algorithms.bfs"), set()
+    for name in ("_push", "_pull"):
+        kernel = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, k=kernel: used.add(k.__name__) or k(*a))
+    sources, targets, expected = layers(18)
+    graph = ws.graph(sources, targets, partitions=150)
+    assert values(hama.bfs(graph, 1)) == expected
+    assert used == {"_push", "_pull"}
 
 
 def test_a_negative_cycle_is_found_long_before_the_last_round(ws, monkeypatch):
