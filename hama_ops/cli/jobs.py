@@ -81,7 +81,9 @@ def _readable(summary: dict[str, Any], whole: bool) -> dict[str, Any]:
         for name, stage in report.pop("stages").items()
     ]
     if whole:
-        return {**summary, **report, "stages": stages}
+        # An algorithm may count its own supersteps, and the report counts those of every loop.
+        costs = {f"total_{name}" if name in summary else name: n for name, n in report.items()}
+        return {**summary, **costs, "stages": stages}
     return summary | {name: report[name] for name in ("resumed", "retries") if report[name]}
 
 

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args, get_type_hints
 
 Output = Literal["matrix", "table", "any"] | None
+Writes = Literal["result", "picture"]
+RESULT: Writes = "result"
+PICTURE: Writes = "picture"
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Parameter:
     help: str
     default: Any  # inspect.Parameter.empty if it must be given
     positional: bool
+    writes: Writes | None = None  # if it names a place for a further output
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Job:
     """`function(inputs, operands..., *, settings...)` returns a Result.
 
     Each parameter after the first is written `Annotated[type, "help"]`, and the docstring is the
-    job's help. `options` are those for reading its operands' files.
+    job's help. A parameter that names a further output adds RESULT or PICTURE, and is then checked
+    before the job starts. `options` are those for reading its operands' files.
     """
 
     name: str
@@ -51,10 +56,10 @@ def parameters_of(function: Callable[..., Any]) -> tuple[Parameter, ...]:
     """The parameters that carry a help text."""
     hints = get_type_hints(function, include_extras=True)
     return tuple(
-        Parameter(name, kind, text, given.default, given.kind != given.KEYWORD_ONLY)
+        Parameter(name, kind, text, given.default, given.kind != given.KEYWORD_ONLY, *writes)
         for name, given in inspect.signature(function).parameters.items()
         if hasattr(hints.get(name), "__metadata__")
-        for kind, text in [get_args(hints[name])]
+        for kind, text, *writes in [get_args(hints[name])]
     )
 
 

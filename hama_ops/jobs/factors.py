@@ -7,18 +7,19 @@ from typing import Annotated, Any
 
 import hama_ops as hama
 from hama_ops.errors import NotConverged, Overflow
-from hama_ops.jobs.definition import MATRIX_OPTIONS, Job, Result, job
+from hama_ops.jobs.definition import MATRIX_OPTIONS, PICTURE, RESULT, Result, job
 from hama_ops.jobs.inputs import Inputs
 from hama_ops.jobs.matrices import MatrixOperand, as_table, put_beside
-from hama_ops.jobs.running import check_target
 
 Count = Annotated[int | None, "How many to find. [default: 6]"]
 Tolerance = Annotated[float, "The residual to reach, relative to each value."]
 Limit = Annotated[int, "Give up after this many."]
 Seed = Annotated[int, "Chooses the random start."]
-ValuesOutput = Annotated[str | None, "Where the values go: a file, or hama://NAME."]
-SpectrumPlot = Annotated[str | None, "Draw the values in this .png, .svg or .pdf file."]
-ConvergencePlot = Annotated[str | None, "Draw the residuals in this file, after a failure too."]
+ValuesOutput = Annotated[str | None, "Where the values go: a file, or hama://NAME.", RESULT]
+SpectrumPlot = Annotated[str | None, "Draw the values in this .png, .svg or .pdf file.", PICTURE]
+ConvergencePlot = Annotated[
+    str | None, "Draw the residuals in this file, after a failure too.", PICTURE
+]
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama eigen stiffness.mtx -k 6 --which smallest -o modes.npy")
@@ -37,7 +38,6 @@ def eigen(
     plot_convergence: ConvergencePlot = None,
 ) -> Result:
     """Find eigenvalues of a symmetric matrix. The output is the eigenvectors, as columns."""
-    _check(eigen, [values_output], [plot, plot_convergence])
     A, M = as_table(inputs, a), None if mass is None else as_table(inputs, mass)
     pairs = _watched(
         lambda: hama.eigen(A, k, which, mass=M, tol=tol, max_iterations=max_iterations, seed=seed),
@@ -62,12 +62,11 @@ def svd(
     max_iterations: Limit = 2000,
     seed: Seed = 0,
     values_output: ValuesOutput = None,
-    v_output: Annotated[str | None, "Where V goes: a file, or hama://NAME."] = None,
+    v_output: Annotated[str | None, "Where V goes: a file, or hama://NAME.", RESULT] = None,
     plot: SpectrumPlot = None,
     plot_convergence: ConvergencePlot = None,
 ) -> Result:
     """Find the largest singular values: A is near U diag(values) V^T. The output is U."""
-    _check(svd, [values_output, v_output], [plot, plot_convergence])
     A = as_table(inputs, a)
     found = _watched(
         lambda: hama.svd(A, k, tol=tol, max_iterations=max_iterations, seed=seed),
@@ -86,11 +85,12 @@ def qr(
     inputs: Inputs,
     a: MatrixOperand,
     *,
-    r_output: Annotated[str | None, "Where R goes: a file, or hama://NAME."] = None,
-    plot: Annotated[str | None, "Draw the diagonal of R in this .png, .svg or .pdf file."] = None,
+    r_output: Annotated[str | None, "Where R goes: a file, or hama://NAME.", RESULT] = None,
+    plot: Annotated[
+        str | None, "Draw the diagonal of R in this .png, .svg or .pdf file.", PICTURE
+    ] = None,
 ) -> Result:
     """Factorise a tall, thin matrix as Q R. The output is Q."""
-    _check(qr, [r_output], [plot])
     q, r = hama.qr(as_table(inputs, a))
     diagonal = r.diagonal().real
     if plot:
@@ -125,12 +125,13 @@ def sparsity(
     inputs: Inputs,
     a: MatrixOperand,
     *,
-    plot: Annotated[str | None, "Draw where they lie in this .png, .svg or .pdf file."] = None,
+    plot: Annotated[
+        str | None, "Draw where they lie in this .png, .svg or .pdf file.", PICTURE
+    ] = None,
 ) -> Result:
     """Count a matrix's non-zeros, and draw their pattern."""
     from hama_ops.linalg.sparsity import sparsity as binned
 
-    _check(sparsity, [], [plot])
     A = inputs.matrix(a)
     counts = binned(A)
     total = int(counts.sum())
@@ -150,15 +151,6 @@ def _short(operand: str) -> str:
     from hama_ops.formats.sources import shown
 
     return shown(operand).rstrip("/").rpartition("/")[2]
-
-
-def _check(running: Job, outputs: list[str | None], pictures: list[str | None]) -> None:
-    """Refuse what could not be written, before the work is done."""
-    for target in filter(None, outputs + pictures):
-        if target in pictures:
-            _plots().check(target)
-        else:
-            check_target(running, target)
 
 
 def _watched(find: Callable[[], Any], plot: str | None, title: str) -> Any:

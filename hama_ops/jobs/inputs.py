@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from hama_ops.linalg.matrix import Matrix
     from hama_ops.workspace import Workspace
 
-SCHEME = "hama://"
+SCHEME = "hama://"  # as in storage, which loads NumPy: too slow for `hama --help`
 NOUNS = {
     "matrix": "a matrix",
     "graph": "a graph",

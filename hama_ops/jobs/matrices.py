@@ -3,9 +3,8 @@
 from typing import Annotated, Any
 
 import hama_ops as hama
-from hama_ops.jobs.definition import MATRIX_OPTIONS, Result, job
+from hama_ops.jobs.definition import MATRIX_OPTIONS, RESULT, Result, job
 from hama_ops.jobs.inputs import SCHEME, Inputs
-from hama_ops.jobs.running import check_target
 
 MatrixOperand = Annotated[str, "A matrix: a file, or hama://NAME."]
 
@@ -49,10 +48,11 @@ def kmeans(
     seed: Annotated[int, "The seed for the first centres."] = 0,
     tol: Annotated[float, "Stop when the centres move this little, relative to variance."] = 1e-4,
     max_iterations: Annotated[int, "Give up after this many."] = 300,
-    centers: Annotated[str | None, "Also write the centres: a file, or hama://NAME."] = None,
+    centers: Annotated[
+        str | None, "Also write the centres: a file, or hama://NAME.", RESULT
+    ] = None,
 ) -> Result:
     """Cluster the rows of a matrix. The result is each row's cluster, counted from 0."""
-    check_target(kmeans, centers)
     points = as_table(inputs, a)
     found = hama.kmeans(points, k, seed=seed, tol=tol, max_iterations=max_iterations)
     if centers is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from hama_ops.engines.rehearsal import witness
 from hama_ops.errors import HamaError, InputError
 from hama_ops.jobs.attempts import Attempt
-from hama_ops.jobs.definition import Job, Result, given
-from hama_ops.jobs.details import StageGraph, curve, glimpse
+from hama_ops.jobs.definition import PICTURE, Job, Result, given
+from hama_ops.jobs.details import StageGraph, curve, glimpse, top
 from hama_ops.jobs.inputs import SCHEME, Inputs
 from hama_ops.settings import log
 
@@ -40,16 +39,31 @@ def check_target(job: Job, output: str | None) -> None:
         check_output(output, job.output)
 
 
-def _require_distinct(output: str | None, arguments: Mapping[str, Any]) -> None:
-    """One result must not overwrite another of the same job."""
-    others = [
-        v
-        for name, v in arguments.items()
-        if name.endswith(("_output", "plot", "plot_convergence", "centers"))
-    ]
-    places = [p if "://" in p else os.path.realpath(p) for p in (output, *others) if p]
-    if len(set(places)) < len(places):
+def _check_outputs(job: Job, arguments: Mapping[str, Any], output: str | None = None) -> None:
+    """Each output must be writable, and none may overwrite another."""
+    from hama_ops.formats import plots
+
+    check_target(job, output)
+    targets = [] if output is None else [output]
+    for parameter in job.parameters:
+        if parameter.writes and (target := arguments.get(parameter.name)) is not None:
+            if parameter.writes == PICTURE:
+                plots.check(target)
+            else:
+                check_target(job, target)
+            targets.append(target)
+    if len(set(map(_place, targets))) < len(targets):
         raise InputError("two results of the job would go to the same place: name another")
+
+
+def _place(target: str) -> str:
+    """One spelling of a file or a stored name."""
+    from hama_ops.formats.output import local_path
+    from hama_ops.storage.names import plain_name
+
+    if target.startswith(SCHEME):
+        return SCHEME + plain_name(target)
+    return local_path(target) or target
 
 
 def run(
@@ -65,8 +79,7 @@ def run(
     Runs with the same `attempt` read the same versions, and together publish each result once.
     """
     started = time.monotonic()
-    check_target(job, output)
-    _require_distinct(output, arguments)
+    _check_outputs(job, arguments, output)
     name = output if output and output.startswith(SCHEME) else None
     if attempt and name and (done := attempt.finished(workspace.catalog, name)):
         return _as_before(workspace, *done)
@@ -102,6 +115,7 @@ def plan(workspace: Workspace, job: Job, arguments: Mapping[str, Any]) -> Plan:
     def rehearsal() -> None:
         _preview(_call(workspace, job, arguments)[1].value)
 
+    _check_outputs(job, arguments)
     if not (found := rehearse(rehearsal)):
         raise InputError(f"{job.name} has nothing to run on these inputs")
     return found
@@ -139,7 +153,8 @@ def _stored(workspace: Workspace, version: Version) -> dict[str, Any]:
 def _as_before(workspace: Workspace, version: Version, notes: dict[str, Any]) -> dict[str, Any]:
     from hama_ops.engines.job import Report
 
-    report = notes["details"].get("report") or Report().to_dict()
+    # A try that was killed left no report, and an older release's has fewer fields.
+    report = Report().to_dict() | notes["details"].get("report", {})
     written = _stored(workspace, version)
     return {"seconds": 0.0, **notes["run"], **written, "already_published": True, "report": report}
 
@@ -195,7 +210,7 @@ def _preview(value: Any) -> dict[str, Any]:
     if isinstance(value, hama.Pairs):
         return {"first": jsonable(list(islice(value, PREVIEW)))}
     if isinstance(value, hama.VertexValues):
-        return {"top": [list(pair) for pair in value.top(PREVIEW)]}
+        return {"top": [list(pair) for pair in top(value, PREVIEW)]}
     if isinstance(value, hama.Matrix):
         value = value.persist()
         return {"entries": value.nnz, "first": value.head(PREVIEW).tolist()}

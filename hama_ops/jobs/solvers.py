@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import hama_ops as hama
 from hama_ops.errors import NotConverged
-from hama_ops.jobs.definition import MATRIX_OPTIONS, Result, job
+from hama_ops.jobs.definition import MATRIX_OPTIONS, PICTURE, Result, job
 from hama_ops.jobs.inputs import Inputs
 from hama_ops.jobs.matrices import MatrixOperand, as_table
 
@@ -24,7 +24,9 @@ def solve(
     x0: Annotated[str | None, "A starting guess: a file, or hama://NAME."] = None,
     max_iterations: Annotated[int | None, "Give up after this many."] = None,
     restart: Annotated[int, "The iterations in a cycle of GMRES."] = 30,
-    plot: Annotated[str | None, "Draw the convergence, also of a failure, in FILE.png."] = None,
+    plot: Annotated[
+        str | None, "Draw the convergence, also of a failure, in FILE.png.", PICTURE
+    ] = None,
 ) -> Result:
     """Solve A x = b, by least squares if A is not square, and check the answer."""
     from hama_ops.formats import plots
@@ -36,8 +38,6 @@ def solve(
             label = "distance from least squares" if fitted else "relative residual"
             plots.convergence(plot, result.history, title, label)
 
-    if plot is not None:
-        plots.check(plot)
     A = inputs.matrix(a)
     try:
         solution = hama.solve(

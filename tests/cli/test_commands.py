@@ -97,9 +97,38 @@ def test_bad_input_gets_one_line_and_changes_nothing(cli, monkeypatch, command, 
         assert [version.uri for version in catalog.list()] == ["hama://kept@1"]
 
 
-def test_two_results_cannot_go_to_one_file(cli):
-    status, _, error = cli("qr", "a.mtx", "-o", "f.csv", "--r-output", "./f.csv")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "qr a.mtx -o f.csv --r-output ./f.csv",
+        "qr a.mtx -o f.csv --r-output ~/f.csv",
+        "qr a.mtx -o f.csv --r-output file://f.csv",
+        "qr a.mtx -o hama://\u00e9 --r-output hama://e\u0301",
+        "kmeans a.mtx -k 1 -o f.csv --centers f.csv",
+    ],
+)
+def test_two_results_cannot_go_to_one_place(cli, monkeypatch, tmp_path, command):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    status, _, error = cli(*command.split())
     assert (status, "same place" in error, Path("f.csv").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(("job", "far"), [("bfs", 2), ("sssp", 5)])
+def test_a_summary_of_distances_starts_with_the_nearest(cli, job, far):
+    unreachable = "".join(f"{k},30,1\n" for k in range(20))
+    Path("edges.csv").write_text(f"src,dst,weight\n30,32,1\n32,31,4\n{unreachable}")
+    command = job, "edges.csv", "--source", 30, "--partitions", 3
+    top = json.loads(cli(*command, "--json")[1])["top"]
+    assert top[:4] == [[30, 0], [32, 1], [31, far], [0, "inf"]]
+    assert cli(*command, "-o", "hama://distances")[0] == 0
+    with open_catalog("store") as catalog:
+        assert catalog.annotations("distances")["details"]["top"][:3] == top[:3]
+
+
+def test_a_report_leaves_the_algorithms_own_figures(cli):
+    out = cli("bfs", "edges.csv", "--source", "a", "--report")[1]
+    labels = {line.partition("  ")[0] for line in out.splitlines()}
+    assert {"supersteps", "total supersteps", "messages"} <= labels
 
 
 def test_ids_cannot_act_on_the_terminal(cli):

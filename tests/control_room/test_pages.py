@@ -71,6 +71,11 @@ def test_a_command_keeps_the_curve_the_stages_and_the_pattern(cli, catalog, page
     assert re.search(r">cg \(loop\)</text><[^>]*>3 vertices, [\d.e+]+ m?s<", page("x"))
     assert "details" not in cli("info", "x")[1]
 
+    assert f"supersteps {summary['report']['supersteps']:,}, messages 0" in page("x")
+    del details["report"]["supersteps"], details["report"]["messages"]  # as older releases store it
+    catalog.annotate("x", "details", details)
+    assert "supersteps" not in page("x")
+
 
 def test_whatever_python_saves_has_a_page(page, monkeypatch):
     with hama.connect() as ws:
