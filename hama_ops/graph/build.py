@@ -26,7 +26,8 @@ from hama_ops.graph import locality, numbering
 from hama_ops.graph.chunks import Chunk, build_part, encode, route
 from hama_ops.graph.ids import as_kind, common_kind, kind_of
 from hama_ops.graph.numbering import Census
-from hama_ops.graph.part import Part, add_at_owners
+from hama_ops.graph.owners import add_at_owners
+from hama_ops.graph.part import Part
 from hama_ops.graph.transpose import transpose
 from hama_ops.linalg.layout import Splits, partition_count
 from hama_ops.runtime.cluster import Cluster
@@ -156,8 +157,6 @@ async def _count(peer: Peer, part: Part, splits: Splits, directed: bool) -> Outc
     if not directed:
         edges = int(np.count_nonzero(part.sources <= part.rows() + first))
         repeats = int(np.count_nonzero(part.repeat_sources <= part.repeat_rows + first))
-    cut = len(part.sources) - int(
-        part.out_degree[(part.needs >= first) & (part.needs < stop)].sum()
-    )
+    cut = int(part.out_degree[(part.needs < first) | (part.needs >= stop)].sum())
     negative = bool(part.costs.min(initial=0) < 0)
     return Outcome(replace(part, out_degree=out_degree), (edges, repeats, negative, cut))

@@ -67,9 +67,8 @@ def _line_up(links: sp.csr_array, work: np.ndarray, partitions: int) -> tuple[in
     _, component = csgraph.connected_components(links)
     lasts = np.cumsum(np.bincount(component)) - 1
     hops = [np.zeros(len(work))]
-    for _ in range(
-        1 + LANDMARKS
-    ):  # from anywhere, then from cells that are each far from those before
+    # From anywhere, then from cells that are each far from those before.
+    for _ in range(1 + LANDMARKS):
         ends = np.lexsort((np.min(hops[2:] or hops[-1:], axis=0), component))[lasts]
         hops.append(csgraph.dijkstra(links, indices=ends, unweighted=True, min_only=True))
     far, pairs, lines = np.transpose(hops[2:]), links.tocoo(), []

@@ -14,6 +14,8 @@ from hama_ops.graph.ids import Ids, concatenate, factorize, take
 from hama_ops.graph.part import NO_WEIGHTS
 from hama_ops.linalg.layout import Splits
 
+WAVE = 4  # partitions that give at a time, where memory is short
+
 
 async def whole(peer: Peer, owned: Any, join: Callable[[list[Any]], Any] = np.concatenate) -> Any:
     """`join` of what every partition gives, computed once on each worker and shared there."""
@@ -40,6 +42,33 @@ async def look_up(peer: Peer, splits: Splits, column: Ids, numbers: np.ndarray) 
     asked = await peer.exchange({owner: distinct[run] - splits[owner] for owner, run in runs})
     answers = await peer.exchange({asker: take(column, rows) for asker, rows in asked.items()})
     return take(concatenate([column[:0], *answers.values()]), positions)
+
+
+async def add_at_owners(
+    peer: Peer, splits: Splits, give: Callable[[], tuple[np.ndarray, np.ndarray]], dtype: Any
+) -> np.ndarray:
+    """For each vertex of this partition, the sum of what all partitions give for its number.
+
+    `give()` returns distinct, rising numbers and their values. The sum is in partition order. Where
+    memory is short, the partitions give in waves.
+    """
+    first = splits[peer.index]
+    total = np.zeros(splits[peer.index + 1] - first, dtype)
+
+    def add(parcels: dict[int, Any]) -> None:  # apart, so that no name keeps a parcel alive
+        for numbers, values in parcels.values():
+            total[numbers - first] += values
+
+    size = WAVE if peer.cramped else peer.count
+    for wave in range(0, peer.count, size):
+        mine = wave <= peer.index < wave + size
+        add(await peer.exchange(_by_owner(splits, *give()) if mine else {}))
+    return total
+
+
+def _by_owner(splits: Splits, numbers: np.ndarray, values: np.ndarray) -> dict[int, Any]:
+    runs = _runs(np.searchsorted(numbers, splits).tolist())
+    return {owner: (numbers[run], values[run]) for owner, run in runs}
 
 
 def _runs(ends: Sequence[int]) -> list[tuple[int, slice]]:

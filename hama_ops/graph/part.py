@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numba import njit
 
-from hama_ops.engines.bsp import Peer
 from hama_ops.graph.ids import Ids
-from hama_ops.linalg.layout import Splits
 
 NO_WEIGHTS = np.zeros(0)
-WAVE = 4  # partitions
 
 
 @dataclass(frozen=True)
@@ -75,30 +69,3 @@ def tally(numbers: np.ndarray, length: int) -> np.ndarray:
 def _tally(numbers: np.ndarray, counts: np.ndarray) -> None:
     for number in numbers:
         counts[number] += 1
-
-
-async def add_at_owners(
-    peer: Peer, splits: Splits, give: Callable[[], tuple[np.ndarray, np.ndarray]], dtype: Any
-) -> np.ndarray:
-    """For each vertex of this partition, the sum of what all partitions give for its number.
-
-    `give()` returns distinct, rising numbers and their values. The sum is in partition order. Where
-    memory is short, the partitions give in waves.
-    """
-    first = splits[peer.index]
-    total = np.zeros(splits[peer.index + 1] - first, dtype)
-
-    def add(parcels: dict[int, Any]) -> None:  # apart, so that no name keeps a parcel alive
-        for numbers, values in parcels.values():
-            total[numbers - first] += values
-
-    size = WAVE if peer.cramped else peer.count
-    for wave in range(0, peer.count, size):
-        mine = wave <= peer.index < wave + size
-        add(await peer.exchange(_by_owner(splits, *give()) if mine else {}))
-    return total
-
-
-def _by_owner(splits: Splits, numbers: np.ndarray, values: np.ndarray) -> dict[int, Any]:
-    runs = enumerate(pairwise(np.searchsorted(numbers, splits).tolist()))
-    return {owner: (numbers[a:b], values[a:b]) for owner, (a, b) in runs if b > a}

@@ -30,7 +30,8 @@ from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms import pagerank_shuffled
 from hama_ops.graph.amounts import amounts
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.part import NO_WEIGHTS, Part, add_at_owners
+from hama_ops.graph.owners import add_at_owners
+from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.tiles import Tiles, tile
 from hama_ops.graph.values import VertexValues

@@ -17,8 +17,8 @@ from numba import njit
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adjacency import keep_edges, neighbours
 from hama_ops.graph.adopting import as_graph
-from hama_ops.graph.owners import whole
-from hama_ops.graph.part import Part, add_at_owners
+from hama_ops.graph.owners import add_at_owners, whole
+from hama_ops.graph.part import Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.linalg.layout import Splits
