@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 import cloudpickle
@@ -14,11 +13,11 @@ import scipy.sparse as sp
 
 from hama_ops.engines.faults import brief
 from hama_ops.engines.mapreduce.runs import weigh
-from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
+from hama_ops.graph import exporting
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.ids import Ids, concatenate, take
+from hama_ops.graph.ids import Ids, take
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.linalg.matrix import Matrix
@@ -108,7 +107,7 @@ def _resident_splits(source: Pairs | Matrix | Graph | VertexValues) -> list[Vert
         layout, blocks = source.grid.layout, sorted(source.grid.blocks.items())
         return [split(_entries, b, layout.rows[i], layout.columns[j]) for (i, j), b in blocks]
     parts = source.parts()
-    ids = Vertex("ids", concatenate, pointwise("ids", attrgetter("ids"), parts))
+    ids = exporting.column("ids", parts)
     firsts = zip(parts, source.shape.splits, strict=False)
     return [split(_edges, part, ids, first, source.directed) for part, first in firsts]
 
