@@ -106,10 +106,15 @@ def resolve_scheduler(scheduler: Any = None) -> tuple[Any, Path | None]:
     given = os.environ.get("HAMA_CREDENTIALS")
     if not given or not isinstance(scheduler, str):
         return scheduler, None
+    return scheduler, credentials_in(given, "HAMA_CREDENTIALS")
+
+
+def credentials_in(given: str, setting: str) -> Path:
+    """The folder for mutual TLS that a setting names."""
     folder = Path(given).expanduser()
     if not all(os.access(folder / file, os.R_OK) for file in ("cert.pem", "key.pem")):
-        raise InputError(f"HAMA_CREDENTIALS ({folder}) must hold a readable cert.pem and key.pem")
-    return scheduler, folder
+        raise InputError(f"{setting} ({folder}) must hold a readable cert.pem and key.pem")
+    return folder
 
 
 def stack_state() -> dict[str, Any]:

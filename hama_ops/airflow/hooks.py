@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from hama_ops.errors import HamaError, InputError
-from hama_ops.settings import resolve, resolve_store
+from hama_ops.jobs.inputs import SCHEME
+from hama_ops.settings import credentials_in, resolve, resolve_store
 
 if TYPE_CHECKING:
     from hama_ops.storage import Catalog, Version
@@ -58,9 +58,7 @@ class HamaHook(BaseHook):
         workers = int(get("workers", "")) if get("workers", "").isdecimal() else get("workers")
         settings = resolve(get("store"), get("scheduler"), get("locks"), workers)
         if settings.scheduler and "tls_folder" in self.fields:
-            folder = Path(self.fields["tls_folder"]).expanduser()
-            if not all((folder / file).is_file() for file in ("cert.pem", "key.pem")):
-                raise InputError(f"the TLS folder {folder} must hold cert.pem and key.pem")
+            folder = credentials_in(self.fields["tls_folder"], "the TLS folder")
             settings = replace(settings, credentials=folder)
         return Workspace(Context(settings, dashboard=True))
 
@@ -74,12 +72,12 @@ class HamaHook(BaseHook):
         """The version that NAME or NAME@N stands for, if there is one."""
         from hama_ops.storage import parse_name
 
-        parse_name(name)  # a name that could never be stored is an error
+        plain, number = parse_name(name)  # a name that could never be stored is an error
         with self.catalog() as catalog:
             try:
                 return catalog.read(name).version
             except InputError:
-                if parse_name(name)[1] is None and parse_name(name)[0] in catalog.names():
+                if number is None and plain in catalog.names():
                     raise  # it is there, and cannot be read
                 return None
 
@@ -88,7 +86,7 @@ class HamaHook(BaseHook):
         if not parameters.items() <= result.lineage.parameters.items():
             return False
         inputs = result.lineage.inputs
-        if len(inputs) != 1 or not inputs[0].startswith("hama://"):
+        if len(inputs) != 1 or not inputs[0].startswith(SCHEME):
             return False
         before, now = self.stored(inputs[0]), self.stored(source)
         return before is not None and now is not None and _content(before) == _content(now)

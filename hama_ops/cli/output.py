@@ -53,6 +53,11 @@ def table(rows: Sequence[Sequence[Any]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def listing(entries: Sequence[Mapping[str, Any]], *columns: str) -> None:
+    """A header, then a row for each entry."""
+    table([columns, *([entry[column] for column in columns] for entry in entries)])
+
+
 def _text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "  ".join(map(_text, value))

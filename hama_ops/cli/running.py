@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from hama_ops.cli.options import Json, Locks, Store
-from hama_ops.cli.output import show, table
+from hama_ops.cli.output import listing, show, table
 from hama_ops.settings import resolve_store
 
 Cancel = Annotated[
@@ -28,9 +28,8 @@ def jobs(
     if as_json:
         show({"store": catalog.url, "jobs": found}, as_json)
     elif found:
-        columns = ["id", "name", "state", "stage", "progress", "checkpoint", "driver"]
         rows = [{**job, "progress": _progress(job)} for job in found]
-        table([columns, *([row[column] for column in columns] for row in rows)])
+        listing(rows, "id", "name", "state", "stage", "progress", "checkpoint", "driver")
     else:
         table([[f"no job is running or resumable in {catalog.url}"]])
 

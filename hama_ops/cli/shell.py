@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import hama_ops as hama
 from hama_ops.cli.options import Locks, Memory, Scheduler, Store, Workers
-from hama_ops.cli.output import printable
+from hama_ops.engines.drawing import printable
 from hama_ops.errors import HamaError, InputError
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hama_ops.cli.options import Json, Locks, Store
-from hama_ops.cli.output import add_commands, show, table
+from hama_ops.cli.output import add_commands, listing, show, table
 from hama_ops.errors import HamaError, InputError
 from hama_ops.settings import resolve_store
 
@@ -48,7 +48,7 @@ def ls(store: Store = None, locks: Locks = None, as_json: Json = False) -> None:
     if as_json:
         show({"store": catalog.url, "objects": objects}, as_json)
     elif objects:
-        _columns(objects, "name", "version", "kind", "size", "bytes", "created", "purpose")
+        listing(objects, "name", "version", "kind", "size", "bytes", "created", "purpose")
     else:
         table([[f"nothing is stored in {catalog.url}"]])
 
@@ -67,7 +67,7 @@ def info(name: Name, store: Store = None, locks: Locks = None, as_json: Json = F
     brief = {key: note for key, note in annotations.items() if key != "details"}  # pictures
     table([*_rows({**_summary(version), **about}), *_rows(brief)])
     print()
-    _columns(history, "version", "created", "owner", "size", "operation", "inputs")
+    listing(history, "version", "created", "owner", "size", "operation", "inputs")
 
 
 def rm(name: Name, store: Store = None, locks: Locks = None, as_json: Json = False) -> None:
@@ -123,10 +123,6 @@ def _catalog(store: str | None, locks: str | None) -> "Catalog":
     from hama_ops.storage import open_catalog
 
     return open_catalog(*resolve_store(store, locks))
-
-
-def _columns(entries: list[dict[str, Any]], *columns: str) -> None:
-    table([columns, *([entry[column] for column in columns] for entry in entries)])
 
 
 def _rows(facts: Mapping[str, Any], indent: str = "") -> Iterator[list[Any]]:

@@ -23,7 +23,6 @@ class HBase:
     port: int  # the Thrift gateway's
     inner_port: int  # of the ZooKeeper inside HBase, by which the gateway finds the server
     bind: str = LOOPBACK  # for the gateway; the rest is always on loopback
-    heap: str = "3g"
 
     @property
     def url(self) -> str:
@@ -34,7 +33,7 @@ class HBase:
         with hbase_extra():
             import_module("hama_ops.storage.hbase")  # or nothing could use it
         require_free(self.inner_port, "HBase's own ZooKeeper")
-        command = java.command("org.apache.hadoop.hbase.master.HMaster", "start", heap=self.heap)
+        command = java.command("org.apache.hadoop.hbase.master.HMaster", "start", heap="3g")
         return Process.start("HBase", command, self.folder / "hbase.log", prepare=self._prepare)
 
     def start_gateway(self) -> Process:

@@ -75,10 +75,11 @@ class HBaseStore:
         return [row.decode() for row, _ in rows]
 
     def write_block(self, object_id: str, address: str, parts: Sequence[memoryview]) -> None:
-        rows = _chunk_rows(object_id, address, sum(map(len, parts)))
+        size = sum(map(len, parts))
+        rows = _chunk_rows(object_id, address, size)
         # The object's row lists its blocks, so that deleting never scans the big table.
         entry = f"block:{address}".encode()
-        self._put(VERSIONS, {object_id: {entry: b"%d" % sum(map(len, parts))}})
+        self._put(VERSIONS, {object_id: {entry: b"%d" % size}})
         chunks = zip(rows, _cut(parts), strict=True)
         while group := list(islice(chunks, CHUNKS_PER_CALL)):
             self._put(BLOCKS, {row: {DATA: b"".join(pieces)} for row, pieces in group})
