@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -78,12 +77,8 @@ class Context:
         self._readings[reading.version.uri] = reading
         return reading
 
-    def workers_see(self, visible: Callable[[], bool]) -> bool:
-        """Whether a file or a store is within reach of every worker."""
-        return self.cluster.embedded or all(self.cluster.everywhere(visible))
-
     def require_store(self, blocks: Any) -> None:
-        if not self.workers_see(blocks.visible):
+        if not self.cluster.sees(blocks.visible):
             raise InputError(
                 f"some workers cannot see the store {self.catalog.url}: "
                 "choose a folder that all of them share, or HBase"

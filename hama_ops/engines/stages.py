@@ -51,7 +51,8 @@ def all_to_all(sources: Sequence[Vertex], count: int) -> Sequence[list[Vertex] |
     for first in range(0, count, width):
         bands = [pick(source, slice(first, first + width), "route") for source in sources]
         groups = [bands[start : start + width] for start in range(0, len(bands), width)]
-        turned = [Vertex("regroup", _turn, group, place=group[0].place) for group in groups]
+        turn = first // width  # or a few workers would do all the regrouping
+        turned = [Vertex("regroup", _turn, g, place=g[turn % len(g)].place) for g in groups]
         for index in range(first, min(first + width, count)):
             runs = [pick(group, index - first, "route") for group in turned]
             inboxes.append(Vertex("collect", _chain, runs, place=place_of(index, count)))
@@ -64,11 +65,6 @@ def _turn(lists: list[list[Any]]) -> list[list[Any]]:
 
 def _chain(lists: list[list[Any]]) -> list[Any]:
     return [item for items in lists for item in items]
-
-
-def merge(*stages: Sequence[Vertex]) -> list[Vertex]:
-    """The stages side by side, as one. A vertex that is in several counts once."""
-    return list(dict.fromkeys(vertex for stage in stages for vertex in stage))
 
 
 def tree(

@@ -62,7 +62,7 @@ class Runner:
 
     def sees(self, visible: Callable[[], bool]) -> bool:
         """Whether some files are within reach of every worker."""
-        return self.context.workers_see(visible)
+        return self.context.cluster.sees(visible)
 
     def hold(self, stage: str, value: Any, place: float) -> Vertex:
         """A value of the driver, as a vertex."""

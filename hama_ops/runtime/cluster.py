@@ -206,6 +206,10 @@ class Cluster:
                 return list(self._with_workers(ask).values())
             time.sleep(POLL_SECONDS)
 
+    def sees(self, visible: Callable[[], bool]) -> bool:
+        """Whether a file or a store is within reach of every worker."""
+        return self.embedded or all(self.everywhere(visible))
+
     def put(self, stage: str, values: Sequence[Any], workers: Sequence[str]) -> list[Future]:
         """Send each value to its worker. An embedded worker shares it instead."""
         token = new_token()
@@ -241,7 +245,7 @@ class Cluster:
         }
         tasks |= prefetch.chained(tasks, {key: c.worker for key, c in calls.items() if c.reads})
         small = len(tasks) <= haste.MOST_TASKS
-        run = partial(_run, small, self.embedded)
+        run = partial(_run, small)
         tasks = {key: Task(key, partial(run, task.func), *task.args) for key, task in tasks.items()}
         places = {key: [call.worker] if call.worker else [] for key, call in calls.items()}
         graph = LLGExpr(tasks, _determ_token=new_token())  # or Dask would hash every argument
@@ -275,12 +279,11 @@ class Cluster:
         return self._with_workers(partial(self.client.gather, list(futures), direct=self._direct))
 
 
-def _run(small: bool, embedded: bool, function: Callable[..., Any], *inputs: Any) -> Any:
+def _run(small: bool, function: Callable[..., Any], *inputs: Any) -> Any:
     """Every task of ours, on its worker."""
     worker = get_worker()
-    if not embedded:  # there, most of the process's memory may be the user's
-        headroom.watch(worker)
-    result = function(*inputs)
+    with headroom.watching(worker):
+        result = function(*inputs)
     if small:
         haste.flush(worker.batched_stream)
     return result

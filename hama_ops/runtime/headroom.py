@@ -10,18 +10,24 @@ import ctypes
 import math
 import sys
 import threading
+import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from distributed import Worker, WorkerPlugin
 from distributed.spill import SpillBuffer
+from tornado.ioloop import PeriodicCallback
 
 MOST_UNCOUNTED = 0.9  # of the target: with no room at all, each result would go to disk and back
 MESSAGE_SHARE = 0.02  # of a worker's limit
+IDLE_SECONDS = 10
 
 _lock = threading.Lock()
 _pauses: dict[Worker, tuple[Any, int]] = {}  # its own setting, and the members that it seats
+_tasks: Counter[str] = Counter()  # of ours, running
+_last_ended: dict[str, float] = {}
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it, or needs it
 
 
@@ -41,10 +47,21 @@ def spill_all(worker: Worker) -> None:
     _give_back()
 
 
-def watch(worker: Worker) -> None:
-    """From a task. Registered with the scheduler, it would stop workers that lack hama-ops."""
-    if Headroom.name not in worker.plugins:
+@contextmanager
+def watching(worker: Worker) -> Iterator[None]:
+    """Around each task of ours. The plugin comes with the first, and leaves a while after the last,
+    so that a user's own cluster does not stay changed."""
+    with _lock:
+        _tasks[worker.address] += 1
+    # In the driver's process, most of the memory may be the user's.
+    if Headroom.name not in worker.plugins and not worker.address.startswith("inproc:"):
         worker.loop.add_callback(worker.plugin_add, Headroom())
+    try:
+        yield
+    finally:
+        with _lock:
+            _tasks[worker.address] -= 1
+            _last_ended[worker.address] = time.monotonic()
 
 
 @contextmanager
@@ -70,9 +87,22 @@ class Headroom(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         self.worker = worker
+        self.usual = worker.state.transfer_message_bytes_limit
         if limit := worker.memory_manager.memory_limit:  # Dask's 50 MB are held several times over
-            usual = worker.state.transfer_message_bytes_limit
-            worker.state.transfer_message_bytes_limit = min(usual, MESSAGE_SHARE * limit)
+            worker.state.transfer_message_bytes_limit = min(self.usual, MESSAGE_SHARE * limit)
+        self.timer = PeriodicCallback(self._leave_if_idle, 1000)
+        self.timer.start()
+
+    async def _leave_if_idle(self) -> None:
+        address = self.worker.address
+        if not _tasks[address] and time.monotonic() > _last_ended[address] + IDLE_SECONDS:
+            await self.worker.plugin_remove(self.name)
+
+    def teardown(self, worker: Worker) -> None:
+        self.timer.stop()
+        worker.state.transfer_message_bytes_limit = self.usual
+        if isinstance(worker.data, SpillBuffer):
+            worker.data.offset = 0
 
     def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
         data, size = self.worker.data, self.worker.monitor.get_process_memory

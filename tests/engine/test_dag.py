@@ -14,6 +14,7 @@ import hama_ops as hama
 from hama_ops.engines import dag, stages
 from hama_ops.engines.vertex import Vertex, ancestry
 from hama_ops.errors import WorkerLost
+from hama_ops.runtime import haste
 from tests.support import eventually
 
 
@@ -24,10 +25,10 @@ def test_a_shuffle_gives_each_consumer_its_item_of_every_producer(split):
     assert dag.fetch(cluster, consumers) == [[(i, j) for i in range(4)] for j in range(3)]
 
 
-def test_pointwise_and_merge(ws):
+def test_pointwise(ws):
     left, right = stages.clone("left", int, 3), stages.clone("right", lambda i: 10 * i, 3)
     sums = stages.pointwise("add", operator.add, left, right)
-    assert dag.fetch(ws.context.cluster, stages.merge(sums, left, sums)) == [0, 11, 22, 0, 1, 2]
+    assert dag.fetch(ws.context.cluster, sums) == [0, 11, 22]
     with pytest.raises(hama.InputError, match="3 and 2"):
         stages.pointwise("add", operator.add, left, right[:2])
 
@@ -143,3 +144,21 @@ def test_a_large_exchange_takes_two_steps_and_keeps_the_order(ws, monkeypatch, s
 def test_the_vertices_of_a_large_exchange_are_far_fewer_than_its_items():
     inboxes = stages.all_to_all(stages.clone("produce", list, 256), 256)
     assert len(ancestry(inboxes)) < 256 * 256 / 7
+
+
+@pytest.mark.timeout(30)
+def test_small_graphs_do_not_wait_for_dasks_batches(tmp_path):
+    """This fails, by its timeout, if Dask changes how it holds messages back."""
+    with hama.connect(store=tmp_path) as workspace:
+        scheduler, streams = workspace.client.cluster.scheduler, [workspace.client.scheduler_comm]
+        streams += [*scheduler.stream_comms.values(), *scheduler.client_comms.values()]
+        for stream in streams:
+            stream.interval = 3600
+        try:
+            for _ in range(3):
+                chain = Vertex("second", abs, Vertex("first", int, "-6"))
+                assert dag.fetch(workspace.context.cluster, [chain]) == [6]
+        finally:
+            for stream in streams:
+                stream.interval = 0
+                haste.flush(stream)

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import hama_ops as hama
-from hama_ops.engines.bsp import checkpoints
 from hama_ops.storage import open_catalog, retention
 from tests.apart import started_apart
 from tests.faults.faults import _seats, eager_checkpoints, laplacian
@@ -155,7 +154,7 @@ def test_a_checkpoint_is_kept_for_seven_days_unless_it_is_cancelled(local, monke
 def test_checkpoints_pass_through_the_driver_if_workers_cannot_see_the_store(
     tmp_path, ws, monkeypatch
 ):
-    monkeypatch.setattr(checkpoints.Checkpoints, "_in_reach", lambda *_: False)
+    monkeypatch.setattr("hama_ops.runtime.cluster.Cluster.sees", lambda *_: False)
     with hama.connect(store=tmp_path) as workspace:
         with interrupted_at(5):
             rank(workspace)

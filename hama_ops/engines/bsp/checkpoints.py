@@ -97,7 +97,7 @@ class Checkpoints:
     def _read(self, checkpoint: Checkpoint) -> list[Held]:
         blocks, refs = checkpoint.blocks, list(checkpoint.version.blocks.values())
         places = [place_of(index, len(refs)) for index in range(len(refs))]
-        if self._in_reach(blocks):
+        if self._cluster.sees(blocks.visible):
             readers = [
                 Vertex("restore", blocks.get, ref, place=place, reads=ref.nbytes)
                 for ref, place in zip(refs, places, strict=True)
@@ -139,7 +139,7 @@ class Checkpoints:
         self._job.report.checkpoint_seconds += self._cost
 
     def _write(self, blocks: Blocks, states: list[Held]) -> list[BlockRef]:
-        if self._in_reach(blocks):
+        if self._cluster.sees(blocks.visible):
             writers = [
                 Vertex("checkpoint", blocks.put, str(index), state, place=state.place)
                 for index, state in enumerate(states)
@@ -147,9 +147,6 @@ class Checkpoints:
             return fetch(self._cluster, writers, self._stage)
         fetched = stream(self._cluster, states, self._stage, 1)
         return [blocks.put(str(index), arrays) for index, arrays in enumerate(fetched)]
-
-    def _in_reach(self, blocks: Blocks) -> bool:
-        return self._cluster.embedded or all(self._cluster.everywhere(blocks.visible))
 
     def discard(self) -> None:
         """Remove the latest checkpoint, and those of the same job that it supersedes."""

@@ -1,7 +1,8 @@
 """Digests of a loop's settings and inputs, by content, so that only the same job resumes.
 
 Two different values never share a digest. Equal ones nearly always do; when they do not, or when a
-value is of an unknown kind, the job only starts afresh.
+value is of an unknown kind, the job only starts afresh. A function's globals are not looked at:
+ours belong to the release, and programs/identity.py covers those of users.
 """
 
 from __future__ import annotations
@@ -99,7 +100,8 @@ def _children(value: Any, limits: list[int] | None) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, FunctionType):
         cells = [c.cell_contents for c in value.__closure__ or () if c.cell_contents is not value]
-        return [value.__qualname__, value.__code__, value.__defaults__, cells]
+        defaults = value.__defaults__, value.__kwdefaults__
+        return [value.__qualname__, value.__code__, defaults, cells]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     raise _Unknown

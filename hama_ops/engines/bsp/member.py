@@ -69,7 +69,7 @@ class Member:
         self.ticks: list[Tick] = []  # where the programs stand between epochs
         self.spools: dict[int, Spool] = {}  # by position in `programs`, for inputs that are on disk
         self.cpu_seconds = [0.0] * len(self.partitions)  # of each partition, in this epoch
-        self.busy_seconds = 0.0  # that they took together, on the clock
+        self._clock_seconds = self.cpu_seconds.copy()
         self._answers: Sequence[Any] = [None] * len(self.partitions)
         self._helpers = min(seat.threads, len(self.partitions)) - 1
         self._pool = ThreadPoolExecutor(max(1, self._helpers), "hama-partition", limit_this_thread)
@@ -87,6 +87,11 @@ class Member:
             program.close()
         self.programs, self._answers, self.ticks, self.spools = [], [], [], {}
 
+    @property
+    def busy_seconds(self) -> float:
+        """What the partitions' turns took together in this epoch, on the clock."""
+        return sum(self._clock_seconds)
+
     def evict(self) -> None:
         for spool in self.spools.values():
             spool.evict()
@@ -95,6 +100,7 @@ class Member:
         """Run supersteps until the programs end, or the gang agrees that time is up."""
         self._deadline = time.monotonic() + seconds
         self._reset_clocks()
+        self.ticks = []
         while True:
             self.seat.check()
             requests = self._advance()
@@ -112,6 +118,7 @@ class Member:
                 if stop or values[0].final:
                     self.ticks, self._on_trial = values, False
                     return values
+            del requests, values  # what was sent may be large
 
     def _advance(self) -> list[Any]:
         """Run every partition up to its next request, on the worker's threads."""
@@ -146,7 +153,7 @@ class Member:
             requests[index] = ended if isinstance(ended, Outcome) else Outcome(told=ended)
         seconds = time.thread_time() - cpu
         self.cpu_seconds[index] += seconds
-        self.busy_seconds += time.perf_counter() - clock
+        self._clock_seconds[index] += time.perf_counter() - clock
         if index in self.spools:
             self.spools[index].evict()
         return seconds
@@ -158,7 +165,8 @@ class Member:
         return starved or time.monotonic() >= self._deadline
 
     def _reset_clocks(self) -> None:
-        self.cpu_seconds, self.busy_seconds = [0.0] * len(self.programs), 0.0
+        self.cpu_seconds = [0.0] * len(self.programs)
+        self._clock_seconds = self.cpu_seconds.copy()
 
     async def tick(self, ticks: list[Tick]) -> list[None]:
         self.supersteps += 1

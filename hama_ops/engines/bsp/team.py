@@ -1,7 +1,8 @@
 """The patterns in which a gang's members talk. Each also agrees on whether the epoch is over.
 
 A few members talk directly, which takes the fewest steps. More go through a tree, so that the
-messages of a reduction grow with the members, and not with their square.
+messages of a reduction grow with the members, and not with their square. Members of a tree
+that followed different patterns would wait for ever, so users' programs first agree on each call.
 """
 
 from __future__ import annotations

@@ -9,7 +9,6 @@ from typing import Any
 
 import dask
 
-from hama_ops.engines.dag import placer
 from hama_ops.engines.mapreduce.runs import land
 from hama_ops.engines.mapreduce.tasks import (
     Job,
@@ -19,6 +18,7 @@ from hama_ops.engines.mapreduce.tasks import (
     map_split,
     reduce_runs,
 )
+from hama_ops.engines.placement import placer
 from hama_ops.engines.vertex import Vertex, find, place_of
 from hama_ops.runtime.cluster import WorkerInfo
 
