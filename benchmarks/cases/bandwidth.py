@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -15,6 +16,7 @@ from numba import njit
 import hama_ops as hama
 from benchmarks import inputs
 from benchmarks.harness import Bench, case, measured, median_seconds
+from benchmarks.peers import ranking
 from hama_ops.engines.dag import fetch
 from hama_ops.linalg.solvers.folded import folded_panels
 
@@ -44,10 +46,12 @@ def bandwidth(bench: Bench) -> None:
     limit = _stream()
     bench.figure("STREAM's triad, GB a second", limit / 1e9, None)
 
-    def report(work: str, nbytes: float, job: partial) -> None:
-        iterations = job().iterations
-        rate = nbytes * iterations / median_seconds([measured(job) for _ in range(bench.repeat)])
+    def report(work: str, nbytes: float, job: partial) -> Any:
+        job()
+        runs = [measured(job) for _ in range(bench.repeat)]
+        rate = nbytes * runs[-1].answer.iterations / median_seconds(runs)
         bench.figure(f"Share of it: {work}", rate / limit, None, f"{rate / 1e9:.1f} GB a second")
+        return runs[-1].answer
 
     with hama.connect() as workspace:
         cluster = workspace.context.cluster
@@ -59,10 +63,13 @@ def bandwidth(bench: Bench) -> None:
             panels = fetch(cluster, folded_panels(A))
             nbytes = sum(array.nbytes for panel in panels for array in panel[1:])
             solve = partial(hama.solve, A, b, rtol=1e-6, preconditioner=None)
-            report(f"CG, {name}", nbytes + CG_VECTORS * 8 * A.shape[0], solve)
+            x = report(f"CG, {name}", nbytes + CG_VECTORS * 8 * A.shape[0], solve).x
+            assert (A @ x - b).norm() <= 1e-6 * b.norm()
 
         graph = workspace.graph(*inputs.rmat(21))
         hama.pagerank(graph, iterations=0)
         nbytes = sum(cluster.sizes([tiles.future for tiles in graph.cached("tiles", list)]))
         rank = partial(hama.pagerank, graph, iterations=50)
-        report("PageRank, R-MAT 21", nbytes + RANK_BYTES * graph.vertex_count, rank)
+        ranks = report("PageRank, R-MAT 21", nbytes + RANK_BYTES * graph.vertex_count, rank)
+        expected = ranking.by_scipy(*ranking.numbered(*inputs.rmat(21))[1:], graph.vertex_count)
+        assert np.abs(ranks.to_arrow()["rank"].to_numpy() - expected).sum() < 1e-7

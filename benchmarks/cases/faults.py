@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import dask
 import numpy as np
@@ -29,10 +30,9 @@ def lost_worker(bench: Bench) -> None:
         seconds = measured(partial(hama.pagerank, graph, iterations=60)).seconds
         rank = partial(hama.pagerank, graph, iterations=int(60 * JOB_SECONDS / seconds))
 
-        usual, checkpoints.WORK_PER_COST = checkpoints.WORK_PER_COST, float("inf")
-        ranks, bare, _ = measured(rank)
+        with patch.object(checkpoints, "WORK_PER_COST", float("inf")):
+            ranks, bare, _ = measured(rank)
         expected = ranks.to_arrow()
-        checkpoints.WORK_PER_COST = usual
         with workspace.job("undisturbed") as job:
             undisturbed = measured(rank).seconds
         saving = f"{job.report.checkpoints} checkpoints took {job.report.checkpoint_seconds:.2f} s"

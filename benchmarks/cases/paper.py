@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ import scipy.sparse as sp
 
 import hama_ops as hama
 from benchmarks import inputs, plots
-from benchmarks.harness import SETTLE_SECONDS, Bench, Measured, case, measured, median_seconds
+from benchmarks.harness import Bench, Measured, case, measured, median_seconds
 from benchmarks.peers import launch
 from benchmarks.upsets import killed, overloaded, worker_pids
 
@@ -116,33 +116,35 @@ def _in_turn(
     return runs
 
 
-def _upset(condition: str, pids: list[int], halfway: float) -> AbstractContextManager[None]:
-    if condition == KILLED:
-        return killed(pids[1], SETTLE_SECONDS + halfway)
-    return overloaded(pids) if condition == SLOW else nullcontext()
-
-
 def _ours(workspace: hama.Workspace, prepare: Callable, condition: str, halfway: float) -> Measured:
+    def run_and_kill() -> Any:
+        with killed(pids[1], halfway):
+            return run()
+
     while True:
         workspace.client.wait_for_workers(2)
         prepare(workspace)()  # warms a worker that is new
         run, pids = prepare(workspace), worker_pids(workspace)
-        with workspace.job("paper") as job, _upset(condition, pids, halfway):
-            result = measured(run)
-        if condition != KILLED or job.report.retries or not psutil.pid_exists(pids[1]):
+        with overloaded(pids) if condition == SLOW else nullcontext():
+            result = measured(run_and_kill if condition == KILLED else run)
+        time.sleep(0.3)  # for a killed worker to be gone
+        if condition != KILLED or pids[1] not in worker_pids(workspace):
             found, iterations = result.answer, getattr(result.answer, "iterations", 1)
             return result._replace(answer=(getattr(found, "x", found).to_numpy(), iterations))
         halfway /= 2  # the job was over before the kill
 
 
-def _theirs(start: Callable[[], Any], condition: str, halfway: float) -> Measured:
+def _theirs(start: Callable[..., Any], condition: str, halfway: float) -> Measured:
     if condition == KILLED:
         with start() as ranks, suppress(psutil.NoSuchProcess):
             started = time.perf_counter()
             ranks.go()
             time.sleep(halfway)
             psutil.Process(ranks.pids[1]).kill()
-    with start() as ranks, _upset(CALM if condition == KILLED else condition, ranks.pids, 0):
+    with (
+        start(warm=condition != KILLED) as ranks,
+        overloaded(ranks.pids) if condition == SLOW else nullcontext(),
+    ):
         lost = time.perf_counter() - started if condition == KILLED else 0
         (rows, facts), seconds, peak = ranks.run()
     return Measured((rows, facts.get("iterations", 1)), lost + seconds, peak)

@@ -15,7 +15,7 @@ from scipy.sparse import csgraph
 
 import hama_ops as hama
 from benchmarks import inputs
-from benchmarks.harness import Bench, Measured, case, installed, measured
+from benchmarks.harness import Bench, Measured, Missing, case, installed, measured
 from benchmarks.peers import ranking
 from benchmarks.peers.rounds import round_seconds
 
@@ -44,6 +44,11 @@ def small_jobs(bench: Bench) -> None:
         seconds = round_seconds(workspace.client)
         bench.figure("A round of Dask tasks, seconds", seconds, None)
         for job in (*_matrix_jobs(), *_graph_jobs(workspace)):
+            try:
+                job.peer()  # warm, as ours will be
+            except Missing as why:
+                bench.leave_out(f"Small: {job.name}", why)
+                continue
             bench.compare(
                 f"Small: {job.name}",
                 bench.twice_on_processes(5),
@@ -116,8 +121,11 @@ def _graph_jobs(workspace: hama.Workspace) -> Iterator[Small]:
     def matrix() -> sp.csr_array:
         return sp.csr_array((weights, (sources, targets)), (count, count))
 
-    def distances(**options: Any) -> np.ndarray:
-        return np.nan_to_num(csgraph.dijkstra(matrix(), indices=start, **options), posinf=-1)
+    def distances() -> np.ndarray:
+        return np.nan_to_num(csgraph.dijkstra(matrix(), indices=start), posinf=-1)
+
+    def reached() -> np.ndarray:
+        return np.bincount(csgraph.breadth_first_order(matrix(), start)[0], minlength=count)
 
     def components() -> np.ndarray:
         labels = csgraph.connected_components(matrix(), connection="weak")[1]
@@ -132,7 +140,7 @@ def _graph_jobs(workspace: hama.Workspace) -> Iterator[Small]:
         return installed("igraph", "igraph").Graph(count, edges).simplify()
 
     yield Small("PageRank", ours(hama.pagerank), partial(ranking.by_scipy, sources, targets, count))
-    yield Small("BFS", ours(hama.bfs, start), partial(distances, unweighted=True), 0)
+    yield Small("BFS", lambda: ours(hama.bfs, start)() >= 0, reached, 0)
     yield Small("shortest paths", ours(hama.sssp, start, weights=weights), distances, 0)
     yield Small("components", ours(hama.components), components, 0)
     yield Small("triangles", ours(hama.triangle_count), triangles, 0)

@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 import hama_ops as hama
 from benchmarks import memory
-from benchmarks.harness import Bench, case
+from benchmarks.harness import Bench, Missing, case
 from benchmarks.upsets import worker_pids
 
 MEMORY = 500 * 10**6  # of each of two workers
@@ -31,6 +31,8 @@ def _small_workers(bench: Bench, work: str) -> Iterator[hama.Workspace]:
         seconds = time.perf_counter() - started
         assert worker_pids(workspace) == pids
         peak = max(memory.status(pid, "VmHWM") for pid in pids)
+    if not peak:
+        raise Missing("only Linux tells a process's peak")
     bench.figure(f"{work}: a worker's peak over its limit", peak / MEMORY, 0.95, f"{seconds:.0f} s")
 
 

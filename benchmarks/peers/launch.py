@@ -69,12 +69,12 @@ def _started(command: Sequence[Any], folder: Path, **variables: str) -> Iterator
             raise
 
 
-def mpi(folder: Path, work: str) -> AbstractContextManager[Ranks]:
-    """A context with the waiting `Ranks` of mpi.py."""
+def mpi(folder: Path, work: str, warm: bool = True) -> AbstractContextManager[Ranks]:
+    """A context with the waiting `Ranks` of mpi.py, which have done the work once if `warm`."""
     installed("mpi4py", "mpi4py")
     if not (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():
         raise Missing("mpich is not installed")
-    program = sys.executable, "-m", "benchmarks.peers.mpi", folder, work
+    program = sys.executable, "-m", "benchmarks.peers.mpi", folder, work, "warm" * warm
     return _started([mpiexec, "-n", str(RANKS), *program], folder)
 
 

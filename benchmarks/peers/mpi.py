@@ -74,7 +74,9 @@ def cg(world: Any, folder: Path) -> Callable[[], Any]:
 if __name__ == "__main__":
     from mpi4py import MPI
 
-    folder, work = sys.argv[1:]
+    folder, work, warm = sys.argv[1:]
     world = MPI.COMM_WORLD
     run = {"multiply": multiply, "cg": cg}[work](world, Path(folder))
+    if warm:
+        run()
     serve(Path(folder), world.rank, world.Barrier, run)

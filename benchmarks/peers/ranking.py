@@ -58,11 +58,8 @@ def by_igraph(sources: np.ndarray, targets: np.ndarray, count: int) -> np.ndarra
 
 
 def by_scipy(sources: np.ndarray, targets: np.ndarray, count: int) -> np.ndarray:
-    return scipy_ranks(sp.csr_array((np.ones(len(sources)), (targets, sources)), (count, count)))
-
-
-def scipy_ranks(inward: sp.csr_array) -> np.ndarray:
-    count, degree = inward.shape[0], inward.sum(axis=0)
+    inward = sp.csr_array((np.ones(len(sources)), (targets, sources)), (count, count))
+    degree = inward.sum(axis=0)
     scale, sinks = DAMPING / np.where(degree, degree, 1), np.flatnonzero(degree == 0)
     ranks, change = np.full(count, 1 / count), np.inf
     while change > TOL:
