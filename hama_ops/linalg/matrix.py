@@ -105,7 +105,7 @@ class Matrix(Handle, Protocols):
         if columns is not None:
             self._require_matrix("column labels")
         labels = as_labels(rows, self.shape[0], 0), as_labels(columns, self.shape[-1], 1)
-        return Matrix(self.context, replace(self.grid, labels=labels), self.ndim, self.lineage)
+        return self.derive(self.grid, "with_labels", labels=labels)
 
     def reindex(self, rows: Any = None, columns: Any = None) -> Matrix:
         """The rows and columns with these labels, in this order, with zeros for new labels."""

@@ -250,6 +250,14 @@ def test_pairs_are_kept_with_a_stored_matrix(ws):
     assert_array_equal(ws.load(note["vectors"]).to_numpy(), pairs.vectors.to_numpy())
 
 
+def test_pairs_under_other_labels_are_not_kept(ws):
+    uri = ws.matrix([[1.0, 2.0], [2.0, 1.0]]).save("relabelled").uri  # its values are 3 and -1
+    pairs = hama.eigen(ws.load(uri).with_labels(["a", "b"], ["b", "a"]))
+    assert_allclose(pairs.values, [3, 1])
+    assert pairs.stored is None
+    assert ws.catalog.annotations(uri) == {}
+
+
 def test_a_store_that_refuses_does_not_fail_the_job(ws, monkeypatch, caplog):
     def refuse(*_, **__):
         raise PermissionError("read-only")
