@@ -113,10 +113,11 @@ def _loops(workspace: hama.Workspace) -> dict[str, list[Callable[[], Any]]]:
     A, b = workspace.poisson([64] * 3, partitions=16).persist(), np.ones(64**3)
     graph = workspace.rmat(18, partitions=16)
     grid = workspace.grid(256, 256, partitions=16)
+    alone = workspace.graph([1], [2], vertices=[0], partitions=16)  # a search of no steps
     return {
         "CG, Poisson 64^3": [partial(hama.solve, A, b, rtol=rtol) for rtol in (0.5, 1e-10)],
         "PageRank, R-MAT 18": [partial(hama.pagerank, graph, iterations=n) for n in (5, 205)],
-        "BFS, 256 x 256 grid": [partial(hama.bfs, grid, source) for source in (128 * 257, 0)],
+        "BFS, 256 x 256 grid": [partial(hama.bfs, each, 0) for each in (alone, grid)],
     }
 
 
