@@ -138,6 +138,8 @@ class Cluster:
         try:
             yield
         except (CancelledError, KilledWorker, CommClosedError) as error:
+            # The future keeps its error, and the traceback's frames would keep the future.
+            error.__traceback__ = None
             if self.client.status != "running":
                 raise self._gone() from error
             raise WorkerLost("a worker was lost, with data that the job needs") from error

@@ -4,7 +4,7 @@ import gc
 import os
 import signal
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,6 +85,10 @@ def eager_checkpoints(epoch_seconds=0.05):
         yield
 
 
+def _tasks(dask_scheduler):
+    return [f"{task} for {task.who_wants}" for task in dask_scheduler.tasks.values()]
+
+
 def _seats():
     return len(seat._seats)
 
@@ -93,9 +97,9 @@ def assert_nothing_left(workspace):
     """No task, gang, checkpoint, job record, lock or orphan."""
     gc.collect()
     client, catalog = workspace.client, workspace.catalog
-    eventually(
-        lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
-    )
+    with suppress(AssertionError):
+        eventually(lambda: not client.run_on_scheduler(_tasks))
+    assert not (left := client.run_on_scheduler(_tasks)), left
     eventually(lambda: not any(workspace.context.cluster.everywhere(_seats)))
     assert catalog.journal.jobs() == []
     assert catalog.collect(days=1, dry_run=True).removed == []

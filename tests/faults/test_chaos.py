@@ -45,7 +45,7 @@ def test_a_schedule_gives_the_undisturbed_answer(request, undisturbed, seed):
     ]
     expected = undisturbed(job)
     with striking(workspace, *faults) as struck, eager_checkpoints(draw.choice([0.02, 0.1, 1])):
-        for _ in range(4):  # a schedule counts only once something has struck
+        for _ in range(40):  # a schedule counts only once something has struck
             assert JOBS[job](workspace) == expected, faults
             if struck():
                 break

@@ -1,10 +1,13 @@
 """A worker is killed or frozen at a chosen point, and the answer keeps its bits."""
 
 import ctypes
+import gc
 import os
 import signal
 import threading
 import time
+import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ import hama_ops as hama
 from hama_ops.engines import dag, recipe, stages
 from hama_ops.engines.bsp import Outcome, run_loop
 from hama_ops.engines.vertex import Vertex
+from hama_ops.errors import WorkerLost
 from tests.faults.faults import (
     JOBS,
     KILL,
@@ -203,3 +207,23 @@ def test_a_chain_of_loops_is_rebuilt_with_each_run_once(frail, tmp_path):
     os.kill(frail.client.run(os.getpid)[home], signal.SIGKILL)
     assert dag.fetch(cluster, last) == [55, 89]
     assert len(log.read_text().split()) == 20
+
+
+def test_the_error_of_a_lost_result_keeps_nothing_alive(frail):
+    cluster = frail.context.cluster
+    with striking(frail):
+        [held] = dag.put(cluster, "input", [1])
+    [home] = frail.client.who_has([held.future])[held.future.key]
+    os.kill(frail.client.run(os.getpid)[home], signal.SIGKILL)
+    eventually(lambda: held.future.status == "cancelled")
+
+    def look(future):
+        with suppress(WorkerLost):
+            cluster.finished(future)
+            raise AssertionError("the loss went unnoticed")
+
+    look(held.future)
+    future = weakref.ref(held.future)
+    held = None
+    gc.collect()
+    assert future() is None
