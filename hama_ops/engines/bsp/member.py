@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from hama_ops.engines.bsp.spool import Spool
 from hama_ops.engines.bsp.team import Team
 from hama_ops.errors import InputError
 from hama_ops.runtime.seat import Seat
-from hama_ops.runtime.threads import limit_this_thread
+from hama_ops.runtime.threads import limit_this_thread, queued_seconds
 
 # What a partition needs in order to go on elsewhere: arrays, and plain Python values.
 State = dict[str, Any]
@@ -70,6 +71,7 @@ class Member:
         self.spools: dict[int, Spool] = {}  # by position in `programs`, for inputs that are on disk
         self.cpu_seconds = [0.0] * len(self.partitions)  # of each partition, in this epoch
         self._clock_seconds = self.cpu_seconds.copy()
+        self._queued_before = 0.0
         self._answers: Sequence[Any] = [None] * len(self.partitions)
         self._helpers = min(seat.threads, len(self.partitions)) - 1
         self._pool = ThreadPoolExecutor(max(1, self._helpers), "hama-partition", limit_this_thread)
@@ -78,7 +80,7 @@ class Member:
         self._light: dict[tuple[Any, Any], bool] = {}
         self._calls: tuple[Any, Any] = None, None
         self._deadline = 0.0
-        self._on_trial = self.size > 1
+        self._next_trial = 0.0 if self.size > 1 else math.inf
         seat.cleanup.callback(self._close)
 
     def _close(self) -> None:
@@ -89,8 +91,9 @@ class Member:
 
     @property
     def busy_seconds(self) -> float:
-        """What the partitions' turns took together in this epoch, on the clock."""
-        return sum(self._clock_seconds)
+        """What this epoch's turns took together on the clock, or with the waits for a core."""
+        queued = queued_seconds() - self._queued_before
+        return max(sum(self._clock_seconds), sum(self.cpu_seconds) + queued)
 
     def evict(self) -> None:
         for spool in self.spools.values():
@@ -116,7 +119,7 @@ class Member:
             if operation is Member.tick:
                 stop, self.team.time_is_up = self.team.time_is_up, None
                 if stop or values[0].final:
-                    self.ticks, self._on_trial = values, False
+                    self.ticks, self._next_trial = values, math.inf
                     return values
             del requests, values  # what was sent may be large
 
@@ -160,13 +163,17 @@ class Member:
 
     def _late(self) -> bool:
         """A starved member ends its first epoch early, so that the driver can relieve it."""
-        judged = self._on_trial and self.supersteps > 1 and self.busy_seconds > TRIAL_SECONDS
-        starved = judged and sum(self.cpu_seconds) < STARVED * self.busy_seconds
-        return starved or time.monotonic() >= self._deadline
+        now = time.monotonic()
+        if self.supersteps > 1 and now >= self._next_trial:
+            self._next_trial, busy = now + TRIAL_SECONDS / 4, self.busy_seconds
+            if busy > TRIAL_SECONDS and sum(self.cpu_seconds) < STARVED * busy:
+                self._deadline = now
+        return now >= self._deadline
 
     def _reset_clocks(self) -> None:
         self.cpu_seconds = [0.0] * len(self.programs)
         self._clock_seconds = self.cpu_seconds.copy()
+        self._queued_before = queued_seconds()
 
     async def tick(self, ticks: list[Tick]) -> list[None]:
         self.supersteps += 1
