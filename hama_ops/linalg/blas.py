@@ -44,13 +44,15 @@ def lapack(name: str, dtype: np.dtype, *arguments: Any) -> int:
     return int(info[0])
 
 
-def gemm(left: np.ndarray, right: np.ndarray, into: np.ndarray, factor: float = 1.0) -> None:
-    """`into += factor * left @ right`, all of one dtype. Each row of `into` is contiguous."""
+def gemm(
+    left: np.ndarray, right: np.ndarray, into: np.ndarray, factor: float = 1.0, kept: float = 1.0
+) -> None:
+    """`into = kept * into + factor * left @ right`, all of one dtype and with contiguous rows."""
     (height, inner), width = left.shape, right.shape[1]
     if height and inner and width:
         # BLAS is column-major, so it sees the transposes: into.T += right.T @ left.T.
         step = max(width, into.strides[0] // into.itemsize)
-        operands = *_rows(right), *_rows(left), 1.0, into, step
+        operands = *_rows(right), *_rows(left), kept, into, step
         call(cython_blas, "gemm", into.dtype, b"N", b"N", width, height, inner, factor, *operands)
 
 

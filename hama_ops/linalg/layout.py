@@ -133,7 +133,7 @@ def choose_layout(
     partitions: int | None = None,
     shrink: int = 1,
 ) -> Layout:
-    """Sparse matrices are cut into full-width panels, dense ones into near squares."""
+    """Sparse matrices are cut into full-width panels, dense ones into near squares or twice as wide."""
     height, width = shape
     if sparse:
         down, across = partition_count(entries + height, None, shrink), 1
@@ -144,6 +144,8 @@ def choose_layout(
         across = _power_of_two(width / max(edge, edge**2 / height))
         down = _power_of_two(height / max(edge, edge**2 / width))
         down = max(down, partition_count(height * width // 4) // across, 2 // across)
+        if shrink == 1 and across > 1 and down * across >= 16:
+            across //= 2  # BLAS gains a few per cent from wide blocks, and there are enough
     steps: list[int] = []
     if block_size is not None:
         sizes = block_size if isinstance(block_size, tuple | list) else (block_size, block_size)

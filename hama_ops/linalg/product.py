@@ -95,8 +95,9 @@ class Product:
         for left, right in pairs:
             left, right = cast(left, dtype), cast(right, dtype)
             if self._goes_to_blas(left, right):
-                dense = np.zeros(shape, dtype) if dense is None else dense
-                gemm(to_dense(left), to_dense(right), dense)
+                # Adding to fresh zeros would fault each page in twice: to read, then to write.
+                dense, kept = (np.empty(shape, dtype), 0.0) if dense is None else (dense, 1.0)
+                gemm(to_dense(left), to_dense(right), dense, kept=kept)
             elif self.sparse:
                 sparse = total([sparse, _times(left, right)], dtype, sparse=True)
             elif dense is None:
