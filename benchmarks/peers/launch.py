@@ -102,7 +102,10 @@ def graphx(sources: np.ndarray, targets: np.ndarray, iterations: int) -> Measure
         opened = ["java.lang", "java.lang.invoke", "java.nio", "java.util", "sun.nio.ch"]
         options = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in opened]
         options += ["-Xmx12g", "-XX:+UseParallelGC", "-cp", f"{jars}{os.pathsep}{folder}"]
-        printed = subprocess.check_output(["java", *options, "GraphX", folder, str(iterations)])
+        command = ["java", *options, "GraphX", folder, str(iterations)]
+        printed = subprocess.check_output(
+            command, env={**os.environ, "SPARK_LOCAL_IP": "127.0.0.1"}
+        )
         ranks = np.fromfile(Path(folder, "ranks"), ">f8").reshape(-1, 2).T
     seconds, peak = printed.split()[-2:]
     return Measured(ranks[:, ranks[0].argsort()], float(seconds), int(peak))

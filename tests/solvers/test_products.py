@@ -43,6 +43,9 @@ def mesh(size, far):
     ("make", "kind"),
     [
         (lambda: uneven(plate(90)), folded.Diagonals),
+        (lambda: plate(90), folded.Diagonals),  # in bytes
+        (lambda: 200.5 * plate(90), folded.Diagonals),  # in float32
+        (lambda: (1 + 1e-9) * plate(90), folded.Diagonals),
         (lambda: mesh(8100, 2000), folded.Triangle),
         (lambda: mesh(150_000, folded.BAND), folded.Triangle),
     ],
@@ -56,7 +59,7 @@ def test_a_folded_panel_gives_the_same_product(make, kind):
         form = folded.fold(panel, start)
         assert isinstance(form, kind)
         form.product(x, product)
-        np.testing.assert_allclose(product, panel @ x, atol=1e-12)
+        np.testing.assert_allclose(product, panel @ x, rtol=1e-12, atol=1e-12)
 
 
 def test_a_panel_that_would_not_shrink_is_left_alone():

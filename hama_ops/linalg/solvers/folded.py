@@ -74,6 +74,15 @@ def fold(panel: Block, first_row: int) -> Folded | None:
     return _diagonals(panel, first_row, budget) or _triangle(panel, first_row, budget)
 
 
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """In fewer bytes, if that changes none: stencils and graph Laplacians hold small integers."""
+    for dtype in (np.int8, np.float32):
+        with np.errstate(all="ignore"):
+            if ((narrow := values.astype(dtype)) == values).all():
+                return narrow
+    return values
+
+
 def _positions(panel: Block, first_row: int) -> tuple[np.ndarray, np.ndarray]:
     """Each entry's row in the panel, and how far below the diagonal it is."""
     rows = np.arange(panel.shape[0], dtype=panel.indices.dtype).repeat(np.diff(panel.indptr))
@@ -94,7 +103,7 @@ def _diagonals(panel: Block, first_row: int, budget: int) -> Diagonals | None:
     places = starts[apart]
     places += rows - np.minimum(below, 0)
     values[places] = panel.data
-    return Diagonals(first_row, distances, starts[distances], values)
+    return Diagonals(first_row, distances, starts[distances], _narrowed(values))
 
 
 def _triangle(panel: Block, first_row: int, budget: int) -> Triangle | None:
@@ -109,7 +118,7 @@ def _triangle(panel: Block, first_row: int, budget: int) -> Triangle | None:
         (order % WINDOW).astype(np.uint8),
         lengths.astype(np.uint16),
         distances,
-        panel.data[near],
+        _narrowed(panel.data[near]),
         outer_rows[filled].astype(index),
         np.cumsum(outer_lengths[filled]).astype(index),
         unsigned(panel.indices[far]),
