@@ -133,7 +133,7 @@ def choose_layout(
     partitions: int | None = None,
     shrink: int = 1,
 ) -> Layout:
-    """Sparse matrices are cut into full-width panels, dense ones into near squares or twice as wide."""
+    """Sparse matrices are cut into full-width panels, dense ones both ways."""
     height, width = shape
     if sparse:
         down, across = partition_count(entries + height, None, shrink), 1

@@ -7,11 +7,11 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from operator import length_hint
 from typing import Any
 
 from hama_ops.engines.bsp.spool import Spool
 from hama_ops.engines.bsp.team import Team
+from hama_ops.engines.bsp.turns import Turns
 from hama_ops.errors import InputError
 from hama_ops.runtime.seat import Seat
 from hama_ops.runtime.threads import limit_this_thread, queued_seconds
@@ -73,9 +73,12 @@ class Member:
         self._clock_seconds = self.cpu_seconds.copy()
         self._queued_before = 0.0
         self._answers: Sequence[Any] = [None] * len(self.partitions)
-        self._helpers = min(seat.threads, len(self.partitions)) - 1
-        self._pool = ThreadPoolExecutor(max(1, self._helpers), "hama-partition", limit_this_thread)
-        self._order = list(range(len(self.partitions)))
+        threads = min(seat.threads, len(self.partitions))
+        self._turns = Turns(len(self.partitions), threads)
+        self._helpers = {
+            thread: ThreadPoolExecutor(1, "hama-partition", limit_this_thread)
+            for thread in range(1, threads)
+        }
         # By the two calls before them: turns so light that threads would only fight for the GIL.
         self._light: dict[tuple[Any, Any], bool] = {}
         self._calls: tuple[Any, Any] = None, None
@@ -84,7 +87,8 @@ class Member:
         seat.cleanup.callback(self._close)
 
     def _close(self) -> None:
-        self._pool.shutdown()
+        for helper in self._helpers.values():
+            helper.shutdown()
         for program in self.programs:
             program.close()
         self.programs, self._answers, self.ticks, self.spools = [], [], [], {}
@@ -126,23 +130,23 @@ class Member:
     def _advance(self) -> list[Any]:
         """Run every partition up to its next request, on the worker's threads."""
         requests, self._answers = list(self._answers), ()  # each answer makes way for a request
-        turns = iter(self._order.copy())
-        self._order.reverse()  # the partition that ran last is still in the cache
+        turns = self._turns
+        turns.deal()
         before = sum(self.cpu_seconds)
 
-        def drain() -> None:
-            for index in turns:
+        def drain(thread: int) -> None:
+            for index in turns.of(thread):
                 self._turn(index, requests)
 
         if self._light.get(self._calls):
-            for index in turns:
+            for index in turns.of(0):
                 if self._turn(index, requests) > 2 * LIGHT_SECONDS:
                     break
-        wanted = min(self._helpers, length_hint(turns) - 1)
-        helpers = [self._pool.submit(drain) for _ in range(wanted)]
-        drain()
-        for helper in helpers:
-            helper.result()
+        wanted = self._helpers if len(turns) > 1 else {}
+        helping = [helper.submit(drain, thread) for thread, helper in wanted.items()]
+        drain(0)
+        for future in helping:
+            future.result()
         self._light[self._calls] = sum(self.cpu_seconds) - before < LIGHT_SECONDS * len(requests)
         return requests
 
