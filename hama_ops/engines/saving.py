@@ -10,6 +10,7 @@ import numpy as np
 
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import fetch
+from hama_ops.engines.job import job_on
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.storage import BlockRef, Blocks, Draft, Lineage, Reading, Version
 
@@ -30,7 +31,11 @@ def save(
     purpose: str,
 ) -> Version:
     """Store `encode(part)` under each key, unless it is None, then publish them all at once."""
-    with context.catalog.write(name) as draft:
+    # A job that waits for the name must be listed, however quick its work was.
+    with (
+        job_on(context.cluster, "save") as job,
+        context.catalog.write(name, waiting=job.poll) as draft,
+    ):
         if (ask := gate.get()) and (earlier := ask(draft)):
             return earlier
         context.require_store(draft.blocks)

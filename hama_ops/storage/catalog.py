@@ -6,6 +6,7 @@ import builtins
 import difflib
 import re
 import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -61,9 +62,14 @@ class Catalog:
         self._pins: weakref.WeakValueDictionary[str, _Pin] = weakref.WeakValueDictionary()
         self._open: dict[Reading, _Pin] = {}
 
-    def write(self, name: str, *, timeout: float = 300) -> AbstractContextManager[Draft]:
-        """Become the name's one writer. Leaving without publishing removes what was written."""
-        return drafting(self._ledger, self.locks, plain_name(name), timeout)
+    def write(
+        self, name: str, *, timeout: float = 300, waiting: Callable[[], object] = tuple
+    ) -> AbstractContextManager[Draft]:
+        """Become the name's one writer. Leaving without publishing removes what was written.
+
+        `waiting` is called once if another writer keeps the name for long.
+        """
+        return drafting(self._ledger, self.locks, plain_name(name), timeout, waiting)
 
     def read(self, name: str) -> Reading:
         while True:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import getpass
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -85,9 +85,11 @@ class Draft:
 
 
 @contextmanager
-def drafting(ledger: Ledger, locks: Locks, name: str, timeout: float) -> Iterator[Draft]:
+def drafting(
+    ledger: Ledger, locks: Locks, name: str, timeout: float, waiting: Callable[[], object] = tuple
+) -> Iterator[Draft]:
     with ExitStack() as stack:
-        lease = _writer_lock(locks, name, timeout)
+        lease = _writer_lock(locks, name, timeout, waiting)
         stack.callback(lease.release)
         draft = Draft(ledger, name, lease)
         object_id = draft.blocks.object_id
@@ -110,11 +112,12 @@ def drafting(ledger: Ledger, locks: Locks, name: str, timeout: float) -> Iterato
                         pass
 
 
-def _writer_lock(locks: Locks, name: str, timeout: float) -> Lease:
+def _writer_lock(locks: Locks, name: str, timeout: float, waiting: Callable[[], object]) -> Lease:
     key = f"name-{digest(name)}"
     quietly = min(timeout, 3)
     lease = locks.acquire(key, shared=False, timeout=quietly)
     if lease is None and timeout > quietly:
+        waiting()
         log.warning("waiting up to %g s for another job that is writing %r", timeout, name)
         lease = locks.acquire(key, shared=False, timeout=timeout - quietly)
     if lease is None:

@@ -176,3 +176,10 @@ def test_a_damaged_checkpoint_or_a_failing_store_costs_no_result(local, ws, tmp_
     with hama.connect(store=tmp_path / "file" / "store") as nowhere, eager_checkpoints(0):
         assert rank(nowhere)[0] == rank(ws)[0]
     assert "without checkpoints" in caplog.text
+
+
+def test_a_quick_job_that_waits_for_a_name_is_listed(ws):
+    with ThreadPoolExecutor(1) as pool, ws.catalog.write("faults/taken"):
+        saving = pool.submit(ws.identity(2).save, "faults/taken")
+        eventually(lambda: "running" in [job["state"] for job in ws.catalog.journal.jobs()])
+    assert saving.result().name == "faults/taken"
