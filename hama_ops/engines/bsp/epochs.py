@@ -68,7 +68,8 @@ async def receive(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: 
 async def begin(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: Any) -> Report:
     """Take in the last partitions, and run the first epoch."""
     await receive(orders, arrivals, seat, *inputs)
-    if seat.occupant[1].spools:
+    _, member = seat.occupant
+    if member.spools:
         await seat.make_room()
     return await advance(seat)
 
@@ -94,7 +95,8 @@ async def advance(seat: Seat) -> Report:
         report.told = {index: outcome.told for index, outcome in outcomes.items()}
         results = [(orders.result_keys[i], outcome.kept) for i, outcome in outcomes.items()]
         # A result may lie in a spool, whose pages are read when the worker spills it.
-        for batch in ([result] for result in results) if member.spools else [results]:
+        batches = [[result] for result in results] if member.spools else [results]
+        for batch in batches:
             await seat.keep(dict(batch))
             member.evict()
     else:

@@ -182,7 +182,7 @@ class Member:
     async def tick(self, ticks: list[Tick]) -> list[None]:
         self.supersteps += 1
         if self.team.time_is_up is None:
-            await self.team.reduce(None, len)
+            await self.team.barrier()
         if self.supersteps == 1 and not self.team.time_is_up:
             self._reset_clocks()  # loading code and data says nothing of a worker's pace
         return [None] * len(ticks)

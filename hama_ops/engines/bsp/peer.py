@@ -108,7 +108,7 @@ def _own_copy(value: Any) -> Any:
 
 
 async def _barrier(member: Member, values: list[None]) -> list[None]:
-    await member.team.reduce(None, len)
+    await member.team.barrier()
     return values
 
 

@@ -41,6 +41,9 @@ class Team:
             return fold(await self.gather(own))
         return await self._consult(own, lambda values: [fold(values)] * self._size)
 
+    async def barrier(self) -> None:
+        await self.reduce(None, len)
+
     async def deliver(self, parcels: Mapping[int, Any]) -> dict[int, Any]:
         """Give each parcel to its rank. Returns those for this member, by rank; none is None."""
         targets = [rank for rank in parcels if rank != self._rank]
