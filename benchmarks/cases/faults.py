@@ -16,7 +16,7 @@ from benchmarks import inputs
 from benchmarks.harness import Bench, Measured, case, measured
 from benchmarks.peers import launch
 from benchmarks.upsets import killed, overloaded, worker_pids
-from hama_ops.engines.bsp import checkpoints
+from hama_ops.engines import salvage
 
 JOB_SECONDS = 60
 
@@ -30,7 +30,7 @@ def lost_worker(bench: Bench) -> None:
         seconds = measured(partial(hama.pagerank, graph, iterations=60)).seconds
         rank = partial(hama.pagerank, graph, iterations=int(60 * JOB_SECONDS / seconds))
 
-        with patch.object(checkpoints, "WORK_PER_COST", float("inf")):
+        with patch.object(salvage, "WORK_PER_COST", float("inf")):
             ranks, bare, _ = measured(rank)
         expected = ranks.to_arrow()
         with workspace.job("undisturbed") as job:

@@ -134,8 +134,15 @@ def _recipe(cluster: Cluster, vertex: Vertex, known: dict[Vertex, Recipe]) -> Re
         carry = partial(_carry, vertex)
         return _sent_by_driver(cluster, vertex.stage, vertex.place or 0.0, carry)
     inputs = tuple(known[source] for source in vertex.inputs)
-    cuts = vertex.function is getitem
-    return Recipe(vertex.stage, vertex.place, Bound(vertex), inputs, reads=vertex.reads, cuts=cuts)
+    return Recipe(
+        vertex.stage,
+        vertex.place,
+        Bound(vertex),
+        inputs,
+        reads=vertex.reads,
+        cuts=vertex.function is getitem,
+        resumes=vertex.resumes,
+    )
 
 
 def _sent_by_driver(cluster: Cluster, stage: str, place: float, make: Callable[[], Any]) -> Recipe:

@@ -11,7 +11,7 @@ from dask.utils import format_bytes
 
 from hama_ops.engines.dag import placer
 from hama_ops.engines.drawing import Arrow, Box, Drawing, printable
-from hama_ops.engines.mapreduce.tasks import reduce_runs
+from hama_ops.engines.mapreduce.resuming import reduce_or_recall
 from hama_ops.engines.rehearsal import Stopped, rehearsing
 from hama_ops.engines.vertex import Held, Vertex, ancestry
 from hama_ops.errors import InputError
@@ -60,7 +60,7 @@ class Plan:
     ) -> None:
         self._workers = workers
         self._graph = ancestry(outputs)
-        shuffles = engine == "dag" and any(v.function is reduce_runs for v in self._graph)
+        shuffles = engine == "dag" and any(v.function is reduce_or_recall for v in self._graph)
         self.engine = "mapreduce" if shuffles else engine
         looping = set(outputs) if engine == "bsp" else set()
         groups: dict[tuple[str, str], list[Vertex]] = defaultdict(list)

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from hama_ops.engines.salvage import Salvage
 from hama_ops.errors import Cancelled, HamaError
 from hama_ops.runtime.cluster import Cluster, new_token
 from hama_ops.runtime.progress import Progress, report
@@ -43,8 +44,8 @@ class Report:
     retries: int = 0  # after a lost worker
     backups: int = 0  # second copies of slow vertices
     moves: int = 0  # times that a loop's partitions were placed anew
-    checkpoints: int = 0
-    checkpoint_seconds: float = 0.0
+    checkpoints: int = 0  # of a loop, or of single vertices
+    checkpoint_seconds: float = 0.0  # of its loops
     resumed: dict[str, float] | None = None  # the progress of the checkpoint that it went on from
 
     def to_dict(self) -> dict[str, Any]:
@@ -63,6 +64,7 @@ class Job:
         self._progress = Progress(name, None)
         self._record: Record | None = None
         self._clusters: list[Cluster] = []
+        self._salvage: Salvage | None = None
         self._cleanup = ExitStack()
 
     def describe(self) -> dict[str, Any]:
@@ -81,6 +83,8 @@ class Job:
 
     def poll(self) -> None:
         """Called while the driver waits: keeps the job's record fresh, and heeds a cancel."""
+        if self._salvage:
+            self._salvage.poll()
         now = time.monotonic()
         if not self._journal or now - self._started < LISTED_AFTER_SECONDS:
             return
@@ -98,6 +102,13 @@ class Job:
             if cancelled:
                 raise Cancelled(f"job {self.id} was cancelled")
 
+    def salvaging(self, kind: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A vertex's function with the job's checkpoints, which its first `kind` names."""
+        if not (kind and self._journal):
+            return function
+        self._salvage = self._salvage or Salvage(self._journal, self, kind)
+        return self._salvage.around(function)
+
     def at_end(self, callback: Callable[[], None]) -> None:
         self._cleanup.callback(callback)
 
@@ -107,8 +118,10 @@ class Job:
             cluster.ask("hama_track", job=self.id, client=cluster.client.id)
             self._clusters.append(cluster)
 
-    def _end(self) -> None:
+    def _end(self, failure: type[BaseException] | None, *_: object) -> None:
         with suppress(HamaError), self._cleanup:
+            if self._salvage:
+                self._salvage.close(succeeded=failure is None)
             for cluster in self._clusters:
                 for name, count, seconds, moved in cluster.ask("hama_tally", job=self.id):
                     stage = self.report.stages.setdefault(name, StageReport())
@@ -124,7 +137,7 @@ def job_on(cluster: Cluster, name: str, reported: bool = False) -> Iterator[Job]
         job = _current.get()
         if job is None:
             job = Job(cluster, name, reported)
-            stack.callback(job._end)
+            stack.push(job._end)
             stack.callback(_current.reset, _current.set(job))
         job._track(cluster)
         yield job

@@ -38,6 +38,7 @@ class Recipe:
     needs: tuple[Recipe, ...] = ()  # what `supply` will ask for
     reads: int = 0  # bytes from the store
     cuts: bool = False  # it only takes a part of its input
+    resumes: str = ""
     holder: Callable[[], Held | None] = _nobody  # a weak reference
 
 

@@ -133,7 +133,8 @@ class Run:
             keys[recipe] = key = (f"{recipe.stage}-{token}", counts[recipe.stage])
             counts[recipe.stage] += 1
             needs = [keys.get(source) or self._futures[source].key for source in recipe.inputs]
-            calls[key] = Call(recipe.function, needs, worker, recipe.reads > 0, recipe.cuts)
+            function = self._job.salvaging(recipe.resumes, recipe.function)
+            calls[key] = Call(function, needs, worker, recipe.reads > 0, recipe.cuts)
         return self._cluster.submit(calls, list(calls))
 
     def _watch(self) -> None:

@@ -6,15 +6,12 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import fetch
 from hama_ops.engines.job import job_on
 from hama_ops.engines.vertex import Vertex, place_of
-from hama_ops.storage import BlockRef, Blocks, Draft, Lineage, Reading, Version
+from hama_ops.storage import Arrays, BlockRef, Blocks, Draft, Lineage, Reading, Version
 
-Arrays = dict[str, np.ndarray]
 # Sees each draft under its name's lock, and may give a version that an earlier try published.
 gate: ContextVar[Callable[[Draft], Version | None] | None] = ContextVar("hama_gate", default=None)
 

@@ -25,9 +25,20 @@ class Vertex:
     `place`, from 0 to below 1, is a hint: equal places share a worker, whatever the cluster's size.
     `nbytes` is the expected size of the result, and `note` names the kernel, for `explain`.
     `reads` is the bytes that a vertex with no inputs reads from the store.
+    `resumes` names the kind of job, if the function is worth a checkpoint: see salvage.py.
     """
 
-    __slots__ = ("arguments", "function", "inputs", "nbytes", "note", "place", "reads", "stage")
+    __slots__ = (
+        "arguments",
+        "function",
+        "inputs",
+        "nbytes",
+        "note",
+        "place",
+        "reads",
+        "resumes",
+        "stage",
+    )
 
     def __init__(
         self,
@@ -38,6 +49,7 @@ class Vertex:
         nbytes: int = 0,
         note: str = "",
         reads: int = 0,
+        resumes: str = "",
     ) -> None:
         self.stage = stage
         self.function = function
@@ -47,6 +59,7 @@ class Vertex:
         self.nbytes = nbytes
         self.note = note
         self.reads = reads
+        self.resumes = resumes
 
     def __repr__(self) -> str:
         return f"<vertex {self.stage}>"

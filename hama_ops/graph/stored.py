@@ -12,7 +12,7 @@ from hama_ops.engines.vertex import Vertex
 from hama_ops.formats.packing import pack, unpack
 from hama_ops.graph.build import Shape
 from hama_ops.graph.part import Part
-from hama_ops.storage import Lineage, Reading, Version
+from hama_ops.storage import Arrays, Lineage, Reading, Version
 
 ARRAYS = [field.name for field in fields(Part) if field.name != "ids"]
 
@@ -44,12 +44,12 @@ def load_graph(reading: Reading) -> tuple[Shape, list[Vertex]]:
     return shape, saving.loaders(reading, _decode)
 
 
-def _encode(part: Part) -> saving.Arrays:
+def _encode(part: Part) -> Arrays:
     arrays = {name: getattr(part, name) for name in ARRAYS}
     return pack("ids", part.ids) | {name: a for name, a in arrays.items() if a is not None}
 
 
-def _decode(arrays: saving.Arrays) -> Part:
+def _decode(arrays: Arrays) -> Part:
     optional: dict[str, Any] = dict.fromkeys(["weights", "repeat_weights"])
     given = {name: arrays[name] for name in ARRAYS if name in arrays}
     return Part(unpack("ids", arrays), **(optional | given))

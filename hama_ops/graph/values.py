@@ -24,7 +24,7 @@ from hama_ops.formats.arrays import to_numpy
 from hama_ops.formats.packing import pack, unpack
 from hama_ops.graph.display import html_table
 from hama_ops.graph.ids import Ids, concatenate, take, to_arrow
-from hama_ops.storage import Lineage, Reading, Version
+from hama_ops.storage import Arrays, Lineage, Reading, Version
 
 
 @dataclass(frozen=True)
@@ -152,13 +152,13 @@ def _table(shard: Shard) -> pa.Table:
     return pa.Table.from_arrays(list(map(to_arrow, columns.values())), list(columns))
 
 
-def _encode(shard: Shard) -> saving.Arrays:
+def _encode(shard: Shard) -> Arrays:
     arrays = pack("ids", shard.ids) | {"order": shard.order}
     for index, column in enumerate(shard.columns.values()):
         arrays |= pack(f"column{index}", column)
     return arrays
 
 
-def _decode(names: list[str], arrays: saving.Arrays) -> Shard:
+def _decode(names: list[str], arrays: Arrays) -> Shard:
     columns = {name: unpack(f"column{index}", arrays) for index, name in enumerate(names)}
     return Shard(unpack("ids", arrays), arrays["order"], columns)

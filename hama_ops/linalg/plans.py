@@ -17,20 +17,27 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 
+from dask.sizeof import sizeof
+
+from hama_ops.engines import salvage
+from hama_ops.engines.fingerprint import digest
 from hama_ops.engines.stages import tree
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.linalg.arithmetic import total
+from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Index, Layout, Splits, length
+from hama_ops.linalg.layout import Index, Layout, Shape, Splits, length
 from hama_ops.linalg.numbers import result_dtype
 from hama_ops.linalg.product import Product, Term
 from hama_ops.linalg.reblock import collect, reblock
+from hama_ops.linalg.stored import decode_block, encode_block
 
 METHODS = ("auto", "block", "iterative")
 RUN_BYTES = 256 << 20  # the operands of one vertex
 BUSY_VERTICES = 8  # a result with fewer blocks has its sums split, to keep cores busy
 RUN_WORK = 1 << 26  # multiply-adds that are worth a vertex of their own
+RESUMED_WORK = 1 << 24  # and those that may be worth a checkpoint
 BAND_COPIES = 4  # how many times over the bands may copy B
 
 Table = dict[Index, list[Term]]
@@ -55,23 +62,27 @@ def multiply(left: Grid, right: Grid, method: str = "auto", shrink: int = 1) -> 
         table = _collection_table(left, right, splits, range(len(reaches)))
     kernel = "BLAS gemm" if blas else "sparse rows"
     note = f"{method} method: collect, multiply by {kernel}, sum in place"
+    kind = f"multiply {left.shape} {right.shape} {dtype}"
 
     for index, terms in sorted(table.items()):
         shape = result.layout.block_shape(index)
         area = shape[0] * shape[1]
         entries = area * -math.expm1(-density * inner)
-        busy = min(BUSY_VERTICES // len(table), area * inner * density // RUN_WORK)
+        work = area * inner * density
+        busy = min(BUSY_VERTICES // len(table), work // RUN_WORK)
         runs = _runs(terms, int(busy), budget)
         place, nbytes = result.layout.place(index), result.nbytes(shape, entries)
         partials = [
             Vertex(
                 "multiply",
+                _multiply,
                 product,
                 run,
                 shape,
                 place=place if len(runs) == 1 else None,  # a run goes to its operands
                 nbytes=nbytes,
                 note=note,
+                resumes=kind if work >= RESUMED_WORK * len(runs) else "",
             )
             for run in runs
         ]
@@ -82,6 +93,15 @@ def multiply(left: Grid, right: Grid, method: str = "auto", shrink: int = 1) -> 
         root = tree("sum", add_up, partials, fan_in=4, place=place)
         result.set(index, root, entries, box and (slice(0, length(rows)), box[1]))
     return result
+
+
+def _multiply(product: Product, terms: list[Term], shape: Shape) -> Block:
+    form = salvage.Form(
+        encode_block, partial(decode_block, shape), lambda b: sizeof(b) / salvage.BYTES_PER_SECOND
+    )
+    return salvage.recalled(
+        form, partial(digest, (product, terms, shape)), partial(product, terms, shape)
+    )
 
 
 def _reaches(left: Grid) -> list[slice | None]:

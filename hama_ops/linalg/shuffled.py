@@ -23,10 +23,11 @@ Sum = tuple[Any, list["Sum"]] | None  # a function that adds a list, and its ter
 
 def multiply(cluster: Cluster, left: Grid, right: Grid, method: str) -> Grid:
     planned = plans.multiply(left, right, method, shrink_for(cluster))
-    splits, reach, sums = [], [], []
+    splits, reach, sums, runs = [], [], [], []
     for key, root in enumerate(planned.blocks.values()):
         products: list[Vertex] = []
         sums.append([_unfold(root, products)])
+        runs += products
         for run in products:
             splits.append([(key, run.function, run.arguments)])
             reach.append([key])
@@ -34,8 +35,11 @@ def multiply(cluster: Cluster, left: Grid, right: Grid, method: str) -> Grid:
         return planned
     buffer = mapreduce.buffer_bytes(cluster.workers())
     job = mapreduce.Job(_map, _reduce, len(sums), buffer, partition=mapreduce.by_number)
+    resumes = next(filter(None, (v.resumes for v in runs)), "")
     places = [planned.layout.place(index) for index in planned.blocks]
-    reducers = mapreduce.plan(job, splits, reach=reach, places=places, sides=sums, note=run.note)
+    reducers = mapreduce.plan(
+        job, splits, reach=reach, places=places, sides=sums, note=run.note, resumes=resumes
+    )
     blocks = {
         index: Vertex("block", mapreduce.only_value, made, place=made.place, nbytes=root.nbytes)
         for (index, root), made in zip(planned.blocks.items(), reducers, strict=True)

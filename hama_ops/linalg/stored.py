@@ -16,7 +16,7 @@ from hama_ops.formats.packing import pack, unpack
 from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout, Shape
-from hama_ops.storage import BlockRef, Lineage, Reading, Version
+from hama_ops.storage import Arrays, BlockRef, Lineage, Reading, Version
 
 LABELS = ("row-labels", "column-labels")  # the keys of the blocks that hold them
 
@@ -40,7 +40,14 @@ def save_grid(
     extras = _extras(grid)
     parts |= zip(extras, put(context.cluster, "extras", list(extras.values())), strict=True)
     return saving.save(
-        context, name, parts, _encode, kind="matrix", meta=meta, lineage=lineage, purpose=purpose
+        context,
+        name,
+        parts,
+        encode_block,
+        kind="matrix",
+        meta=meta,
+        lineage=lineage,
+        purpose=purpose,
     )
 
 
@@ -58,12 +65,12 @@ def load_grid(reading: Reading) -> Grid:
             grid.boxes[i, j] = slice(*ends[:2]), slice(*ends[2:])
     for key, ref in refs.items():
         i, j = map(int, key.split("."))
-        decode = partial(_decode, layout.block_shape((i, j)))
+        decode = partial(decode_block, layout.block_shape((i, j)))
         grid.set((i, j), saving.loader(reading, key, decode, layout.place((i, j))), _entries(ref))
     return grid
 
 
-def _extras(grid: Grid) -> dict[str, saving.Arrays]:
+def _extras(grid: Grid) -> dict[str, Arrays]:
     """The stored blocks that hold no entries."""
     named = zip(LABELS, grid.labels, strict=True)
     extras = {key: pack("labels", labels) for key, labels in named if labels is not None}
@@ -77,13 +84,13 @@ def _entries(ref: BlockRef) -> int:
     return next(math.prod(shape) for name, _, shape in ref.layout if name == "values")
 
 
-def _encode(block: Block) -> saving.Arrays | None:
+def encode_block(block: Block) -> Arrays | None:
     if sp.issparse(block):
         return {"values": block.data, "indices": block.indices, "indptr": block.indptr}
     return {"values": block} if isinstance(block, np.ndarray) else block  # an extra, or None
 
 
-def _decode(shape: Shape, arrays: saving.Arrays) -> Block:
+def decode_block(shape: Shape, arrays: Arrays) -> Block:
     if "indptr" in arrays:
         return sp.csr_array((arrays["values"], arrays["indices"], arrays["indptr"]), shape=shape)
     return arrays["values"]

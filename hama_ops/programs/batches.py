@@ -52,6 +52,9 @@ class Rows:
         self.data = data
         self.batches = batches
 
+    def content(self) -> list[Any]:
+        return [("rows", self.batches), self.data]
+
     def __iter__(self) -> Iterator[Any]:
         tables = pa.ipc.open_stream(self.data).read_all().to_batches(BATCH_ROWS)
         return records_in(tables, self.batches)

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from hama_ops.engines import plain
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.engines.faults import Portable, blaming, brief, function
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.linalg.blocks import assemble_or_zeros
 from hama_ops.linalg.matrix import Matrix
-from hama_ops.programs import plain
 from hama_ops.programs.copies import private
-from hama_ops.programs.identity import digest_of
+from hama_ops.programs.identity import run_digest
 from hama_ops.programs.runner import Runner, context_for, runner_for
 
 
@@ -40,7 +40,7 @@ def bsp(
     runner = runner_for(context_for(workspace, data), debug)
     runner.admit("the program", (program, arguments))
     given = _Given(program, arguments)
-    digest = digest_of(program, arguments)
+    digest = run_digest(program, arguments)
     return runner.loop("bsp", _host, [(given, digest, *p) for p in _partitions(runner, data)])[1]
 
 
@@ -236,7 +236,7 @@ def iterate(
     )
     runner = runner_for(context_for(workspace, data), debug)
     runner.admit("step, update, until or the state", rules)
-    digest = digest_of(step, update, until, state)
+    digest = run_digest(step, update, until, state)
     arguments = [(rules, digest, *partition) for partition in _partitions(runner, data)]
     result: Iterated = runner.loop("iterate", _repeat, arguments)[1][0]
     if not result.converged:

@@ -9,21 +9,30 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from numbers import Real
 from typing import Any, NoReturn
 
+from hama_ops.engines import plain, salvage
 from hama_ops.engines.explain import Plan
 from hama_ops.engines.faults import Portable, blaming, brief, function
 from hama_ops.engines.mapreduce.plan import SHUFFLE
+from hama_ops.engines.mapreduce.runs import weigh
 from hama_ops.engines.stages import FAN_IN, pick
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, whole_number
 from hama_ops.programs.copies import private
+from hama_ops.programs.identity import sealed_digest
 from hama_ops.programs.runner import Runner, context_for, runner_for
 from hama_ops.runtime.cluster import WorkerInfo
 
 FEW_VERTICES = 40  # a notebook shows a larger graph stage by stage
+_PLAIN = salvage.Form(
+    plain.state_of,
+    lambda arrays: plain.decode(arrays["plain"]),
+    lambda result: weigh(result) / salvage.BYTES_PER_SECOND,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +214,7 @@ class Dag:
             for node in {id(node.function or node): node for node in self._nodes}.values():
                 runner.admit(node.name, node.function)
         made: dict[_Node, Vertex] = {}
+        digests: dict[int, str] = {}
         for node in self._order:
             name = "-".join(re.findall(r"[^\W_]+", node.name)) or "stage"
             if node.function is None and runner:
@@ -214,10 +224,15 @@ class Dag:
             inputs = [
                 pick(made[n], item, SHUFFLE) if n.split else made[n] for n, item in feeds[node]
             ]
-            call = _Call(node.name, node.function or str, node.index, node.indexed)
+            if id(node.function) not in digests:
+                digests[id(node.function)] = sealed_digest("stage", node.function)
+            digest = digests[id(node.function)]
+            call = _Call(node.name, node.function or str, node.index, node.indexed, digest)
             parts = fanout[node] if node.split else 0
             note = "" if name == node.name.strip("<>").replace("_", "-") else node.name
-            made[node] = Vertex(name, call, parts, inputs, place=node.place, note=note)
+            made[node] = Vertex(
+                name, call, parts, inputs, place=node.place, note=note, resumes=digest
+            )
         return [made[node] for node in self._outputs]
 
 
@@ -227,8 +242,14 @@ class _Call(Portable):
     function: Callable[..., Any]
     index: int
     indexed: bool
+    digest: str
 
     def __call__(self, parts: int, inputs: Sequence[Any]) -> Any:
+        about = self.digest, [self.index] * self.indexed, parts
+        identify = partial(plain.digest, [about, *inputs])
+        return salvage.recalled(_PLAIN, identify, partial(self._compute, parts, inputs))
+
+    def _compute(self, parts: int, inputs: Sequence[Any]) -> Any:
         with blaming(f"{self.name}[{self.index}]"):
             result = self.function(*[self.index] * self.indexed, *map(private, inputs))
             if isinstance(result, Iterator):  # it could be read only once, and never sent

@@ -64,6 +64,9 @@ class _LoadedRows:
     source: Source
     data: bytes
 
+    def loaded(self) -> _LoadedRows:
+        return self
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         return iter(Rows(self.data, batches=True))
 
@@ -81,6 +84,12 @@ class _FileSplit:
 
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(map(self._records, self.pieces))
+
+    def content(self) -> Iterator[Any]:
+        for piece in self.pieces:
+            lined = isinstance(piece, Lines)
+            yield self.named and piece.source.name, self.batches, lined, lined and not piece.start
+            yield piece.read() if lined else piece.loaded().data
 
     def _records(self, piece: Any) -> Iterator[Any]:
         if not isinstance(piece, Lines):

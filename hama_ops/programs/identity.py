@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -16,17 +16,33 @@ from typing import Any
 import cloudpickle
 import xxhash
 
-from hama_ops.engines.faults import is_library
+from hama_ops.programs.sealing import in_library, require_sealed
+
+Visit = Callable[[Any], object]  # sees what the functions use, and may raise
 
 
 def digest_of(*values: Any) -> str:
-    """Equal digests mean equal behaviour. What cannot be read gets a digest that never repeats."""
+    """Equal digests mean equal code and values. What cannot be read gets one that never repeats."""
+    return _digest(values, id) or uuid.uuid4().hex
+
+
+def sealed_digest(*values: Any) -> str:
+    """Equal digests mean equal results. Empty if the functions may read from outside the job."""
+    return _digest(values, require_sealed)
+
+
+def run_digest(*values: Any) -> str:
+    """For a loop's checkpoints: later runs find them only if the functions are sealed."""
+    return sealed_digest(*values) or uuid.uuid4().hex
+
+
+def _digest(value: Any, visit: Visit) -> str:
     state = xxhash.xxh3_128()
     try:
-        for piece in _pieces(values, {}):
+        for piece in _pieces(value, {}, visit):
             state.update(len(piece).to_bytes(8) + piece)
     except Exception:
-        return uuid.uuid4().hex
+        return ""
     return state.hexdigest()
 
 
@@ -44,23 +60,19 @@ def references(function: FunctionType) -> dict[str, Any]:
         with suppress(ValueError):  # not assigned yet
             found[name] = cell.cell_contents
     for prefix, module in list(found.items()):
-        if isinstance(module, ModuleType) and not _in_library(module):
+        if isinstance(module, ModuleType) and not in_library(module):
             found |= {f"{prefix}.{n}": vars(module)[n] for n in names if n in vars(module)}
     return found
 
 
-def _in_library(module: ModuleType | None) -> bool:
-    if module is None or module.__name__ == "__main__":
-        return False
-    return not getattr(module, "__file__", None) or is_library(str(module.__file__))
-
-
-def _pieces(value: Any, seen: dict[int, Any]) -> Iterator[bytes]:
+def _pieces(value: Any, seen: dict[int, Any], visit: Visit) -> Iterator[bytes]:
     value = getattr(value, "py_func", value)  # of a function that numba has wrapped
-    own = isinstance(value, FunctionType | type) and not _in_library(
+    own = isinstance(value, FunctionType | type) and not in_library(
         sys.modules.get(value.__module__)
     )
     yield type(value).__name__.encode()
+    if not own:
+        visit(value)
     parts: Any
     if own and id(value) in seen:
         parts = [value.__qualname__]
@@ -82,14 +94,14 @@ def _pieces(value: Any, seen: dict[int, Any]) -> Iterator[bytes]:
     elif type(value) in (list, tuple, dict) and len(value) < 100:
         parts = value.items() if isinstance(value, dict) else value
     elif isinstance(value, frozenset | set):
-        parts = sorted(digest_of(item) for item in value)
-    elif hasattr(value, "__dict__") and not _in_library(sys.modules.get(type(value).__module__)):
+        parts = sorted(b"".join(_pieces(item, dict(seen), visit)) for item in value)
+    elif hasattr(value, "__dict__") and not in_library(sys.modules.get(type(value).__module__)):
         parts = [type(value), vars(value)] if _is_simple(value) else [cloudpickle.dumps(value)]
     else:
         yield cloudpickle.dumps(value)
         return
     for part in parts:
-        yield from _pieces(part, seen)
+        yield from _pieces(part, seen, visit)
     yield b"end"
 
 
@@ -97,7 +109,7 @@ def _is_simple(value: Any) -> bool:
     """Whether the instance's dictionary is all of it."""
     return all(
         base is object
-        or ("__slots__" not in vars(base) and not _in_library(sys.modules.get(base.__module__)))
+        or ("__slots__" not in vars(base) and not in_library(sys.modules.get(base.__module__)))
         for base in type(value).__mro__
     )
 

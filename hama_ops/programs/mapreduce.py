@@ -12,6 +12,7 @@ from hama_ops.engines.faults import function
 from hama_ops.engines.origin import derived
 from hama_ops.engines.rehearsal import about_to_run, is_rehearsal
 from hama_ops.errors import InputError, whole_number
+from hama_ops.programs.identity import sealed_digest
 from hama_ops.programs.pairs import Pairs, from_shuffle
 from hama_ops.programs.records import splits_of
 from hama_ops.programs.runner import context_for, runner_for
@@ -62,7 +63,14 @@ def mapreduce(
             )
         workers = runner.workers()
         buffer = engine.buffer_bytes(workers)
-        job = engine.Job(reducers=partitions, buffer=buffer, adds=combine is sum, **functions)
+        job = engine.Job(
+            reducers=partitions,
+            buffer=buffer,
+            adds=combine is sum,
+            mapping=sealed_digest("map", map, combine, partition, partitions),
+            reducing=sealed_digest("reduce", reduce),
+            **functions,
+        )
         if is_rehearsal():
             about_to_run(runner.cluster, engine.plan(job, splits))
         shuffled = engine.run(job, splits, workers, runner.step)

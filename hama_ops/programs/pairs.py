@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hama_ops.engines import saving
+from hama_ops.engines import plain, saving
 from hama_ops.engines.context import Context
 from hama_ops.engines.mapreduce import Shuffled
 from hama_ops.engines.mapreduce.keys import rank
@@ -22,9 +22,9 @@ from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, whole_number
 from hama_ops.formats import check_output, write_table
 from hama_ops.graph.ids import to_arrow
-from hama_ops.programs import columns, plain
+from hama_ops.programs import columns
 from hama_ops.programs.runner import Runner
-from hama_ops.storage import Lineage, Reading, Version
+from hama_ops.storage import Arrays, Lineage, Reading, Version
 
 TABLE_ROWS = 1 << 16
 DRIVER_BYTES = 64 << 20  # of parcels, while the driver reads all partitions side by side
@@ -148,7 +148,7 @@ def load_pairs(context: Context, reading: Reading, lineage: Lineage) -> Pairs:
     keys = sorted(reading.version.blocks, key=lambda key: list(map(int, key.split("."))))
     partitions: dict[str, list[Vertex]] = {}
     for index, key in enumerate(keys):
-        loader = saving.loader(reading, key, _decode, place_of(index, len(keys)))
+        loader = saving.loader(reading, key, _Stored, place_of(index, len(keys)))
         partitions.setdefault(key.partition(".")[0], []).append(loader)
     runner = Runner(context, compiled=True)  # reading them back needs no processes of its own
     return Pairs(runner, list(partitions.values()), reading.version.meta, lineage)
@@ -181,7 +181,7 @@ def _kinds(pairs: Any) -> list[set[str]]:
     return [columns.kinds_in(list(map(itemgetter(side), pairs))) for side in (0, 1)]
 
 
-def _encode(pairs: Any) -> saving.Arrays:
+def _encode(pairs: Any) -> Arrays:
     try:
         return {"pairs": plain.encode(list(map(list, pairs)))}
     except plain.NotPlain as error:
@@ -191,5 +191,14 @@ def _encode(pairs: Any) -> saving.Arrays:
         ) from error
 
 
-def _decode(arrays: saving.Arrays) -> list[tuple[Any, ...]]:
-    return list(map(tuple, plain.decode(arrays["pairs"])))
+class _Stored:
+    """A block's pairs, decoded afresh for each reader, which may change them."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._data = arrays["pairs"]
+
+    def __sizeof__(self) -> int:
+        return self._data.nbytes
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return map(tuple, plain.decode(self._data))

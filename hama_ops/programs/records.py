@@ -46,7 +46,7 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         lineage = Lineage("records")
         sent = _held(runner, map(_pickled, _chunks(source)))
-        splits = [Vertex("records", cloudpickle.loads, v, place=v.place) for v in sent]
+        splits = [Vertex("records", _Pickled, v, place=v.place) for v in sent]
     else:
         raise InputError(f"cannot read records from {brief(source)}: give a path or an iterable")
     if batches:
@@ -57,6 +57,19 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
 def _held(runner: Runner, values: Iterable[Any]) -> list[Vertex]:
     """Each value goes to a worker before the next is made, so the driver never holds them all."""
     return [runner.hold_streamed(value, index) for index, value in enumerate(values)]
+
+
+class _Pickled:
+    """As bytes, a split is one piece to Dask, and a map that changes a record changes a copy."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+    def __sizeof__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(cloudpickle.loads(self.data))
 
 
 class _Batched:
@@ -87,7 +100,6 @@ def _chunks(source: Iterable[Any]) -> Iterator[list[Any]]:
 
 
 def _pickled(records: list[Any]) -> bytes:
-    """As bytes, a split is one piece to Dask, and a map that changes a record changes a copy."""
     try:
         return cloudpickle.dumps(records)
     except Exception as error:

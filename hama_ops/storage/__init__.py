@@ -1,6 +1,6 @@
 """Named, versioned, checksummed objects in a store (a folder or HBase), guarded by locks."""
 
-from hama_ops.storage.blocks import Blocks
+from hama_ops.storage.blocks import Arrays, Blocks
 from hama_ops.storage.catalog import Catalog, Reading
 from hama_ops.storage.draft import Draft
 from hama_ops.storage.interfaces import Damaged
@@ -11,6 +11,7 @@ from hama_ops.storage.retention import Collected, Garbage
 
 __all__ = [
     "SCHEME",
+    "Arrays",
     "BlockRef",
     "Blocks",
     "Catalog",

@@ -12,6 +12,8 @@ from hama_ops.errors import InputError
 from hama_ops.storage.interfaces import Damaged, Store
 from hama_ops.storage.records import BlockRef
 
+Arrays = dict[str, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Blocks:
@@ -30,7 +32,7 @@ class Blocks:
         layout = tuple((name, array.dtype.str, array.shape) for name, array in plain.items())
         return BlockRef(key, checksum, layout, self.object_id)
 
-    def get(self, ref: BlockRef) -> dict[str, np.ndarray]:
+    def get(self, ref: BlockRef) -> Arrays:
         """Read and verify a block, into new C-ordered arrays."""
         arrays = {name: np.empty(shape, dtype) for name, dtype, shape in ref.layout}
         parts = _bytes_of(arrays.values())

@@ -6,7 +6,6 @@ import builtins
 import difflib
 import re
 import weakref
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -16,7 +15,7 @@ from hama_ops.errors import InputError
 from hama_ops.storage import records, retention
 from hama_ops.storage.blocks import Blocks
 from hama_ops.storage.draft import Draft, drafting
-from hama_ops.storage.interfaces import Locks, Store
+from hama_ops.storage.interfaces import Locks, Store, Waiting
 from hama_ops.storage.journal import Journal
 from hama_ops.storage.ledger import Ledger
 from hama_ops.storage.names import SCHEME, parse_name, plain_name
@@ -63,11 +62,11 @@ class Catalog:
         self._open: dict[Reading, _Pin] = {}
 
     def write(
-        self, name: str, *, timeout: float = 300, waiting: Callable[[], object] = tuple
+        self, name: str, *, timeout: float = 300, waiting: Waiting = tuple
     ) -> AbstractContextManager[Draft]:
         """Become the name's one writer. Leaving without publishing removes what was written.
 
-        `waiting` is called once if another writer keeps the name for long.
+        `waiting` is called again and again if another writer keeps the name for long.
         """
         return drafting(self._ledger, self.locks, plain_name(name), timeout, waiting)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import getpass
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ from typing import Any
 
 from hama_ops.errors import HamaError, Unavailable
 from hama_ops.storage.blocks import Blocks
-from hama_ops.storage.interfaces import Lease, Locks, StoreDown
+from hama_ops.storage.interfaces import Lease, Locks, StoreDown, Waiting
 from hama_ops.storage.ledger import Ledger, log
 from hama_ops.storage.names import INTERNAL, digest
 from hama_ops.storage.records import BlockRef, Head, Lineage, Version
@@ -22,9 +22,9 @@ from hama_ops.storage.records import BlockRef, Head, Lineage, Version
 class Draft:
     """Blocks go in through `blocks`, from anywhere; `publish` makes them the next version."""
 
-    def __init__(self, ledger: Ledger, name: str, lease: Lease) -> None:
+    def __init__(self, ledger: Ledger, name: str, lease: Lease, object_id: str) -> None:
         self.name = name
-        self.blocks = Blocks(ledger.store, uuid.uuid4().hex, f"the draft of {name!r}")
+        self.blocks = Blocks(ledger.store, object_id, f"the draft of {name!r}")
         self.version: Version | None = None
         self._ledger = ledger
         self._lease = lease
@@ -86,13 +86,18 @@ class Draft:
 
 @contextmanager
 def drafting(
-    ledger: Ledger, locks: Locks, name: str, timeout: float, waiting: Callable[[], object] = tuple
+    ledger: Ledger,
+    locks: Locks,
+    name: str,
+    timeout: float,
+    waiting: Waiting = tuple,
+    object_id: str = "",
 ) -> Iterator[Draft]:
     with ExitStack() as stack:
         lease = _writer_lock(locks, name, timeout, waiting)
         stack.callback(lease.release)
-        draft = Draft(ledger, name, lease)
-        object_id = draft.blocks.object_id
+        object_id = object_id or uuid.uuid4().hex
+        draft = Draft(ledger, name, lease, object_id)
         pin = ledger.pin(object_id)
         stack.callback(pin.release)
         answering = True
@@ -112,14 +117,13 @@ def drafting(
                         pass
 
 
-def _writer_lock(locks: Locks, name: str, timeout: float, waiting: Callable[[], object]) -> Lease:
+def _writer_lock(locks: Locks, name: str, timeout: float, waiting: Waiting) -> Lease:
     key = f"name-{digest(name)}"
     quietly = min(timeout, 3)
     lease = locks.acquire(key, shared=False, timeout=quietly)
     if lease is None and timeout > quietly:
-        waiting()
         log.warning("waiting up to %g s for another job that is writing %r", timeout, name)
-        lease = locks.acquire(key, shared=False, timeout=timeout - quietly)
+        lease = locks.acquire(key, shared=False, timeout=timeout - quietly, waiting=waiting)
     if lease is None:
         raise Unavailable(
             f"another job is still writing {name!r} after {timeout:g} s; "

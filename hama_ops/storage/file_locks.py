@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hama_ops.storage.disk import explained, make_folder
+from hama_ops.storage.interfaces import Waiting
 
 
 class FileLocks:
@@ -18,7 +19,9 @@ class FileLocks:
         self.folder = folder
         self.url = str(folder)
 
-    def acquire(self, key: str, *, shared: bool, timeout: float) -> FileLease | None:
+    def acquire(
+        self, key: str, *, shared: bool, timeout: float, waiting: Waiting = tuple
+    ) -> FileLease | None:
         deadline = time.monotonic() + timeout
         pause = 0.001
         with explained(self.folder):
@@ -26,6 +29,7 @@ class FileLocks:
             while (lease := self._try(self.folder / key, shared)) is None:
                 if time.monotonic() >= deadline:
                     break
+                waiting()
                 time.sleep(pause)
                 pause = min(2 * pause, 0.05)
         return lease

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from hama_ops.errors import HamaError, Unavailable
 
 if TYPE_CHECKING:
     from hama_ops.storage.records import Version
+
+Waiting = Callable[[], object]
 
 
 class Damaged(HamaError):
@@ -82,7 +84,12 @@ class Locks(Protocol):
 
     url: str
 
-    def acquire(self, key: str, *, shared: bool, timeout: float) -> Lease | None:
-        """None if others still hold the key after `timeout` seconds."""
+    def acquire(
+        self, key: str, *, shared: bool, timeout: float, waiting: Waiting = tuple
+    ) -> Lease | None:
+        """None if others still hold the key after `timeout` seconds.
+
+        `waiting` is called meanwhile, at least once a second, and may raise to give up.
+        """
 
     def close(self) -> None: ...

@@ -1,7 +1,7 @@
 """Running jobs and their checkpoints, kept in the store so that they outlive a driver.
 
 Both lie under names that users cannot type. A running job is an open draft, whose annotations hold
-its progress and a request to cancel it. A checkpoint is a version of the name of its loop, so it is
+its progress and a request to cancel it. A checkpoint is a version of the name of its work, so it is
 checksummed and published like any other.
 """
 
@@ -20,6 +20,7 @@ from hama_ops.storage.interfaces import Lease, Locks
 from hama_ops.storage.ledger import Ledger, passed_over
 from hama_ops.storage.names import INTERNAL
 from hama_ops.storage.records import BlockRef, Head, Lineage, Version
+from hama_ops.storage.shelf import Shelf
 
 JOB, CHECKPOINT = f"{INTERNAL}job ", f"{INTERNAL}checkpoint "
 LOCK_SECONDS = 10
@@ -59,9 +60,9 @@ class Journal:
         with drafting(self.ledger, self.locks, JOB + job, LOCK_SECONDS) as draft:
             yield Record(self.ledger, draft.blocks.object_id)
 
-    def checkpoints(self, loop: str) -> list[Version]:
-        """The checkpoints under a loop's key, oldest first."""
-        head = self.ledger.head(CHECKPOINT + loop)
+    def checkpoints(self, key: str) -> list[Version]:
+        """The checkpoints under a key, oldest first."""
+        head = self.ledger.head(CHECKPOINT + key)
         return self.ledger.versions(head, list(head.versions))
 
     def use(self, version: Version) -> Checkpoint | None:
@@ -70,14 +71,23 @@ class Journal:
         if version.object_id not in self.ledger.head(version.name).versions.values():
             pin.release()
             return None
-        return Checkpoint(
-            version, Blocks(self.ledger.store, version.object_id, "a checkpoint"), pin
-        )
+        return Checkpoint(version, self.shelf(version.object_id).blocks, pin)
+
+    def shelf(self, object_id: str) -> Shelf:
+        return Shelf(Blocks(self.ledger.store, object_id, "a checkpoint"))
+
+    def contents(self, version: Version) -> list[BlockRef]:
+        return list((version.blocks or self.shelf(version.object_id).results()).values())
 
     def save(
-        self, loop: str, meta: dict[str, Any], write: Callable[[Blocks], list[BlockRef]]
+        self,
+        key: str,
+        meta: dict[str, Any],
+        write: Callable[[Blocks], list[BlockRef]],
+        object_id: str = "",
     ) -> Checkpoint | None:
-        with drafting(self.ledger, self.locks, CHECKPOINT + loop, LOCK_SECONDS) as draft:
+        name = CHECKPOINT + key
+        with drafting(self.ledger, self.locks, name, LOCK_SECONDS, object_id=object_id) as draft:
             refs = write(draft.blocks)
             lineage = Lineage("checkpoint")
             return self.use(
@@ -101,7 +111,11 @@ class Journal:
             if "job" in (notes := record.notes())
         ]
         busy = {job["id"] for job in running}
-        saved = [(v.meta["job"], v.created.isoformat(timespec="seconds")) for v in self.saved()]
+        saved = [
+            (job, version.created.isoformat(timespec="seconds"))
+            for version in self.saved()
+            if (job := self._stopped_at(version))
+        ]
         for job in running:
             job["checkpoint"] = max((at for of, at in saved if of["id"] == job["id"]), default=None)
         resumable = {
@@ -110,6 +124,12 @@ class Journal:
             if job["id"] not in busy
         }
         return [*running, *resumable.values()]
+
+    def _stopped_at(self, version: Version) -> dict[str, Any] | None:
+        if version.blocks:
+            return version.meta["job"]
+        count = len(self.contents(version))
+        return {**version.meta["job"], "figures": {"vertices": count}} if count else None
 
     def cancel(self, job: str) -> str:
         """Ask a running job to stop, or remove the checkpoints of one that is not running."""

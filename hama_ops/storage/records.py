@@ -81,7 +81,7 @@ class Version:
         fields["created"] = datetime.fromisoformat(fields["created"])
         fields["lineage"] = Lineage(**fields["lineage"])
         fields["blocks"] = {
-            key: BlockRef(key, checksum, _layout(arrays, what), fields["object_id"])
+            key: block_ref(key, checksum, arrays, fields["object_id"], what)
             for key, checksum, arrays in fields["blocks"]
         }
         return cls(**fields)
@@ -131,8 +131,9 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be stored as JSON")
 
 
-def _layout(arrays: list[Any], what: str) -> Layout:
+def block_ref(key: str, checksum: str, arrays: list[Any], object_id: str, what: str) -> BlockRef:
     # Bytes read into any other type, such as objects, would be taken for pointers.
     if not all(re.fullmatch(r"[<|][biufc][0-9]+", dtype) for _, dtype, _ in arrays):
         raise Damaged(f"{what} lists an array that is not numeric; restore it from a backup")
-    return tuple((name, dtype, tuple(shape)) for name, dtype, shape in arrays)
+    layout = tuple((name, dtype, tuple(shape)) for name, dtype, shape in arrays)
+    return BlockRef(key, checksum, layout, object_id)

@@ -51,7 +51,8 @@ def collect(journal: Journal, keep: int, days: float, dry_run: bool) -> Collecte
         objects.discard(version.object_id)
         if datetime.now(UTC) - version.created >= timedelta(CHECKPOINT_DAYS):
             job = version.meta["job"]["id"]
-            garbage = Garbage(f"the checkpoint of job {job}", "expired", version.nbytes)
+            nbytes = sum(ref.nbytes for ref in journal.contents(version))
+            garbage = Garbage(f"the checkpoint of job {job}", "expired", nbytes)
             (report.removed if dry_run or journal.remove(version) else report.in_use).append(
                 garbage
             )

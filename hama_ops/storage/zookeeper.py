@@ -29,6 +29,7 @@ from kazoo.handlers.threading import KazooTimeoutError
 from kazoo.retry import KazooRetry
 
 from hama_ops.errors import HamaError, Unavailable
+from hama_ops.storage.interfaces import Waiting
 
 # kazoo warns at each attempt to reconnect. We say so once, if it comes to nothing.
 _quiet = logging.getLogger("hama_ops.storage.kazoo")
@@ -55,12 +56,14 @@ class ZooKeeperLocks:
         self._starting = threading.Lock()
         self._janitor: threading.Thread | None = None
 
-    def acquire(self, key: str, *, shared: bool, timeout: float) -> ZooKeeperLease | None:
+    def acquire(
+        self, key: str, *, shared: bool, timeout: float, waiting: Waiting = tuple
+    ) -> ZooKeeperLease | None:
         self._start()
         lease = ZooKeeperLease(self, f"{self.root}/{key}", shared)
         granted = False
         try:
-            granted = lease.wait(time.monotonic() + timeout)
+            granted = lease.wait(time.monotonic() + timeout, waiting)
         finally:
             if not granted:
                 lease.release()
@@ -136,7 +139,7 @@ class ZooKeeperLease:
         self.prefix = f"{'read' if shared else 'write'}-{uuid.uuid4().hex}-"
         self.released = False
 
-    def wait(self, deadline: float) -> bool:
+    def wait(self, deadline: float, waiting: Waiting) -> bool:
         client = self.locks.client
         changed = threading.Event()
         self.enter()
@@ -152,10 +155,11 @@ class ZooKeeperLease:
                 return True
             if (left := deadline - time.monotonic()) <= 0:
                 return False
+            waiting()
             changed.clear()
             path = f"{self.folder}/{blockers[-1]}"
             if self.locks.ask(partial(client.exists_async, path, lambda _: changed.set())):
-                changed.wait(min(left, 5))  # a broken connection loses the watch
+                changed.wait(min(left, 1))  # a broken connection loses the watch
 
     def held(self) -> bool:
         if self.released or self.locks.closed:

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 import hama_ops as hama
 from hama_ops.engines import dag
 from hama_ops.engines.bsp import Outcome, driver, run_loop, states
-from hama_ops.engines.bsp.fingerprint import digest
 from hama_ops.engines.bsp.team import Team
+from hama_ops.engines.fingerprint import digest
 from tests.support import eventually, restarting
 
 

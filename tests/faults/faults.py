@@ -16,7 +16,8 @@ import scipy.sparse as sp
 from distributed.utils import key_split
 
 import hama_ops as hama
-from hama_ops.engines.bsp import checkpoints
+from hama_ops.engines import salvage
+from hama_ops.linalg import plans
 from hama_ops.runtime import seat
 from hama_ops.runtime.links import Links
 from tests.support import eventually
@@ -81,7 +82,9 @@ def eager_checkpoints(epoch_seconds=0.05):
         pytest.MonkeyPatch.context() as patch,
         dask.config.set({"hama.epoch-seconds": epoch_seconds}),
     ):
-        patch.setattr(checkpoints, "WORK_PER_COST", 0)
+        patch.setattr(salvage, "WORK_PER_COST", 1e-9)
+        patch.setattr(salvage, "OPEN_AFTER_SECONDS", 0)
+        patch.setattr(plans, "RESUMED_WORK", 0)
         yield
 
 

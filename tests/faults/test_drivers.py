@@ -178,8 +178,27 @@ def test_a_damaged_checkpoint_or_a_failing_store_costs_no_result(local, ws, tmp_
     assert "without checkpoints" in caplog.text
 
 
-def test_a_quick_job_that_waits_for_a_name_is_listed(ws):
-    with ThreadPoolExecutor(1) as pool, ws.catalog.write("faults/taken"):
-        saving = pool.submit(ws.identity(2).save, "faults/taken")
-        eventually(lambda: "running" in [job["state"] for job in ws.catalog.journal.jobs()])
-    assert saving.result().name == "faults/taken"
+def test_a_quick_job_that_waits_for_a_name_is_listed_and_can_be_cancelled(local):
+    with ThreadPoolExecutor(1) as pool, local.catalog.write("taken"):
+        saving = pool.submit(local.identity(2).save, "taken")
+        [job] = eventually(local.catalog.journal.jobs)
+        assert local.catalog.journal.cancel(job["id"]) == "cancelling"
+        with pytest.raises(hama.Cancelled):
+            saving.result(10)
+
+
+def test_a_loop_that_reads_a_file_never_resumes(local, tmp_path):
+    path = tmp_path / "step"
+
+    async def add(peer):
+        count, total = peer.restored or (0, 0)
+        while count < 10:
+            count, total = count + 1, total + int(path.read_text())
+            await peer.tick((count, total), iteration=count)
+        return total
+
+    path.write_text("1")
+    with interrupted_at(5):
+        hama.bsp(add, 1, workspace=local)
+    path.write_text("2")
+    assert hama.bsp(add, 1, workspace=local) == [20]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hama_ops.programs import plain
+from hama_ops.engines import plain
 from hama_ops.programs.identity import digest_of
 
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()

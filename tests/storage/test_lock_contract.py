@@ -115,3 +115,14 @@ def test_a_paused_holder_knows_whether_it_lost_the_lock(locks, url, key, process
     lease = locks.acquire(key, shared=False, timeout=30 if expires else 0.2)
     holder.go()
     assert (lease is not None, holder.hear()) == (expires, not expires)
+
+
+def test_a_waiter_can_give_up_and_leaves_no_claim(locks, key):
+    def give_up():
+        raise InterruptedError
+
+    held = locks.acquire(key, shared=False, timeout=0)
+    with pytest.raises(InterruptedError):
+        locks.acquire(key, shared=False, timeout=60, waiting=give_up)
+    held.release()
+    locks.acquire(key, shared=False, timeout=0).release()

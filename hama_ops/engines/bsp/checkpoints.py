@@ -9,12 +9,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from importlib.metadata import version as package_version
 from typing import Any
 
-from hama_ops.engines.bsp.fingerprint import digest
+from hama_ops.engines import salvage
 from hama_ops.engines.dag import fetch, keep, put, stream
+from hama_ops.engines.fingerprint import digest, release
 from hama_ops.engines.job import Job
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, Vertex, place_of
@@ -24,12 +23,7 @@ from hama_ops.settings import log
 from hama_ops.storage import BlockRef, Blocks, Version
 from hama_ops.storage.journal import Checkpoint
 
-WORK_PER_COST = 30  # the work between checkpoints, over what one costs
-# A guess at the cost of the first.
-FIXED_SECONDS = 0.08
-BYTES_PER_SECOND = 500e6
-
-_release = cache(lambda: package_version("hama-ops"))
+FIXED_SECONDS = 0.05  # a guess at the cost of the first, besides its bytes
 
 
 class Checkpoints:
@@ -41,7 +35,7 @@ class Checkpoints:
         self._job = job
         self._stage = stage
         self._limits: list[Any] = []
-        self._key = digest((_release(), stage, settings), self._limits)
+        self._key = digest((release(), stage, settings), self._limits)
         self._inputs: str | None = None
         self._latest: Checkpoint | None = None
         self._since = time.monotonic()
@@ -114,8 +108,9 @@ class Checkpoints:
         return self._latest.version.object_id if self._latest else None
 
     def due(self, nbytes: int) -> bool:
-        cost = self._cost or FIXED_SECONDS + nbytes / BYTES_PER_SECOND
-        return bool(self._journal) and time.monotonic() - self._since >= WORK_PER_COST * cost
+        cost = self._cost or FIXED_SECONDS + nbytes / salvage.BYTES_PER_SECOND
+        worked = time.monotonic() - self._since
+        return bool(self._journal) and worked >= salvage.WORK_PER_COST * cost
 
     def save(
         self, inputs: Sequence[Held], park: Callable[[], list[Held] | None], final: bool
@@ -136,7 +131,8 @@ class Checkpoints:
                 self._job.report.checkpoints += 1
         self._since = time.monotonic()
         self._cost = self._since - started
-        self._job.report.checkpoint_seconds += self._cost
+        report = self._job.report
+        report.checkpoint_seconds = round(report.checkpoint_seconds + self._cost, 4)
 
     def _write(self, blocks: Blocks, states: list[Held]) -> list[BlockRef]:
         if self._cluster.sees(blocks.visible):

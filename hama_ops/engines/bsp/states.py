@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp.member import State
+from hama_ops.storage import Arrays
 
-Arrays = dict[str, np.ndarray]
 _COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set}
 
 

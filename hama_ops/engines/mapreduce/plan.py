@@ -9,15 +9,9 @@ from typing import Any
 
 import dask
 
+from hama_ops.engines.mapreduce.resuming import map_or_recall, reduce_or_recall
 from hama_ops.engines.mapreduce.runs import land
-from hama_ops.engines.mapreduce.tasks import (
-    Job,
-    Output,
-    combine_outputs,
-    cut,
-    map_split,
-    reduce_runs,
-)
+from hama_ops.engines.mapreduce.tasks import Job, Output, combine_outputs, cut
 from hama_ops.engines.placement import placer
 from hama_ops.engines.vertex import Vertex, find, place_of
 from hama_ops.runtime.cluster import WorkerInfo
@@ -78,14 +72,16 @@ def plan(
     places: Sequence[float] | None = None,
     sides: Sequence[Sequence[Any]] | None = None,
     note: str = "",
+    resumes: str = "",
 ) -> list[Vertex]:
     """The reducers of a job that has not run. A split is an iterable of records, or gives one.
 
     `reach` lists the reducers that each split may send to, in a job without a combiner.
     `sides` has further arguments of `reduce` for each reducer, such as a resident partition.
+    `note` and `resumes` are for the map vertices.
     """
     inboxes: list[list[Vertex]] = [[] for _ in range(job.reducers)]
-    for index, sender in enumerate(_senders(job, splits, note)):
+    for index, sender in enumerate(_senders(job, splits, note, resumes)):
         for reducer in range(job.reducers) if reach is None else reach[index]:
             inboxes[reducer].append(_route(sender, reducer, 0, None))
     return _reducers(job, inboxes, places or _spread(job.reducers), sides)
@@ -93,7 +89,7 @@ def plan(
 
 def run(job: Job, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: Step) -> Shuffled:
     """Run the maps, and then each reducer where most of its input lies (HPMR's pre-shuffling)."""
-    senders = _senders(job, splits, "")
+    senders = _senders(job, splits, "", job.mapping)
     held, sent = step(senders, _accounts(senders))
     worker_at = placer(workers)
     local: list[Counter[str]] = [Counter() for _ in range(job.reducers)]
@@ -148,11 +144,13 @@ def _spread(count: int) -> list[float]:
     return [place_of(index, count) for index in range(count)]
 
 
-def _senders(job: Job, splits: Sequence[Any], note: str) -> list[Vertex]:
+def _senders(job: Job, splits: Sequence[Any], note: str, resumes: str) -> list[Vertex]:
     maps = []
     for split, place in zip(splits, _spread(len(splits)), strict=True):
         place = next((v.place for v in find(split, Vertex) if v.place is not None), place)
-        maps.append(Vertex("map", map_split, job, split, place=place, note=note))
+        maps.append(
+            Vertex("map", map_or_recall, job, split, place=place, note=note, resumes=resumes)
+        )
     if not job.combine or not preshuffling():
         return maps
     # The groups do not depend on the cluster, yet neighbouring places nearly always share a worker.
@@ -179,7 +177,7 @@ def _reducers(
     stage: str = "reduce",
 ) -> list[Vertex]:
     return [
-        Vertex(stage, reduce_runs, job, inbox, *side, place=place)
+        Vertex(stage, reduce_or_recall, job, inbox, *side, place=place, resumes=job.reducing)
         for inbox, place, side in zip(inboxes, places, sides or [()] * len(places), strict=True)
     ]
 

@@ -50,6 +50,9 @@ class Job(Portable):
     combine: Callable[[Any, Any], Any] | None = None
     partition: Callable[[Any, int], int] | None = None  # by the key's digest
     adds: bool = False  # whether `combine` is `sum`, so that maps can keep running totals
+    # Digests of the functions behind each side's output, or empty if it may not be resumed.
+    mapping: str = ""
+    reducing: str = ""
 
 
 @dataclass

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from hama_ops.engines import plain
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.engines.dag import keep
 from hama_ops.engines.faults import blaming
@@ -18,9 +19,9 @@ from hama_ops.graph.graph import Graph
 from hama_ops.graph.ids import concatenate
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
-from hama_ops.programs import columns, plain
+from hama_ops.programs import columns
 from hama_ops.programs.copies import private
-from hama_ops.programs.identity import digest_of
+from hama_ops.programs.identity import run_digest
 from hama_ops.programs.pregel.interpreted import Interpreted
 from hama_ops.programs.pregel.program import (
     Control,
@@ -102,7 +103,7 @@ def pregel(
     if not debug and not compiled:  # they may have to move to other processes: once is enough
         outward = graph.cached("outward-python", partial(keep, runner.cluster, outward))
     inward = graph.parts() if compiled else [None] * len(outward)
-    digest = digest_of(*vars(replace(program, limit=0)).values())
+    digest = run_digest(*vars(replace(program, limit=0)).values())
     kept, told = runner.loop(
         "pregel", _run, [(program, digest, *parts) for parts in zip(outward, inward, strict=True)]
     )

@@ -1,4 +1,4 @@
-"""Digests of a loop's settings and inputs, by content, so that only the same job resumes.
+"""Digests of a job's settings and inputs, by content, so that only the same job resumes.
 
 Two different values never share a digest. Equal ones nearly always do; when they do not, or when a
 value is of an unknown kind, the job only starts afresh. A function's globals are not looked at:
@@ -10,7 +10,8 @@ from __future__ import annotations
 import dataclasses
 import uuid
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
+from importlib.metadata import version
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -21,6 +22,8 @@ import xxhash
 
 MAX_DEPTH = 40
 PLAIN = int, float, complex, str, bytes, slice, range, np.dtype
+
+release = cache(partial(version, "hama-ops"))
 
 
 class _Unknown(Exception):

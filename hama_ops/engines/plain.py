@@ -5,11 +5,14 @@ The bytes are MessagePack, with the extension types below. docs/stored-format.md
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgpack
 import numpy as np
+import xxhash
 
+BYTES_PER_SECOND = 20e6  # about, for many small values
 TUPLE, SET, FROZENSET, INTEGER, COMPLEX, ARRAY, SCALAR = range(1, 8)
 _COLLECTIONS: dict[type, int] = {tuple: TUPLE, set: SET, frozenset: FROZENSET}
 
@@ -25,12 +28,23 @@ def encode(value: Any) -> np.ndarray:
         raise NotPlain("a value that holds itself, or is nested too deeply") from error
 
 
-def decode(data: np.ndarray) -> Any:
-    return _unpack(data.tobytes())
+def decode(data: np.ndarray | bytes) -> Any:
+    return _unpack(bytes(data))
+
+
+def digest(values: Iterable[Any]) -> str | None:
+    """Of the values' content, or None if one is not plain."""
+    state = xxhash.xxh3_128()
+    try:
+        for value in values:
+            state.update(encode(value).data)
+    except NotPlain:
+        return None
+    return state.hexdigest()
 
 
 def state_of(value: Any, **arrays: np.ndarray) -> dict[str, np.ndarray] | None:
-    """A loop's state, or None if the value is not plain."""
+    """A state for a checkpoint, or None if the value is not plain."""
     try:
         return {"plain": encode(value), **arrays}
     except NotPlain:

@@ -1,0 +1,80 @@
+"""Map and reduce vertices that go on from a checkpoint, and the form in which it holds them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from hama_ops.engines import plain, salvage
+from hama_ops.engines.mapreduce.runs import Run
+from hama_ops.engines.mapreduce.tasks import Job, Output, map_split, reduce_runs
+from hama_ops.storage import Arrays
+
+DIGEST_RECORDS = 1024  # are encoded at a time
+
+
+def map_or_recall(job: Job, split: Iterable[Any]) -> Output:
+    """A split may offer its `content()`, if that is quicker to read than its records."""
+    compute = partial(map_split, job, split)
+    if not job.mapping:
+        return compute()
+    content = getattr(split, "content", partial(_batches, split))
+    return salvage.recalled(
+        _form(job), lambda: plain.digest(chain([job.mapping], content())), compute
+    )
+
+
+def reduce_or_recall(job: Job, inbox: Sequence[Run], *side: Any) -> Output:
+    compute = partial(reduce_runs, job, inbox, *side)
+    if not job.reducing or side:
+        return compute()
+    frames = ([run.listed, *frame.load()] for run in inbox for frame in run.frames)
+    return salvage.recalled(
+        _form(job), lambda: plain.digest(chain([job.reducing], frames)), compute
+    )
+
+
+def _batches(split: Iterable[Any]) -> Iterator[list[Any]]:
+    records = iter(split)
+    while batch := list(islice(records, DIGEST_RECORDS)):
+        yield batch
+
+
+def _form(job: Job) -> salvage.Form:
+    return salvage.Form(
+        partial(_encode, job.buffer),
+        partial(_decode, job.buffer),
+        lambda output: _nbytes(output) / plain.BYTES_PER_SECOND,
+    )
+
+
+def _nbytes(output: Output) -> int:
+    return sum(frame.nbytes for frame in output.frames())
+
+
+def _encode(buffer: int, output: Output) -> Arrays | None:
+    def packed(run: Run) -> list[Any]:
+        return [run.listed, [[f.weight, plain.encode(f.load()).tobytes()] for f in run.frames]]
+
+    if _nbytes(output) > buffer:  # it is encoded in memory
+        return None
+    try:
+        runs = [list(map(packed, runs)) for runs in output.runs]
+    except plain.NotPlain:
+        return None
+    return plain.state_of([runs, dict(output.figures), dict(output.counters)])
+
+
+def _decode(buffer: int, arrays: Arrays) -> Output:
+    def unpacked(listed: bool, frames: list[Any]) -> Run:
+        run = Run(listed=listed)
+        for weight, data in frames:
+            run.add(plain.decode(data), weight, buffer)
+        return run
+
+    shares, figures, counters = plain.decode(arrays["plain"])
+    runs = [[unpacked(*run) for run in share] for share in shares]
+    return Output(runs, Counter(figures), Counter(counters))
