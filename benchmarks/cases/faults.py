@@ -13,7 +13,7 @@ import numpy as np
 
 import hama_ops as hama
 from benchmarks import inputs
-from benchmarks.harness import Bench, Measured, case, measured
+from benchmarks.harness import Bench, Measured, case, measured, median_seconds
 from benchmarks.peers import launch
 from benchmarks.upsets import killed, overloaded, worker_pids
 from hama_ops.engines import salvage
@@ -30,14 +30,18 @@ def lost_worker(bench: Bench) -> None:
         seconds = measured(partial(hama.pagerank, graph, iterations=60)).seconds
         rank = partial(hama.pagerank, graph, iterations=int(60 * JOB_SECONDS / seconds))
 
-        with patch.object(salvage, "WORK_PER_COST", float("inf")):
-            ranks, bare, _ = measured(rank)
-        expected = ranks.to_arrow()
-        with workspace.job("undisturbed") as job:
-            undisturbed = measured(rank).seconds
-        saving = f"{job.report.checkpoints} checkpoints took {job.report.checkpoint_seconds:.2f} s"
-        detail = f"{undisturbed:.1f} s, and {bare:.1f} s without; {saving}"
-        bench.figure("A job with checkpoints over one without", undisturbed / bare, 1.05, detail)
+        runs: dict[str, list[Measured]] = {"with": [], "without": []}
+        for _ in range(bench.repeat):
+            with patch.object(salvage, "WORK_PER_COST", float("inf")):
+                runs["without"].append(measured(rank))
+            with workspace.job("undisturbed") as job:
+                runs["with"].append(measured(rank))
+        bench.ratio("A job with checkpoints over one without", 1.05, runs)
+        expected, undisturbed = runs["without"][0].answer.to_arrow(), median_seconds(runs["with"])
+        share = job.report.checkpoint_seconds / runs["with"][-1].seconds
+        bench.figure(
+            f"The share of its time in its {job.report.checkpoints} checkpoints", share, None
+        )
 
         with killed(worker_pids(workspace)[1], undisturbed / 2), workspace.job("disturbed") as job:
             ranks, disturbed, _ = measured(rank)

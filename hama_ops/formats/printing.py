@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -42,10 +41,14 @@ def fields(column: pa.Array | pa.ChunkedArray, separator: str) -> pa.Array:
     return pc.coalesce(printed, strings([""])[0])
 
 
-def write_lines(stream: IO[bytes], columns: Sequence[pa.Array], separator: str) -> None:
+def lines(columns: Sequence[pa.Array], separator: str) -> memoryview:
     parts = [part for column in columns for part in (separator, column)]
     offsets, data = layout(join(*parts[1:], "\n"))
-    stream.write(data[offsets[0] : offsets[-1]].data)
+    return data[offsets[0] : offsets[-1]].data
+
+
+def table_lines(separator: str, batch: pa.RecordBatch) -> memoryview:
+    return lines([fields(column, separator) for column in batch.columns], separator)
 
 
 def rows(block: np.ndarray, separator: str) -> pa.Array:

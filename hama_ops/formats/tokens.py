@@ -2,6 +2,7 @@
 
 `records` defines the grammar, a line at a time. `Dialect.cells` lets Arrow split text that is
 regular enough to give the same fields, and falls back on `records` for the rest and for errors.
+Rows of plain whole numbers go straight to integers.
 """
 
 from __future__ import annotations
@@ -20,13 +21,14 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from hama_ops.errors import InputError
-from hama_ops.formats.arrays import binaries, strings
+from hama_ops.formats.arrays import binaries, from_numpy, strings
 from hama_ops.formats.cells import Cells
 from hama_ops.formats.sources import quoted
 from hama_ops.formats.spans import Lines, Text, decode
 
 BLANKS = " "  # as a separator: any run of spaces and tabs
 RUN_BYTES = 1 << 18
+COMPILED_BYTES = 1 << 22  # less text is not worth loading compiled code
 _LINE = re.compile(r"\ufeff?([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _QUOTED = r'"((?:[^"]|"")*)"'
 # A spreadsheet's #N/A or #DIV/0! in the first column starts a bad row, not a comment.
@@ -112,10 +114,10 @@ class Dialect:
     wary: bool = False  # ids are text, so a line that starts like a comment may be a row
 
     def cells(self, span: Lines, columns: Sequence[int]) -> Cells:
-        """The chosen columns of a span, as strings."""
+        """The chosen columns of a span, as strings, or as integers that are written plainly."""
         data = span.read()
         runs = [(0, len(data))]
-        parts = [self._split_regular(data, columns)]
+        parts = [self._split_whole(data, columns) or self._split_regular(data, columns)]
         if parts[0] is None:  # one odd line must not slow down all the others
             runs = list(_short_runs(data, self.quotes))
             parts = [
@@ -181,6 +183,17 @@ class Dialect:
             if not fields[k].isascii() and re.search("[\udc80-\udcff]", fields[k]):
                 return "the text is not UTF-8; set the encoding option, for example to cp1252"
         return None
+
+    def _split_whole(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
+        marks = " \t" if self.separator == BLANKS else self.separator
+        if len(data) < COMPILED_BYTES or re.search("[0-9]", marks + self.comment):
+            return None
+        from hama_ops.formats.digits import whole_numbers
+
+        numbers = whole_numbers(data, self.width, marks.encode())
+        if numbers is None:
+            return None
+        return [pa.chunked_array([from_numpy(numbers[k])]) for k in columns]
 
     def _split_regular(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
         if not data.isascii() and b"\xef\xbb\xbf" in data:

@@ -8,8 +8,10 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import IO, Any, Literal
 
@@ -29,6 +31,7 @@ _ENDINGS = {
     "table": (".parquet", ".npz", *_SEPARATORS),
 }
 _STEP = 1 << 20  # cells that are handled at a time
+_PRINTERS = 4  # threads that turn a table into text
 
 
 def check_output(path: PathLike, kind: Literal["matrix", "table"]) -> None:
@@ -220,7 +223,7 @@ def _write_coordinate(stream: IO[bytes], matrix: _Matrix) -> None:
     with matrix.spool() as body:  # the header needs the count
         for rows, columns, values in matrix.triplets():
             fields = [text(rows + 1), text(columns + 1), *_market_values(values)]
-            printing.write_lines(body, fields, " ")
+            body.write(printing.lines(fields, " "))
             count += len(values)
         stream.write(_market_header(matrix, "coordinate", count))
         _pour(body, stream)
@@ -243,7 +246,7 @@ def _write_array(stream: IO[bytes], matrix: _Matrix) -> None:
                 parts.append(np.frombuffer(data, matrix.dtype).reshape(count, height))
             values = np.hstack(parts).ravel()
             for start in range(0, len(values), _STEP):
-                printing.write_lines(stream, _market_values(values[start : start + _STEP]), " ")
+                stream.write(printing.lines(_market_values(values[start : start + _STEP]), " "))
 
 
 def _write_dense_text(stream: IO[bytes], matrix: _Matrix, separator: str) -> None:
@@ -252,7 +255,7 @@ def _write_dense_text(stream: IO[bytes], matrix: _Matrix, separator: str) -> Non
             # With a sign, the row cannot be taken for an entry or for a header of numbers.
             counts_up = matrix.width > 1 and (block[0] == np.arange(matrix.width)).all()
             stream.write(b"+" if matrix.width == 3 or counts_up else b"")
-        printing.write_lines(stream, [printing.rows(block, separator)], separator)
+        stream.write(printing.lines([printing.rows(block, separator)], separator))
 
 
 def _value_column(values: np.ndarray) -> pa.Array:
@@ -326,10 +329,13 @@ def _write_tables(stream: IO[bytes], form: str, tables: Iterator[pa.Table]) -> N
         separator = _SEPARATORS[form]
         names = printing.fields(strings(first.column_names), separator).to_pylist()
         stream.write(f"{separator.join(names)}\n".encode())
-        for table in tables:
-            for batch in table.to_batches(max(1, _STEP // table.num_columns)):
-                columns = [printing.fields(column, separator) for column in batch.columns]
-                printing.write_lines(stream, columns, separator)
+        with ThreadPoolExecutor(_PRINTERS) as pool:
+            for table in tables:
+                batches = table.to_batches(max(1, _STEP // _PRINTERS // table.num_columns))
+                for start in range(0, len(batches), _PRINTERS):
+                    some = batches[start : start + _PRINTERS]
+                    for lines in pool.map(partial(printing.table_lines, separator), some):
+                        stream.write(lines)
 
 
 def _as_array(column: pa.ChunkedArray) -> np.ndarray:

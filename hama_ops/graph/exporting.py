@@ -74,9 +74,9 @@ def write(cluster: Cluster, shape: Shape, parts: Sequence[Vertex], path: str) ->
         if shape.id_kind == "string":
             vertices.write(b"id\n")
             edges.write(b"source target" + b" weight" * shape.weighted + b"\n")
-        printing.write_lines(vertices, [printing.fields(to_arrow(ids).sort(), " ")], " ")
+        vertices.write(printing.lines([printing.fields(to_arrow(ids).sort(), " ")], " "))
         for table in tables:
-            printing.write_lines(edges, [printing.fields(c, " ") for c in table.columns], " ")
+            edges.write(printing.lines([printing.fields(c, " ") for c in table.columns], " "))
 
 
 def _isolated(part: Part) -> int:

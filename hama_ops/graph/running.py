@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from hama_ops.engines.bsp.loop import Program
 from hama_ops.engines.origin import derived
 from hama_ops.errors import InputError
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.ids import as_ids, convert, search
+from hama_ops.graph.ids import Ids, as_ids, convert, search
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
 
@@ -37,15 +38,23 @@ def finish(peer: Peer, part: Part, columns: Mapping[str, Any], **facts: Any) -> 
     return Outcome(Shard(part.ids, part.order, columns), told)
 
 
-def source_id(source: Any) -> int | str:
-    [plain] = as_ids([source], "source").tolist()
-    return plain
+@dataclass(frozen=True)
+class Source:
+    """A vertex as the user named it, and as an id of the graph's kind if it can be one."""
+
+    name: int | str
+    ids: Ids
+
+    @classmethod
+    def of(cls, graph: Graph, source: Any) -> Source:
+        given = as_ids([source], "source")
+        return cls(given.tolist()[0], convert(given, graph.shape.id_kind)[0])
 
 
-async def find_source(peer: Peer, part: Part, kind: str, source: int | str) -> np.ndarray:
+async def find_source(peer: Peer, part: Part, source: Source) -> np.ndarray:
     """The source's row, in the one partition that has it. Looking here saves a round of tasks."""
-    rows = search(part.ids, convert(as_ids([source], "source"), kind)[0])
+    rows = search(part.ids, source.ids)
     rows = rows[rows >= 0].astype(np.uint32)
     if not await peer.sum(len(rows)):
-        raise InputError(f"the source {source!r} is not a vertex of the graph")
+        raise InputError(f"the source {source.name!r} is not a vertex of the graph")
     return rows

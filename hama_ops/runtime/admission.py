@@ -45,9 +45,9 @@ class Admission(SchedulerPlugin):
             hama_meet=self.meet,
             hama_keep=self.keep,
             hama_alive=self.alive,
-            hama_end=self.end,
             retire_workers=self.retire,
         )
+        scheduler.stream_handlers["hama-end"] = lambda gang, client: self.end(gang)
 
     async def retire(self, **arguments: Any) -> Any:
         """Dask closes a retiring worker under its running tasks, so let its gangs leave first."""

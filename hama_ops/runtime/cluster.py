@@ -174,6 +174,11 @@ class Cluster:
             except OSError as error:
                 raise self._gone() from error
 
+    def tell(self, operation: str, **arguments: Any) -> None:
+        """Send the scheduler a message, in order with our others, and wait for no answer."""
+        if self.client.status == "running":
+            self.client._send_to_scheduler({"op": operation, **arguments})
+
     def _with_workers(self, call: Callable[[], Any]) -> Any:
         """A call that reaches workers. It would hang on a frozen one, so it ends when one goes."""
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from hama_ops.errors import HamaError, WorkerLost
+from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
 from hama_ops.runtime.seat import Ticket, run_epoch
 
@@ -48,8 +47,7 @@ class Gang:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(HamaError):  # a scheduler that is gone has no gang left to end
-            self._cluster.ask("hama_end", gang=self._name)
+        self._cluster.tell("hama-end", gang=self._name)
 
     def results(self, count: int) -> list[Future]:
         """Futures for values that members will hand over with `Seat.keep`."""

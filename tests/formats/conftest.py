@@ -20,3 +20,4 @@ def file(tmp_path):
 def small_pieces(monkeypatch):
     monkeypatch.setattr(spans, "PIECE_BYTES", 48)
     monkeypatch.setattr(tokens, "RUN_BYTES", 10)
+    monkeypatch.setattr(tokens, "COMPILED_BYTES", 0)

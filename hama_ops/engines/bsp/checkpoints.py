@@ -29,13 +29,15 @@ FIXED_SECONDS = 0.05  # a guess at the cost of the first, besides its bytes
 class Checkpoints:
     """A store that fails costs a loop its checkpoints, never its result."""
 
-    def __init__(self, cluster: Cluster, job: Job, stage: str, settings: Any) -> None:
+    def __init__(self, cluster: Cluster, job: Job, stage: str, settings: Sequence[Any]) -> None:
         self._cluster = cluster
         self._journal = cluster.journal
         self._job = job
         self._stage = stage
         self._limits: list[Any] = []
-        self._key = digest((release(), stage, settings), self._limits)
+        # Every loop pays for the key, so the other partitions' settings count among the inputs.
+        self._key = digest((release(), stage, len(settings), settings[0]), self._limits)
+        self._settings = settings
         self._inputs: str | None = None
         self._latest: Checkpoint | None = None
         self._since = time.monotonic()
@@ -58,7 +60,7 @@ class Checkpoints:
     def _digest(self, inputs: Sequence[Held]) -> str:
         if self._inputs is None:
             digests = pointwise("fingerprint", digest, inputs)
-            self._inputs = digest(fetch(self._cluster, digests, self._stage))
+            self._inputs = digest((self._settings, fetch(self._cluster, digests, self._stage)), [])
         return self._inputs
 
     def find(self, inputs: Sequence[Held]) -> None:

@@ -9,7 +9,7 @@ or many levels, partitions do not wait for each level to end. Weights are ignore
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import partial, reduce
+from functools import reduce
 from itertools import pairwise
 from operator import or_
 from threading import get_ident
@@ -18,17 +18,20 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from hama_ops.engines.bsp import Outcome, Peer, State
+from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms.paths import Search, begin, end, resume, search
+from hama_ops.graph.bits import Span, bit_of, lowest
 from hama_ops.graph.owners import whole
 from hama_ops.graph.part import NO_WEIGHTS, Part
+from hama_ops.graph.running import find_source
 from hama_ops.graph.values import VertexValues
 from hama_ops.linalg.layout import Splits
 
 LEVELS = 16
 SPARSE = 6  # up to this many edges into a vertex on average, a pull has little to skip
 PULL_SHARE = 4  # pull once the frontier has this fraction of the unreached vertices' edges
+_1 = np.uint64(1)
 
 
 def bfs(graph: Any, source: Any, *, predecessors: bool = False) -> VertexValues:
@@ -40,119 +43,113 @@ def bfs(graph: Any, source: Any, *, predecessors: bool = False) -> VertexValues:
 
 
 async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outcome:
-    state = peer.restored or await begin(peer, part, rules)
-    splits = rules.shape.splits
-    by_level = await peer.sum(len(part.sources)) > SPARSE * splits[-1] and state["steps"] < LEVELS
-    if not (by_level and await _levels(peer, part, outward, state, splits)):
+    shape, state = rules.shape, peer.restored
+    span = Span(*shape.splits[peer.index : peer.index + 2])
+    if not state and shape.edges * (2 - shape.directed) > SPARSE * shape.splits[-1]:
+        state = {"levels": [span.bits(await find_source(peer, part, rules.source))]}
+    state, ended = state or await begin(peer, part, rules), False
+    if levels := state.get("levels"):
+        ended = await _advance(peer, part, outward, levels, shape.splits)
+        _distances(np.array(levels), span.shift, distance := np.empty(len(part)))
+        state = {"distance": distance, "steps": len(levels) - 1}
+        state["rows"] = None if ended else np.flatnonzero(distance == LEVELS).astype(np.uint32)
+    if not ended:
         frontier = await resume(peer, rules, (outward.indptr, outward.sources, NO_WEIGHTS), state)
         await frontier.settle()
         state = frontier.state
     return await end(peer, part, outward, state, False, rules)
 
 
-async def _levels(peer: Peer, part: Part, outward: Part, state: State, splits: Splits) -> bool:
-    """Advance the state by whole levels. True if that ends the search."""
-    distance, found = state["distance"], np.empty(len(part) + 1, np.uint32)
-    reached = distance < np.inf
+async def _advance(
+    peer: Peer, part: Part, outward: Part, levels: list[np.ndarray], splits: Splits
+) -> bool:
+    """Append the bits of each further level. True if that ends the search."""
+    span, whole_span = Span(*splits[peer.index : peer.index + 2]), Span(0, splits[-1])
+    unreached = span.bits(slice(None)) & ~reduce(or_, levels)
     # Threads that marked one array would keep taking its lines from each other's caches.
-    marks = await peer.shared(lambda: defaultdict(lambda: np.zeros(splits[-1], bool)))
-    visit = partial(_visit, part.indptr, outward.indptr, distance, reached)
-    rows, level = state["rows"], state["steps"]
-    load, unseen = visit(rows, level)[0], len(part.sources)  # the latter an upper bound
-    while level < LEVELS:
+    leader, marks = await peer.shared(lambda: (peer.index, defaultdict(whole_span.zeros)))
+    unseen = len(part.sources)  # the edges into unreached rows, or more
+    while len(levels) <= LEVELS:
+        load, seen = _degrees(levels[-1], span.shift, outward.indptr, part.indptr)
+        unseen -= seen
         load, left = await peer.sum((load, unseen))
         if not load:
             return True
+        bits = span.zeros()
         # A pull also looks at every vertex, which a last few edges are not worth.
         if PULL_SHARE * load > left + 2 * splits[-1]:
-            marked = await whole(peer, (np.packbits(reached), len(reached)), _unpack)
-            rows = found[: _pull(part.indptr, part.sources, marked, reached, found)]
+            unmarked = await whole(peer, (span, unreached), whole_span.join)
+            _pull(unreached, span.shift, part.indptr, part.sources, unmarked, bits)
         else:
-            _push(outward.indptr, outward.sources, rows, marks[get_ident()])
-            rows = await _newly_marked(peer, splits, marks, reached, found)
-        level += 1
-        load, seen = visit(rows, level)
-        unseen -= seen
-        state.update(rows=rows, steps=level)
-        await peer.tick(state, iteration=level)
+            _push(levels[-1], span.shift, outward.indptr, outward.sources, marks[get_ident()])
+            await peer.shared(tuple)  # waits for this worker's other partitions
+            parcels = _by_owner(marks, splits) if peer.index == leader else {}
+            bits = reduce(or_, (await peer.exchange(parcels)).values(), bits) & unreached
+        unreached = unreached ^ bits
+        levels.append(bits)
+        await peer.tick({"levels": levels}, iteration=len(levels) - 1)
     return False
 
 
-async def _newly_marked(
-    peer: Peer, splits: Splits, marks: dict[int, np.ndarray], reached: np.ndarray, found: np.ndarray
-) -> np.ndarray:
-    """One partition of each worker sends the worker's marks to their owners."""
-    parcels = {}
-    if await peer.shared(lambda: peer.index) == peer.index:
-        for owner, (start, stop) in enumerate(pairwise(splits)):
-            bits = reduce(or_, [np.packbits(marked[start:stop]) for marked in marks.values()])
-            if bits.any():
-                parcels[owner] = bits
-        for marked in marks.values():
-            marked.fill(False)
-    count = 0
-    for bits in (await peer.exchange(parcels)).values():
-        count = _list_new(bits, reached, found, count)
-    return found[:count]
-
-
-def _unpack(pieces: list[tuple[np.ndarray, int]]) -> np.ndarray:
-    return np.concatenate([np.unpackbits(bits, count=count) for bits, count in pieces])
+def _by_owner(marks: dict[int, np.ndarray], splits: Splits) -> dict[int, np.ndarray]:
+    """Take the marks of all of a worker's threads."""
+    marked = reduce(or_, marks.values())
+    marks.clear()
+    pieces = (marked[Span(*ends).words] for ends in pairwise(splits))
+    return {owner: bits for owner, bits in enumerate(pieces) if np.count_nonzero(bits)}
 
 
 @njit(nogil=True, cache=True)
-def _visit(
-    inward: np.ndarray,
-    outward: np.ndarray,
-    distance: np.ndarray,
-    reached: np.ndarray,
-    rows: np.ndarray,
-    level: int,
-) -> tuple[Any, Any]:
-    """Returns how many edges leave the rows, and how many enter them."""
-    leaving = entering = np.int64(0)
-    for row in rows:
-        distance[row], reached[row] = level, True
-        leaving += np.int64(outward[row + np.uint64(1)] - outward[row])
-        entering += np.int64(inward[row + np.uint64(1)] - inward[row])
-    return leaving, entering
+def _degrees(bits: np.ndarray, shift: int, one: np.ndarray, other: np.ndarray) -> tuple[Any, Any]:
+    """The rows' edges by each of two `indptr`."""
+    first = second = np.int64(0)
+    for index, word in enumerate(bits):
+        while word:
+            row, word = lowest(index, word, shift)
+            first += np.int64(one[row + _1] - one[row])
+            second += np.int64(other[row + _1] - other[row])
+    return first, second
 
 
 @njit(nogil=True, cache=True)
-def _push(indptr: np.ndarray, targets: np.ndarray, rows: np.ndarray, marked: np.ndarray) -> None:
-    for row in rows:
-        for edge in range(indptr[row], indptr[row + np.uint64(1)]):
-            marked[targets[edge]] = True
+def _distances(levels: np.ndarray, shift: int, distance: np.ndarray) -> None:
+    for index in range(len(distance)):
+        distance[index] = np.inf
+    for level, bits in enumerate(levels):
+        for index, word in enumerate(bits):
+            while word:
+                row, word = lowest(index, word, shift)
+                distance[row] = level
 
 
 @njit(nogil=True, cache=True)
-def _list_new(bits: np.ndarray, reached: np.ndarray, found: np.ndarray, count: int) -> int:
-    """Append the marked rows that were not yet reached. Returns the new count."""
-    for index, byte in enumerate(bits):
-        if byte:
-            for row in range(8 * index, min(8 * index + 8, len(reached))):
-                new = (byte >> (7 - row % 8) & 1) > reached[np.uint64(row)]
-                found[np.uint64(count)] = row
-                reached[np.uint64(row)] |= new
-                count += new
-    return count
+def _push(
+    bits: np.ndarray, shift: int, indptr: np.ndarray, targets: np.ndarray, marked: np.ndarray
+) -> None:
+    for index, word in enumerate(bits):
+        while word:
+            row, word = lowest(index, word, shift)
+            for edge in range(indptr[row], indptr[row + _1]):
+                place, bit = bit_of(targets[edge])
+                marked[place] |= bit
 
 
 @njit(nogil=True, cache=True)
 def _pull(
+    unreached: np.ndarray,
+    shift: int,
     indptr: np.ndarray,
     sources: np.ndarray,
-    marked: np.ndarray,
-    reached: np.ndarray,
+    unmarked: np.ndarray,
     found: np.ndarray,
-) -> int:
-    """List the unreached rows with a marked source. Returns their count."""
-    count = 0
-    for row in range(len(reached)):
-        if not reached[row]:
-            for edge in range(indptr[row], indptr[row + 1]):
-                if marked[sources[edge]]:
-                    found[count] = row
-                    count += 1
+) -> None:
+    """Find the unreached rows that have a source which is reached."""
+    for index, word in enumerate(unreached):
+        while word:
+            row, rest = lowest(index, word, shift)
+            for edge in range(indptr[row], indptr[row + _1]):
+                place, bit = bit_of(sources[edge])
+                if not unmarked[place] & bit:
+                    found[index] |= word ^ rest
                     break
-    return count
+            word = rest

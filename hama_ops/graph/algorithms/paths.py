@@ -17,7 +17,7 @@ from hama_ops.graph.frontier import Edges, Frontier
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.owners import look_up, whole
 from hama_ops.graph.part import NO_WEIGHTS, Part
-from hama_ops.graph.running import find_source, finish, run, source_id
+from hama_ops.graph.running import Source, find_source, finish, run
 from hama_ops.graph.values import VertexValues
 
 NEGATIVE_CYCLE = "a cycle of negative weight is reachable from the source, so no path is shortest"
@@ -27,20 +27,20 @@ HUGE = 2.0**969  # no finite weight takes a distance below this to infinity
 @dataclass(frozen=True)
 class Search:
     shape: Shape
-    source: int | str
+    source: Source
     predecessors: bool
 
 
 def search(
     graph: Graph, name: str, program: Program, source: Any, predecessors: bool
 ) -> VertexValues:
-    rules = Search(graph.shape, source_id(source), bool(predecessors))
-    return run(graph, name, program, rules, graph.outward(), source=rules.source)
+    rules = Search(graph.shape, Source.of(graph, source), bool(predecessors))
+    return run(graph, name, program, rules, graph.outward(), source=rules.source.name)
 
 
 async def begin(peer: Peer, part: Part, rules: Search) -> State:
     """The state of a frontier that holds just the source."""
-    rows = await find_source(peer, part, rules.shape.id_kind, rules.source)
+    rows = await find_source(peer, part, rules.source)
     distance = np.full(len(part), np.inf)
     distance[rows] = 0
     return {"distance": distance, "rows": rows, "steps": 0}
@@ -56,11 +56,10 @@ async def end(
     peer: Peer, part: Part, outward: Part, state: State, weighted: bool, rules: Search
 ) -> Outcome:
     distance = state["distance"]
-    least, most, reached = _extent(distance)
-    extents = np.array(await peer.all_gather((least, most, reached)))
-    if extents[:, 0].min() == -np.inf:
+    lows, highs, counts = zip(*await peer.all_gather(_extent(distance)), strict=True)
+    if min(lows) == -np.inf:
         raise InputError("the weights of a path add up to minus infinity")
-    farthest, reached = float(extents[:, 1].max()), int(extents[:, 2].sum())
+    farthest, reached = max(highs), sum(counts)
     if weighted and farthest > HUGE and await _overflows(peer, part, distance):
         raise InputError("the weights of a path add up to more than a float holds: scale them down")
     columns = {"distance": distance}
