@@ -135,6 +135,21 @@ def _graph_jobs(workspace: hama.Workspace) -> Iterator[Small]:
         links = ((edges := matrix()) + edges.T).astype(bool).astype(np.int32)
         return (links @ links * links).sum(axis=1) // 2
 
+    def clustering() -> np.ndarray:
+        edges = matrix().astype(bool)
+        links = (edges + edges.T).astype(np.int32)
+        degree = np.diff(links.indptr)
+        return (links @ edges * links).sum(axis=1) / np.maximum(1, degree * (degree - 1))
+
+    def propagated() -> np.ndarray:
+        edges, labels = matrix().astype(bool).astype(np.int64), np.arange(count)
+        both = edges + edges.T
+        for _ in range(5):
+            votes = both @ sp.eye_array(count, dtype=int, format="csr")[labels]
+            best = np.maximum.reduceat(votes.data * count - votes.indices, votes.indptr[:-1])
+            labels = -best % count  # the most votes, and then the smallest label
+        return labels
+
     def simple() -> Any:
         edges = np.column_stack([sources, targets])
         return installed("igraph", "igraph").Graph(count, edges).simplify()
@@ -144,6 +159,8 @@ def _graph_jobs(workspace: hama.Workspace) -> Iterator[Small]:
     yield Small("shortest paths", ours(hama.sssp, start, weights=weights), distances, 0)
     yield Small("components", ours(hama.components), components, 0)
     yield Small("triangles", ours(hama.triangle_count), triangles, 0)
+    yield Small("clustering coefficient", ours(hama.clustering_coefficient), clustering)
+    yield Small("label propagation", ours(hama.label_propagation, 5), propagated, 0)
     yield Small("k-core", ours(hama.k_core), lambda: np.array(simple().coreness()), 0)
     yield Small(
         "communities",

@@ -9,11 +9,11 @@ from typing import Any
 
 from dask.utils import format_bytes
 
-from hama_ops.engines.dag import placer
 from hama_ops.engines.drawing import Arrow, Box, Drawing, printable
 from hama_ops.engines.mapreduce.resuming import reduce_or_recall
+from hama_ops.engines.placement import placer
 from hama_ops.engines.rehearsal import Stopped, rehearsing
-from hama_ops.engines.vertex import Held, Vertex, ancestry
+from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import WorkerInfo
 
@@ -31,11 +31,6 @@ class Stage:
     peak_bytes: int
     kernel: str
     loop: bool
-
-
-def peak_bytes(vertex: Vertex) -> int:
-    """What a vertex holds while it runs: its inputs and its result."""
-    return vertex.nbytes + sum(source.nbytes for source in vertex.inputs)
 
 
 def traffic_bytes(graph: Sequence[Vertex], workers: Sequence[WorkerInfo]) -> int:
@@ -118,7 +113,7 @@ class Plan:
     def draw(self, vertices: bool = False) -> Drawing:
         """A box for each stage, or for each vertex."""
         if not vertices:
-            return draw_stages(self.summary())
+            return self._draw_stages()
         if len(self._graph) > DRAWN_VERTICES:
             raise InputError(
                 f"a drawing shows at most {DRAWN_VERTICES} vertices, and this plan has "
@@ -131,17 +126,14 @@ class Plan:
             [Arrow(number[source], number[v]) for v in self._graph for source in v.inputs],
         )
 
-
-def draw_stages(summary: dict[str, Any], remarks: dict[str, str] | None = None) -> Drawing:
-    """The drawing of a `Plan.summary()`. `remarks` adds a line, such as a time, by stage name."""
-    boxes = []
-    for stage in (Stage(**fields) for fields in summary["stages"]):
-        size = f", {format_bytes(stage.output_bytes)}" if stage.output_bytes else ""
-        lines = [stage.name, _counted(stage.vertices, "vertex", "vertices") + size, stage.kernel]
-        lines.append((remarks or {}).get(stage.name, ""))
-        boxes.append(Box(list(filter(None, lines)), stage.loop))
-    arrows = [Arrow(start, end, f"{count:,}") for start, end, count in summary["edges"]]
-    return Drawing(boxes, [arrow for arrow in arrows if arrow.start != arrow.end])
+    def _draw_stages(self) -> Drawing:
+        boxes = []
+        for stage in self.stages:
+            size = f", {format_bytes(stage.output_bytes)}" if stage.output_bytes else ""
+            count = _counted(stage.vertices, "vertex", "vertices") + size
+            boxes.append(Box(list(filter(None, [stage.name, count, stage.kernel])), stage.loop))
+        edges = self.summary()["edges"]
+        return Drawing(boxes, [Arrow(a, b, f"{count:,}") for a, b, count in edges if a != b])
 
 
 def explain(outputs: Sequence[Vertex], workers: Sequence[WorkerInfo], engine: str = "dag") -> str:

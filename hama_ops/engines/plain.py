@@ -5,7 +5,9 @@ The bytes are MessagePack, with the extension types below. docs/stored-format.md
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import msgpack
@@ -21,9 +23,20 @@ class NotPlain(TypeError):
     """Only a pickle could hold this value."""
 
 
+class _Inspector(pickle.Pickler):
+    """Finds what MessagePack would silently turn into bytes. It walks at the speed of C."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is bytearray or isinstance(value, memoryview):  # of the former, it sees the class
+            raise NotPlain("a bytearray or a memoryview")
+        return NotImplemented if isinstance(value, type) else (int, ())
+
+
 def encode(value: Any) -> np.ndarray:
     try:
-        return np.frombuffer(_pack(value), np.uint8)
+        packed = _pack(value)
+        _Inspector(SimpleNamespace(write=len), 4).dump(value)
+        return np.frombuffer(packed, np.uint8)
     except (ValueError, RecursionError) as error:
         raise NotPlain("a value that holds itself, or is nested too deeply") from error
 

@@ -20,6 +20,7 @@ from hama_ops.engines.fingerprint import digest, release
 from hama_ops.errors import HamaError
 from hama_ops.settings import log
 from hama_ops.storage import Arrays, BlockRef
+from hama_ops.storage.interfaces import StoreDown
 from hama_ops.storage.journal import Checkpoint, Journal
 from hama_ops.storage.shelf import Shelf
 
@@ -75,21 +76,26 @@ def _budget(shelves: _Shelves) -> _Budget:
 
 @lru_cache(8)
 def _stock(shelves: _Shelves) -> dict[str, tuple[Shelf, BlockRef]]:
-    return {key: (shelf, ref) for shelf in shelves.earlier for key, ref in shelf.results().items()}
+    with suppress(HamaError):
+        return {k: (shelf, ref) for shelf in shelves.earlier for k, ref in shelf.results().items()}
+    return {}
 
 
 def recalled(form: Form, identify: Callable[[], str | None], compute: Callable[[], Any]) -> Any:
     """`compute()`, or what an earlier run stored under the digest that `identify()` gives."""
     if not (shelves := _shelves.get()):
         return compute()
-    key = None
-    with suppress(HamaError):  # a store that fails costs a checkpoint, never a result
-        if _stock(shelves) and (key := identify()) in _stock(shelves):
-            shelf, ref = _stock(shelves)[key]
+    stock, key = _stock(shelves), None
+    try:
+        if stock and (found := stock.get(key := identify() or "")):
+            shelf, ref = found
             result = form.decode(shelf.blocks.get(ref))
-            with suppress(HamaError):
-                shelves.own.note_taken(ref)
+            shelves.own.note_taken(ref)
             return result
+    except StoreDown:
+        stock.clear()  # or every vertex would wait for it
+    except HamaError:
+        pass  # a store that fails costs a checkpoint, never a result
     started = time.monotonic()
     result = compute()
     ended, budget = time.monotonic(), _budget(shelves)
@@ -151,4 +157,6 @@ class Salvage:
                     report.checkpoints += stored
                 spent = checkpoint is self._own or checkpoint.version.object_id in taken
                 if not stored or (succeeded and spent):
-                    self._journal.remove(checkpoint.version)
+                    removed = self._journal.remove(checkpoint.version)
+                    if not removed and checkpoint is self._own:  # a job like it holds the shelf
+                        own.note_spent()

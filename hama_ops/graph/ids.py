@@ -13,9 +13,10 @@ from numba import njit
 
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import from_numpy, strings, text, to_numpy
+from hama_ops.graph.bits import bit_of, lowest, ones
 
 Ids = Any
-TABLE_SLACK = 4  # integers within this many times their count are looked up, not hashed
+TABLE_SLACK = 64  # integers within this many times their count are looked up, not hashed
 
 
 def as_ids(value: Any, name: str) -> Ids:
@@ -91,10 +92,11 @@ def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
     if isinstance(ids, np.ndarray):
         least = ids.min()
         if (span := int(ids.max()) - int(least) + 1) <= TABLE_SLACK * len(ids):
-            present, positions = np.zeros(span, bool), np.empty(len(ids), np.uint32)
-            bits = np.ascontiguousarray(ids).view(np.uint64)
-            _rank(bits, least.view(np.uint64), present, np.empty(span, np.uint32), positions)
-            return np.flatnonzero(present).astype(ids.dtype) + least, positions
+            present, positions = np.zeros(span // 64 + 1, np.uint64), np.empty(len(ids), np.uint32)
+            given = np.ascontiguousarray(ids).view(np.uint64)
+            return _rank(given, least.view(np.uint64), present, positions).view(
+                ids.dtype
+            ), positions
     encoded = pc.dictionary_encode(to_arrow(ids))
     order = to_numpy(pc.sort_indices(encoded.dictionary))
     positions = np.empty(len(order), np.uint32)
@@ -105,16 +107,26 @@ def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
 
 @njit(nogil=True, cache=True)
 def _rank(
-    ids: np.ndarray, least: np.uint64, present: np.ndarray, table: np.ndarray, positions: np.ndarray
-) -> None:
+    ids: np.ndarray, least: np.uint64, present: np.ndarray, positions: np.ndarray
+) -> np.ndarray:
+    """Returns the distinct ids. With a bit for each possible id, the table fits the cache."""
     for index in range(len(ids)):
-        present[ids[index] - least] = True
-    count = 0
-    for offset in range(len(present)):
-        table[offset] = count
-        count += present[offset]
+        place, bit = bit_of(ids[index] - least)
+        present[place] |= bit
+    before, count = np.empty(len(present), np.uint32), 0
+    for index, word in enumerate(present):
+        before[index] = count
+        count += ones(word)
     for index in range(len(ids)):
-        positions[index] = table[ids[index] - least]
+        place, bit = bit_of(ids[index] - least)
+        positions[index] = before[place] + ones(present[place] & bit - np.uint64(1))
+    distinct, count = np.empty(count, np.uint64), 0
+    for index, word in enumerate(present):
+        while word:
+            offset, word = lowest(index, word, 0)
+            distinct[count] = least + offset
+            count += 1
+    return distinct
 
 
 def locate(table: Ids, ids: Ids) -> np.ndarray:

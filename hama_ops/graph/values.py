@@ -76,17 +76,18 @@ class VertexValues:
     def _repr_html_(self) -> str:
         facts = [f"{name} {fact}" for name, fact in self.facts.items() if isinstance(fact, Real)]
         caption = ", ".join([f"The highest of {len(self):,} vertices", *facts])
-        rows = zip(*(column.to_pylist() for column in self._top(10).columns), strict=True)
+        finite = pointwise("top", partial(_finite, self.columns[0]), self.shards)
+        rows = zip(*(column.to_pylist() for column in self._top(10, finite).columns), strict=True)
         return html_table(caption, ["id", *self.columns], rows)
 
     def top(self, count: int = 10) -> list[tuple[Any, Any]]:
         """The (id, value) pairs with the largest values; among equals, the smallest ids."""
-        table = self._top(whole_number("count", count))
+        table = self._top(whole_number("count", count), self.shards)
         return list(zip(table[0].to_pylist(), table[1].to_pylist(), strict=True))
 
-    def _top(self, count: int) -> pa.Table:
+    def _top(self, count: int, shards: Sequence[Vertex]) -> pa.Table:
         best = partial(_top, min(count, len(self)), self.columns[0])
-        return _table(best(_join(fetch(self.context.cluster, pointwise("top", best, self.shards)))))
+        return _table(best(_join(fetch(self.context.cluster, pointwise("top", best, shards)))))
 
     def to_arrow(self) -> pa.Table:
         """A table of `id` and the columns, by rising id."""
@@ -145,6 +146,12 @@ def _top(count: int, column: str, shard: Shard) -> Shard:
     )
     rows = pc.select_k_unstable(keys, count, [("v", "descending"), ("o", "ascending")])
     return shard.take(to_numpy(rows))
+
+
+def _finite(column: str, shard: Shard) -> Shard:
+    """Without the vertices that a search did not reach."""
+    values = shard.columns[column]
+    return shard.take(np.flatnonzero(values != np.inf)) if isinstance(values, np.ndarray) else shard
 
 
 def _table(shard: Shard) -> pa.Table:

@@ -103,6 +103,8 @@ def diagonal(grid: Grid, offset: int) -> Grid:
 
 def _array(key: Any) -> np.ndarray:
     array = key.to_numpy() if hasattr(key, "to_numpy") else np.asarray(key)
+    if isinstance(key, int) and array.dtype == object:
+        raise OutOfRange(f"the index {key!r:.60} is beyond any matrix")
     if array.dtype.kind not in "biu" and array.size:
         raise InputError(
             f"an index is an integer, a slice, or a list of integers or booleans, not {key!r:.60}"

@@ -15,10 +15,11 @@ from numbers import Real
 from typing import Any, NoReturn
 
 from hama_ops.engines import plain, salvage
+from hama_ops.engines.blame import blaming, brief, function
 from hama_ops.engines.explain import Plan
-from hama_ops.engines.faults import Portable, blaming, brief, function
 from hama_ops.engines.mapreduce.plan import SHUFFLE
 from hama_ops.engines.mapreduce.runs import weigh
+from hama_ops.engines.shipping import Portable
 from hama_ops.engines.stages import FAN_IN, pick
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, whole_number
@@ -28,10 +29,11 @@ from hama_ops.programs.runner import Runner, context_for, runner_for
 from hama_ops.runtime.cluster import WorkerInfo
 
 FEW_VERTICES = 40  # a notebook shows a larger graph stage by stage
+SAVED_BYTES = 32 << 20  # of a result, or of its inputs: encoding copies them a few times
 _PLAIN = salvage.Form(
-    plain.state_of,
+    lambda result: plain.state_of(result) if weigh(result) < SAVED_BYTES else None,
     lambda arrays: plain.decode(arrays["plain"]),
-    lambda result: weigh(result) / salvage.BYTES_PER_SECOND,
+    lambda result: weigh(result) / plain.BYTES_PER_SECOND,
 )
 
 
@@ -227,7 +229,9 @@ class Dag:
             if id(node.function) not in digests:
                 digests[id(node.function)] = sealed_digest("stage", node.function)
             digest = digests[id(node.function)]
-            call = _Call(node.name, node.function or str, node.index, node.indexed, digest)
+            call = _Call(
+                node.name, node.function or str, node.index, node.indexed, digest, len(made)
+            )
             parts = fanout[node] if node.split else 0
             note = "" if name == node.name.strip("<>").replace("_", "-") else node.name
             made[node] = Vertex(
@@ -243,11 +247,15 @@ class _Call(Portable):
     index: int
     indexed: bool
     digest: str
+    position: int  # in the graph: clones that draw random numbers must not share a checkpoint
 
     def __call__(self, parts: int, inputs: Sequence[Any]) -> Any:
-        about = self.digest, [self.index] * self.indexed, parts
-        identify = partial(plain.digest, [about, *inputs])
-        return salvage.recalled(_PLAIN, identify, partial(self._compute, parts, inputs))
+        def identify() -> str | None:
+            about = self.digest, self.position, self.index, self.indexed, parts
+            return plain.digest([about, *inputs]) if sum(map(weigh, inputs)) < SAVED_BYTES else None
+
+        compute = partial(self._compute, parts, inputs)
+        return salvage.recalled(_PLAIN, identify, compute) if self.digest else compute()
 
     def _compute(self, parts: int, inputs: Sequence[Any]) -> Any:
         with blaming(f"{self.name}[{self.index}]"):

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hama_ops.engines.faults import brief
+from hama_ops.engines.blame import brief
 from hama_ops.engines.origin import imported
 from hama_ops.errors import InputError
 from hama_ops.formats.sources import Source, resolve, title

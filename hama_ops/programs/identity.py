@@ -5,20 +5,23 @@ Compiled code and checkpoints are found by it, so a program that was edited neve
 
 from __future__ import annotations
 
+import pickle
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from functools import cached_property
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-import cloudpickle
 import xxhash
 
-from hama_ops.programs.sealing import in_library, require_sealed
+from hama_ops.engines.shipping import is_wrapper, names_in
+from hama_ops.programs.sealing import require_sealed
+from hama_ops.runtime.ownership import in_library
 
 Visit = Callable[[Any], object]  # sees what the functions use, and may raise
+_PICKLED = frozenset({type(None), bool, int, float, str, bytes, list, tuple, dict})
 
 
 def digest_of(*values: Any) -> str:
@@ -27,7 +30,7 @@ def digest_of(*values: Any) -> str:
 
 
 def sealed_digest(*values: Any) -> str:
-    """Equal digests mean equal results. Empty if the functions may read from outside the job."""
+    """Equal digests mean equal results. Empty if the functions may reach outside the job."""
     return _digest(values, require_sealed)
 
 
@@ -36,83 +39,93 @@ def run_digest(*values: Any) -> str:
     return sealed_digest(*values) or uuid.uuid4().hex
 
 
-def _digest(value: Any, visit: Visit) -> str:
-    state = xxhash.xxh3_128()
-    try:
-        for piece in _pieces(value, {}, visit):
-            state.update(len(piece).to_bytes(8) + piece)
-    except Exception:
-        return ""
-    return state.hexdigest()
-
-
-def names_in(code: CodeType) -> list[str]:
-    """The globals and attributes that the code, or a function inside it, names."""
-    inner = [names_in(item) for item in code.co_consts if isinstance(item, CodeType)]
-    return sorted(set(code.co_names).union(*inner))
-
-
 def references(function: FunctionType) -> dict[str, Any]:
     """What a function uses from outside itself, by name. A module's members are `module.name`."""
     names = names_in(function.__code__)
     found = {name: function.__globals__[name] for name in names if name in function.__globals__}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            found[name] = cell.cell_contents
+    found |= _cells(function)
     for prefix, module in list(found.items()):
         if isinstance(module, ModuleType) and not in_library(module):
             found |= {f"{prefix}.{n}": vars(module)[n] for n in names if n in vars(module)}
     return found
 
 
-def _pieces(value: Any, seen: dict[int, Any], visit: Visit) -> Iterator[bytes]:
-    value = getattr(value, "py_func", value)  # of a function that numba has wrapped
-    own = isinstance(value, FunctionType | type) and not in_library(
-        sys.modules.get(value.__module__)
-    )
-    yield type(value).__name__.encode()
-    if not own:
-        visit(value)
-    parts: Any
-    if own and id(value) in seen:
-        parts = [value.__qualname__]
-    elif own and isinstance(value, FunctionType):
-        seen[id(value)] = value
-        parts = [value.__code__, value.__defaults__, value.__kwdefaults__, references(value)]
-    elif own:
-        seen[id(value)] = value
-        members = {n: getattr(m, "__func__", getattr(m, "fget", m)) for n, m in vars(value).items()}
-        parts = [value.__bases__, {n: m for n, m in members.items() if _matters(n, m)}]
-    elif isinstance(value, CodeType):
-        parts = [value.co_code, value.co_names, value.co_varnames, value.co_consts]
-    elif isinstance(value, partial):
-        parts = [value.func, value.args, value.keywords]
-    elif isinstance(value, MethodType):
-        parts = [value.__func__, value.__self__]
-    elif isinstance(value, ModuleType):
-        parts = [value.__name__]
-    elif type(value) in (list, tuple, dict) and len(value) < 100:
-        parts = value.items() if isinstance(value, dict) else value
-    elif isinstance(value, frozenset | set):
-        parts = sorted(b"".join(_pieces(item, dict(seen), visit)) for item in value)
-    elif hasattr(value, "__dict__") and not in_library(sys.modules.get(type(value).__module__)):
-        parts = [type(value), vars(value)] if _is_simple(value) else [cloudpickle.dumps(value)]
-    else:
-        yield cloudpickle.dumps(value)
-        return
-    for part in parts:
-        yield from _pieces(part, seen, visit)
-    yield b"end"
+def _cells(function: FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            found[name] = cell.cell_contents
+    return found
 
 
-def _is_simple(value: Any) -> bool:
-    """Whether the instance's dictionary is all of it."""
-    return all(
-        base is object
-        or ("__slots__" not in vars(base) and not in_library(sys.modules.get(base.__module__)))
-        for base in type(value).__mro__
-    )
+def _digest(value: Any, visit: Visit) -> str:
+    state = xxhash.xxh3_128()
+    walk = _Walk(SimpleNamespace(write=state.update), visit)
+    try:
+        while value:
+            walk.dump(value)
+            value = walk.further_members()
+    except Exception:
+        return ""
+    return state.hexdigest()
+
+
+class _Walk(pickle.Pickler):
+    """Pickle reaches into every object. What it would merely name is spelled out instead."""
+
+    def __init__(self, stream: Any, visit: Visit) -> None:
+        super().__init__(stream, 5)
+        self.fast = True  # no memo, which would depend on whether equal values are one object
+        self._visit = visit
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._names: set[str] = set()
+        self._unread: dict[str, dict[str, Any]] = {}  # of each user's module
+
+    def further_members(self) -> list[Any]:
+        """Those of users' modules that any code so far names: a module may be passed around."""
+        return [
+            (module, name, members.pop(name))
+            for module, members in self._unread.items()
+            for name in sorted(members.keys() & self._names)
+        ]
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) in _PICKLED:
+            return None
+        self._visit(value)
+        if isinstance(value, frozenset | set):
+            return [type(value).__name__, sorted(value, key=repr)]
+        if isinstance(value, CodeType):
+            self._names.update(value.co_names, (c for c in value.co_consts if type(c) is str))
+            code = value.co_code, value.co_exceptiontable
+            return [code, value.co_names, value.co_varnames, value.co_consts]
+        if isinstance(value, ModuleType):
+            if not in_library(value):
+                members = {n: m for n, m in vars(value).items() if not n.startswith("__")}
+                self._unread.setdefault(value.__name__, members)
+            return ["module", value.__name__]
+        if isinstance(value, property | cached_property | classmethod | staticmethod):
+            return [getattr(value, name, None) for name in ("fget", "fset", "func", "__func__")]
+        if isinstance(value, FunctionType | type):
+            return self._definition(value)
+        if callable(value) and hasattr(value, "__wrapped__"):  # by a cache, or by numba
+            return [type(value).__name__, value.__wrapped__]
+        return None
+
+    def _definition(self, value: FunctionType | type) -> list[Any]:
+        if id(value) in self._seen:
+            return ["again", self._seen[id(value)][0]]
+        self._seen[id(value)] = len(self._seen), value
+        name = value.__module__, value.__qualname__
+        ours = not in_library(sys.modules.get(value.__module__))
+        if isinstance(value, type):
+            members = {n: m for n, m in vars(value).items() if ours and _matters(n, m)}
+            return [name, value.__bases__ if ours else (), members]
+        if ours and not is_wrapper(value):
+            return [value.__code__, value.__defaults__, value.__kwdefaults__, references(value)]
+        # A decorator of a library may hold the user's function.
+        return [name, _cells(value) if ours or "<locals>" in name[1] else None]
 
 
 def _matters(name: str, member: Any) -> bool:
-    return isinstance(member, FunctionType) or not name.startswith("__")
+    return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from hama_ops.engines import mapreduce as engine
-from hama_ops.engines.faults import function
+from hama_ops.engines.blame import function
 from hama_ops.engines.origin import derived
 from hama_ops.engines.rehearsal import about_to_run, is_rehearsal
 from hama_ops.errors import InputError, whole_number

@@ -11,7 +11,7 @@ import cloudpickle
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.faults import brief
+from hama_ops.engines.blame import brief
 from hama_ops.engines.mapreduce.runs import weigh
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError

@@ -9,14 +9,15 @@ from typing import Any, cast
 
 import cloudpickle
 
+from hama_ops.engines.blame import brief
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.bsp.loop import Program
 from hama_ops.engines.bsp.member import Member
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import Bound, fetch, keep_and_fetch, put
-from hama_ops.engines.faults import brief, require_portable
 from hama_ops.engines.job import job_on
 from hama_ops.engines.mapreduce.runs import Frame
+from hama_ops.engines.shipping import require_portable
 from hama_ops.engines.vertex import Held, Vertex, ancestry
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster, WorkerInfo

@@ -1,7 +1,8 @@
-"""Whether a user's function depends on its code, its arguments and its globals alone.
+"""Whether a user's function deals with its arguments and its globals alone.
 
-One that may read a file, a server or the environment could give another result tomorrow, and no
-digest would show it. In doubt a function is not sealed, which only costs its job a resume.
+One that may read a file, a server or the date could give another result tomorrow, and no digest
+would show it. One that writes a file must run again. In doubt a function is not sealed, which only
+costs its job a resume.
 """
 
 from __future__ import annotations
@@ -9,22 +10,24 @@ from __future__ import annotations
 import dis
 import re
 import sys
-from types import CodeType, ModuleType
+from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any
 
-from hama_ops.engines.faults import is_library
+from hama_ops.runtime.ownership import in_library
 
 LIBRARIES = re.compile(
-    r"""_?(abc|array|base64|bisect|builtins|cmath|collections|copy|csv|dataclasses|datetime|decimal
-    |enum|fractions|functools|hashlib|heapq|itertools|json|logging|math|operator|random|re
-    |reprlib|statistics|string|struct|textwrap|thread|time|typing|unicodedata
-    |urllib\.parse|zlib|hama_ops|numba|numpy|scipy(?!\.(io|datasets))|pyarrow\.compute)(\..*)?""",
+    r"""_?(abc|array|base64|bisect|blake2|builtins|calendar|cmath|collections|contextlib|copy
+    |copyreg|csv|dataclasses|datetime|decimal|enum|fractions|functools|hashlib|heapq|html|ipaddress
+    |itertools|json|logging|math|numbers|operator|random|re|reprlib|statistics|string|struct
+    |textwrap|time|types|typing|unicodedata|urllib\.parse|zlib
+    |hama_ops|numba|numpy|scipy(?!\.(io|datasets))|pyarrow\.compute)(\..*)?""",
     re.VERBOSE,
 )
 # The ways out that those libraries leave.
 DOORS = re.compile(
-    r"""open\w*|read(_\w+|lines?)?|load(_\w+|txt|mat)?|fromfile|fromregex|genfromtxt|memmap
-    |connect|input|eval|exec|__import__|io|now|utcnow|today""",
+    r"""open(_\w+)?|(read|write)(_text|_bytes|lines?)?|load(txt|mat|_npz)?|fromfile|fromregex
+    |genfromtxt|memmap|save(z\w*|txt|_npz)?|tofile|dump|io|connect|input|eval|exec|__import__
+    |now|utcnow|today|time|time_ns|strftime|ctime|asctime|localtime|gmtime""",
     re.VERBOSE,
 )
 
@@ -33,24 +36,21 @@ class Unsealed(Exception):
     pass
 
 
-def in_library(module: ModuleType | None) -> bool:
-    if module is None or module.__name__ == "__main__":
-        return False
-    return not getattr(module, "__file__", None) or is_library(str(module.__file__))
-
-
 def require_sealed(value: Any) -> None:
     """Raise if this code, module, class or other object may reach outside."""
     names: list[Any] = []
     if isinstance(value, CodeType):
-        steps = list(dis.get_instructions(value))
+        steps = [step for step in dis.get_instructions(value) if step.opcode in dis.hasname]
         modules = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
-        names += value.co_names
+        # The module `time` itself is harmless, and a function of that name is met as an object.
+        plain = ("IMPORT_NAME", "time"), ("LOAD_GLOBAL", "time")
+        names += [step.argval for step in steps if (step.opname, step.argval) not in plain]
     elif isinstance(value, ModuleType):
         modules = [value.__name__] if in_library(value) else []
     else:
         owners = {type(value).__module__, getattr(value, "__module__", None) or "builtins"}
-        modules = [name for name in owners if in_library(sys.modules.get(name))]
+        unreadable = isinstance(value, BuiltinFunctionType)  # even if it is the user's own
+        modules = [name for name in owners if unreadable or in_library(sys.modules.get(name))]
         names += [getattr(value, "__name__", "")] if callable(value) else []
     if not all(map(LIBRARIES.fullmatch, modules)) or any(map(DOORS.fullmatch, names)):
         raise Unsealed

@@ -9,12 +9,13 @@ import argparse
 import asyncio
 import os
 import signal
-import time
 from contextlib import AsyncExitStack
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import dask
+from cryptography import x509
 from dask.system import CPU_COUNT
 from distributed import Nanny, Scheduler, Security, rpc
 from distributed.system import MEMORY_LIMIT
@@ -23,18 +24,21 @@ from hama_ops.runtime import private
 from hama_ops.runtime.cluster import security_from
 
 SCHEDULER_SECONDS = 120  # how long workers wait for a scheduler that is not there
-RENEW_SECONDS = 180 * 86400  # Dask's certificates last a year
+RENEW_BEFORE = timedelta(days=30)  # a certificate ends; Dask's last a year
 
 
 def make_credentials(folder: Path) -> None:
-    """A key and its certificate that only this user can read, unless recent ones are there."""
-    certificate = folder / "cert.pem"
-    if certificate.exists() and time.time() - certificate.stat().st_mtime < RENEW_SECONDS:
-        return
+    """A key and its certificate that only this user can read, unless valid ones are there."""
+    key, certificate = folder / "key.pem", folder / "cert.pem"
+    if key.exists() and certificate.exists():
+        end = x509.load_pem_x509_certificate(certificate.read_bytes()).not_valid_after_utc
+        if end - datetime.now(UTC) > RENEW_BEFORE:
+            return
     folder.mkdir(0o700, parents=True, exist_ok=True)
     certificate.unlink(missing_ok=True)  # written last, so it never stands beside another's key
     made = Security.temporary()
-    for path, text in (folder / "key.pem", made.tls_client_key), (certificate, made.tls_ca_file):
+    for path, text in (key, made.tls_client_key), (certificate, made.tls_ca_file):
+        path.unlink(missing_ok=True)
         path.touch(0o600)
         path.write_text(text)
 
@@ -107,7 +111,9 @@ def main() -> None:
     else:
         # Dask's low trim threshold would make every block fault its pages in afresh.
         untrimmed = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
-        dask.config.set(private.config(dashboard=True) | untrimmed)
+        config = private.config(dashboard=True) | untrimmed
+        del config["distributed.worker.memory.pause"]  # better paused than killed by the nanny
+        dask.config.set(config)
         asyncio.run(_serve(options))
 
 

@@ -7,6 +7,7 @@ so worker processes talk over Unix sockets in a private folder, or else over mut
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from tempfile import TemporaryDirectory
@@ -28,6 +29,8 @@ LEAST_MEMORY = 400 * 10**6  # Python and its libraries take half of this
 # A dashboard address that names no host would listen on every interface.
 HTTP = {"dashboard_address": f"{LOOPBACK}:0"}
 
+_levels: list[int] = []  # of Dask's log: the last cluster to close restores the first
+
 
 def config(dashboard: bool) -> dict[str, Any]:
     """Dask's settings for a private cluster."""
@@ -38,6 +41,8 @@ def config(dashboard: bool) -> dict[str, Any]:
         # Silence is no proof of death: a debugger or a long kernel would cost us the worker.
         "distributed.scheduler.worker-ttl": None,
     }
+    if folder := dask.config.get("temporary-directory", None):
+        chosen["temporary-directory"] = folder
     if not dashboard:
         chosen["distributed.scheduler.http.routes"] = []
         chosen["distributed.worker.profile.enabled"] = False
@@ -58,7 +63,10 @@ def start_processes(
 ) -> Client:
     """`count` worker processes that share the cores and the memory, and end with this process."""
     limit = MEMORY_LIMIT // count if memory is None else _as_limit(memory)
-    folder = cleanup.enter_context(TemporaryDirectory(prefix="hama-", ignore_cleanup_errors=True))
+    if within := dask.config.get("temporary-directory", None):
+        os.makedirs(within, exist_ok=True)
+    own = TemporaryDirectory(prefix="hama-", dir=within, ignore_cleanup_errors=True)
+    folder = cleanup.enter_context(own)
     processes = cleanup.enter_context(closing(Processes(count)))
     if unix.usable(folder):
         where, security = {"protocol": "unix", "host": folder}, Security(require_encryption=False)
@@ -96,12 +104,12 @@ def _as_limit(memory: int | str) -> int:
 def _quiet() -> Iterator[None]:
     """Errors reach the caller as exceptions, and the rest would only fill the user's own log."""
     logger = logging.getLogger("distributed")
-    level = logger.level
+    _levels.append(logger.level)
     logger.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        logger.setLevel(_levels.pop())
 
 
 def _start(

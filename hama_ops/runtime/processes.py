@@ -8,14 +8,27 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Container
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 from hama_ops.errors import Unavailable
 from hama_ops.runtime.roster import is_stopped
 
 START_SECONDS = 120
+LEFT = 75  # the exit status of a worker that retired, or could not join
+
+_pipes: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
+
+
+def _close_pipes() -> None:
+    """A forked child of the driver must not keep the workers alive."""
+    for pipe in _pipes:
+        pipe.close()
+
+
+os.register_at_fork(after_in_child=_close_pipes)
 
 
 class Processes:
@@ -42,10 +55,11 @@ class Processes:
                 if process.poll() is None and process.pid not in members():
                     if is_stopped(process.pid):  # the scheduler gave it up for frozen
                         process.kill()
-                elif (process.returncode or 0) < 0:  # killed; one that retired or failed stays away
-                    _stop(process)
-                    self._processes[index] = _spawn()
-                    _instruct(self._processes[index], orders)
+                elif process.returncode not in (None, LEFT):
+                    with suppress(OSError):  # memory may be short: the next round tries again
+                        self._processes[index] = _spawn()
+                        _stop(process)
+                        _instruct(self._processes[index], orders)
 
     def close(self) -> None:
         self._closing.set()
@@ -68,6 +82,7 @@ def _spawn() -> subprocess.Popen[bytes]:
 
 def _instruct(process: subprocess.Popen[bytes], orders: Any) -> None:
     assert process.stdin
+    _pipes.add(process.stdin)
     with suppress(BrokenPipeError):  # it has died, which its keeper will see
         process.stdin.write(pickle.dumps(orders))  # a pipe keeps a key off the disk
         process.stdin.flush()

@@ -15,9 +15,10 @@ import dask
 from distributed import Worker
 
 from hama_ops.runtime import unix  # noqa: F401  teaches Dask the scheme
+from hama_ops.runtime.processes import LEFT
 
 
-async def serve(options: dict[str, Any]) -> None:
+async def serve(options: dict[str, Any], pipe: int) -> None:
     loop = asyncio.get_running_loop()
 
     async def work() -> None:
@@ -25,7 +26,7 @@ async def serve(options: dict[str, Any]) -> None:
         await worker.finished()
 
     try:
-        driver: asyncio.Future[Any] = loop.run_in_executor(None, os.read, 0, 1)
+        driver: asyncio.Future[Any] = loop.run_in_executor(None, os.read, pipe, 1)
         either = [asyncio.ensure_future(work()), driver]
         ended, _ = await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if error := ended.pop().exception():
@@ -34,7 +35,7 @@ async def serve(options: dict[str, Any]) -> None:
             shutil.rmtree(options["local_directory"], ignore_errors=True)
     finally:
         sys.stdout.flush()
-        os._exit(0)  # a running kernel would hold up an orderly exit
+        os._exit(LEFT)  # a running kernel would hold up an orderly exit
 
 
 if __name__ == "__main__":
@@ -42,4 +43,6 @@ if __name__ == "__main__":
     with suppress(EOFError):  # the driver gave up before the scheduler was ready
         config, options = pickle.load(sys.stdin.buffer)
         dask.config.set(config)
-        asyncio.run(serve(options))
+        pipe = os.dup(0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a user's input() would wait for ever
+        asyncio.run(serve(options, pipe))

@@ -10,7 +10,10 @@ from typing import Any
 
 from hama_ops.storage import records
 from hama_ops.storage.blocks import Arrays, Blocks
+from hama_ops.storage.ledger import passed_over
 from hama_ops.storage.records import BlockRef
+
+SPENT = "spent"
 
 
 @dataclass(frozen=True)
@@ -22,23 +25,31 @@ class Shelf:
         self._note(key, [ref.checksum, ref.layout])
 
     def results(self) -> dict[str, BlockRef]:
+        notes = self._notes()
         return {
             key: records.block_ref(key, note[0], note[1], self.blocks.object_id, self.blocks.label)
-            for key, note in self._notes()
-            if isinstance(note, list)
+            for key, note in notes.items()
+            if isinstance(note, list) and SPENT not in notes
         }
 
     def note_taken(self, ref: BlockRef) -> None:
         """Say that this shelf's job took a result from another shelf."""
         self._note(f"took {ref.key}", ref.object_id)
 
+    def note_spent(self) -> None:
+        """From now on it counts as empty, and whoever next finds it unused removes it."""
+        self._note(SPENT, True)
+
     def taken(self) -> list[str]:
         """For each result that was taken, the object that it came from."""
-        return [note for _, note in self._notes() if isinstance(note, str)]
+        return [note for note in self._notes().values() if isinstance(note, str)]
 
     def _note(self, key: str, value: Any) -> None:
         self.blocks.store.annotate(self.blocks.object_id, key, records.encode([key, value]))
 
-    def _notes(self) -> list[Any]:
-        stored = self.blocks.store.annotations(self.blocks.object_id)
-        return [records.decode(data, self.blocks.label) for data in stored]
+    def _notes(self) -> dict[str, Any]:
+        notes = []
+        for data in self.blocks.store.annotations(self.blocks.object_id):
+            with passed_over():
+                notes.append(records.decode(data, self.blocks.label))
+        return dict(notes)

@@ -6,14 +6,16 @@ import stat
 import subprocess
 import sys
 import urllib.request
+from datetime import timedelta
 
+import dask
 import numpy as np
 import psutil
 import pytest
 from distributed import Client
 
 import hama_ops as hama
-from hama_ops.runtime import unix
+from hama_ops.runtime import daemons, unix
 from hama_ops.stack.processes import free_ports
 from tests.support import eventually
 
@@ -112,3 +114,33 @@ def test_a_private_cluster_neither_mutes_nor_fills_the_users_log(caplog):
     with hama.connect():
         logging.getLogger("mine").info("still heard")
     assert caplog.messages == ["still heard"]
+
+
+def test_dasks_log_is_heard_again_whichever_workspace_closes_first():
+    level = logging.getLogger("distributed").level
+    logging.getLogger("distributed").setLevel(logging.INFO)
+    for workspace in [hama.connect(), hama.connect()]:
+        workspace.close()
+    assert logging.getLogger("distributed").level == logging.INFO
+    logging.getLogger("distributed").setLevel(level)
+
+
+def test_workers_spill_to_the_configured_folder(tmp_path):
+    folder = tmp_path / "not yet there"
+    with dask.config.set(temporary_directory=str(folder)), hama.connect(workers=1) as workspace:
+        [found] = workspace.client.run(lambda dask_worker: dask_worker.local_directory).values()
+        [setting] = workspace.client.run(dask.config.get, "temporary-directory").values()
+    assert setting == str(folder)
+    assert found.startswith(setting)
+
+
+def test_credentials_stay_until_they_near_their_end(tmp_path, monkeypatch):
+    def key():
+        daemons.make_credentials(tmp_path)
+        return (tmp_path / "key.pem").read_text()
+
+    first = key()
+    os.utime(tmp_path / "cert.pem", (0, 0))
+    assert key() == first
+    monkeypatch.setattr(daemons, "RENEW_BEFORE", timedelta(days=400))
+    assert key() != first

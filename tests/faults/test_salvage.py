@@ -10,6 +10,7 @@ import time
 from collections import Counter, namedtuple
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -164,6 +165,42 @@ def test_a_dryad_graph_keeps_its_plain_results_and_redoes_damaged_ones(frail):
         assert_nothing_left(frail)
 
 
+def _draw(*_):
+    return [(np.random.default_rng().random(), 1)]
+
+
+def test_equal_vertices_that_draw_random_numbers_keep_their_own(frail):
+    def draws(workspace):
+        mapped = hama.mapreduce([0] * 4, _draw, sum, workspace=workspace).to_dict()
+        cloned = (hama.stage(_draw) ^ 4).run(workspace=workspace)
+        return {*mapped, *(number for [(number, _)] in cloned)}
+
+    with failing(frail):
+        first = draws(frail)
+    assert len(first) == 8
+    assert rerun(frail, draws)[0] == first
+
+
+def test_a_damaged_note_hides_only_its_own_result(frail):
+    graph = hama.stage(_draw) ^ 2
+    with failing(frail):
+        graph.run(workspace=frail)
+    next(Path(frail.catalog.url).rglob("*.note")).write_text("damaged")
+    assert [job["figures"] for job in frail.catalog.journal.jobs()] == [{"vertices": 1}]
+    assert frail.catalog.collect(days=1).removed == []
+    assert rerun(frail, lambda workspace: graph.run(workspace=workspace))[1] == 1
+
+
+def test_jobs_of_one_kind_side_by_side_leave_nothing(frail):
+    journal, job = frail.catalog.journal, Job(frail.context.cluster, "beside", False)
+    with eager_checkpoints(), frail.job("first"):
+        hama.stage(_draw).run(workspace=frail)
+        beside = salvage.Salvage(journal, job, sealed_digest("stage", _draw))
+    assert journal.jobs() == []
+    beside.close(succeeded=True)
+    assert journal.saved() == []
+
+
 def test_a_short_job_or_a_cheap_vertex_stores_nothing(frail, monkeypatch):
     with frail.job("short") as job:
         slow_count(frail)
@@ -200,7 +237,17 @@ def _imports(name):
 
 
 @pytest.mark.parametrize(
-    "function", [sum, np.sum, Scaled(2), _words, lambda line: Point(*Counter(json.loads(line)))]
+    "function",
+    [
+        sum,
+        np.sum,
+        sha256,
+        _slow_digit,
+        np.vectorize(_words),
+        Scaled(2),
+        _words,
+        lambda line: Point(*Counter(json.loads(line))),
+    ],
 )
 def test_functions_that_only_compute_are_sealed(function):
     assert sealed_digest(function) == sealed_digest(function) != ""
@@ -212,6 +259,9 @@ def test_functions_that_only_compute_are_sealed(function):
         open,
         np.load,
         _imports,
+        lambda stamp: stamp > time.time(),
+        lambda path: np.save(path, 0),
+        np.vectorize(lambda name: open(name)),  # noqa: SIM115
         lambda name: table(name),
         lambda name: [np.fromfile(n) for n in name],
         lambda name: Path(name).stat(),

@@ -8,11 +8,14 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
 
 import hama_ops as hama
 from hama_ops.engines.dag import fetch
 from hama_ops.formats import spans
 from hama_ops.graph import adopting, generators
+from hama_ops.graph.ids import factorize
 from tests.graph.drawn import edges_of
 
 
@@ -222,3 +225,16 @@ def test_a_notebook_shows_ids_as_text(ws):
     assert "<td>a&amp;b</td><td>&lt;script&gt;</td>" in page
     assert "<script>" not in page
     assert "<td>2</td><td>1</td>" in graph._repr_html_()
+
+
+def test_a_notebook_shows_the_farthest_vertices_that_were_reached(ws):
+    page = hama.bfs(ws.graph([1, 3], [2, 1]), 1)._repr_html_()
+    assert "<td>2</td><td>1" in page
+    assert "<td>3</td>" not in page
+
+
+@given(st.lists(st.integers(0, 500), min_size=1), st.sampled_from([-(2**63), -70, 2**64 - 501]))
+def test_ids_are_ranked_as_numpy_ranks_them(offsets, least):
+    ids = np.array([least + offset for offset in offsets], np.int64 if least < 0 else np.uint64)
+    distinct, positions = np.unique(ids, return_inverse=True)
+    assert [column.tolist() for column in factorize(ids)] == [distinct.tolist(), positions.tolist()]

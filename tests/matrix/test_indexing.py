@@ -81,5 +81,7 @@ def test_bad_keys_are_named(ws, key, message):
 def test_out_of_range_is_an_index_error_and_there_is_no_iteration(ws):
     with pytest.raises(IndexError):
         ws.identity(2)[2]
+    with pytest.raises(IndexError):
+        ws.identity(2)[10**30]
     with pytest.raises(TypeError, match="not iterable"):
         list(ws.identity(2))

@@ -3,7 +3,7 @@ import gzip
 import subprocess
 import sys
 import tempfile
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -272,3 +272,30 @@ def test_a_full_disk_is_a_clear_error(here, tiny, monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "wb", 0))  # noqa: SIM115
     with pytest.raises(hama.HamaError, match=r"cannot write the shuffle.*No space left"):
         hama.mapreduce(range(5000), itself, **here)
+
+
+def test_times_are_keys_to_the_nanosecond(here):
+    noon = datetime(2020, 1, 1, 12)
+    same = [
+        [pd.Timedelta(1, "ns"), np.timedelta64(1, "ns")],
+        [pd.Timedelta(2, "ns")],
+        [timedelta(seconds=1), np.timedelta64(1, "s"), np.timedelta64(10**9, "ns")],
+        [noon, pd.Timestamp(noon), np.datetime64(noon, "s"), np.datetime64(noon, "ns")],
+        [pd.Timestamp(noon) + pd.Timedelta(1, "ns"), np.datetime64(noon, "ns") + 1],
+        [noon.date(), np.datetime64(noon, "D")],
+        [pd.NaT, np.datetime64("NaT")],
+        [None],
+        [2, np.longdouble(2)],
+    ]
+    assert [len(set(map(keys.rank, equal))) for equal in same] == [1] * len(same)
+    assert len({keys.rank(equal[0]) for equal in same}) == len(same)
+    spans = [pd.Timedelta(n, "ns") for n in (2, 1, 2)]
+    assert list(hama.mapreduce(spans, itself, sum, **here)) == [(spans[1], 1), (spans[0], 2)]
+
+
+def test_values_are_weighed_through_slots_and_queues():
+    @dataclass(slots=True)
+    class Holder:
+        array: np.ndarray
+
+    assert runs.weigh(deque([Holder(np.zeros(10**5))])) >= 8 * 10**5

@@ -32,7 +32,9 @@ def test_the_stored_bytes_stay_as_documented():
     assert repr(plain.decode(np.frombuffer(bytes.fromhex(stored), np.uint8))) == repr(value)
 
 
-@pytest.mark.parametrize("value", [object(), Counter(), np.array([None]), [range(2)]])
+@pytest.mark.parametrize(
+    "value", [object(), Counter(), np.array([None]), [range(2)], {1: (bytearray(2),)}]
+)
 def test_what_needs_a_pickle_gives_no_state(value):
     assert plain.state_of(value) is None
 

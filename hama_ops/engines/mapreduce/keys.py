@@ -18,7 +18,7 @@ from zlib import crc32
 
 import numpy as np
 
-from hama_ops.engines.faults import brief
+from hama_ops.engines.blame import brief
 from hama_ops.errors import InputError
 
 NONE, NUMBER, NAN, TEXT, BYTES, TUPLE, SET, OTHER = range(8)
@@ -41,18 +41,32 @@ def rank(key: Any) -> tuple[Any, ...]:
         return (NONE,)
     if isinstance(key, frozenset):
         return SET, *sorted(map(rank, key))
-    if isinstance(key, np.generic):
+    if isinstance(key, np.longdouble) and np.isfinite(key):
+        return NUMBER, Fraction(*key.as_integer_ratio())
+    if isinstance(key, np.floating):
+        return rank(float(key))
+    if isinstance(key, np.generic) and key.dtype.kind not in "cmM":
         return rank(key.item())
     return OTHER, *map(rank, _parts(key))
 
 
 def _parts(key: Any) -> tuple[Any, ...]:
+    # NumPy and pandas count nanoseconds, which Python's own types would drop.
+    nanos = getattr(key, "nanosecond" if isinstance(key, datetime) else "nanoseconds", 0)
+    if isinstance(key, np.datetime64 | np.timedelta64 | datetime) and key != key:
+        return ("not a time",)
+    if isinstance(key, np.datetime64 | np.timedelta64):
+        if type(key.item()) is date:
+            return _parts(key.item())
+        coarse = key.astype(f"{key.dtype.kind}8[us]")
+        key, nanos = coarse.item(), (key - coarse) / np.timedelta64(1, "ns")
     if isinstance(key, datetime):
-        return "datetime", (key if key.utcoffset() is None else key.astimezone(UTC)).isoformat()
+        instant = key if key.utcoffset() is None else key.astimezone(UTC)
+        return "datetime", datetime.isoformat(instant), nanos
     if isinstance(key, date):
         return "date", key.toordinal()
     if isinstance(key, timedelta):
-        return "timedelta", key.days, key.seconds, key.microseconds
+        return "timedelta", key.days, key.seconds, key.microseconds, nanos
     if isinstance(key, UUID):
         return "uuid", key.int
     if isinstance(key, Enum):
@@ -61,7 +75,7 @@ def _parts(key: Any) -> tuple[Any, ...]:
         compared = (field.name for field in dataclasses.fields(key) if field.compare)
         return type(key).__name__, *(getattr(key, name) for name in compared)
     raise InputError(
-        f"{brief(key)} cannot be a key: use a string, a number, bytes, a date, None, "
+        f"{brief(key)} cannot be a key: use a string, a real number, bytes, a date, None, "
         "or a tuple or frozen dataclass of those"
     )
 

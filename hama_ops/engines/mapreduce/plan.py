@@ -146,10 +146,12 @@ def _spread(count: int) -> list[float]:
 
 def _senders(job: Job, splits: Sequence[Any], note: str, resumes: str) -> list[Vertex]:
     maps = []
-    for split, place in zip(splits, _spread(len(splits)), strict=True):
+    for number, (split, place) in enumerate(zip(splits, _spread(len(splits)), strict=True)):
         place = next((v.place for v in find(split, Vertex) if v.place is not None), place)
         maps.append(
-            Vertex("map", map_or_recall, job, split, place=place, note=note, resumes=resumes)
+            Vertex(
+                "map", map_or_recall, job, number, split, place=place, note=note, resumes=resumes
+            )
         )
     if not job.combine or not preshuffling():
         return maps

@@ -16,14 +16,17 @@ from hama_ops.storage import Arrays
 DIGEST_RECORDS = 1024  # are encoded at a time
 
 
-def map_or_recall(job: Job, split: Iterable[Any]) -> Output:
-    """A split may offer its `content()`, if that is quicker to read than its records."""
+def map_or_recall(job: Job, number: int, split: Iterable[Any]) -> Output:
+    """A split may offer its `content()`, if that is quicker to read than its records.
+
+    Its `number` counts too: a map that draws random numbers gives equal splits different results.
+    """
     compute = partial(map_split, job, split)
     if not job.mapping:
         return compute()
     content = getattr(split, "content", partial(_batches, split))
     return salvage.recalled(
-        _form(job), lambda: plain.digest(chain([job.mapping], content())), compute
+        _form(job), lambda: plain.digest(chain([job.mapping, number], content())), compute
     )
 
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
@@ -37,10 +38,12 @@ def weigh(value: Any, depth: int = 4) -> int:
         return 100 + size
     if isinstance(value, dict):
         value = value.items()
-    elif not isinstance(value, list | tuple | set | frozenset):
-        if not hasattr(value, "__dict__") or hasattr(value, "memory_usage"):
+    elif not isinstance(value, list | tuple | set | frozenset | deque):
+        slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+        if not (slots or hasattr(value, "__dict__")) or hasattr(value, "memory_usage"):
             return sys.getsizeof(value)
-        value = vars(value).values()
+        slotted = [getattr(value, name, None) for name in slots if not name.startswith("__")]
+        value = [*slotted, *getattr(value, "__dict__", {}).values()]
     if not depth or not value:
         return 56 + 40 * len(value)
     if isinstance(value, set | frozenset):  # the order of its items differs between processes
@@ -63,8 +66,8 @@ class _Segment:
     """A file without a name: it goes with its last frame, or with a process that is killed."""
 
     def __init__(self) -> None:
-        self.folder = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-        self.file = tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115
+        folder = dask.config.get("temporary-directory", None)
+        self.file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self.size = 0
         weakref.finalize(self, self.file.close)
 

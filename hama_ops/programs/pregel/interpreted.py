@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from hama_ops.engines.blame import blaming, brief
 from hama_ops.engines.bsp import Peer, State
-from hama_ops.engines.faults import blaming, brief
 from hama_ops.errors import InputError
 from hama_ops.graph.ids import to_arrow
 from hama_ops.graph.part import Part

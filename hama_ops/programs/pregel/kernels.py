@@ -14,12 +14,12 @@ import numpy as np
 from numba import njit, types
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-from hama_ops.engines.faults import is_library
 from hama_ops.errors import InputError
 from hama_ops.programs.identity import digest_of, references
 from hama_ops.programs.pregel.native import FLAG, INDEX, NUMBER, Kind, frame, vertex_at
 from hama_ops.programs.pregel.program import Program
 from hama_ops.programs.pregel.views import MARK, View, cast, item_type, load, store, view
+from hama_ops.runtime.ownership import is_library
 
 _compiled: dict[str, Kernels] = {}
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from hama_ops.engines.faults import Portable, brief, function
+from hama_ops.engines.blame import brief, function
+from hama_ops.engines.shipping import Portable
 from hama_ops.errors import InputError
 from hama_ops.graph.ids import Ids, to_arrow
 from hama_ops.linalg.layout import Splits

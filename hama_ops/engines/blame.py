@@ -1,34 +1,23 @@
-"""Users' own functions: getting them to the workers, and their exceptions back."""
+"""Errors in users' own functions, told so that they name the place and reach the driver."""
 
 from __future__ import annotations
 
-import io
-import marshal
 import os
 import pickle
 import reprlib
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from types import CodeType
 from typing import Any
 
 import cloudpickle
 
 from hama_ops.errors import HamaError, InputError, Overflow, ProgramError, Unavailable
+from hama_ops.runtime.ownership import is_library
 
-_PACKAGE = str(Path(__file__).parents[1]) + os.sep
-_NOT_USERS = (_PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
 brief = _short.repr
-
-
-def is_library(path: str) -> bool:
-    """Whether a file is ours, Python's or an installed package's, and so not the user's."""
-    return path.startswith(_NOT_USERS)
 
 
 @contextmanager
@@ -44,7 +33,11 @@ def blaming(who: str, where: Callable[[], str] = str, ours: bool = False) -> Ite
     except (Exception, SystemExit) as error:
         if ours and isinstance(error, HamaError):
             raise
-        raise _report(" ".join([who, "failed", where()]).strip(), error) from _portable(error)
+        report = _report(" ".join([who, "failed", where()]).strip(), error)
+        try:
+            raise report from _portable(error)
+        finally:
+            report.__context__ = None  # Dask would pickle that too
 
 
 def _report(failure: str, error: BaseException) -> Exception:
@@ -74,33 +67,3 @@ def function(name: str, value: Any) -> Any:
     if not callable(value):
         raise InputError(f"{name} must be a function, not {brief(value)}")
     return value
-
-
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is CodeType:  # cloudpickle drops the file's name, which a traceback needs
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
-
-
-class Portable:
-    """Holds users' functions. Dask would pickle some by a name that no worker can import."""
-
-    def __getstate__(self) -> bytes:
-        stream = io.BytesIO()
-        _Pickler(stream).dump(vars(self))
-        return stream.getvalue()
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(pickle.loads(state))
-
-
-def require_portable(name: str, value: Any) -> None:
-    """Refuse what cannot be sent to a worker, in better words than Dask's."""
-    try:
-        cloudpickle.dumps(value)
-    except Exception as error:
-        raise InputError(
-            f"{name} cannot be sent to the workers ({error}): it must not refer to a workspace, "
-            "a lock or an open file; open those inside it"
-        ) from error
