@@ -11,6 +11,7 @@ from numba import njit
 from hama_ops.formats import Edges
 from hama_ops.graph.ids import as_kind, concatenate, factorize, locate, take
 from hama_ops.graph.numbering import Census, Numbering
+from hama_ops.graph.owners import find_owners
 from hama_ops.graph.part import NO_WEIGHTS, Part, tally
 
 # Edges as target << 32 | source, which sort into the order of a partition, and their weights.
@@ -50,10 +51,10 @@ def route(chunk: Chunk, table: Numbering, kind: str, directed: bool) -> list[Key
         back = sources != targets
         sources, targets = np.append(sources, targets[back]), np.append(targets, sources[back])
         weights = None if weights is None else np.append(weights, weights[back])
-    sizes = np.diff(table.splits)
-    owners = np.arange(len(sizes), dtype=np.uint16).repeat(sizes)[numbers]
+    count, owners = len(table.splits) - 1, np.empty(len(numbers), np.uint16)
+    find_owners(np.array(table.splits), numbers, owners)
     incoming = chunk.census.incoming if directed else tally(targets, len(numbers))
-    cuts = np.append(0, np.bincount(owners, incoming, len(sizes)).cumsum()).astype(np.int64)
+    cuts = np.append(0, np.bincount(owners, incoming, count).cumsum()).astype(np.int64)
     given = NO_WEIGHTS if weights is None else weights
     keys, dealt = np.empty(len(sources), np.uint64), np.empty(len(given))
     _deal((sources, targets, given), numbers, owners, cuts.copy(), keys, dealt)

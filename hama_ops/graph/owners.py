@@ -75,6 +75,22 @@ def _runs(ends: Sequence[int]) -> list[tuple[int, slice]]:
     return [(owner, slice(*run)) for owner, run in enumerate(pairwise(ends)) if run[0] < run[1]]
 
 
+@njit(forceinline=True)
+def _owner(splits: np.ndarray, number: int) -> int:
+    owner, span = 0, len(splits) - 1
+    while span > 1:
+        half = span // 2
+        owner += half * (splits[owner + half] <= number)
+        span -= half
+    return owner
+
+
+@njit(nogil=True, cache=True)
+def find_owners(splits: np.ndarray, numbers: np.ndarray, owners: np.ndarray) -> None:
+    for index, number in enumerate(numbers):
+        owners[index] = _owner(splits, number)
+
+
 @njit(nogil=True, cache=True)
 def _group(
     splits: np.ndarray,
@@ -88,11 +104,7 @@ def _group(
     owner = 0
     for index, number in enumerate(numbers):
         if not splits[owner] <= number < splits[owner + 1]:  # a row's targets rise, so often it is
-            owner, span = 0, len(splits) - 1
-            while span > 1:
-                half = span // 2
-                owner += half * (splits[owner + half] <= number)
-                span -= half
+            owner = _owner(splits, number)
         owners[index] = owner
         ends[owner + 2] += 1
     for owner in range(len(splits)):

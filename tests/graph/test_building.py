@@ -128,8 +128,8 @@ def test_a_matrix_is_accepted_for_a_graph(split):
     workspace, partitions = split
     stored = sp.csr_array(([0.0, 2.0], ([0, 1], [1, 3])), shape=(9, 9))
     matrix = workspace.matrix(stored, partitions=partitions)
-    for given in (matrix, stored, workspace.graph(matrix, partitions=partitions).to_matrix()):
-        assert list(hama.sssp(given, 0).to_dict().values()) == [0, 0, np.inf, 2] + [np.inf] * 5
+    for source in (matrix, stored, workspace.graph(matrix, partitions=partitions).to_matrix()):
+        assert list(hama.sssp(source, 0).to_dict().values()) == [0, 0, np.inf, 2] + [np.inf] * 5
 
 
 def test_labels_and_string_ids_are_the_same(ws):
