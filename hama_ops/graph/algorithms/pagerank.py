@@ -39,6 +39,7 @@ from hama_ops.linalg.layout import Splits
 
 UNDAMPED_ITERATIONS = 10_000
 TILED_VERTICES = 1 << 18  # the shares of fewer fit the cache as they are
+LANES = 256
 EVEN = np.zeros(0)
 
 
@@ -255,11 +256,14 @@ def _update(
 
     Returns how much the ranks changed, and the rank of the sinks.
     """
-    change = sunk = 0.0
-    for row in range(len(rank)):
-        value = damping * sums[row] + jumping * (jumps[row] if len(jumps) else 1.0)
-        change += abs(value - rank[row])
-        rank[row] = value
-        sums[row] = value / outgoing[row] if outgoing[row] else 0.0
-        sunk += 0.0 if outgoing[row] else value
-    return change, sunk
+    change, sunk = np.zeros(LANES), np.zeros(LANES)  # so that it is vectorised, in a fixed order
+    for start in range(0, len(rank), LANES):
+        for lane in range(min(LANES, len(rank) - start)):
+            row = np.uint64(start + lane)
+            value = damping * sums[row] + jumping * (jumps[row] if len(jumps) else 1.0)
+            change[lane] += abs(value - rank[row])
+            rank[row] = value
+            share = value / outgoing[row]
+            sums[row] = share if outgoing[row] else 0.0
+            sunk[lane] += 0.0 if outgoing[row] else value
+    return change.sum(), sunk.sum()
