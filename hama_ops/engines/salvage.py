@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from hama_ops.engines.fingerprint import digest, release
 from hama_ops.errors import HamaError
+from hama_ops.runtime.interrupts import interrupted
 from hama_ops.settings import log
 from hama_ops.storage import Arrays, BlockRef
 from hama_ops.storage.interfaces import StoreDown
@@ -100,7 +101,7 @@ def recalled(form: Form, identify: Callable[[], str | None], compute: Callable[[
     result = compute()
     ended, budget = time.monotonic(), _budget(shelves)
     budget.seconds += (ended - started) / shelves.work_per_cost
-    if budget.seconds >= RESULT_SECONDS + form.seconds(result):
+    if budget.seconds >= RESULT_SECONDS + form.seconds(result) and not interrupted():
         with suppress(HamaError):
             if shelves.own.blocks.visible():
                 arrays = form.encode(result)

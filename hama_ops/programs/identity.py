@@ -16,12 +16,13 @@ from typing import Any
 
 import xxhash
 
-from hama_ops.engines.shipping import is_wrapper, names_in
+from hama_ops.engines.modules import names_in
 from hama_ops.programs.sealing import require_sealed
 from hama_ops.runtime.ownership import in_library
 
 Visit = Callable[[Any], object]  # sees what the functions use, and may raise
-_PICKLED = frozenset({type(None), bool, int, float, str, bytes, list, tuple, dict})
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes, pickle.PickleBuffer})
+SHORT = 16  # whether two such tuples are one object may differ between runs
 
 
 def digest_of(*values: Any) -> str:
@@ -78,6 +79,7 @@ class _Walk(pickle.Pickler):
         self.fast = True  # no memo, which would depend on whether equal values are one object
         self._visit = visit
         self._seen: dict[int, tuple[int, Any]] = {}
+        self._data: set[type] = set()  # kinds that need no second look
         self._names: set[str] = set()
         self._unread: dict[str, dict[str, Any]] = {}  # of each user's module
 
@@ -90,7 +92,13 @@ class _Walk(pickle.Pickler):
         ]
 
     def persistent_id(self, value: Any) -> Any:
-        if type(value) in _PICKLED:
+        kind = type(value)
+        if kind in _ATOMS or (kind is tuple and len(value) < SHORT):
+            return None
+        if id(value) in self._seen:
+            return ["again", self._seen[id(value)][0]]
+        self._seen[id(value)] = len(self._seen), value
+        if kind in self._data:
             return None
         self._visit(value)
         if isinstance(value, frozenset | set):
@@ -110,18 +118,17 @@ class _Walk(pickle.Pickler):
             return self._definition(value)
         if callable(value) and hasattr(value, "__wrapped__"):  # by a cache, or by numba
             return [type(value).__name__, value.__wrapped__]
+        if not callable(value):
+            self._data.add(kind)
         return None
 
     def _definition(self, value: FunctionType | type) -> list[Any]:
-        if id(value) in self._seen:
-            return ["again", self._seen[id(value)][0]]
-        self._seen[id(value)] = len(self._seen), value
         name = value.__module__, value.__qualname__
         ours = not in_library(sys.modules.get(value.__module__))
         if isinstance(value, type):
             members = {n: m for n, m in vars(value).items() if ours and _matters(n, m)}
             return [name, value.__bases__ if ours else (), members]
-        if ours and not is_wrapper(value):
+        if ours and not in_library(sys.modules.get(value.__globals__.get("__name__", ""))):
             return [value.__code__, value.__defaults__, value.__kwdefaults__, references(value)]
         # A decorator of a library may hold the user's function.
         return [name, _cells(value) if ours or "<locals>" in name[1] else None]

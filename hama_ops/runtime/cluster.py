@@ -27,7 +27,7 @@ from distributed.comm import CommClosedError
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
 from hama_ops.runtime import haste, headroom, prefetch, private
 from hama_ops.runtime.admission import Admission
-from hama_ops.runtime.interrupts import interruptible
+from hama_ops.runtime.interrupts import run_interruptible
 from hama_ops.runtime.roster import Roster, is_local
 from hama_ops.runtime.tally import Tally
 from hama_ops.settings import Settings
@@ -290,8 +290,8 @@ class Cluster:
 def _run(small: bool, function: Callable[..., Any], *inputs: Any) -> Any:
     """Every task of ours, on its worker."""
     worker = get_worker()
-    with headroom.watching(worker), interruptible(worker):
-        result = function(*inputs)
+    with headroom.watching(worker):
+        result = run_interruptible(worker, function, *inputs)
     if small:
         haste.flush(worker.batched_stream)
     return result

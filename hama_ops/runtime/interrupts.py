@@ -6,34 +6,45 @@ import ctypes
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any
 
-from distributed import Worker
+from distributed import Reschedule, Worker
 from tornado.ioloop import PeriodicCallback
 
-from hama_ops.errors import Cancelled
 from hama_ops.runtime.ownership import is_library
 
 NAME = "hama-interrupts"
 
-_ours: set[int] = set()  # the threads that run our tasks
+_threads: dict[int, bool] = {}  # those that run our tasks, and whether each was interrupted
 _lock = threading.Lock()
 
 
-@contextmanager
-def interruptible(worker: Worker) -> Iterator[None]:
-    """Around each task of ours."""
+class Interrupt(BaseException):
+    """Like Ctrl-C, it passes a user's `except Exception`."""
+
+
+def interrupted() -> bool:
+    """If so, this thread's task may have skipped some of its work."""
+    return _threads.get(threading.get_ident(), False)
+
+
+def run_interruptible(worker: Worker, function: Callable[..., Any], *arguments: Any) -> Any:
     if NAME not in worker.periodic_callbacks:
         worker.loop.add_callback(_start, worker)
     thread = threading.get_ident()
-    _ours.add(thread)
+    _threads[thread] = False
     try:
-        yield
-    finally:
-        with _lock:  # so that no interrupt is left for Dask's own code
-            _ours.discard(thread)
-            _raise_in(thread, None)
+        try:
+            result = function(*arguments)
+        finally:
+            with _lock:  # none is sent after this, so none is left for Dask's own code
+                spoilt = _threads.pop(thread)
+        if not spoilt:
+            return result
+    except Interrupt:
+        _threads.pop(thread, None)
+    raise Reschedule  # Dask drops the task, unless it is wanted again by now
 
 
 def _start(worker: Worker) -> None:
@@ -46,17 +57,13 @@ def _interrupt(worker: Worker) -> None:
     cancelled = {task.key for task in worker.state.executing if task.state == "cancelled"}
     for thread, key in worker.active_threads.copy().items():
         with _lock:
-            if key in cancelled and thread in _ours and _in_users_code(thread):
-                _raise_in(thread, Cancelled)
+            if key in cancelled and thread in _threads and _in_users_code(thread):
+                _threads[thread] = True
+                send = ctypes.pythonapi.PyThreadState_SetAsyncExc
+                send(ctypes.c_ulong(thread), ctypes.py_object(Interrupt))
 
 
 def _in_users_code(thread: int) -> bool:
     """Our own vertices are short, and are left to finish what they write."""
     frames = traceback.walk_stack(sys._current_frames()[thread])
     return not all(is_library(frame.f_code.co_filename) for frame, _ in frames)
-
-
-def _raise_in(thread: int, error: type[BaseException] | None) -> None:
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-        ctypes.c_ulong(thread), error and ctypes.py_object(error)
-    )

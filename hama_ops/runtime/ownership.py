@@ -7,7 +7,11 @@ import sysconfig
 from pathlib import Path
 from types import ModuleType
 
-_FOLDERS = str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<frozen"
+import numpy as np
+
+# NumPy's folder stands for packages that were installed in one of another name.
+_ROOTS = Path(__file__).parents[1], Path(np.__file__).parents[1], sysconfig.get_path("stdlib")
+_FOLDERS = *(f"{root}{os.sep}" for root in _ROOTS), "<frozen"
 
 
 def is_library(path: str) -> bool:

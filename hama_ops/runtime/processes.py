@@ -50,12 +50,16 @@ class Processes:
         self._keeper.start()
 
     def _keep(self, orders: Any, members: Callable[[], Container[int]]) -> None:
-        while not self._closing.wait(0.2):
+        failures = 0  # of replacements, in a row: each doubles the pause
+        while not self._closing.wait(min(0.2 * 2**failures, 30)):
+            if all(process.pid in members() for process in self._processes):
+                failures = 0
             for index, process in enumerate(self._processes):
                 if process.poll() is None and process.pid not in members():
                     if is_stopped(process.pid):  # the scheduler gave it up for frozen
                         process.kill()
                 elif process.returncode not in (None, LEFT):
+                    failures = min(failures + (process.returncode > 0), 8)
                     with suppress(OSError):  # memory may be short: the next round tries again
                         self._processes[index] = _spawn()
                         _stop(process)

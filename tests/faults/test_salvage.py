@@ -181,6 +181,34 @@ def test_equal_vertices_that_draw_random_numbers_keep_their_own(frail):
     assert rerun(frail, draws)[0] == first
 
 
+def _stubborn(number):
+    try:
+        for _ in range(250):
+            time.sleep(0.01)
+    except BaseException:
+        return 0
+    return number
+
+
+def test_a_function_that_swallows_its_interrupt_is_not_saved(frail):
+    def stop(_):
+        if time.monotonic() > deadline:
+            raise InterruptedError
+
+    graph = hama.source([7]) >= hama.stage(_stubborn)
+    with failing(frail):
+        hama.stage(_draw).run(workspace=frail)  # so that the shelf is kept
+        deadline = time.monotonic() + 0.5
+        with hama.watching(stop), suppress(InterruptedError):
+            graph.run(workspace=frail)
+        eventually(lambda: not any(frail.client.run(_executing).values()))
+    assert [job["figures"] for job in frail.catalog.journal.jobs()] == [{"vertices": 1}]
+
+
+def _executing(dask_worker):
+    return len(dask_worker.state.executing)
+
+
 def test_a_damaged_note_hides_only_its_own_result(frail):
     graph = hama.stage(_draw) ^ 2
     with failing(frail):

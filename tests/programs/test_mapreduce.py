@@ -285,6 +285,7 @@ def test_times_are_keys_to_the_nanosecond(here):
         [noon.date(), np.datetime64(noon, "D")],
         [pd.NaT, np.datetime64("NaT")],
         [None],
+        [np.timedelta64(1, "Y"), np.timedelta64(12, "M")],
         [2, np.longdouble(2)],
     ]
     assert [len(set(map(keys.rank, equal))) for equal in same] == [1] * len(same)

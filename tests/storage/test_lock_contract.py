@@ -119,10 +119,10 @@ def test_a_paused_holder_knows_whether_it_lost_the_lock(locks, url, key, process
 
 def test_a_waiter_can_give_up_and_leaves_no_claim(locks, key):
     def give_up():
-        raise InterruptedError
+        raise KeyboardInterrupt
 
     held = locks.acquire(key, shared=False, timeout=0)
-    with pytest.raises(InterruptedError):
+    with pytest.raises(KeyboardInterrupt):
         locks.acquire(key, shared=False, timeout=60, waiting=give_up)
     held.release()
     locks.acquire(key, shared=False, timeout=0).release()

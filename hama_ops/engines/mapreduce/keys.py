@@ -56,6 +56,8 @@ def _parts(key: Any) -> tuple[Any, ...]:
     if isinstance(key, np.datetime64 | np.timedelta64 | datetime) and key != key:
         return ("not a time",)
     if isinstance(key, np.datetime64 | np.timedelta64):
+        if isinstance(key, np.timedelta64) and np.datetime_data(key.dtype)[0] in ("Y", "M"):
+            return "months", key.astype("m8[M]").item()
         if type(key.item()) is date:
             return _parts(key.item())
         coarse = key.astype(f"{key.dtype.kind}8[us]")
