@@ -46,6 +46,9 @@ def config(dashboard: bool) -> dict[str, Any]:
     if not dashboard:
         chosen["distributed.scheduler.http.routes"] = []
         chosen["distributed.worker.profile.enabled"] = False
+        # Nobody sees these measurements, and they would take 2% of a core.
+        chosen["distributed.admin.tick.interval"] = "1s"
+        chosen["distributed.admin.system-monitor.interval"] = "5s"
     return chosen
 
 
