@@ -39,6 +39,7 @@ class Recipe:
     reads: int = 0  # bytes from the store
     cuts: bool = False  # it only takes a part of its input
     resumes: str = ""
+    nbytes: int = 0  # of the result, once a loop has asked the scheduler
     holder: Callable[[], Held | None] = _nobody  # a weak reference
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
+
+ALL = 2**64 - 1
 
 
 class Span(NamedTuple):
@@ -28,10 +32,20 @@ class Span(NamedTuple):
     def zeros(self) -> np.ndarray:
         return np.zeros(self.words.stop - self.words.start, np.uint64)
 
-    def bits(self, rows: np.ndarray | slice) -> np.ndarray:
-        flags = np.zeros(64 * (self.words.stop - self.words.start), bool)
-        flags[self.shift :][: self.stop - self.first][rows] = True
-        return np.packbits(flags, bitorder="little").view("<u8")
+    def some(self, rows: np.ndarray) -> np.ndarray:
+        """The set of a few rows."""
+        bits = self.zeros()
+        for row in rows.tolist():
+            bits[(row + self.shift) // 64] |= 1 << (row + self.shift) % 64
+        return bits
+
+    def others(self, sets: list[np.ndarray]) -> np.ndarray:
+        """The rows that are in none of the sets."""
+        bits = ~reduce(or_, sets)
+        if len(bits):
+            bits[0] &= ALL << self.shift & ALL
+            bits[-1] &= ALL >> -self.stop % 64
+        return bits
 
     def join(self, pieces: list[tuple[Span, np.ndarray]]) -> np.ndarray:
         """The union of the sets of spans within this one, which starts at 0."""

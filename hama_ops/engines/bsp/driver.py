@@ -108,15 +108,17 @@ class Driver:
         self, gang: Gang, orders: Orders, members: list[str], workers: list[WorkerInfo]
     ) -> list[Work]:
         """The first epoch's work. Partitions that go to disk are sent ahead, one at a time."""
-        known = self._cluster.sizes([held.future for held in self._held.values()])
-        sizes = {recipe: size or 0 for recipe, size in zip(self._held, known, strict=True)}
-        largest = max(sum(sizes[recipe] for recipe in given) for given in self._loop.inputs)
+        if new := [recipe for recipe in self._held if recipe.nbytes <= 0]:
+            found = self._cluster.sizes([self._held[recipe].future for recipe in new])
+            for recipe, size in zip(new, found, strict=True):
+                recipe.nbytes = size or 0
+        largest = max(sum(recipe.nbytes for recipe in given) for given in self._loop.inputs)
         require_fit(orders.stage, largest, workers)
         limits = {worker.address: worker.memory for worker in workers}
         at_once, ahead = [], []
         for rank, member in enumerate(members):
             mine = [index for index, owner in enumerate(orders.owners) if owner == rank]
-            need = sum(sizes[r] for r in {r for index in mine for r in self._loop.inputs[index]})
+            need = sum(r.nbytes for r in {r for index in mine for r in self._loop.inputs[index]})
             on_disk = 0 < RESIDENT_SHARE * limits.get(member, 0) < need
             arrivals = [self._arrival(index, on_disk) for index in mine]
             at_once.append([] if on_disk else arrivals)

@@ -46,7 +46,7 @@ async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outco
     shape, state = rules.shape, peer.restored
     span = Span(*shape.splits[peer.index : peer.index + 2])
     if not state and shape.edges * (2 - shape.directed) > SPARSE * shape.splits[-1]:
-        state = {"levels": [span.bits(await find_source(peer, part, rules.source))]}
+        state = {"levels": [span.some(await find_source(peer, part, rules.source))]}
     state, ended = state or await begin(peer, part, rules), False
     if levels := state.get("levels"):
         ended = await _advance(peer, part, outward, levels, shape.splits)
@@ -65,7 +65,7 @@ async def _advance(
 ) -> bool:
     """Append the bits of each further level. True if that ends the search."""
     span, whole_span = Span(*splits[peer.index : peer.index + 2]), Span(0, splits[-1])
-    unreached = span.bits(slice(None)) & ~reduce(or_, levels)
+    unreached = span.others(levels)
     # Threads that marked one array would keep taking its lines from each other's caches.
     leader, marks = await peer.shared(lambda: (peer.index, defaultdict(whole_span.zeros)))
     unseen = len(part.sources)  # the edges into unreached rows, or more

@@ -96,6 +96,7 @@ class _Broadcasts:
         self.boundary, self.said, self.spoke, self.edges = boundary, said, spoke, edges
         self.indptr = inward.indptr.astype(np.intp)
         self.sources = np.ascontiguousarray(inward.sources)
+        self.linked = inward.out_degree > 0
 
 
 class Compiled:
@@ -223,7 +224,7 @@ class Compiled:
         return taken
 
     async def _pull(self, peer: Peer, sent: _Broadcasts) -> None:
-        silent = (sent.spoke[sent.boundary.owned] == 0) & (np.diff(self._arrays["indptr"]) > 0)
+        silent = (sent.spoke[sent.boundary.owned] == 0) & sent.linked
         everyone = not await peer.sum(int(silent.any()))
         await sent.boundary.refresh(sent.said)
         if not everyone:

@@ -90,6 +90,11 @@ def _compile(program: Program, given: Types) -> Kernels:
             store(items, row, message, one)
             store(counts, row, NUMBER, 1)
 
+    @njit(forceinline=True)
+    def two(said, sources, edge):
+        one = load(said, load(sources, edge, NUMBER), message)
+        return cast(combine(one, load(said, load(sources, edge + 1, NUMBER), message)), message)
+
     def pull(rows, indptr, sources, said, spoke, everyone, items, counts):
         for row in range(rows):
             first, stop = load(indptr, row, INDEX), load(indptr, row + 1, INDEX)
@@ -99,6 +104,10 @@ def _compile(program: Program, given: Types) -> Kernels:
                 first += 1
             if first < stop:
                 total = load(said, load(sources, first, NUMBER), message)
+                while everyone and first + 4 < stop:  # only one combine waits for the last
+                    left = two(said, sources, first + 1)
+                    four = cast(combine(left, two(said, sources, first + 3)), message)
+                    total, first = cast(combine(total, four), message), first + 4
                 for edge in range(first + 1, stop):
                     source = load(sources, edge, NUMBER)
                     if everyone or load(spoke, source, FLAG):
