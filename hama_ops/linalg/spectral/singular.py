@@ -102,14 +102,15 @@ def svd(
     finished = run_loop(cluster, "svd", _triplets, [(problem, *pair) for pair in both])
 
     verdict, exponent = finished.told[0]
+    sides = keep(cluster, [pick(part, side) for part in finished.kept for side in (0, 1)], "svd")
     u, v = (
-        column_grid(splits, goal.count, problem.dtype, [pick(part, side) for part in finished.kept])
+        column_grid(splits, goal.count, problem.dtype, sides[side::2])
         for side, splits in enumerate((rows, columns))
     )
     result = SingularTriplets(
-        A.derive(u.persisted(cluster), "svd", k=goal.count, factor="u", labels=(A.labels[0], None)),
+        A.derive(u, "svd", k=goal.count, factor="u", labels=(A.labels[0], None)),
         verdict.unscaled(exponent, problem.dtype),
-        A.derive(v.persisted(cluster), "svd", k=goal.count, factor="v", labels=(A.labels[1], None)),
+        A.derive(v, "svd", k=goal.count, factor="v", labels=(A.labels[1], None)),
         shifted(verdict.residuals, -exponent),
         len(verdict.history) - 1,
         verdict.history,
