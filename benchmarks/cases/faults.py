@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -49,6 +50,36 @@ def lost_worker(bench: Bench) -> None:
         assert ranks.to_arrow() == expected
         detail = f"{disturbed:.1f} s, and {undisturbed:.1f} s undisturbed"
         bench.figure("A worker killed and restarted halfway", disturbed / undisturbed, 1.3, detail)
+
+
+@case
+def resumed_multiply(bench: Bench) -> None:
+    """Once each: without checkpoints, with them, and again after a stop at four fifths."""
+
+    def stop(_: Any) -> None:
+        if time.monotonic() > deadline:
+            raise hama.Cancelled("by the benchmark")
+
+    with hama.connect(workers=2) as workspace:
+        A, B = (workspace.random((13_000, 13_000), seed=seed).persist() for seed in (0, 1))
+        probe = np.random.default_rng(0).random(13_000)
+        expected = (A @ (B @ probe).to_numpy()).to_numpy()
+
+        def multiply() -> Measured:
+            run = measured((A @ B).persist)
+            np.testing.assert_allclose((run.answer @ probe).to_numpy(), expected, rtol=1e-10)
+            return run._replace(answer=None)
+
+        with patch.object(salvage, "WORK_PER_COST", float("inf")):
+            bare = multiply()
+        whole = multiply()
+        runs = {"with": [whole], "without": [bare]}
+        bench.ratio("A multiply with checkpoints over one without", 1.05, runs)
+        deadline = time.monotonic() + 0.8 * whole.seconds
+        with suppress(hama.Cancelled), hama.watching(stop):
+            multiply()
+        runs = {"resumed": [multiply()], "whole": [whole]}
+        bench.ratio("The same again after a stop at four fifths", None, runs)
 
 
 def _against_mpi(bench: Bench, work: str, given: dict[str, Any], prepare: Callable) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 import happybase
 from Hbase_thrift import AlreadyExists, Mutation  # type: ignore[import-not-found]
@@ -26,7 +25,7 @@ HEAD, ALIAS, DATA = b"head:record", b"alias:name", b"data:"
 # Part of the stored format. HBase refuses cells over 10 MiB, and its pooled buffers favour less.
 CHUNK = 2 << 20
 CHUNKS_PER_CALL = 4
-CALLS_AT_ONCE = 2  # for one block: one is on its way while the server works on the other
+WRITES_AT_ONCE = 2  # for one block: one is on its way while the server logs the other
 
 Chunks = dict[str, list[memoryview]]  # by row
 
@@ -85,7 +84,8 @@ class HBaseStore:
         # The object's row lists its blocks, so that deleting never scans the big table.
         entry = f"block:{address}".encode()
         self._put(VERSIONS, {object_id: {entry: b"%d" % size}})
-        _in_calls(self._write_chunks, rows, parts)
+        with ThreadPoolExecutor(WRITES_AT_ONCE) as pool:
+            list(pool.map(self._write_chunks, _calls(rows, parts)))
         if self.name_of(object_id) is None:  # deleted meanwhile, maybe before our rows arrived
             self._delete(BLOCKS, [row.encode() for row in rows], [b"data"])
             self._delete(VERSIONS, [object_id.encode()], [entry])
@@ -93,7 +93,7 @@ class HBaseStore:
 
     def read_block(self, object_id: str, address: str, parts: Sequence[memoryview]) -> bool:
         rows = _chunk_rows(object_id, address, sum(map(len, parts)))
-        return all(_in_calls(self._read_chunks, rows, parts))
+        return all(map(self._read_chunks, _calls(rows, parts)))
 
     def _write_chunks(self, chunks: Chunks) -> None:
         self._put(BLOCKS, {row: {DATA: b"".join(pieces)} for row, pieces in chunks.items()})
@@ -197,13 +197,10 @@ def _chunk_rows(object_id: str, address: str, size: int) -> list[str]:
     return [f"{address}:{object_id}:{index:06d}" for index in range(-(-size // CHUNK))]
 
 
-def _in_calls(
-    call: Callable[[Chunks], Any], rows: list[str], parts: Sequence[memoryview]
-) -> list[Any]:
-    chunks = list(zip(rows, _cut(parts), strict=True))
-    starts = range(0, len(chunks), CHUNKS_PER_CALL)
-    with ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
-        return list(pool.map(call, (dict(chunks[at : at + CHUNKS_PER_CALL]) for at in starts)))
+def _calls(rows: list[str], parts: Sequence[memoryview]) -> Iterator[Chunks]:
+    chunks = zip(rows, _cut(parts), strict=True)
+    while group := dict(islice(chunks, CHUNKS_PER_CALL)):
+        yield group
 
 
 def _cut(parts: Sequence[memoryview]) -> Iterator[list[memoryview]]:

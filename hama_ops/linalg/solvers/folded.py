@@ -7,7 +7,7 @@ that is symmetric only up to rounding is still solved as it was given.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,11 +108,16 @@ def _diagonals(panel: Block, first_row: int, budget: int) -> Diagonals | None:
 
 def _triangle(panel: Block, first_row: int, budget: int) -> Triangle | None:
     height, (rows, below) = panel.shape[0], _positions(panel, first_row)
-    outer = (abs(below) > BAND) | (below > rows) | (rows - below >= height)
-    order, lengths, near = _by_length(rows, ~outer & (below > 0), height)
-    outer_rows, outer_lengths, far = _by_length(rows, outer, height)
-    distances = below[near].astype(np.uint16)
-    del rows, below, outer  # or making the triangle would take more memory than solving
+    outer = (below > BAND) | (below < -BAND) | (below > rows)
+    outer |= panel.indices >= first_row + height
+    # Each is narrowed or dropped at once, or making the triangle would take more than solving.
+    inner, below = ~outer & (below > 0), below.astype(np.uint16)
+    counts = [np.bincount(rows[chosen], minlength=height) for chosen in (inner, outer)]
+    del rows
+    order, lengths, near = _by_length(inner, counts[0])
+    outer_rows, outer_lengths, far = _by_length(outer, counts[1])
+    distances = below[near]
+    del below, inner, outer
     filled, index = outer_lengths > 0, unsigned(panel.indices).dtype
     arrays = (
         (order % WINDOW).astype(np.uint8),
@@ -130,13 +135,13 @@ def _triangle(panel: Block, first_row: int, budget: int) -> Triangle | None:
         return Triangle(first_row, 1 / panel.diagonal(first_row).astype(float), *arrays)
 
 
-def _by_length(rows: np.ndarray, chosen: np.ndarray, height: int) -> tuple[np.ndarray, ...]:
+def _by_length(chosen: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
     """The rows in their new order, how many chosen entries each has, and where those are."""
-    counts = np.bincount(rows[chosen], minlength=height)
-    order = np.lexsort((counts, np.arange(height) // WINDOW))
-    moves = (np.cumsum(counts)[order] - np.cumsum(counts[order])).astype(rows.dtype)
-    entries = np.flatnonzero(chosen).astype(rows.dtype)
-    ranks = np.arange(len(entries), dtype=rows.dtype)
+    index: Any = np.int32 if len(chosen) < 2**31 else np.int64
+    order = np.lexsort((counts, np.arange(len(counts)) // WINDOW))
+    moves = (np.cumsum(counts)[order] - np.cumsum(counts[order])).astype(index)
+    entries = np.flatnonzero(chosen).astype(index)
+    ranks = np.arange(len(entries), dtype=index)
     ranks += moves.repeat(counts[order])
     return order, counts[order], entries[ranks]
 
