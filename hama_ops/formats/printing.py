@@ -47,7 +47,7 @@ def lines(columns: Sequence[pa.Array], separator: str) -> memoryview:
     return data[offsets[0] : offsets[-1]].data
 
 
-def table_lines(separator: str, batch: pa.RecordBatch) -> memoryview:
+def table_lines(separator: str, batch: pa.RecordBatch | pa.Table) -> memoryview:
     return lines([fields(column, separator) for column in batch.columns], separator)
 
 

@@ -58,9 +58,8 @@ class Span(NamedTuple):
 @njit(forceinline=True)
 def lowest(index: int, word: Any, shift: int) -> tuple[Any, Any]:
     """The row of a word's lowest bit, and the word without that bit."""
-    return np.uint64(64 * index - shift + np.int64(trailing_zeros(word))), word & word - np.uint64(
-        1
-    )
+    row = np.uint64(64 * index - shift + np.int64(trailing_zeros(word)))
+    return row, word & word - np.uint64(1)
 
 
 @njit(forceinline=True)

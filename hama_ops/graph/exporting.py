@@ -76,7 +76,7 @@ def write(cluster: Cluster, shape: Shape, parts: Sequence[Vertex], path: str) ->
             edges.write(b"source target" + b" weight" * shape.weighted + b"\n")
         vertices.write(printing.lines([printing.fields(to_arrow(ids).sort(), " ")], " "))
         for table in tables:
-            edges.write(printing.lines([printing.fields(c, " ") for c in table.columns], " "))
+            edges.write(printing.table_lines(" ", table))
 
 
 def _isolated(part: Part) -> int:

@@ -94,9 +94,8 @@ def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
         if (span := int(ids.max()) - int(least) + 1) <= TABLE_SLACK * len(ids):
             present, positions = np.zeros(span // 64 + 1, np.uint64), np.empty(len(ids), np.uint32)
             given = np.ascontiguousarray(ids).view(np.uint64)
-            return _rank(given, least.view(np.uint64), present, positions).view(
-                ids.dtype
-            ), positions
+            found = _rank(given, least.view(np.uint64), present, positions)
+            return found.view(ids.dtype), positions
     encoded = pc.dictionary_encode(to_arrow(ids))
     order = to_numpy(pc.sort_indices(encoded.dictionary))
     positions = np.empty(len(order), np.uint32)

@@ -23,19 +23,18 @@ Sum = tuple[Any, list["Sum"]] | None  # a function that adds a list, and its ter
 
 def multiply(cluster: Cluster, left: Grid, right: Grid, method: str) -> Grid:
     planned = plans.multiply(left, right, method, shrink_for(cluster))
-    splits, reach, sums, runs = [], [], [], []
+    splits, reach, sums, resumes = [], [], [], ""
     for key, root in enumerate(planned.blocks.values()):
         products: list[Vertex] = []
         sums.append([_unfold(root, products)])
-        runs += products
         for run in products:
             splits.append([(key, run.function, run.arguments)])
             reach.append([key])
+            resumes = resumes or run.resumes
     if not splits:
         return planned
     buffer = mapreduce.buffer_bytes(cluster.workers())
     job = mapreduce.Job(_map, _reduce, len(sums), buffer, partition=mapreduce.by_number)
-    resumes = next(filter(None, (v.resumes for v in runs)), "")
     places = [planned.layout.place(index) for index in planned.blocks]
     reducers = mapreduce.plan(
         job, splits, reach=reach, places=places, sides=sums, note=run.note, resumes=resumes

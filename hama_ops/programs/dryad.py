@@ -212,11 +212,13 @@ class Dag:
         for start, end in self._edges:
             feeds[end].append((start, fanout[start]))
             fanout[start] += 1
+        digests: dict[int, str] = {}
         if runner:
             for node in {id(node.function or node): node for node in self._nodes}.values():
                 runner.admit(node.name, node.function)
+                if node.function:
+                    digests[id(node.function)] = sealed_digest("stage", node.function)
         made: dict[_Node, Vertex] = {}
-        digests: dict[int, str] = {}
         for node in self._order:
             name = "-".join(re.findall(r"[^\W_]+", node.name)) or "stage"
             if node.function is None and runner:
@@ -226,9 +228,7 @@ class Dag:
             inputs = [
                 pick(made[n], item, SHUFFLE) if n.split else made[n] for n, item in feeds[node]
             ]
-            if id(node.function) not in digests:
-                digests[id(node.function)] = sealed_digest("stage", node.function)
-            digest = digests[id(node.function)]
+            digest = digests.get(id(node.function), "")
             call = _Call(
                 node.name, node.function or str, node.index, node.indexed, digest, len(made)
             )
