@@ -147,6 +147,7 @@ TEXT = "café au lait\n\nau\tlait  \nlast"
         TEXT.encode("utf-16"),
         gzip.compress(TEXT.encode()),
     ],
+    ids=["plain", "Windows", "old Mac", "UTF-16", "gzip"],
 )
 def test_text_as_people_save_it_cut_anywhere(here, tmp_path, monkeypatch, content):
     (tmp_path / "a.txt").write_bytes(content)
