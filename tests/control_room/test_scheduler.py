@@ -6,8 +6,8 @@ import shutil
 import stat
 import subprocess
 import sys
-import time
-from contextlib import closing
+import timeit
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import quote, urlsplit
@@ -176,14 +176,14 @@ def test_a_scheduled_run_and_an_asset_triggered_run_happen_by_themselves(api, on
         assert version.lineage.inputs == ["hama://example/social@1"]
     announced = clustering.summary("announced")
     assert announced == "hama://example/social@1"
+    api("/dags/hama_daily_pagerank", "PATCH", is_paused=True)  # or midnight would start another run
 
 
 def test_a_task_killed_halfway_is_retried_and_resumes(api, on_stack):
     graph = on_stack.load("g").persist()
-    hama.pagerank(graph, iterations=2)
-    started = time.monotonic()
     expected = hama.pagerank(graph, iterations=2000).to_dict()
-    iterations = int(2000 * 15 / (time.monotonic() - started))
+    fastest = min(timeit.repeat(lambda: hama.pagerank(graph, iterations=1000), repeat=3, number=1))
+    iterations = int(1000 * 15 / fastest)
     run = api.trigger("probe_long", iterations=iterations)
     [job] = until(lambda: [j for j in on_stack.catalog.journal.jobs() if j["checkpoint"]])
     [task] = [p for p in family() if p.pid == int(job["driver"].rpartition(":")[2])]
@@ -201,7 +201,7 @@ def test_a_kill_or_a_timeout_cancels_the_work(api, on_stack, dag):
     def working():
         return any(on_stack.client.processing().values())
 
-    run = api.trigger(dag, iterations=10**9)
+    run = api.trigger(dag, iterations=10**9, target="hama://never")
     if dag == "probe_long":
         until(lambda: "pagerank: iteration" in run.log("rank"))
         api(f"{run.path}/taskInstances/rank", "PATCH", new_state="failed")
@@ -231,8 +231,10 @@ def test_two_runs_that_write_one_name_leave_whole_results_and_clearing_runs_agai
 
 
 def test_every_socket_is_on_loopback_and_down_leaves_no_process(stack, cli):
-    members = family()
-    sockets = [s for member in members for s in member.net_connections() if s.status == "LISTEN"]
+    members, sockets = family(), []
+    for member in members:
+        with suppress(psutil.NoSuchProcess):  # such as one that parsed a DAG
+            sockets += [s for s in member.net_connections() if s.status == "LISTEN"]
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
     assert urlsplit(stack["airflow"]).port in {each.laddr.port for each in sockets}
 

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 import pytest
 
 import hama_ops as hama
+from hama_ops.engines.bsp.balance import Balance
 from hama_ops.runtime.daemons import make_credentials
 from tests.faults.faults import JOBS, eager_checkpoints
 from tests.support import eventually, missing
@@ -28,6 +29,7 @@ def drive(store, result):
         if job.report.checkpoints and not job.report.retries:
             subprocess.run(["ip", "link", "set", "port2", "down"], check=True)
 
+    Balance.better = lambda *_: None  # or the loop might leave the worker before its link is cut
     with hama.connect(scheduler=SCHEDULER, store=store) as workspace:
         eventually(lambda: len(workspace.client.nthreads()) == 3, 90)
         with workspace.job("cut") as job, eager_checkpoints(), hama.watching(cut):

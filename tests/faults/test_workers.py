@@ -16,6 +16,7 @@ from distributed import get_worker
 import hama_ops as hama
 from hama_ops.engines import dag, recipe, stages
 from hama_ops.engines.bsp import Outcome, run_loop
+from hama_ops.engines.bsp.balance import Balance
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import WorkerLost
 from tests.faults.faults import (
@@ -50,9 +51,12 @@ from tests.support import eventually
         ("mapreduce", "reduce", 1, KILL),
     ],
 )
-def test_a_job_survives(frail, undisturbed, job, event, nth, how):
+def test_a_job_survives(frail, undisturbed, monkeypatch, job, event, nth, how):
     expected = undisturbed(job)
-    with striking(frail, Fault(event, nth, how)) as struck, eager_checkpoints():
+    # Whatever the machine's speed and load, the event must come.
+    monkeypatch.setattr(Balance, "better", lambda *_: None)
+    epoch_seconds = 0.005 if event in ("checkpoint", "pagerank-park") else 0.05
+    with striking(frail, Fault(event, nth, how)) as struck, eager_checkpoints(epoch_seconds):
         assert JOBS[job](frail) == expected
         assert struck() == 1
     assert_nothing_left(frail)
@@ -183,9 +187,13 @@ def test_a_worker_that_joins_is_used_and_one_that_retires_loses_nothing(tmp_path
         assert len(client.nthreads()) == 2
 
         matrix = workspace.matrix(np.eye(8), partitions=4)
-        retiring = threading.Timer(0.7, client.retire_workers, [[min(client.nthreads())]])
-        with workspace.job("shrink") as job:
-            retiring.start()
+        retiring = threading.Thread(target=client.retire_workers, args=[[min(client.nthreads())]])
+
+        def retire_once_running(progress):
+            if progress.figures and not retiring.ident:
+                retiring.start()
+
+        with workspace.job("shrink") as job, hama.watching(retire_once_running):
             run_loop(cluster, "count", count_up, [(100, 0.01)] * 4)
             retiring.join()
             np.testing.assert_array_equal(matrix.to_numpy(), np.eye(8))

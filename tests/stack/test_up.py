@@ -191,6 +191,7 @@ def test_a_save_goes_on_across_a_restart_of_the_gateway(stack, ask):
     values = np.random.default_rng(0).random((4000, 3000))
     with hama.connect() as ws, ThreadPoolExecutor(1) as pool:
         matrix, store = ws.matrix(values, block_size=500).persist(), ws.catalog.store
+        store.gateway.patience = 120  # a loaded machine starts Java slowly
         known = set(store.objects())
 
         def has_blocks(object_id):

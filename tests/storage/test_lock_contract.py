@@ -9,11 +9,14 @@ from pathlib import Path
 import pytest
 
 from hama_ops.storage.file_locks import FileLocks
+from hama_ops.storage.zookeeper import ZooKeeperLocks
 from tests.storage.support import short_locks, wait_for_go
 
 
-def connect(url):
-    return short_locks(url) if "://" in url else FileLocks(Path(url))
+def connect(url, dies=False):
+    if "://" not in url:
+        return FileLocks(Path(url))
+    return short_locks(url) if dies else ZooKeeperLocks(url.removeprefix("zookeeper://"))
 
 
 @pytest.fixture(params=["file", "zookeeper"])
@@ -91,7 +94,7 @@ def test_many_keys_are_held_at_once(locks, key):
 
 
 def hold(pipe, url, key, shared):
-    lease = connect(url).acquire(key, shared=shared, timeout=0)
+    lease = connect(url, dies=True).acquire(key, shared=shared, timeout=0)
     wait_for_go(pipe)
     pipe.send(lease.held())
 

@@ -55,5 +55,5 @@ with DAG("probe_long", default_args=RETRIED):
         task_id="rank",
         graph="hama://g",
         iterations="{{ params.iterations }}",
-        target="hama://long",
+        target="{{ params.target | default('hama://long') }}",
     )
