@@ -18,7 +18,7 @@ from hama_ops.runtime.cluster import Cluster, new_token
 from hama_ops.runtime.progress import Progress, report
 from hama_ops.runtime.tally import JOB_DIGITS
 from hama_ops.settings import log
-from hama_ops.storage.journal import Record
+from hama_ops.storage.notes import Notes
 
 LISTED_AFTER_SECONDS = 1.0  # a shorter job never touches the store
 NOTE_SECONDS = 2.0
@@ -62,7 +62,7 @@ class Job:
         self._created = datetime.now(UTC)
         self._started = self._noted = time.monotonic()
         self._progress = Progress(name, None)
-        self._record: Record | None = None
+        self._record: Notes | None = None
         self._clusters: list[Cluster] = []
         self._salvage: Salvage | None = None
         self._cleanup = ExitStack()
@@ -92,9 +92,9 @@ class Job:
             if fresh := self._record is None:
                 self._record = self._cleanup.enter_context(self._journal.running(self.id))
             if fresh or now - self._noted >= NOTE_SECONDS:
-                self._record.note("job", self.describe())
+                self._record.put("job", self.describe())
                 self._noted = now
-            cancelled = "cancel" in self._record.notes()
+            cancelled = "cancel" in self._record.read()
         except HamaError as error:  # the work itself may not need the store
             log.warning("`hama jobs` will not list this job: %s", error)
             self._journal = None

@@ -13,32 +13,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from hama_ops.errors import HamaError, InputError
-from hama_ops.storage import records
 from hama_ops.storage.blocks import Blocks
 from hama_ops.storage.draft import drafting
 from hama_ops.storage.interfaces import Lease, Locks
-from hama_ops.storage.ledger import Ledger, passed_over
+from hama_ops.storage.ledger import Ledger
 from hama_ops.storage.names import INTERNAL
+from hama_ops.storage.notes import Notes
 from hama_ops.storage.records import BlockRef, Head, Lineage, Version
 from hama_ops.storage.shelf import Shelf
 
 JOB, CHECKPOINT = f"{INTERNAL}job ", f"{INTERNAL}checkpoint "
 LOCK_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class Record:
-    """A running job's entry."""
-
-    ledger: Ledger
-    object_id: str
-
-    def note(self, key: str, value: Any) -> None:
-        self.ledger.store.annotate(self.object_id, key, records.encode([key, value]))
-
-    def notes(self) -> dict[str, Any]:
-        stored = self.ledger.store.annotations(self.object_id)
-        return dict(records.decode(data, "a running job") for data in stored)
 
 
 @dataclass(frozen=True)
@@ -56,9 +41,9 @@ class Journal:
     locks: Locks
 
     @contextmanager
-    def running(self, job: str) -> Iterator[Record]:
+    def running(self, job: str) -> Iterator[Notes]:
         with drafting(self.ledger, self.locks, JOB + job, LOCK_SECONDS) as draft:
-            yield Record(self.ledger, draft.blocks.object_id)
+            yield Notes(self.ledger.store, draft.blocks.object_id)
 
     def checkpoints(self, key: str) -> list[Version]:
         """The checkpoints under a key, oldest first."""
@@ -108,7 +93,7 @@ class Journal:
         running = [
             {**notes["job"], "state": "cancelling" if "cancel" in notes else "running"}
             for record in self._records()
-            if "job" in (notes := record.notes())
+            if "job" in (notes := record.read())
         ]
         busy = {job["id"] for job in running}
         saved = [
@@ -134,7 +119,7 @@ class Journal:
     def cancel(self, job: str) -> str:
         """Ask a running job to stop, or remove the checkpoints of one that is not running."""
         for record in self._records(JOB + job):
-            record.note("cancel", True)
+            record.put("cancel", True)
             return "cancelling"
         if not (versions := [v for v in self.saved() if v.meta["job"]["id"] == job]):
             raise InputError(f"there is no job {job!r}; `hama jobs` lists them")
@@ -149,7 +134,7 @@ class Journal:
             for version in self.ledger.versions(head, list(head.versions))
         ]
 
-    def _records(self, name: str | None = None) -> Iterator[Record]:
+    def _records(self, name: str | None = None) -> Iterator[Notes]:
         for head in self.ledger.heads(internal=True):
             if head.writer and head.name.startswith(JOB) and name in (None, head.name):
                 with self.ledger.unused(head.writer) as dead:
@@ -157,8 +142,7 @@ class Journal:
                         with suppress(HamaError):
                             self.ledger.discard(head.name, head.writer)
                         continue
-                with passed_over():
-                    yield Record(self.ledger, head.writer)
+                yield Notes(self.ledger.store, head.writer)
 
 
 def _forget_if_empty(head: Head) -> Head:

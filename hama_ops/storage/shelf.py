@@ -6,11 +6,10 @@ Its manifest lists no block. Each result is listed by an annotation, written aft
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from hama_ops.storage import records
 from hama_ops.storage.blocks import Arrays, Blocks
-from hama_ops.storage.ledger import passed_over
+from hama_ops.storage.notes import Notes
 from hama_ops.storage.records import BlockRef
 
 SPENT = "spent"
@@ -22,10 +21,10 @@ class Shelf:
 
     def put(self, key: str, arrays: Arrays) -> None:
         ref = self.blocks.put(key, arrays)
-        self._note(key, [ref.checksum, ref.layout])
+        self._notes.put(key, [ref.checksum, ref.layout])
 
     def results(self) -> dict[str, BlockRef]:
-        notes = self._notes()
+        notes = self._notes.read()
         return {
             key: records.block_ref(key, note[0], note[1], self.blocks.object_id, self.blocks.label)
             for key, note in notes.items()
@@ -34,22 +33,16 @@ class Shelf:
 
     def note_taken(self, ref: BlockRef) -> None:
         """Say that this shelf's job took a result from another shelf."""
-        self._note(f"took {ref.key}", ref.object_id)
+        self._notes.put(f"took {ref.key}", ref.object_id)
 
     def note_spent(self) -> None:
         """From now on it counts as empty, and whoever next finds it unused removes it."""
-        self._note(SPENT, True)
+        self._notes.put(SPENT, True)
 
     def taken(self) -> list[str]:
         """For each result that was taken, the object that it came from."""
-        return [note for note in self._notes().values() if isinstance(note, str)]
+        return [note for note in self._notes.read().values() if isinstance(note, str)]
 
-    def _note(self, key: str, value: Any) -> None:
-        self.blocks.store.annotate(self.blocks.object_id, key, records.encode([key, value]))
-
-    def _notes(self) -> dict[str, Any]:
-        notes = []
-        for data in self.blocks.store.annotations(self.blocks.object_id):
-            with passed_over():
-                notes.append(records.decode(data, self.blocks.label))
-        return dict(notes)
+    @property
+    def _notes(self) -> Notes:
+        return Notes(self.blocks.store, self.blocks.object_id)

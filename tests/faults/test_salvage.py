@@ -183,7 +183,7 @@ def test_equal_vertices_that_draw_random_numbers_keep_their_own(frail):
 
 def _stubborn(number):
     try:
-        for _ in range(250):
+        for _ in range(6000):
             time.sleep(0.01)
     except BaseException:
         return 0
@@ -192,14 +192,13 @@ def _stubborn(number):
 
 def test_a_function_that_swallows_its_interrupt_is_not_saved(frail):
     def stop(_):
-        if time.monotonic() > deadline:
+        if any(frail.client.run(_executing).values()):
             raise InterruptedError
 
     graph = hama.source([7]) >= hama.stage(_stubborn)
     with failing(frail):
         hama.stage(_draw).run(workspace=frail)  # so that the shelf is kept
-        deadline = time.monotonic() + 0.5
-        with hama.watching(stop), suppress(InterruptedError):
+        with hama.watching(stop), pytest.raises(InterruptedError):
             graph.run(workspace=frail)
         eventually(lambda: not any(frail.client.run(_executing).values()))
     assert [job["figures"] for job in frail.catalog.journal.jobs()] == [{"vertices": 1}]
@@ -217,6 +216,15 @@ def test_a_damaged_note_hides_only_its_own_result(frail):
     assert [job["figures"] for job in frail.catalog.journal.jobs()] == [{"vertices": 1}]
     assert frail.catalog.collect(days=1).removed == []
     assert rerun(frail, lambda workspace: graph.run(workspace=workspace))[1] == 1
+
+
+def test_a_damaged_note_of_a_running_job_hides_no_other_job(frail):
+    journal = frail.catalog.journal
+    with journal.running("a") as first, journal.running("b") as second:
+        first.put("job", {"id": "a"})
+        next(Path(frail.catalog.url).rglob("*.note")).write_text("damaged")
+        second.put("job", {"id": "b"})
+        assert [job["id"] for job in journal.jobs()] == ["b"]
 
 
 def test_jobs_of_one_kind_side_by_side_leave_nothing(frail):
