@@ -13,6 +13,7 @@ from hama_ops.engines.placement import placer, require_fit
 from hama_ops.engines.recipe import Recipe, surviving
 from hama_ops.engines.rehearsal import about_to_run
 from hama_ops.engines.run import Run
+from hama_ops.engines.shipping import Packed
 from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes, place_of, replace
 from hama_ops.runtime.cluster import Cluster, Future
 from hama_ops.runtime.progress import Progress, report
@@ -33,7 +34,10 @@ class Bound:
         self.arguments = replace(vertex.arguments, Vertex, slots.__getitem__)
 
     def filled(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
-        return replace(self.arguments, _Slot, lambda slot: inputs[slot.index])
+        def fill(item: _Slot | Packed) -> Any:
+            return inputs[item.index] if isinstance(item, _Slot) else item.open()
+
+        return replace(self.arguments, (_Slot, Packed), fill)
 
     def __call__(self, *inputs: Any) -> Any:
         with single_threaded_blas():

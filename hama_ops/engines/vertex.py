@@ -105,7 +105,7 @@ def find(value: Any, kind: type) -> Iterator[Any]:
             yield from find(item, kind)
 
 
-def replace(value: Any, kind: type, by: Callable[[Any], Any]) -> Any:
+def replace(value: Any, kind: type | tuple[type, ...], by: Callable[[Any], Any]) -> Any:
     """A copy of nested lists and tuples, with `by(item)` for each instance of `kind`."""
     if isinstance(value, kind):
         return by(value)

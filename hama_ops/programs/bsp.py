@@ -39,8 +39,8 @@ def bsp(
             "with `await` before each call that involves other peers"
         )
     runner = runner_for(context_for(workspace, data), debug)
-    runner.admit("the program", (program, arguments))
     given = _Given(program, arguments)
+    runner.pack("the program", given)
     digest = run_digest(program, arguments)
     return runner.loop("bsp", _host, [(given, digest, *p) for p in _partitions(runner, data)])[1]
 
@@ -236,7 +236,7 @@ def iterate(
         whole_number("max_iterations", max_iterations),
     )
     runner = runner_for(context_for(workspace, data), debug)
-    runner.admit("step, update, until or the state", rules)
+    runner.pack("step, update, until or the state", rules)
     digest = run_digest(step, update, until, state)
     arguments = [(rules, digest, *partition) for partition in _partitions(runner, data)]
     result: Iterated = runner.loop("iterate", _repeat, arguments)[1][0]

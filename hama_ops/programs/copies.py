@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from hama_ops.engines.shipping import Packed
+
 FROZEN = frozenset({int, float, str, bool, bytes, complex, type(None), np.float64, np.int64})
 
 
@@ -33,4 +35,6 @@ def private(value: Any) -> Any:
     """The value, safe to change."""
     if is_frozen(value):
         return value
+    if type(value) is Packed:
+        return value.open()
     return value.copy() if type(value) is np.ndarray and value.dtype != object else copier(value)()

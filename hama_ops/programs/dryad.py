@@ -19,7 +19,7 @@ from hama_ops.engines.blame import blaming, brief, function
 from hama_ops.engines.explain import Plan
 from hama_ops.engines.mapreduce.plan import SHUFFLE
 from hama_ops.engines.mapreduce.runs import weigh
-from hama_ops.engines.shipping import Portable
+from hama_ops.engines.shipping import Packed
 from hama_ops.engines.stages import FAN_IN, pick
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, whole_number
@@ -196,7 +196,8 @@ class Dag:
     def run(self, *, debug: bool = False, workspace: Any = None) -> list[Any]:
         """The result of each output. `debug` runs every vertex in the calling thread."""
         runner = runner_for(context_for(workspace), debug)
-        return runner.fetch(self._lower(runner))
+        results = runner.fetch(self._lower(runner))
+        return [result.open() if type(result) is Packed else result for result in results]
 
     def explain(self) -> Plan:
         """The stages that `run` would start. It needs no cluster."""
@@ -212,54 +213,49 @@ class Dag:
         for start, end in self._edges:
             feeds[end].append((start, fanout[start]))
             fanout[start] += 1
-        digests: dict[int, str] = {}
-        if runner:
-            for node in {id(node.function or node): node for node in self._nodes}.values():
-                runner.admit(node.name, node.function)
-                if node.function:
-                    digests[id(node.function)] = sealed_digest("stage", node.function)
+        sent = {
+            key: (runner.code(node.name, node.function), sealed_digest("stage", node.function))
+            for key, node in {id(n.function): n for n in self._nodes}.items()
+            if runner and node.function
+        }
         made: dict[_Node, Vertex] = {}
         for node in self._order:
             name = "-".join(re.findall(r"[^\W_]+", node.name)) or "stage"
             if node.function is None and runner:
-                runner.admit(node.name, node.value)
                 made[node] = runner.hold(name, node.value, node.place or 0.0)
                 continue
             inputs = [
                 pick(made[n], item, SHUFFLE) if n.split else made[n] for n, item in feeds[node]
             ]
-            digest = digests.get(id(node.function), "")
-            call = _Call(
-                node.name, node.function or str, node.index, node.indexed, digest, len(made)
-            )
+            code, digest = sent.get(id(node.function), (None, ""))
+            call = _Call(node.name, node.index, node.indexed, digest, len(made))
             parts = fanout[node] if node.split else 0
             note = "" if name == node.name.strip("<>").replace("_", "-") else node.name
             made[node] = Vertex(
-                name, call, parts, inputs, place=node.place, note=note, resumes=digest
+                name, call, code, parts, inputs, place=node.place, note=note, resumes=digest
             )
         return [made[node] for node in self._outputs]
 
 
 @dataclass(frozen=True)
-class _Call(Portable):
+class _Call:
     name: str
-    function: Callable[..., Any]
     index: int
     indexed: bool
     digest: str
     position: int  # in the graph: clones that draw random numbers must not share a checkpoint
 
-    def __call__(self, parts: int, inputs: Sequence[Any]) -> Any:
+    def __call__(self, code: Callable[..., Any], parts: int, inputs: Sequence[Any]) -> Any:
         def identify() -> str | None:
             about = self.digest, self.position, self.index, self.indexed, parts
             return plain.digest([about, *inputs]) if sum(map(weigh, inputs)) < SAVED_BYTES else None
 
-        compute = partial(self._compute, parts, inputs)
+        compute = partial(self._compute, code, parts, inputs)
         return salvage.recalled(_PLAIN, identify, compute) if self.digest else compute()
 
-    def _compute(self, parts: int, inputs: Sequence[Any]) -> Any:
+    def _compute(self, code: Callable[..., Any], parts: int, inputs: Sequence[Any]) -> Any:
         with blaming(f"{self.name}[{self.index}]"):
-            result = self.function(*[self.index] * self.indexed, *map(private, inputs))
+            result = code(*[self.index] * self.indexed, *map(private, inputs))
             if isinstance(result, Iterator):  # it could be read only once, and never sent
                 result = list(result)
         if parts and (not isinstance(result, list | tuple) or len(result) != parts):

@@ -16,7 +16,7 @@ from typing import Any
 
 import xxhash
 
-from hama_ops.engines.modules import names_in
+from hama_ops.engines.shipping import names_in
 from hama_ops.programs.sealing import require_sealed
 from hama_ops.runtime.ownership import in_library
 
@@ -117,7 +117,9 @@ class _Walk(pickle.Pickler):
         if isinstance(value, FunctionType | type):
             return self._definition(value)
         if callable(value) and hasattr(value, "__wrapped__"):  # by a cache, or by numba
-            return [type(value).__name__, value.__wrapped__]
+            if in_library(sys.modules.get(kind.__module__)):
+                return [kind.__name__, value.__wrapped__]
+            return [kind, vars(value)]
         if not callable(value):
             self._data.add(kind)
         return None
@@ -129,10 +131,12 @@ class _Walk(pickle.Pickler):
             members = {n: m for n, m in vars(value).items() if ours and _matters(n, m)}
             return [name, value.__bases__ if ours else (), members]
         if ours and not in_library(sys.modules.get(value.__globals__.get("__name__", ""))):
-            return [value.__code__, value.__defaults__, value.__kwdefaults__, references(value)]
+            defaults = value.__defaults__, value.__kwdefaults__
+            return [value.__code__, defaults, vars(value), references(value)]
         # A decorator of a library may hold the user's function.
         return [name, _cells(value) if ours or "<locals>" in name[1] else None]
 
 
 def _matters(name: str, member: Any) -> bool:
-    return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+    is_code = isinstance(member, FunctionType | classmethod | staticmethod)
+    return is_code or not name.startswith(("__", "_abc_"))

@@ -71,6 +71,7 @@ def mapreduce(
             reducing=sealed_digest("reduce", reduce),
             **functions,
         )
+        runner.pack("the job", job)
         if is_rehearsal():
             about_to_run(runner.cluster, engine.plan(job, splits))
         shuffled = engine.run(job, splits, workers, runner.step)

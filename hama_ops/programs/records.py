@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.blame import brief
-from hama_ops.engines.mapreduce.runs import weigh
+from hama_ops.engines.mapreduce.runs import batched, weigh
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph import exporting
@@ -45,7 +45,7 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
         return rows, Lineage("records")
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         lineage = Lineage("records")
-        sent = _held(runner, map(_pickled, _chunks(source)))
+        sent = _held(runner, (runner.pickled("a record", some) for some in _chunks(source)))
         splits = [Vertex("records", _Pickled, v, place=v.place) for v in sent]
     else:
         raise InputError(f"cannot read records from {brief(source)}: give a path or an iterable")
@@ -69,7 +69,7 @@ class _Pickled:
         return len(self.data)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(cloudpickle.loads(self.data))
+        return iter(pickle.loads(self.data))
 
 
 class _Batched:
@@ -77,9 +77,7 @@ class _Batched:
         self.records = records
 
     def __iter__(self) -> Iterator[list[Any]]:
-        records = iter(self.records)
-        while batch := list(islice(records, BATCH_ROWS)):
-            yield batch
+        return batched(self.records, BATCH_ROWS)
 
 
 def _chunks(source: Iterable[Any]) -> Iterator[list[Any]]:
@@ -97,13 +95,6 @@ def _chunks(source: Iterable[Any]) -> Iterator[list[Any]]:
             chunk, weight = [], 0
     if chunk:
         yield chunk
-
-
-def _pickled(records: list[Any]) -> bytes:
-    try:
-        return cloudpickle.dumps(records)
-    except Exception as error:
-        raise InputError(f"the records cannot be sent to the workers: {error}") from error
 
 
 def _resident_splits(source: Pairs | Matrix | Graph | VertexValues) -> list[Vertex]:

@@ -17,7 +17,7 @@ from hama_ops.engines.context import Context
 from hama_ops.engines.dag import Bound, fetch, keep_and_fetch, put
 from hama_ops.engines.job import job_on
 from hama_ops.engines.mapreduce.runs import Frame
-from hama_ops.engines.shipping import require_portable
+from hama_ops.engines.shipping import Cargo, Portable
 from hama_ops.engines.vertex import Held, Vertex, ancestry
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster, WorkerInfo
@@ -49,6 +49,7 @@ class Runner:
     def __init__(self, context: Context, compiled: bool = False) -> None:
         self.context = context
         self._compiled = compiled
+        self._cargo = Cargo()
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -59,15 +60,26 @@ class Runner:
 
     def admit(self, name: str, value: Any) -> None:
         """Refuse early what could not get to where it will run."""
-        require_portable(name, value)
+        self._cargo.check(name, value)
+
+    def pack(self, name: str, program: Portable) -> None:
+        """Fix the functions as they are now, for all vertices that will get them."""
+        program.pack(name, self._cargo)
+
+    def code(self, name: str, function: Any) -> Any:
+        """The same for one function, as an argument of vertices."""
+        return self._cargo.code(name, function)
+
+    def pickled(self, name: str, value: Any) -> bytes:
+        return self._cargo.pickled(name, value)
 
     def sees(self, visible: Callable[[], bool]) -> bool:
         """Whether some files are within reach of every worker."""
         return self.context.cluster.sees(visible)
 
     def hold(self, stage: str, value: Any, place: float) -> Vertex:
-        """A value of the driver, as a vertex."""
-        return put(self.cluster, stage, [value], [place])[0]
+        """A value of the driver, as a vertex whose users take a `private` copy."""
+        return put(self.cluster, stage, [self._cargo.data(stage, value)], [place])[0]
 
     def hold_streamed(self, value: Any, index: int) -> Vertex:
         """One of an unknown number of inputs. The driver's spare copy goes to its disk."""
@@ -97,6 +109,12 @@ class Here(Runner):
 
     def admit(self, name: str, value: Any) -> None:
         pass
+
+    def pack(self, name: str, program: Portable) -> None:
+        pass
+
+    def code(self, name: str, function: Any) -> Any:
+        return function
 
     def hold(self, stage: str, value: Any, place: float | None) -> Vertex:
         return Vertex(stage, lambda: value, place=place)

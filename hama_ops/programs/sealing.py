@@ -45,6 +45,8 @@ def require_sealed(value: Any) -> None:
         # The module `time` itself is harmless, and a function of that name is met as an object.
         plain = ("IMPORT_NAME", "time"), ("LOAD_GLOBAL", "time")
         names += [step.argval for step in steps if (step.opname, step.argval) not in plain]
+        if "datetime64" in names:  # NumPy's way to ask for the date
+            names += [text for text in value.co_consts if text in ("now", "today")]
     elif isinstance(value, ModuleType):
         modules = [value.__name__] if in_library(value) else []
     else:

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.programs.own_project import edit, folder  # noqa: F401
+
 
 @pytest.fixture(params=["this thread", "3 processes"])
 def where(request):

@@ -2,63 +2,30 @@
 
 import cProfile
 import importlib.util
-import itertools
 import os
 import random
+import signal
+import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 
 import cloudpickle
+import dask
 import numpy as np
 import pytest
 
 import hama_ops as hama
-from hama_ops.programs.identity import digest_of, sealed_digest
+from tests.programs.own_project import MODULE
 from tests.support import eventually
-
-TIMES = itertools.count(time.time() + 3600, 2)
-MODULE = """
-import functools
-LIMIT = 1
-def limit(_=None): return LIMIT + {0}
-class Reader:
-    def __call__(self): return {0}
-@functools.cache
-def cached(): return {0}
-"""
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder := tmp_path_factory.mktemp("modules"))
-        yield folder
 
 
 @pytest.fixture(scope="module")
 def one(folder, tmp_path_factory):
     with hama.connect(workers=1, store=tmp_path_factory.mktemp("store")) as workspace:
         yield workspace
-
-
-@pytest.fixture
-def edit(folder):
-    """Writes a module of a package, and gives the package with that module loaded afresh."""
-
-    def write(text, name="part"):
-        (folder / "own_project").mkdir(exist_ok=True)
-        path = folder / "own_project" / f"{name}.py"
-        later = next(TIMES)
-        path.write_text(text)
-        os.utime(path, (later, later))  # bytecode is checked by the second
-        importlib.invalidate_caches()
-        importlib.reload(importlib.import_module(f"own_project.{name}"))
-        return sys.modules["own_project"]
-
-    return write
 
 
 def test_edits_and_settings_reach_workers_that_are_running(one, edit):
@@ -121,31 +88,148 @@ def test_a_module_that_a_worker_cannot_import_is_named(one, edit, folder):
         hama.mapreduce([1], function, workspace=one)
 
 
+SETTINGS = """
+import dataclasses, enum
+import numpy as np
+class Mode(enum.Enum): SLOW, FAST = 1, 2
+@dataclasses.dataclass
+class Config: limit: int = 1
+class Model: depth = 1
+VALUE, MODE, CONFIG = "the file's", Mode.SLOW, Config()
+def seen(): return VALUE, MODE.name, CONFIG.limit, Model.depth
+"""
+
+
+def test_settings_of_every_plain_kind_reach_the_workers(one, edit):
+    module = edit(SETTINGS, "kinds").kinds
+    module.MODE, module.CONFIG.limit, module.Model.depth = module.Mode.FAST, 2, 3
+    for module.VALUE in (np.float32(0.5), np.arange(3), date(2020, 2, 29), {"a": (Path("b"),)}):
+        for function in (module.seen, lambda: (getattr(module, "VALUE", 0), "FAST", 2, 3)):
+            [(value, *rest)] = hama.stage(function).run(workspace=one)
+            assert (repr(value), rest) == (repr(module.VALUE), ["FAST", 2, 3])
+    module.VALUE = threading.Lock()
+    assert hama.stage(module.seen).run(workspace=one)[0][0] == "the file's"
+
+
+def test_a_reload_reads_a_modules_own_files_again(one, edit, tmp_path):
+    rates = tmp_path / "rates"
+    rates.write_text("1")
+    text = (
+        f"import io\nTEXT = io.StringIO(open({str(rates)!r}).read())\nget = lambda: TEXT.getvalue()"
+    )
+    module = edit(text + "\ndef read(): return get()", "reader").reader
+    for rate in "12":
+        rates.write_text(rate)
+        assert hama.stage(importlib.reload(module).read).run(workspace=one) == [rate]
+
+
+def test_classes_that_come_with_the_data_are_fresh_too(one, edit):
+    async def program(peer, doc):
+        return doc.get()
+
+    for version in (1, 2, 3):
+        doc = edit(f"class Doc:\n  def get(self): return {version}", "docs").docs.Doc()
+        if version == 1:
+            found = hama.mapreduce([doc], lambda d: [(0, d.get())], workspace=one).to_dict()[0]
+        elif version == 2:
+            found = hama.bsp(program, [doc], workspace=one)
+        else:
+            found = (hama.source([doc]) >= hama.stage(lambda d: d.get())).run(workspace=one)
+        assert found == [version]
+    assert hama.source([doc]).run(workspace=one)[0].get() == 3
+
+
+def test_a_loop_does_not_resume_with_an_edited_class_in_its_data(one, edit):
+    def run(step, limit):
+        text = f"from dataclasses import *\n@dataclass\nclass Shard:\n  def step(_): return {step}"
+        with pytest.raises(hama.NotConverged) as stopped:
+            hama.iterate(
+                lambda shard, _: shard.step(),
+                [edit(text, "shards").shards.Shard()],
+                0,
+                update=lambda state, parts: state + parts[0],
+                until=lambda *_: False,
+                max_iterations=limit,
+                workspace=one,
+            )
+        return stopped.value.result.state
+
+    assert (run(100, 3), run(1, 5)) == (300, 5)
+
+
+def test_a_result_is_rebuilt_with_the_functions_as_they_were(one):
+    factor = 1
+    first = hama.mapreduce([1, 2], lambda n: [(n, n * factor)], sum, workspace=one)
+    factor = 100
+    [pid] = one.client.run(os.getpid).values()
+    os.kill(pid, signal.SIGKILL)
+    assert first.to_dict() == {1: 1, 2: 2}
+
+
+def test_a_new_worker_refuses_a_file_that_was_edited_and_not_reloaded(one, edit, folder):
+    module = edit("def get(): return 1", "drift").drift
+    assert hama.stage(module.get).run(workspace=one) == [1]
+    (folder / "own_project" / "drift.py").write_text("def get(): return 22")
+    assert hama.stage(module.get).run(workspace=one) == [1]
+    [pid] = one.client.run(os.getpid).values()
+    os.kill(pid, signal.SIGKILL)
+    with pytest.raises(hama.InputError, match=r"drift\.py is not the version.*reload"):
+        hama.stage(module.get).run(workspace=one)
+    assert hama.stage(importlib.reload(module).get).run(workspace=one) == [22]
+
+
+def test_a_loop_keeps_its_settings_while_other_jobs_run_between_its_epochs(one, edit):
+    part = edit(MODULE.format(0)).part
+
+    async def program(peer):
+        seen = []
+        for _ in range(3):
+            seen.append(part.limit())
+            await peer.tick()
+        return seen
+
+    def other_job(_):
+        if part.LIMIT == 1:
+            part.LIMIT = 2
+            assert hama.stage(part.limit).run(workspace=one) == [2]
+
+    with dask.config.set({"hama.epoch-seconds": 0}), hama.watching(other_job):
+        assert hama.bsp(program, 1, workspace=one) == [[1, 1, 1]]
+    assert part.LIMIT == 2
+
+
+def test_each_driver_of_a_shared_cluster_gets_its_own_modules_and_files(apart, tmp_path):
+    script = f"""
+import hama_ops as hama, utils
+with hama.connect(scheduler={apart.address!r}):
+    print(*(hama.stage(utils.get) ^ 2).run())
+"""
+    source = "import io\nRATE = io.StringIO(open(__file__.replace('utils.py', 'rate')).read())"
+    for project in "ab":
+        (tmp_path / project).mkdir()
+        get = f"def get(): return {project!r} + RATE.getvalue()"
+        (tmp_path / project / "utils.py").write_text(f"{source}\n{get}")
+    for project, rate in ("a1", "b1", "b2"):
+        (tmp_path / project / "rate").write_text(rate)
+        printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / project)
+        assert printed.decode().split() == [project + rate] * 2
+
+
+def test_a_result_does_not_overwrite_the_class_that_it_came_from(where):
+    factor = 1
+
+    class Doc:
+        def get(self):
+            return factor
+
+    [(_, [doc])] = hama.mapreduce([0], lambda _: [(0, Doc())], **where)
+    factor = 2
+    assert (type(doc), doc.get()) == (Doc, 2)
+
+
 def test_a_profiler_still_works_after_a_job(ws):
     assert ws.identity(2).to_numpy().sum() == 2
     assert cProfile.Profile().runcall(lambda: 1) == 1
-
-
-def test_a_digest_takes_arrays_and_reads_shared_values_once():
-    nested = [np.arange(3)]
-    for _ in range(60):
-        nested = [nested, nested]
-    assert sealed_digest(nested) not in ("", sealed_digest(nested[0]))
-
-
-def test_a_digest_follows_packages_caches_and_any_container(edit):
-    def digests(project):
-        table = dict.fromkeys(range(200), project.part.limit)
-        users = lambda: project.part.limit(), project.part.cached, project.part.Reader(), table
-        return list(map(sealed_digest, users))
-
-    before = digests(edit(MODULE.format(1)))
-    assert all(before)
-    assert before == digests(edit(MODULE.format(1)))
-    assert not {*before} & {*digests(edit(MODULE.format(2)))}
-    assert not any(digests(edit(MODULE.format("len(open('rates').read())"))))
-    first, second = (lambda: 1), (lambda: 2)
-    assert digest_of([first, second, first]) != digest_of([first, second, second])
 
 
 def test_a_function_that_never_ends_is_interrupted_with_its_job(one, tmp_path):

@@ -12,6 +12,7 @@ from typing import Any
 from hama_ops.engines.bsp.spool import Spool
 from hama_ops.engines.bsp.team import Team
 from hama_ops.engines.bsp.turns import Turns
+from hama_ops.engines.shipping import Packed
 from hama_ops.errors import InputError
 from hama_ops.runtime.seat import Seat
 from hama_ops.runtime.threads import limit_this_thread, queued_seconds
@@ -66,6 +67,7 @@ class Member:
         self.owners = owners  # the rank that runs each partition
         self.partitions = [index for index, rank in enumerate(owners) if rank == self.rank]
         self.programs: list[Coroutine[Any, Any, Any]] = []
+        self.code: list[Packed] = []  # the user's functions in them
         self.supersteps = 0
         self.ticks: list[Tick] = []  # where the programs stand between epochs
         self.spools: dict[int, Spool] = {}  # by position in `programs`, for inputs that are on disk

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from hama_ops.engines import plain, salvage
-from hama_ops.engines.mapreduce.runs import Run
+from hama_ops.engines.mapreduce.runs import Run, batched
 from hama_ops.engines.mapreduce.tasks import Job, Output, map_split, reduce_runs
 from hama_ops.storage import Arrays
 
@@ -24,7 +24,7 @@ def map_or_recall(job: Job, number: int, split: Iterable[Any]) -> Output:
     compute = partial(map_split, job, split)
     if not job.mapping:
         return compute()
-    content = getattr(split, "content", partial(_batches, split))
+    content = getattr(split, "content", partial(batched, split, DIGEST_RECORDS))
     return salvage.recalled(
         _form(job), lambda: plain.digest(chain([job.mapping, number], content())), compute
     )
@@ -38,12 +38,6 @@ def reduce_or_recall(job: Job, inbox: Sequence[Run], *side: Any) -> Output:
     return salvage.recalled(
         _form(job), lambda: plain.digest(chain([job.reducing], frames)), compute
     )
-
-
-def _batches(split: Iterable[Any]) -> Iterator[list[Any]]:
-    records = iter(split)
-    while batch := list(islice(records, DIGEST_RECORDS)):
-        yield batch
 
 
 def _form(job: Job) -> salvage.Form:

@@ -52,6 +52,12 @@ def weigh(value: Any, depth: int = 4) -> int:
     return 56 + len(value) * (8 + sum(sample) // len(sample))
 
 
+def batched(records: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    records = iter(records)
+    while batch := list(islice(records, size)):
+        yield batch
+
+
 def weights(column: Sequence[Any]) -> np.ndarray:
     """`weigh` of each item, at once for numbers and strings."""
     kinds = set(map(type, column))

@@ -98,7 +98,7 @@ def pregel(
         whole_number("max_supersteps", max_supersteps),
     )
     runner = runner_for(graph.context, debug, compiled)
-    runner.admit("the program", program)
+    runner.pack("the program", program)
     outward = graph.outward()
     if not debug and not compiled:  # they may have to move to other processes: once is enough
         outward = graph.cached("outward-python", partial(keep, runner.cluster, outward))

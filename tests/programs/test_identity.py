@@ -1,0 +1,55 @@
+"""Different code never shares a digest, and code that reaches outside has none."""
+
+import functools
+
+import numpy as np
+
+from hama_ops.programs.identity import digest_of, sealed_digest
+from tests.programs.own_project import MODULE
+
+
+def test_a_digest_sees_decorators_attributes_constructors_and_the_date():
+    class Scaled:
+        def __init__(self, function, factor):
+            functools.update_wrapper(self, function)
+            self.factor = factor
+
+        def __call__(self):
+            return self.factor * self.__wrapped__()
+
+    def variants(number):
+        def marked():
+            return marked.factor
+
+        class Made:
+            def __new__(cls):
+                return number
+
+        marked.factor = number
+        return list(map(sealed_digest, (Scaled(lambda: 1, number), marked, Made)))
+
+    assert variants(1) == variants(1)
+    assert not {*variants(1)} & {"", *variants(2)}
+    assert not sealed_digest(lambda: np.datetime64("today"))
+
+
+def test_a_digest_takes_arrays_and_reads_shared_values_once():
+    nested = [np.arange(3)]
+    for _ in range(60):
+        nested = [nested, nested]
+    assert sealed_digest(nested) not in ("", sealed_digest(nested[0]))
+
+
+def test_a_digest_follows_packages_caches_and_any_container(edit):
+    def digests(project):
+        table = dict.fromkeys(range(200), project.part.limit)
+        users = lambda: project.part.limit(), project.part.cached, project.part.Reader(), table
+        return list(map(sealed_digest, users))
+
+    before = digests(edit(MODULE.format(1)))
+    assert all(before)
+    assert before == digests(edit(MODULE.format(1)))
+    assert not {*before} & {*digests(edit(MODULE.format(2)))}
+    assert not any(digests(edit(MODULE.format("len(open('rates').read())"))))
+    first, second = (lambda: 1), (lambda: 2)
+    assert digest_of([first, second, first]) != digest_of([first, second, second])
