@@ -19,7 +19,7 @@ from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
 from hama_ops.runtime.progress import Progress
 
-BACKUP_AFTER_SECONDS = 0.5
+CHECK_SECONDS = 0.5  # for stragglers: on a small machine, the driver takes its time from a worker
 FAILED = "cancelled", "error"
 
 
@@ -138,14 +138,15 @@ class Run:
         return self._cluster.submit(calls, list(calls))
 
     def _watch(self) -> None:
-        started = time.monotonic()
+        check_at = time.monotonic() + CHECK_SECONDS
         while True:
             self._collect()
             if not self._pending:
                 return
             done = len(self._done)
             self._job.advance(Progress(self._label, done / (done + len(self._pending))))
-            if not self._cluster.embedded and time.monotonic() - started > BACKUP_AFTER_SECONDS:
+            if not self._cluster.embedded and time.monotonic() > check_at:
+                check_at = time.monotonic() + CHECK_SECONDS
                 self._cluster.workers()  # keeps the watch for frozen workers on
                 self._back_up()
             newest = list(self._pending)[-16:]

@@ -21,7 +21,7 @@ import dask
 from dask._expr import LLGExpr
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
-from distributed import Client, Future, KilledWorker, Security, get_worker, wait
+from distributed import Client, Future, KilledWorker, Security, get_worker
 from distributed.comm import CommClosedError
 
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
@@ -129,13 +129,16 @@ class Cluster:
             f"lost the scheduler at {self.address}: once it is back, the same job resumes"
         )
 
+    def _require_scheduler(self) -> None:
+        if self.client.status != "running":
+            raise self._gone()
+
     @contextmanager
     def _talking(self) -> Iterator[None]:
         """Turn the ways in which Dask reports a loss into our errors."""
         if self._closed:
             raise HamaError("the workspace is closed: use its results inside the `with` block")
-        if self.client.status != "running":
-            raise self._gone()
+        self._require_scheduler()
         try:
             yield
         except (CancelledError, KilledWorker, CommClosedError) as error:
@@ -165,7 +168,8 @@ class Cluster:
         deadline = time.monotonic() + ANSWER_SECONDS
 
         def patient() -> None:
-            if self.client.status != "running" or time.monotonic() > deadline:
+            self._require_scheduler()
+            if time.monotonic() > deadline:
                 raise self._gone()
 
         with self._talking():
@@ -280,8 +284,17 @@ class Cluster:
 
     def pause(self, futures: Sequence[Future]) -> None:
         """Wait a moment, or less if these finish."""
-        with self._talking(), suppress(TimeoutError, CancelledError), self.client.as_current():
-            wait(list(futures), timeout=POLL_SECONDS)
+        # Dask's `wait` would leave a task behind for each future, each time that it times out.
+        states: list[Any] = [future._state for future in futures]
+
+        async def finishing() -> None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    for state in states:
+                        await state.wait()
+
+        with self._talking():
+            self.client.sync(finishing)
 
     def gather(self, futures: Sequence[Future]) -> list[Any]:
         return self._with_workers(partial(self.client.gather, list(futures), direct=self._direct))

@@ -129,6 +129,11 @@ def _start(
             workers=workers,
             scheduler={"cls": Scheduler, "options": options},
             security=security,
+            scheduler_sync_interval="1h",
         )
     cleanup.callback(cluster.close)
+    # It never closes by itself, and each look at the clock would interrupt a kernel.
+    scheduler: Any = cluster.scheduler
+    for name in ("idle-timeout", "no-workers-timeout"):
+        scheduler.loop.add_callback(scheduler.periodic_callbacks.pop(name).stop)
     return cleanup.enter_context(closing(Client(cluster, set_as_default=False)))

@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import operator
 import os
@@ -74,6 +75,20 @@ def test_an_error_reaches_the_caller_and_leaves_no_task(split):
         dag.fetch(workspace.context.cluster, [stages.tree("sum", sum, vertices)])
     tasks = workspace.client.cluster.scheduler.tasks
     eventually(lambda: not any(key_split(key) == "divide" for key in list(tasks)))
+
+
+def test_waiting_for_a_long_vertex_leaves_nothing_on_the_event_loop(ws, monkeypatch, tmp_path):
+    monkeypatch.setattr("hama_ops.runtime.cluster.POLL_SECONDS", 0.001)
+    counts, over = [], tmp_path / "over"
+
+    def look(_):
+        counts.append(len(asyncio.all_tasks(ws.client.loop.asyncio_loop)))
+        if len(counts) == 200:
+            over.touch()
+
+    with hama.watching(look):
+        dag.keep(ws.context.cluster, [Vertex("long", eventually, over.exists)])
+    assert max(counts) < counts[0] + 50
 
 
 def test_results_pass_between_workspaces(ws, three):
