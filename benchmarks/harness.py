@@ -141,6 +141,7 @@ def summary(runs: Sequence[Measured]) -> dict[str, float]:
 
 def measured(function: Callable[..., Any], *arguments: Any) -> Measured:
     gc.collect()
+    memory.warm()
     time.sleep(SETTLE_SECONDS)
     grown = memory.growth([os.getpid(), *(child.pid for child in psutil.Process().children())])
     start = time.perf_counter()

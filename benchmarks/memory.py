@@ -1,11 +1,26 @@
-"""By how much processes grow at their peak. It needs only Python, so that any peer can use it."""
+"""Memory before and during a run. It needs only Python, so that any peer can use it."""
 
 from __future__ import annotations
 
+import mmap
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+
+WARM_BYTES = 1 << 30
+
+
+def warm() -> None:
+    """Use and free some memory, so that every side starts with the same kind of free pages.
+
+    A virtual machine gives its host the pages that lie free for some seconds, and touching one of
+    those costs several times as much. The side that ran just after a large release would gain.
+    """
+    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as pages:
+        with suppress(AttributeError, OSError):  # only Linux has it, and it only saves time
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        pages[:: mmap.PAGESIZE] = bytes(WARM_BYTES // mmap.PAGESIZE)
 
 
 def status(pid: int, field: str) -> int:
