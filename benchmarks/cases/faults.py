@@ -44,8 +44,9 @@ def lost_worker(bench: Bench) -> None:
             f"The share of its time in its {job.report.checkpoints} checkpoints", share, None
         )
 
-        with killed(worker_pids(workspace)[1], undisturbed / 2), workspace.job("disturbed") as job:
-            ranks, disturbed, _ = measured(rank)
+        with workspace.job("disturbed") as job:
+            dying = killed(worker_pids(workspace)[1], undisturbed / 2)
+            ranks, disturbed, _ = measured(dying(rank))  # its timer starts with the clock
         assert job.report.retries
         assert ranks.to_arrow() == expected
         detail = f"{disturbed:.1f} s, and {undisturbed:.1f} s undisturbed"

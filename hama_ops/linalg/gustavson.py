@@ -3,6 +3,7 @@
 The usual accumulator, as wide as the matrix, misses the cache at every term and leaves the columns
 in no order. Here a row's columns are marked in a bitmap, 64 times smaller. Two summary levels lead
 to the marks in rising order, and counting the marks below a column gives its place in the result.
+On a regular grid most rows are the row before, moved along, and reuse its places.
 Terms are added in the order of the left row, as in SciPy, and sums that are zero are not stored.
 """
 
@@ -36,9 +37,9 @@ def sparse_product(left: Block, right: Block) -> Block:
     operands = tuple(frozen(*csr_arrays(left))), tuple(frozen(*csr_arrays(right)))
     marks = tuple(np.zeros((width >> shift) + 1, np.uint64) for shift in (6, 12, 18))
     # No row has more terms than `right` has entries, and untouched pages cost nothing.
-    terms = np.empty(right.nnz, np.uint32 if width < 2**32 else np.uint64)
+    terms, slots = np.empty((2, right.nnz), np.uint32 if width < 2**32 else np.uint64)
     words, places = np.empty((2, len(marks[0]) + 3), terms.dtype)
-    scratch = terms, np.empty(right.nnz, left.dtype), words, places
+    scratch = terms, np.empty(right.nnz, left.dtype), slots, words, places
     indptr = np.zeros(height + 1, np.uint64)
     expected = left.nnz * right.nnz // right.shape[0] * 9 // 8
     room = min(expected, height * width, FIRST_ROOM) + 1
@@ -102,10 +103,12 @@ def _rows(
     left_indptr, left_indices, left_values = left
     right_indptr, right_indices, right_values = right
     low, middle, top = marks
-    columns, products, words, places = scratch
+    columns, products, slots, words, places = scratch
     entries = np.uint64(len(left_indices))
+    terms = ZERO
     for row in range(first, len(indptr) - 1):
-        terms = ZERO
+        terms, before = ZERO, terms
+        some, every = ZERO, ~ZERO  # bits of the moves from the last row's terms
         for entry in range(left_indptr[row], left_indptr[row + 1]):
             if entry + AHEAD + AHEAD < entries:
                 _prefetch(right_indptr, left_indices[entry + AHEAD + AHEAD])
@@ -116,14 +119,30 @@ def _rows(
             inner, factor = np.uint64(left_indices[entry]), left_values[entry]
             for term in range(right_indptr[inner], right_indptr[inner + ONE]):
                 column = np.uint64(right_indices[term])
+                move = column - np.uint64(columns[terms])
+                some, every = some | move, every & move
                 columns[terms], products[terms] = column, factor * right_values[term]
                 terms += ONE
-                word = column >> SHIFT
-                group = word >> SHIFT
-                low[word] |= ONE << (column & MASK)
-                middle[group] |= ONE << (word & MASK)
-                top[group >> SHIFT] |= ONE << (group & MASK)
 
+        if terms == before and some == every:
+            start = indptr[row]
+            count = start - indptr[row - 1]
+            if start + count > len(values):
+                return row
+            for k in range(start, start + count):
+                indices[k], values[k] = indices[k - count] + some, 0
+            for term in range(terms):
+                values[start + slots[term]] += products[term]
+            indptr[row + 1] = start + count
+            continue
+
+        for term in range(terms):
+            column = np.uint64(columns[term])
+            word = column >> SHIFT
+            group = word >> SHIFT
+            low[word] |= ONE << (column & MASK)
+            middle[group] |= ONE << (word & MASK)
+            top[group >> SHIFT] |= ONE << (group & MASK)
         marked = ZERO
         for region in range(np.uint64(len(top)) if terms else ZERO):
             groups, top[region] = top[region], ZERO
@@ -151,9 +170,9 @@ def _rows(
             for term in range(terms):
                 column = np.uint64(columns[term])
                 word = column >> SHIFT
-                at = start + places[word] + _count(low[word] & ((ONE << (column & MASK)) - ONE))
-                indices[at] = column
-                values[at] += products[term]
+                at = places[word] + _count(low[word] & ((ONE << (column & MASK)) - ONE))
+                slots[term], indices[start + at] = at, column
+                values[start + at] += products[term]
         for k in range(marked):
             low[words[k]] = ZERO
         if not fits:

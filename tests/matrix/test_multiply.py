@@ -140,6 +140,22 @@ def test_the_compiled_kernel_is_scipys_product(inner, width, seed):
     where = random.integers(inner, size=900), random.integers(width, size=900)
     right = sp.csr_array((random.choice([-1.0, 1, np.inf], 900, p=[0.5, 0.49, 0.01]), where))
     right.resize(inner, width)
+    check_kernel(left, right)
+
+
+@given(st.lists(st.integers(-2, 2), min_size=1, max_size=40), st.integers(0, 99))
+def test_rows_that_repeat_the_row_before_at_any_distance(moves, seed):
+    random = np.random.default_rng(seed)
+    columns = 90 + np.cumsum(moves)[:, None] + [0, 1, 7]
+    columns[random.random(columns.shape) < 0.05] += 2  # as many terms, but another pattern
+    rows = np.arange(columns.size) // 3
+    values = random.choice([-1.0, 1], columns.size)
+    left = sp.csr_array((values, (rows, columns.ravel())), shape=(len(moves), 200))
+    right = sp.diags_array(random.choice([-1.0, 1], (3, 200)), offsets=[0, 1, 70], shape=(200, 270))
+    check_kernel(left, right.tocsr())
+
+
+def check_kernel(left, right):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gustavson, "SMALL", 0)
         patch.setattr(gustavson, "FIRST_ROOM", 10)
