@@ -30,7 +30,6 @@ def serve(folder: Path, rank: int, barrier: Callable[[], None], work: Callable[[
 
     That gives this rank's rows of the answer, and a dictionary of facts.
     """
-    memory.warm()
     _tell(rank=rank, pid=os.getpid())
     while not (folder / "go").exists():
         time.sleep(0.002)
