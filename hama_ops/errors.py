@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from numbers import Integral, Real
 from typing import Any
 
@@ -61,3 +62,8 @@ def positive_number(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} must be a number above 0, not {value!r}")
     return float(value)
+
+
+def without_secrets(path: str) -> str:
+    """A URL loses its login and its signature, before it is shown or stored."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*=.*", "", path) if "://" in path else path

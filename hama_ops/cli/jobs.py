@@ -20,9 +20,6 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The name to store it 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The file to write.")]
 # These jobs take their output as a last operand.
 OUTPUTS = {"import": Name, "export": File}
-HeaderLine = Annotated[
-    int | None, typer.Option(min=1, help="The line of a table's header; those above are skipped.")
-]
 # The readers' messages serve Python too, and name an option by its keyword.
 SPELLINGS = {
     "the header option": "--header, --no-header or --header-line N",
@@ -54,8 +51,6 @@ def _execute(
     **arguments: Any,
 ) -> None:
     output = arguments.pop("output", None)
-    if line := arguments.pop("header_line", None):
-        arguments["header"] = line
     if job.name == "import":
         output = SCHEME + output.removeprefix(SCHEME)
     jobs.check_target(job, output)
@@ -99,10 +94,7 @@ def _command(job: jobs.Job) -> Callable[..., None]:
         parameters.append(_keyword("output", OUTPUTS[job.name], inspect.Parameter.empty))
     elif job.output:
         parameters.append(_keyword("output", Output, None))
-    for option in job.options:
-        parameters.append(_parameter(option))
-        if option.name == "header":
-            parameters.append(_keyword("header_line", HeaderLine, None))
+    parameters += map(_parameter, job.options)
     parameters += list(inspect.signature(_execute).parameters.values())[1:-1]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -33,9 +33,11 @@ class Bound:
         self.function = vertex.function
         self.arguments = replace(vertex.arguments, Vertex, slots.__getitem__)
 
-    def filled(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def filled(
+        self, inputs: Sequence[Any], unpack: Callable[[Packed], Any] = Packed.open
+    ) -> tuple[Any, ...]:
         def fill(item: _Slot | Packed) -> Any:
-            return inputs[item.index] if isinstance(item, _Slot) else item.open()
+            return inputs[item.index] if isinstance(item, _Slot) else unpack(item)
 
         return replace(self.arguments, (_Slot, Packed), fill)
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from hama_ops.errors import without_secrets
 from hama_ops.storage import Lineage
 
 Path = str | os.PathLike[str]
 
 
 def imported(path: Path, summary: str) -> Lineage:
-    name = os.fspath(path)
+    name = without_secrets(os.fspath(path))
     return Lineage("import", {"read": summary}, [name if "://" in name else os.path.abspath(name)])
 
 

@@ -39,6 +39,12 @@ def is_plain(field: str) -> bool:
     return bool(re.fullmatch("0|-?[1-9][0-9]*", field))
 
 
+def are_years(fields: Sequence[str]) -> bool:
+    """Whether a row could head a column for each year."""
+    in_order = sorted(set(fields)) in (list(fields), list(fields)[::-1])
+    return in_order and all(re.fullmatch(r"(18|19|20|21)\d\d", field) for field in fields)
+
+
 def _is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 

@@ -18,6 +18,7 @@ from hama_ops.formats import spans
 from hama_ops.formats.arrays import join, to_numpy
 from hama_ops.formats.binary import open_npy, open_npz
 from hama_ops.formats.cells import Cells
+from hama_ops.formats.columns import SOURCES, TARGETS, edge_places, find, find_ends, is_id
 from hama_ops.formats.headers import Options
 from hama_ops.formats.market import Header, is_market, read_header, require_room
 from hama_ops.formats.pieces import (
@@ -33,10 +34,9 @@ from hama_ops.formats.pieces import (
 )
 from hama_ops.formats.sources import PathLike, Source, only, quoted, refuse_options, resolve
 from hama_ops.formats.spans import Lines, Text, decode
-from hama_ops.formats.tables import SOURCES, TARGETS, Column, Table, find, key, open_table
+from hama_ops.formats.tables import Column, Table, open_table
 from hama_ops.formats.tokens import BLANKS, Dialect, byte_offset, head_records
 
-WEIGHTS = ("weight", "weights", "cost", "distance", "length", "value")
 ID_NAMES = ("id", "vertex", "node", "name")
 
 
@@ -113,7 +113,7 @@ def _names_edges(source: Column | None, target: Column | None, names: Sequence[s
     chosen = [name.casefold() for name in (source, target) if isinstance(name, str)]
     if any(not name.isdecimal() and name in map(str.casefold, names) for name in chosen):
         return True
-    if len(names) > 1 and all(re.search(r"[_ ](id|Id|ID)$|[a-z]Id$", name) for name in names[:2]):
+    if len(names) > 1 and (all(map(is_id, names[:2])) or find_ends(names)):
         return True
     return find(names, SOURCES) is not None and find(names, TARGETS) is not None
 
@@ -124,38 +124,20 @@ def _edge_columns(
     """The places of the source, the target and, if there is one, the weight."""
     if table.width < 2:
         raise table.error("an edge needs two columns and there is one; set the separator option")
-    roles = {"source": (source, SOURCES), "target": (target, TARGETS), "weight": (weight, WEIGHTS)}
-    places = {
+    chosen = {
         role: table.column(choice, role)
-        for role, (choice, _) in roles.items()
+        for role, choice in {"source": source, "target": target, "weight": weight}.items()
         if choice is not None and not isinstance(choice, bool)
     }
-    if len(set(places.values())) < len(places):
-        raise table.error("the source, target and weight options must name different columns")
-    for role, (_, known) in roles.items():
-        k = find(table.names, known)
-        if role not in places and k is not None and k not in places.values():
-            places[role] = k
-    named = [k for k in range(table.width) if not table.names or table.names[k]]
-    free = [k for k in named if k not in places.values()]
-    for role in ("source", "target"):
-        if role not in places:
-            if not free:
-                raise table.error(f"no column is left for the {role}; set the {role} option")
-            places[role] = free.pop(0)
-    ends = [places["source"], places["target"]]
-    if weight is False:
-        return ends
-    if "weight" in places:
-        return [*ends, places["weight"]]
-    if free and any(row[free[0]].startswith("{'") for row in table.sample):
+    weighted = weight is not False
+    places = edge_places(table.names, table.width, chosen, weighted, table.has_numbers, table.error)
+    third = (cell for row in table.sample for cell in row[2:3])
+    if weighted and len(places) == 2 and any(cell.startswith("{'") for cell in third):
         raise table.error(
             "the edges carry NetworkX dictionaries; save them with write_weighted_edgelist, or "
             "turn weights off"
         )
-    # An edge's own number, or a column in front of its ends, is no weight.
-    free = [k for k in free if k > min(ends) and not (table.names and key(table.names[k]) == "id")]
-    return [*ends, free[0]] if free and table.has_numbers(free[0]) else ends
+    return places
 
 
 def _edge_list(

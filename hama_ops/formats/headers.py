@@ -34,7 +34,9 @@ class Options:
 
     @property
     def marks(self) -> str:
-        return "#%" if self.comment is None else self.comment
+        if self.comment is None:
+            return "#%"
+        return "" if self.comment.lower() == "none" else self.comment
 
 
 def sample(text: Text, separator: str, marks: str) -> tuple[list[Record], list[Record]]:
@@ -163,7 +165,8 @@ def find_header(
     first = next((k for k, row in enumerate(rows) if is_data(row)), 0)
     if wordy := [k for k in range(first) if is_full(rows[k])]:  # text above the numbers
         top = rows[wordy[0]].fields
-        later = {field for row in rows[wordy[0] + 1 :] for field in row.fields[:2] if field}
+        below = (row.fields for row in rows[wordy[0] + 1 :] if row.fields != top)
+        later = {field for fields in below for field in fields[:2] if field}
         if later.intersection(top[:2]) or all(_MISSING.fullmatch(top[k]) for k in numeric):
             first = wordy[0]  # ids that occur again, or a row whose numbers are damaged
         elif len(wordy) > 1:

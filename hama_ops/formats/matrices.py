@@ -14,17 +14,18 @@ import pyarrow.compute as pc
 
 from hama_ops.formats.arrays import strings, text
 from hama_ops.formats.binary import open_npy, open_npz
-from hama_ops.formats.cells import Cells, is_number, is_plain
+from hama_ops.formats.cells import Cells, are_years, is_number, is_plain
+from hama_ops.formats.columns import SOURCES, TARGETS, find, is_id, key
 from hama_ops.formats.headers import Options
 from hama_ops.formats.market import is_market, open_market
 from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe, most_rows
 from hama_ops.formats.sources import PathLike, only, refuse_options, resolve
 from hama_ops.formats.spans import Text
-from hama_ops.formats.tables import SOURCES, TARGETS, Table, find, key, open_table
+from hama_ops.formats.tables import Table, open_table
 
 _ROWS = ("row", "rows", "i", *SOURCES)
 _COLUMNS = ("column", "col", "columns", "cols", "j", *TARGETS)
-_VALUES = ("value", "val", "values", "data", "weight", "v", "x")
+_VALUES = ("value", "val", "values", "data", "weight", "rating", "score", "count", "v", "x")
 _LABELS = ("", "id", "index", "row", "label", "name", "unnamed0")
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 _LAYOUTS = ("dense", "entries", "labels")
@@ -65,7 +66,9 @@ def open_matrix(
     table = open_table(sources, options, _names_entries)
     if header is None and _has_corner(table):
         table = open_table(sources, replace(options, header=True), _names_entries)
-    if layout == "dense" or (layout is None and base is None and _is_dense(table)):
+    if table.width == 1 and layout != "dense":
+        refuse_options(first, "a single column", layout=layout)
+    if layout == "dense" or (layout is None and _is_dense(table, base is not None)):
         refuse_options(first, "a dense table", base=base)
         file = _dense(table, header)
         if layout is None and first.kind == "text":
@@ -90,9 +93,21 @@ def _has_corner(table: Table) -> bool:
     return corner in ("id", "index") or (corner == "" and not table.has_numbers(0))
 
 
-def _is_dense(table: Table) -> bool:
+def _id_columns(table: Table) -> list[int]:
+    return [k for k, name in enumerate(table.names or ()) if is_id(name)]
+
+
+def _is_dense(table: Table, has_base: bool) -> bool:
+    """A base settles only what could be either."""
     if table.names and _names_entries(table.names):
         return False
+    if len(keys := _id_columns(table)) > 1:
+        if has_base:
+            return False
+        raise table.error(
+            f"{table.name(keys[0])} and {table.name(keys[1])} may be the rows and columns of "
+            "entries; set the layout option to entries, labels or dense"
+        )
     if table.width != 3 or (
         table.names and key(table.names[0]) in _LABELS and table.has_numbers(1)
     ):
@@ -106,6 +121,8 @@ def _is_dense(table: Table) -> bool:
             return True
     elif not all(is_plain(cell) and cell[0] != "-" for row in table.sample for cell in row[:2]):
         return True
+    if has_base:
+        return False
     if len(table.sample) <= 3 and all(is_plain(row[2]) for row in table.sample):
         return True
     if table.names == ["0", "1", "2"]:
@@ -123,7 +140,7 @@ def _label_column(table: Table) -> int | None:
     if table.width == 1:
         return None
     names = table.names or []
-    if is_text(0) or (names and key(names[0]) in _LABELS):
+    if is_text(0) or (names and key(names[0]) in _LABELS) or _id_columns(table) == [0]:
         return 0
     headed = (
         k for k, name in enumerate(names) if not name or (key(name) in _LABELS and is_text(k))
@@ -163,7 +180,7 @@ def _dense(table: Table, header: bool | int | None) -> MatrixFile:
                 "holds values; for (row, column, value) entries, set the layout option to entries"
             )
     if header is None and names is None:
-        _refuse_numbered_columns(table, sum(counts))
+        _refuse_numbered_columns(table, places, sum(counts))
     shape = (sum(counts), len(places)) if len(places) > 1 else (sum(counts),)
 
     def pieces() -> Iterator[Piece]:
@@ -185,15 +202,21 @@ def _dense(table: Table, header: bool | int | None) -> MatrixFile:
     )
 
 
-def _refuse_numbered_columns(table: Table, height: int) -> None:
-    """pandas writes the header 0,1,2, which shows above reals or a square matrix."""
-    top, *rest = table.sample
-    reals = rest and all("." in cell or "e" in cell for row in rest for cell in row)
-    counts_up = table.width > 1 and top == list(map(str, range(table.width)))
-    if counts_up and (reals or height - 1 == table.width):
+def _refuse_numbered_columns(table: Table, places: list[int], height: int) -> None:
+    """A header may be years, whole numbers that rise above reals, or pandas' 0,1,2."""
+    top, *rest = ([row[k] for k in places] for row in table.sample)
+    if table.width == 1 or not rest or not all(map(is_plain, top)):
+        return
+    numbers = list(map(int, top))
+    reals = all("." in cell or "e" in cell for row in rest for cell in row)
+    if (
+        (reals and len(top) > 1 and numbers == sorted(set(numbers)))
+        or (numbers == list(range(table.width)) and height - 1 == table.width)
+        or (are_years(top) and not all(map(are_years, rest)))
+    ):
         raise table.error(
-            "the first row, which counts up from 0, may be column numbers or values; set the "
-            "header option to true or false"
+            "the first row may be the columns' names or values; set the header option to true or "
+            "false"
         )
 
 
@@ -207,7 +230,7 @@ def _entries(table: Table, labelled: bool, base: int | None) -> MatrixFile:
     if row is None or column is None:
         if len(free) < 2:
             raise table.error("entries need a column of rows and a column of columns")
-        row, column = free[:2]
+        row, column = (keys if len(keys := _id_columns(table)) > 1 else free)[:2]
     rest = [k for k in free if k not in (row, column)]
     if (value := find(table.names, _VALUES)) in rest:
         rest = [value]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import bz2
 import functools
 import glob
@@ -10,6 +11,7 @@ import io
 import lzma
 import os
 import re
+import shutil
 import stat
 import tempfile
 import zipfile
@@ -22,7 +24,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from hama_ops.errors import HamaError, InputError
+from hama_ops.errors import HamaError, InputError, without_secrets
 
 PathLike = str | os.PathLike[str]
 
@@ -38,9 +40,7 @@ _DAMAGE = (EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile,
 
 def shown(path: PathLike) -> str:
     """A path for a message: one printable line, without a URL's password or signature."""
-    name = os.fspath(path)
-    if is_url(name):
-        name = re.sub(r"(?<=://)[^/]*@|\?.*=.*", "", name)
+    name = without_secrets(os.fspath(path))
     return name if name.isprintable() else repr(name)
 
 
@@ -234,14 +234,17 @@ def _remote_files(url: str) -> list[str]:
 
 
 @functools.cache
-def _downloads() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="hama-downloads-")
+def _downloads(_process: int) -> str:
+    folder = tempfile.mkdtemp(prefix="hama-downloads-")
+    # A forked Airflow task runs only the exit handlers that it registered itself.
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def _download(url: str) -> str:
     """Many web servers give neither sizes nor ranges, so fetch the file once."""
     system, path = file_system(url)
-    handle, local = tempfile.mkstemp(dir=_downloads().name)
+    handle, local = tempfile.mkstemp(dir=_downloads(os.getpid()))
     os.close(handle)
     system.get_file(path, local)
     return local
@@ -259,8 +262,14 @@ def title(sources: list[Source]) -> str:
     return sources[0].name + more
 
 
+class UnusedOption(InputError):
+    option = ""
+
+
 def refuse_options(source: Source, what: str, /, **options: object) -> None:
     """An option that cannot take effect must not look as if it did."""
     for name, value in options.items():
         if value is not None:
-            raise source.error(f"the {name} option does not apply to {what}")
+            error = UnusedOption(f"{source.name}: the {name} option does not apply to {what}")
+            error.option = name
+            raise error

@@ -65,9 +65,8 @@ class Text:
     def __init__(self, source: Source, encoding: str | None = None) -> None:
         self.source = source
         start = source.read(0, _HEAD_BYTES)
-        marked = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         try:
-            self.encoding = codecs.lookup(encoding or ("utf-16" if marked else "utf-8")).name
+            self.encoding = codecs.lookup(encoding or "utf-8").name
             "".encode(self.encoding)
         except LookupError:
             raise source.error(f"there is no text encoding {quoted(str(encoding))}") from None
@@ -77,8 +76,8 @@ class Text:
         if b"\0" in self.head[:512]:
             line = self.head.count(b"\n", 0, self.head.index(b"\0")) + 1
             raise source.error(
-                "a NUL byte, so this is not text: unpack an archive, save a spreadsheet as CSV, "
-                "or set the encoding option",
+                "a NUL byte, so this is not UTF-8 text: unpack an archive, save a spreadsheet as "
+                "CSV, or set the encoding option, for example to utf-16",
                 line,
             )
 
@@ -107,9 +106,8 @@ class Text:
             if not self._recoded:
                 yield stream
                 return
-            errors = "surrogateescape" if self.encoding == "utf-8" else "strict"
             try:
-                yield io.TextIOWrapper(stream, self.encoding, errors)
+                yield io.TextIOWrapper(stream, self.encoding, "surrogateescape")
             except UnicodeError:
                 message = f"the text is not {self.encoding}; set the encoding option"
                 raise self.source.error(message) from None

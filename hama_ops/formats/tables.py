@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -30,21 +30,8 @@ from hama_ops.formats.tokens import BLANKS, Dialect, Record, byte_offset, record
 
 Column = str | int  # a name, or a number from 1
 
-SOURCES = ("src", "source", "from", "origin", "node1", "vertex1", "id1")
-TARGETS = ("dst", "dest", "target", "tgt", "to", "destination", "node2", "vertex2", "id2")
 # Meant as a number, such as $5 or 1 234: its column must be refused, not passed over as text.
 _AMOUNT = re.compile(r"[-($€£]*\d+([\s',.]\d{3})*([.,]\d+)?\s?[%)$€£]?")
-
-
-def key(name: str) -> str:
-    """A column's name without what varies: `Source_ID` and `FromNodeId` are source and from."""
-    return re.sub(r"(?<=.)(node|vertex)?(id|index|idx)?$", "", re.sub(r"[\W_]", "", name.lower()))
-
-
-def find(names: Sequence[str] | None, known: Collection[str]) -> int | None:
-    """The column with the first of the known names that occurs."""
-    keys = [key(name) for name in names or ()]
-    return next((keys.index(name) for name in known if name in keys), None)
 
 
 @dataclass(frozen=True)
@@ -145,7 +132,9 @@ def _open_delimited(sources: list[Source], options: Options, is_header: IsHeader
         if rows:
             break
     else:
-        hint = "; if its rows start with # or %, set the comment option to ''" if comments else ""
+        hint = (
+            "; if its rows start with # or %, set the comment option to 'none'" if comments else ""
+        )
         raise sources[0].error(f"the file holds no rows{hint}")
     width, names, above = find_header(text, rows, options, is_header)
     body = [row.fields[:width] for row in rows[above:] if len(row.fields) >= width]
@@ -155,11 +144,13 @@ def _open_delimited(sources: list[Source], options: Options, is_header: IsHeader
         more = sample(Text(later, options.encoding), separator, options.marks)[0]
         body = [row.fields[:width] for row in more if len(row.fields) >= width]
         body = body[body[:1] == [names] :]
+    repeats = _repeats(names, body, options)
+    body = [row for row in body if row != names] if repeats else body
     wary = options.comment is None and not all(is_number(row[0]) for row in body)
     decimal = find_decimal(text, body, separator, options.decimal)
     first = rows[above] if above < len(rows) else None
     spare = max(0, len(first.fields) - width) if first and separator != BLANKS else 0
-    dialect = Dialect(width, separator, options.marks, True, decimal, spare, wary)
+    dialect = Dialect(width, separator, options.marks, True, decimal, spare, wary, *repeats)
     comments = [record for record in comments if not first or record.line < first.line]
     if names is None and options.header is None and comments:
         names = _commented_header(comments[-1], dialect, is_header)
@@ -197,6 +188,19 @@ def _open_delimited(sources: list[Source], options: Options, is_header: IsHeader
         [record.comment for record in comments if record.comment],
         separator,
     )
+
+
+def _repeats(
+    names: list[str] | None, body: list[list[str]], options: Options
+) -> tuple[()] | tuple[tuple[str, ...], bool]:
+    """A header to look for among the rows, and whether a row could well be written the same."""
+    rows = [row for row in body if row != names]
+    words = [k for k, name in enumerate(names or ()) if not is_number(name)]
+    if not (names and words) or re.search("[\udc80-\udcff]", "".join(names)):
+        return ()
+    if rows and any(all(is_number(row[k]) for row in rows) for k in words):
+        return tuple(names), False
+    return () if type(options.header) is int else (tuple(names), True)
 
 
 def _commented_header(record: Record, dialect: Dialect, is_header: IsHeader) -> list[str] | None:

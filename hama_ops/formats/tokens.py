@@ -112,6 +112,8 @@ class Dialect:
     decimal: str | None = None  # None where the format leaves no choice
     spare: int = 0  # empty fields that the rows end in
     wary: bool = False  # ids are text, so a line that starts like a comment may be a row
+    header: tuple[str, ...] = ()  # which files that were joined repeat among their rows
+    header_may_be_row: bool = False
 
     def cells(self, span: Lines, columns: Sequence[int]) -> Cells:
         """The chosen columns of a span, as strings, or as integers that are written plainly."""
@@ -160,8 +162,11 @@ class Dialect:
         for record in records(decode(data[start:stop]), self.separator, self.comment, self.quotes):
             if fault := self.fault(record, columns):
                 raise _error(span, data, start, record, fault)
-            if record.fields:
+            if record.fields and not self.is_header(record.fields):
                 yield record
+
+    def is_header(self, fields: Sequence[str]) -> bool:
+        return tuple(fields[: self.width]) == self.header
 
     def fault(self, record: Record, columns: Sequence[int] = ()) -> str | None:
         fields = record.fields
@@ -170,7 +175,7 @@ class Dialect:
                 return None
             return (
                 f"{quoted(record.comment)} may be a comment or a row; set the comment option to "
-                f"{record.comment[0]!r} to skip such lines, or to '' to read them"
+                f"{record.comment[0]!r} to skip such lines, or to 'none' to read them"
             )
         if record.broken:
             return f"a quote is not closed, or text follows it, in {quoted(fields[0])}"
@@ -179,6 +184,11 @@ class Dialect:
             expected = f"{self.width} field{'s' * (self.width != 1)}"
             row = quoted(self.separator.join(fields))
             return f"expected {expected} and found {len(fields)} in {row}{hint}"
+        if self.header_may_be_row and self.is_header(fields):
+            return (
+                "this may be the header again or a row; remove it or, to read it as a row, set "
+                "the header option to the number of the header's own line"
+            )
         for k in columns:
             if not fields[k].isascii() and re.search("[\udc80-\udcff]", fields[k]):
                 return "the text is not UTF-8; set the encoding option, for example to cp1252"
@@ -196,6 +206,14 @@ class Dialect:
         return [pa.chunked_array([from_numpy(numbers[k])]) for k in columns]
 
     def _split_regular(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
+        found = self._split_by_arrow(data, columns)
+        if found and self.header:
+            names = strings([self.header[k] for k in columns[:2]]).cast(pa.string())
+            if pc.any(functools.reduce(pc.and_, map(pc.equal, found, names))).as_py():
+                return None
+        return found
+
+    def _split_by_arrow(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
         if not data.isascii() and b"\xef\xbb\xbf" in data:
             return None
         if _has_comment(data, self.comment):

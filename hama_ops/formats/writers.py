@@ -22,6 +22,7 @@ from numpy.lib import format as npy
 from hama_ops.errors import HamaError, InputError
 from hama_ops.formats import printing
 from hama_ops.formats.arrays import from_numpy, strings, text, to_numpy
+from hama_ops.formats.cells import are_years
 from hama_ops.formats.output import local_path, replacing, require_writable
 from hama_ops.formats.sources import PathLike, ending, reported, shown
 
@@ -253,8 +254,8 @@ def _write_dense_text(stream: IO[bytes], matrix: _Matrix, separator: str) -> Non
     for row, block in matrix.blocks():
         if row == 0 and block.size and block.dtype.kind in "biu" and block[0, 0] >= 0:
             # With a sign, the row cannot be taken for an entry or for a header of numbers.
-            counts_up = matrix.width > 1 and (block[0] == np.arange(matrix.width)).all()
-            stream.write(b"+" if matrix.width == 3 or counts_up else b"")
+            names = (block[0] == np.arange(matrix.width)).all() or are_years(block[0].astype(str))
+            stream.write(b"+" if matrix.width == 3 or (matrix.width > 1 and names) else b"")
         stream.write(printing.lines([printing.rows(block, separator)], separator))
 
 

@@ -16,9 +16,8 @@ from hama_ops.engines.origin import derived
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, Piece
-from hama_ops.formats.graphs import WEIGHTS
+from hama_ops.formats.columns import edge_places
 from hama_ops.formats.pieces import Held
-from hama_ops.formats.tables import SOURCES, TARGETS, find, key
 from hama_ops.graph.build import Recipe, build, build_from
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.ids import (
@@ -129,30 +128,24 @@ def _as_weights(value: Any, count: int) -> np.ndarray:
 
 
 def _columns(table: Any, source: Any, target: Any, weight: Any) -> tuple[Any, Any, Any]:
-    """As in a file: the usual names, else the first two columns, and a third if it is numeric."""
     arrow = isinstance(table, pa.Table | pa.RecordBatch)
     labels = list(table.column_names if arrow else table.columns)
     names = list(map(str, labels))
     columns = [table.column(k) if arrow else table.iloc[:, k] for k in range(len(labels))]
-    places: list[int | None] = []
-    for choice in (source, target, None if isinstance(weight, bool) else weight):
-        if choice is not None and labels.count(choice) != 1:
-            raise InputError(f"{choice!r} must name one of the columns: {', '.join(names)}")
-        places.append(None if choice is None else labels.index(choice))
-    for role, known in enumerate((SOURCES, TARGETS, WEIGHTS)):
-        if places[role] is None and find(names, known) not in places:
-            places[role] = find(names, known)
-    free = [k for k in range(len(labels)) if k not in places]
-    if places[:2].count(None) > len(free):
-        raise InputError("a table of edges needs a column of sources and one of targets")
-    ends = [free.pop(0) if k is None else k for k in places[:2]]
-    free = [k for k in free if k > min(ends) and key(names[k]) != "id"]
-    if places[2] is None and free and np.asarray(columns[free[0]]).dtype.kind in "iuf":
-        places[2] = free[0]
-    if weight is True and places[2] is None:
+    chosen = {}
+    for role, choice in {"source": source, "target": target, "weight": weight}.items():
+        if choice is not None and not isinstance(choice, bool):
+            if labels.count(choice) != 1:
+                raise InputError(f"{choice!r} must name one of the columns: {', '.join(names)}")
+            chosen[role] = labels.index(choice)
+
+    def has_numbers(k: int) -> bool:
+        return np.asarray(columns[k]).dtype.kind in "iuf"
+
+    places = edge_places(names, len(names), chosen, weight is not False, has_numbers)
+    if weight is True and len(places) == 2:
         raise InputError("weights were asked for, and the table holds none")
-    weights = None if weight is False or places[2] is None else columns[places[2]]
-    return columns[ends[0]], columns[ends[1]], weights
+    return columns[places[0]], columns[places[1]], columns[places[2]] if places[2:] else None
 
 
 def _networkx_edges(graph: Any, weight: Any, mirror: bool) -> tuple[list, list, list | None]:

@@ -13,10 +13,11 @@ import numpy as np
 from hama_ops.engines.dag import keep_and_fetch, put
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
+from hama_ops.formats.columns import find
 from hama_ops.formats.graphs import ID_NAMES
 from hama_ops.formats.headers import Options
 from hama_ops.formats.sources import resolve
-from hama_ops.formats.tables import find, open_table
+from hama_ops.formats.tables import open_table
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.ids import Ids, as_ids, convert, factorize, search
 from hama_ops.graph.part import Part

@@ -67,9 +67,10 @@ def _any_file(
     *,
     partitions: Annotated[int | None, "Split into this many partitions."] = None,
     header: Annotated[bool | None, "Whether a table's first row names its columns."] = None,
+    header_line: Annotated[int | None, "The line of a table's header, below a title."] = None,
     separator: Annotated[str | None, "What separates a table's columns."] = None,
     decimal: Annotated[str | None, "The decimal mark of a table's numbers."] = None,
-    comment: Annotated[str | None, "What starts a comment line in a table."] = None,
+    comment: Annotated[str | None, "What starts a comment line in a table, or none."] = None,
     encoding: Annotated[str | None, "The encoding of a text file, if not UTF-8."] = None,
 ) -> None: ...
 

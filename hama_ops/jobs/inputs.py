@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from hama_ops.engines.rehearsal import rehearsing
@@ -30,17 +31,34 @@ class Inputs:
         self.notes: list[str] = []  # how each file was read
         self._matrices: dict[str, Matrix] = {}
 
-    @rehearsing(False)
     def matrix(self, operand: str) -> Matrix:
-        if operand not in self._matrices:
+        return self.matrices(operand)[0]
+
+    @rehearsing(False)
+    def matrices(self, *operands: str) -> list[Matrix]:
+        """Each file takes the options that apply to it. One that applies to none is refused."""
+        from hama_ops.formats.sources import UnusedOption
+
+        waiting = [operand for operand in dict.fromkeys(operands) if operand not in self._matrices]
+        files = sum(not operand.startswith(SCHEME) for operand in waiting)
+        refusals = Counter[str]()
+        for operand in waiting:
             options = self._only(MATRIX_OPTIONS, "a matrix")
-            if operand.startswith(SCHEME):
-                splits = {name: options[name] for name in SPLITS if name in options}
-                matrix = self.workspace.matrix(self.stored(operand, "matrix"), **splits)
-            else:
-                matrix = self._noted(self.workspace.read_matrix(operand, **options))
-            self._matrices[operand] = matrix
-        return self._matrices[operand]
+            while operand not in self._matrices:
+                try:
+                    self._matrices[operand] = self._matrix(operand, options)
+                except UnusedOption as error:
+                    refusals[error.option] += 1
+                    if refusals[error.option] == files:
+                        raise
+                    del options[error.option]
+        return [self._matrices[operand] for operand in operands]
+
+    def _matrix(self, operand: str, options: dict[str, Any]) -> Matrix:
+        if not operand.startswith(SCHEME):
+            return self._noted(self.workspace.read_matrix(operand, **options))
+        splits = {name: options[name] for name in SPLITS if name in options}
+        return self.workspace.matrix(self.stored(operand, "matrix"), **splits)
 
     @rehearsing(False)
     def graph(self, operand: str) -> Graph:
@@ -69,7 +87,10 @@ class Inputs:
     def _only(self, allowed: tuple[Parameter, ...], noun: str) -> dict[str, Any]:
         if strange := self.options.keys() - {parameter.name for parameter in allowed}:
             raise InputError(f"{_flag(min(strange))} does not apply to {noun}")
-        return dict(self.options)
+        options = dict(self.options)
+        if "header_line" in options:
+            options["header"] = options.pop("header_line")
+        return options
 
     def _noted(self, value: Any) -> Any:
         self.notes.append(value.lineage.parameters["read"])

@@ -33,7 +33,7 @@ def multiply(
     engine: Annotated[str, "auto, dag, mapreduce or an installed one."] = "auto",
 ) -> Result:
     """Multiply two matrices. Two vectors give their inner product, as a vector of one."""
-    left, right = inputs.matrix(a), inputs.matrix(b)
+    left, right = inputs.matrices(a, b)
     if left.ndim == right.ndim == 1:
         left = left[None, :]
     return Result(hama.multiply(left, right, method, engine))

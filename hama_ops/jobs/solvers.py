@@ -38,15 +38,15 @@ def solve(
             label = "distance from least squares" if fitted else "relative residual"
             plots.convergence(plot, result.history, title, label)
 
-    A = inputs.matrix(a)
+    A, B, *start = inputs.matrices(a, b, *([] if x0 is None else [x0]))
     try:
         solution = hama.solve(
             as_table(inputs, a) if A.shape == (1,) else A,  # a longer vector is likely b, misplaced
-            inputs.matrix(b),
+            B,
             rtol=rtol,
             method=method,
             preconditioner=preconditioner,
-            x0=None if x0 is None else inputs.matrix(x0),
+            x0=start[0] if start else None,
             max_iterations=max_iterations,
             restart=restart,
         )

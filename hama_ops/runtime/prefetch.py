@@ -6,6 +6,7 @@ worker holds at most a few such blocks, and not for long, in case the guess was 
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -24,6 +25,15 @@ KEEP_SECONDS = 60
 _lock = threading.Lock()
 _pool = ThreadPoolExecutor(AHEAD, "hama-prefetch")
 _started: dict[Any, tuple[Future[Any], threading.Timer]] = {}
+
+
+def _start_anew() -> None:
+    """A forked child has none of its parent's threads."""
+    global _lock, _pool, _started
+    _lock, _pool, _started = threading.Lock(), ThreadPoolExecutor(AHEAD, "hama-prefetch"), {}
+
+
+os.register_at_fork(after_in_child=_start_anew)
 
 
 def chained(tasks: Mapping[Any, Task], readers: Mapping[Any, str | None]) -> dict[Any, Task]:

@@ -7,6 +7,7 @@ last one out. MKL and OpenMP have a limit for each thread, which each vertex set
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +16,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from distributed import utils
+
 _lock = threading.Lock()
 _running = 0
 _keeper = ThreadPoolExecutor(1, "hama-blas-limit")
 _process_limit = ExitStack()
+
+
+def _start_anew() -> None:
+    """A forked child has none of its parent's threads."""
+    global _lock, _running, _keeper
+    _lock, _running, _keeper = threading.Lock(), 0, ThreadPoolExecutor(1, "hama-blas-limit")
+    utils._offload_executor = ThreadPoolExecutor(1, "Dask-Offload")
+
+
+os.register_at_fork(after_in_child=_start_anew)
 
 
 @cache

@@ -79,10 +79,10 @@ class Journal:
                 draft.publish(kind="checkpoint", meta=meta, blocks=refs, lineage=lineage)
             )
 
-    def remove(self, version: Version) -> bool:
+    def remove(self, version: Version, dry_run: bool = False) -> bool:
         """False if a running job uses it."""
         with self.ledger.unused(version.object_id) as unused:
-            if unused:
+            if unused and not dry_run:
                 self.ledger.unlist(version.name, {version.object_id})
                 self.ledger.store.delete(version.object_id)
                 self.ledger.update(version.name, _forget_if_empty)

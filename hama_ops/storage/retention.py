@@ -53,9 +53,7 @@ def collect(journal: Journal, keep: int, days: float, dry_run: bool) -> Collecte
             job = version.meta["job"]["id"]
             nbytes = sum(ref.nbytes for ref in journal.contents(version))
             garbage = Garbage(f"the checkpoint of job {job}", "expired", nbytes)
-            (report.removed if dry_run or journal.remove(version) else report.in_use).append(
-                garbage
-            )
+            (report.removed if journal.remove(version, dry_run) else report.in_use).append(garbage)
     for object_id in sorted(objects):
         with passed_over():
             _collect_orphan(ledger, object_id, report)

@@ -144,3 +144,16 @@ def test_credentials_stay_until_they_near_their_end(tmp_path, monkeypatch):
     assert key() == first
     monkeypatch.setattr(daemons, "RENEW_BEFORE", timedelta(days=400))
     assert key() != first
+
+
+def test_a_forked_child_runs_jobs_after_its_parent_has():
+    script = """
+import multiprocessing, hama_ops as hama
+def trace(n):
+    with hama.connect() as ws:
+        return float((ws.identity(n) @ ws.identity(n)).to_numpy().sum())
+trace(2)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(trace, [3]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=60).strip() == b"3.0"

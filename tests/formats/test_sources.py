@@ -28,9 +28,7 @@ def test_compression_is_known_by_content(file, small_pieces, pack):
     refused(edges, file(pack(TEXT)[:-9]), "cannot read")
 
 
-@pytest.mark.parametrize(
-    "pack", [bytes, gzip.compress, lambda data: data.decode().encode("utf-16")]
-)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda data: data.replace(b"\n", b"\r")])
 def test_a_bad_row_in_a_late_piece_names_its_line(file, small_pieces, pack):
     path = file(pack(b"# note\n\n" + TEXT + b"7\n" + TEXT))
     refused(edges, path, "line 63: ")

@@ -95,6 +95,8 @@ def test_many_pieces_give_the_same_graph_as_one(ws, tmp_path, monkeypatch, direc
         ((pa.table({"a": [1]}),), {}, "needs a column"),
         ((pa.table({"a": [1], "b": [2]}),), {"source": "c"}, "one of the columns: a, b"),
         ((pd.DataFrame({"a": [1], "b": [2], "c": [np.nan]}),), {}, "NaN"),
+        ((pa.table({"id": [1], "a": [2], "b": [3]}),), {}, "set the source option"),
+        ((pa.table({"a": [1], "b": [2], "road": ["x"], "km": [3]}),), {}, "'km' may hold"),
         ((nx.Graph([(7, "7")]),), {}, "written alike"),
         ((nx.grid_2d_graph(2, 2),), {}, "an id is an integer or a string"),
         ((nx.path_graph(2),), {"weight": "km"}, "no edge has the attribute 'km'"),

@@ -1,5 +1,6 @@
 """Matrices through the store and through files, and their labels."""
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,3 +140,8 @@ def test_a_notebook_shows_the_corner_with_labels_as_text(ws):
     assert (2 * matrix)._repr_html_() == (
         "<p>Matrix 20 x 20 dense int64, labelled, 1 x 1 blocks, lazy</p>"
     )
+
+
+def test_the_secrets_of_a_url_are_not_stored(ws):
+    fsspec.filesystem("memory").pipe(url := "memory://me:secret@host/a.csv", b"1,2\n3,4\n")
+    assert ws.read_matrix(url).lineage.inputs == ["memory://host/a.csv"]

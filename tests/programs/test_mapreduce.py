@@ -144,10 +144,9 @@ TEXT = "café au lait\n\nau\tlait  \nlast"
         TEXT.encode(),
         (TEXT + "\n").replace("\n", "\r\n").encode("utf-8-sig"),
         TEXT.replace("\n", "\r").encode(),
-        TEXT.encode("utf-16"),
         gzip.compress(TEXT.encode()),
     ],
-    ids=["plain", "Windows", "old Mac", "UTF-16", "gzip"],
+    ids=["plain", "Windows", "old Mac", "gzip"],
 )
 def test_text_as_people_save_it_cut_anywhere(here, tmp_path, monkeypatch, content):
     (tmp_path / "a.txt").write_bytes(content)

@@ -272,3 +272,29 @@ def test_a_worker_that_a_function_ends_is_replaced(one, tmp_path):
 
     assert hama.stage(leave).run(workspace=one) == ["back"]
     eventually(lambda: len(one.client.nthreads()) == 1)
+
+
+def test_the_partitions_of_a_worker_share_one_copy_of_a_closure(one):
+    table = np.arange(1000)
+
+    async def program(_):
+        return id(table)
+
+    assert len(set(hama.bsp(program, 4, workspace=one))) == 1
+
+
+def test_a_text_does_not_make_workers_import_the_module_of_that_name(one, edit):
+    edit(f"import os\nassert os.getpid() == {os.getpid()}", "plots")
+    project = edit(MODULE.format(0))
+    assert hama.stage(lambda: (project.part.limit(), "plots")).run(workspace=one) == [(1, "plots")]
+
+
+def test_a_module_that_an_input_brings_along_is_not_imported_twice(one, edit):
+    module = edit("class Doc: pass\ndef check(doc): return [(0, type(doc) is Doc)]", "mail").mail
+    assert hama.mapreduce([module.Doc()], module.check, workspace=one).to_dict() == {0: [True]}
+
+
+def test_the_limit_of_a_setting_is_for_all_that_it_holds(one, edit):
+    module = edit(SETTINGS, "sizes").sizes
+    module.VALUE = [np.zeros(100_000), np.zeros(100_000)]
+    assert hama.stage(module.seen).run(workspace=one)[0][0] == "the file's"

@@ -42,3 +42,19 @@ def test_a_plot_that_cannot_be_made_is_refused_first(cli, files, tmp_path):
     assert status == 2
     assert "cannot draw" in error
     assert not files[-1].exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "sides"), [("b.csv", [2, 8]), ("b.csv", [[2, 4], [8, 4]]), ("b.npy", [2, 8])]
+)
+def test_each_file_takes_the_options_that_apply_to_it(cli, tmp_path, name, sides):
+    (a := tmp_path / "a.csv").write_text("A\nrow,column,value\n1,1,2\n2,2,4\n")
+    np.save(tmp_path / "b.npy", sides)
+    np.savetxt(tmp_path / "b.csv", sides, "%d", ",")
+    assert cli("solve", a, tmp_path / name, "--base", 1, "-o", tmp_path / "x.npy")[0] == 0
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), np.linalg.solve(np.diag([2, 4]), sides))
+
+
+def test_an_option_that_applies_to_no_file_is_refused(cli, files):
+    status, _, error = cli("solve", *files, "--base", 1)
+    assert (status, "the base option does not apply" in error) == (2, True)

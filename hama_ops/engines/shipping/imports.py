@@ -21,6 +21,7 @@ from hama_ops.errors import InputError
 _lock = threading.RLock()
 _since = psutil.Process().create_time()  # all of the user's modules were imported after this
 _digests: dict[str, str] = {}  # of the modules that a job has asked for
+_absent: dict[str, float] = {}  # when each was last seen not to be imported
 _reloads: dict[str, int] = {}  # of each driver, as last heard
 _in_use: weakref.WeakSet[Survey] = weakref.WeakSet()
 
@@ -33,6 +34,7 @@ def refresh(survey: Survey) -> None:
         if _ran_again(survey) or any(_differs(*source) for source in survey.sources.items()):
             _forget()
         _reloads[survey.driver] = max(survey.reloads, _reloads.get(survey.driver, 0))
+        _absent.update(dict.fromkeys(survey.sources.keys() - sys.modules.keys(), time.time()))
         _in_use.add(survey)
 
 
@@ -73,7 +75,7 @@ def _differs(name: str, digest: str) -> bool:
         return False
     if name in _digests:
         return _digests[name] != digest
-    return digest_of(module) != digest or file.stat().st_ctime > _since
+    return digest_of(module) != digest or file.stat().st_ctime > _absent.get(name, _since)
 
 
 def _forget() -> None:
@@ -81,6 +83,7 @@ def _forget() -> None:
     global _since
     _since = time.time()
     _digests.clear()
+    _absent.clear()
     for name in list(sys.modules):
         if (module := users_module(name)) and (file_of(module) or hasattr(module, "__path__")):
             del sys.modules[name]

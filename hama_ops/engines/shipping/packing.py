@@ -102,6 +102,12 @@ class Packed:
         origin = self._origin
         return Packed, (self._data, origin.survey if isinstance(origin, Cargo) else origin)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Packed) and self._data == other._data
+
+    def __hash__(self) -> int:
+        return hash(self._data)
+
     def __sizeof__(self) -> int:
         return len(self._data)
 

@@ -18,22 +18,30 @@ import cloudpickle
 import numpy as np
 
 MOST_ITEMS = 10_000
-MOST_BYTES = 1 << 20  # of a text or an array
+MOST_BYTES = 1 << 20  # of its texts and arrays
 CONTAINERS = list, tuple, set, frozenset, dict
 _SCALARS = type(None), bool, int, float, complex, range, Decimal, Fraction
+_TEXTS = str, bytes, np.str_
 _VALUES = PurePath, Enum, date, time, timedelta, np.number, np.bool, np.datetime64
 _ABSENT = object()
 
 
 def pickled(value: Any) -> bytes | None:
     """None unless the value is a setting."""
-    items = [value]
+    items, size = [value], 0
     for item in items:  # which grows
         inner = _inside(item)
-        if inner is None or len(items) + len(inner) > MOST_ITEMS:
+        size += _size(item)
+        if inner is None or len(items) + len(inner) > MOST_ITEMS or size > MOST_BYTES:
             return None
         items += [*inner, *inner.values()] if type(inner) is dict else inner
     return cloudpickle.dumps(value)
+
+
+def _size(value: Any) -> int:
+    if type(value) is np.ndarray:
+        return value.nbytes
+    return len(value) if type(value) in _TEXTS else 0
 
 
 def _inside(value: Any) -> Any:
@@ -41,12 +49,10 @@ def _inside(value: Any) -> Any:
     kind = type(value)
     if kind in CONTAINERS or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         return value
-    if kind in _SCALARS or issubclass(kind, _VALUES):
+    if kind in _SCALARS or kind in _TEXTS or issubclass(kind, _VALUES):
         return ()
-    if kind in (str, bytes, np.str_):
-        return () if len(value) <= MOST_BYTES else None
     if kind is np.ndarray:
-        return () if value.nbytes <= MOST_BYTES and not value.dtype.hasobject else None
+        return None if value.dtype.hasobject else ()
     if kind in (SimpleNamespace, Namespace):
         return vars(value)
     if dataclasses.is_dataclass(kind):

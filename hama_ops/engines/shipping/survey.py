@@ -52,7 +52,7 @@ def survey_of(used: Iterable[Any]) -> Survey:
     found = {
         (home, prefix + name): settings.pickled(vars(owner)[name])
         for home, prefix, owner in owners
-        for name in sorted(walk.names & vars(owner).keys())
+        for name in sorted((walk.names | walk.texts) & vars(owner).keys())
         if not name.startswith("__")
     }
     folders = {folder for module in modules.values() for folder in _folder(module)}
@@ -74,6 +74,7 @@ class _Walk:
 
     def __init__(self, used: Iterable[Any]) -> None:
         self.names: set[str] = set()
+        self.texts: set[str] = set()  # which may be names, as for `getattr`
         self.modules: dict[str, ModuleType] = {}
         self.classes: list[type] = []
         waiting, seen = list(used), dict[int, Any]()
@@ -83,7 +84,10 @@ class _Walk:
                     seen[id(value)] = value
                     waiting += self._follow(value)
             for members in map(vars, self.modules.values()):
-                named = (members[name] for name in self.names & members.keys())
+                named = [members[name] for name in self.names & members.keys()]
+                # A text that happens to match must not make workers import a module.
+                quoted = (members[text] for text in self.texts & members.keys())
+                named += (member for member in quoted if not isinstance(member, ModuleType))
                 waiting += (member for member in named if id(member) not in seen)
 
     def _follow(self, value: Any) -> Iterable[Any]:
@@ -92,8 +96,8 @@ class _Walk:
             items = islice(value.values() if type(value) is dict else value, settings.MOST_ITEMS)
             return (item if callable(item) else type(item) for item in items)
         if isinstance(value, CodeType):
-            texts = (item for item in value.co_consts if type(item) is str)  # as for `getattr`
-            self.names.update(value.co_names, texts)
+            self.names.update(value.co_names)
+            self.texts.update(item for item in value.co_consts if type(item) is str)
             inner = (item for item in value.co_consts if isinstance(item, CodeType))
             imported = (s.argval for s in dis.get_instructions(value) if s.opname == "IMPORT_NAME")
             return [*inner, *filter(None, map(users_module, imported))]
