@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,7 @@ from hama_ops.graph.ids import (
     kind_of,
     take,
 )
+from hama_ops.linalg.dense.factors import in_order
 from hama_ops.linalg.matrix import Matrix, from_value, size_of
 from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.storage import Lineage
@@ -115,9 +117,18 @@ def _is(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
+def _numbers(column: Any) -> np.ndarray:
+    """Decimals become floats, and what is masked becomes NaN."""
+    if np.ma.is_masked(column):
+        return column.astype(np.float64).filled(np.nan)
+    array = np.asarray(column)
+    decimals = array.dtype == object and any(isinstance(item, Decimal) for item in array.flat)
+    return array.astype(np.float64) if decimals else array
+
+
 def _as_weights(value: Any, count: int) -> np.ndarray:
     try:
-        weights = np.asarray(value).astype(np.float64, casting="same_kind")
+        weights = _numbers(value).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:
         raise InputError("weights must be real numbers, with none missing") from error
     if weights.shape != (count,):
@@ -140,7 +151,7 @@ def _columns(table: Any, source: Any, target: Any, weight: Any) -> tuple[Any, An
             chosen[role] = labels.index(choice)
 
     def has_numbers(k: int) -> bool:
-        return np.asarray(columns[k]).dtype.kind in "iuf"
+        return _numbers(columns[k]).dtype.kind in "iuf"
 
     places = edge_places(names, len(names), chosen, weight is not False, has_numbers)
     if weight is True and len(places) == 2:
@@ -171,6 +182,7 @@ def _from_matrix(matrix: Matrix, vertices: Any, recipe: Recipe) -> Graph:
     if recipe.weighted and grid.dtype.kind == "c":
         raise InputError("complex values cannot be weights: pass weight=False")
     if vertices is not None:
+        grid = in_order(matrix).grid
         rows = columns = as_ids(vertices, "vertices")
         if not len(rows) == len(factorize(rows)[0]) == grid.shape[0]:
             raise InputError(f"vertices must give each of the {grid.shape[0]} rows its own id")

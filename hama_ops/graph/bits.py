@@ -7,9 +7,9 @@ from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit, types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
+from numba import njit
+
+from hama_ops.linalg.instructions import trailing_zeros
 
 ALL = 2**64 - 1
 
@@ -66,9 +66,3 @@ def lowest(index: int, word: Any, shift: int) -> tuple[Any, Any]:
 def bit_of(number: Any) -> tuple[Any, Any]:
     """The word that holds a vertex, and its bit there."""
     return np.uint64(number) >> np.uint64(6), np.uint64(1) << (np.uint64(number) & np.uint64(63))
-
-
-@intrinsic
-def ones(_: Any, word: Any) -> Any:
-    """How many bits of a word are set."""
-    return types.int64(word), lambda context, builder, signature, given: builder.ctpop(given[0])

@@ -65,8 +65,8 @@ class Frontier:
         await self._peer.tick(self.state if saved else None, iteration=self.steps)
 
     async def advance(self) -> None:
-        """Move the whole frontier by exactly one edge."""
-        await self._expand(_load(self._edges[0], self.rows), inside=0)
+        """Move the whole frontier by exactly one edge. Weights may be negative."""
+        await self._expand(_load(self._edges[0], self.rows), inside=0, upward=True)
 
     async def settle(self, saved: bool = True) -> None:
         """Run until no distance can fall. No weight may be negative."""
@@ -75,7 +75,7 @@ class Frontier:
             await self._expand(budget if self._peer.count > 1 else SOLE_BUDGET, len(self.distance))
             await self.tick(saved)
 
-    async def _expand(self, budget: int, inside: int) -> None:
+    async def _expand(self, budget: int, inside: int, upward: bool = False) -> None:
         room = min(len(self._edges[1]), budget + self._widest)
         numbers, offers = np.empty(room, np.uint32), np.empty(room)
         own = self._splits[self._peer.index], inside
@@ -88,11 +88,23 @@ class Frontier:
             own,
             budget,
             (numbers, offers),
+            upward,
         )
         self.offer(*await deliver(self._peer, self._splits, numbers[:sent], offers[:sent]))
 
 
 _0, _1 = np.uint64(0), np.uint64(1)  # with a plain 1, numba would make the positions signed
+
+
+@njit(forceinline=True)
+def extended(distance: float, weight: float, upward: bool) -> float:
+    """The sum. Rounded upward, no cycle can lower a distance unless it is truly negative."""
+    total = distance + weight
+    if upward:
+        added = total - distance
+        if (distance - (total - added)) + (weight - added) > 0:  # what rounding lost, exactly
+            return np.nextafter(total, np.inf)
+    return total
 
 
 @njit
@@ -152,6 +164,7 @@ def _expand(
     own: tuple[int, int],
     budget: int,
     outbox: tuple[np.ndarray, np.ndarray],
+    upward: bool,
 ) -> tuple[int, int]:
     """Dijkstra's method on the `own` (first, count) numbers. Returns both new sizes."""
     (indptr, targets, weights), (keys, rows, places), (numbers, offers) = edges, heap, outbox
@@ -172,7 +185,8 @@ def _expand(
         size -= 1
         budget -= _degree(indptr, row)
         for edge in range(indptr[row], indptr[row + _1]):
-            target, offer = targets[edge], here + (weights[edge] if len(weights) else 1.0)
+            target = targets[edge]
+            offer = extended(here, weights[edge] if len(weights) else 1.0, upward)
             if offer < bound[target]:
                 bound[target] = offer
                 other = np.uint64(target - own[0])

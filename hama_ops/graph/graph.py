@@ -18,9 +18,9 @@ from hama_ops.engines.rehearsal import is_rehearsal, rehearsing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError
+from hama_ops.formats.pages import html_table
 from hama_ops.graph import exporting
 from hama_ops.graph.build import Recipe, Shape, build_from
-from hama_ops.graph.display import html_table
 from hama_ops.graph.ids import Ids, as_ids, convert, search, take, to_arrow
 from hama_ops.graph.part import Part
 from hama_ops.graph.stored import save_graph

@@ -13,7 +13,9 @@ from numba import njit
 
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import from_numpy, strings, text, to_numpy
-from hama_ops.graph.bits import bit_of, lowest, ones
+from hama_ops.graph.bits import bit_of, lowest
+from hama_ops.linalg.instructions import ones
+from hama_ops.linalg.labels import positions
 
 Ids = Any
 TABLE_SLACK = 64  # integers within this many times their count are looked up, not hashed
@@ -27,6 +29,8 @@ def as_ids(value: Any, name: str) -> Ids:
         value = value.to_numpy(zero_copy_only=False) if not value.null_count else [None]
     if isinstance(value, str) or not isinstance(value, Iterable):
         raise InputError(f"{name} must be a sequence of ids, not a {type(value).__name__}")
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} holds masked ids")
     # NumPy would turn a list of mixed integers into floats.
     array = np.asarray(value) if hasattr(value, "dtype") else np.fromiter(value, object)
     if array.ndim != 1:
@@ -115,7 +119,7 @@ def _rank(
     before, count = np.empty(len(present), np.uint32), 0
     for index, word in enumerate(present):
         before[index] = count
-        count += ones(word)
+        count += int(ones(word))
     for index in range(len(ids)):
         place, bit = bit_of(ids[index] - least)
         positions[index] = before[place] + ones(present[place] & bit - np.uint64(1))
@@ -139,10 +143,7 @@ def search(table: Ids, ids: Ids) -> np.ndarray:
     """The position of each id in a table of distinct ids of its kind, in any order, or -1."""
     if len(ids) == 1 and isinstance(table, np.ndarray):
         return np.append(np.flatnonzero(table == ids[0]), -1)[:1]
-    found = pc.index_in(to_arrow(ids), to_arrow(table))
-    positions = np.full(len(ids), -1)
-    positions[to_numpy(found.is_valid())] = to_numpy(found.drop_null())
-    return positions
+    return positions(to_arrow(ids), to_arrow(table))
 
 
 def convert(ids: Ids, kind: str) -> tuple[Ids, np.ndarray]:

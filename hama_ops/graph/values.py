@@ -22,7 +22,7 @@ from hama_ops.errors import whole_number
 from hama_ops.formats import check_output, write_table
 from hama_ops.formats.arrays import to_numpy
 from hama_ops.formats.packing import pack, unpack
-from hama_ops.graph.display import html_table
+from hama_ops.formats.pages import html_table
 from hama_ops.graph.ids import Ids, concatenate, take, to_arrow
 from hama_ops.storage import Arrays, Lineage, Reading, Version
 

@@ -34,7 +34,7 @@ FETCH_BYTES = 256 << 20  # how much the driver fetches at a time
 def as_array(value: Any) -> Block:
     """A vector as a 1-D array, or a matrix in the form of a block. It may share with `value`."""
     if sp.issparse(value):
-        array = _canonical(value) if value.ndim == 2 else value.toarray()
+        array = _canonical(value) if value.ndim == 2 else _sparse_vector(value)
     elif np.ma.is_masked(value):
         raise InputError("a matrix cannot have masked entries: fill them first")
     else:
@@ -42,7 +42,7 @@ def as_array(value: Any) -> Block:
             array = np.asarray(value)
         except ValueError as error:
             raise InputError(f"this is not a matrix: {error}") from error
-        if isinstance(value, list | tuple) and array.dtype.kind == "f":
+        if array.dtype.kind == "f" and (isinstance(value, list | tuple) or _has_integers(value)):
             array = _unrounded(value, array)
     if array.ndim not in (1, 2):
         kind = f"{array.ndim} dimensions" if array.ndim else f"a {type(value).__name__}"
@@ -50,11 +50,24 @@ def as_array(value: Any) -> Block:
     return cast(array, storable(array.dtype))
 
 
+def _sparse_vector(value: Any) -> np.ndarray:
+    if value.ndim != 1:
+        raise InputError(f"expected a matrix or a vector, and got {value.ndim} dimensions")
+    return _canonical(value.reshape(1, value.shape[0])).toarray()[0]
+
+
+def _has_integers(frame: Any) -> bool:
+    dtypes = frame.dtypes if hasattr(frame, "iloc") and frame.ndim == 2 else ()
+    return len(dtypes) > 0 and all(dtype.kind in "iu" for dtype in dtypes)
+
+
 def _unrounded(items: Any, array: np.ndarray) -> np.ndarray:
-    """NumPy makes floats of a list of integers if one of them is past int64."""
-    if array.max(initial=0) >= 2**63:
-        exact = np.array(items, object)
+    """NumPy makes floats of integers if some are int64 and some uint64."""
+    if np.abs(array).max(initial=0) >= 2**53:
+        exact = np.array(items.astype(object) if _has_integers(items) else items, object)
         if all(isinstance(item, Integral) for item in exact.flat):
+            if exact.max() < 2**63:
+                return exact.astype(np.int64)
             if array.min() < 0:
                 raise overflow(np.dtype(np.int64))
             return exact.astype(np.uint64)
@@ -76,8 +89,11 @@ def from_entries(rows: Any, columns: Any, values: np.ndarray, shape: Shape, dtyp
 
 def _canonical(matrix: Any) -> Block:
     dtype = storable(matrix.dtype)
-    if matrix.format == "csr" and matrix.has_canonical_format:
-        return sp.csr_array(matrix)
+    if matrix.format == "csr":
+        # A new object, since SciPy keeps its verdict when someone assigns other indices.
+        matrix = sp.csr_array((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+        if matrix.has_canonical_format:
+            return matrix
     entries = matrix.tocoo()
     return from_entries(entries.row, entries.col, entries.data, entries.shape, dtype)
 

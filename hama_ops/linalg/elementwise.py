@@ -34,6 +34,8 @@ Operand = Grid | int | float | complex
 
 FILLED_ENTRIES = 1 << 28  # the largest dense result that sparse operands give unasked
 WRAPPING = {np.add, np.subtract, np.multiply, np.negative, np.square}  # right modulo 2**64
+CHOOSING = {np.remainder, np.fmod, np.maximum, np.minimum, np.fmax, np.fmin}  # never outgrow
+SCALING = {np.multiply, np.divide, np.negative, np.positive, np.absolute, np.conjugate}
 # Ufuncs whose integer results can outgrow their operands, with their values in floating point.
 GROWING: dict[Any, Callable[..., Any]] = {
     **{ufunc: lambda *x, f=ufunc: f(*x, dtype=float) for ufunc in WRAPPING},
@@ -57,12 +59,12 @@ class _Function:
     @classmethod
     def of(cls, ufunc: np.ufunc, operands: Sequence[Operand]) -> _Function:
         kinds = [o.dtype if isinstance(o, Grid) else o for o in operands]
-        if ufunc in GROWING:
+        if ufunc in GROWING or (ufunc in CHOOSING and _needs_widening(kinds)):
             wide = result_dtype(*kinds, signed=ufunc in (np.subtract, np.negative))
             if wide.kind in "iu":
                 return cls(ufunc, wide, {})
         try:
-            dtype = ufunc(*(np.zeros(0, k) if isinstance(k, np.dtype) else k for k in kinds)).dtype
+            dtype = _numpy_dtype(ufunc, kinds)
         except (TypeError, OverflowError) as error:
             given = " and ".join(map(str, kinds))
             raise InputError(f"{ufunc.__name__} is not defined for {given}; use astype") from error
@@ -74,7 +76,11 @@ class _Function:
                 return self.ufunc(*values, **self.options)
         try:
             with np.errstate(all="ignore", divide="raise"):
-                return self._exact(values) if self.ufunc in GROWING else self.ufunc(*values)
+                if self.ufunc in GROWING:
+                    return self._exact(values)
+                if self.ufunc in CHOOSING:
+                    values = tuple(converted(np.atleast_1d(v), self.dtype) for v in values)
+                return self.ufunc(*values)
         except InputError:
             raise
         except (FloatingPointError, ValueError) as error:
@@ -94,6 +100,18 @@ class _Function:
         return result
 
 
+def _numpy_dtype(ufunc: np.ufunc, kinds: Sequence[Any]) -> np.dtype:
+    return ufunc(*(np.zeros(0, k) if isinstance(k, np.dtype) else k for k in kinds)).dtype
+
+
+def _needs_widening(kinds: Sequence[Any]) -> bool:
+    """Whether NumPy would round integers of these types to floats, or refuse a Python integer."""
+    try:
+        return _numpy_dtype(np.maximum, kinds).kind == "f"
+    except OverflowError:
+        return True
+
+
 def apply(ufunc: np.ufunc, operands: Sequence[Operand], shape: Shape) -> Grid:
     """`ufunc(*operands)`. A side of 1 in a grid is stretched to that of `shape`."""
     function = _Function.of(ufunc, operands)
@@ -101,7 +119,8 @@ def apply(ufunc: np.ufunc, operands: Sequence[Operand], shape: Shape) -> Grid:
     full = [grid for grid in grids if grid.shape == shape]
     at_zero = _at_zero(function, operands)
     pattern = _pattern(ufunc, operands, shape, at_zero)
-    if not pattern and all(g.sparse for g in grids) and math.prod(shape) > FILLED_ENTRIES:
+    from_sparse = any(g.sparse for g in grids) and all(g.sparse for g in full)
+    if not pattern and from_sparse and math.prod(shape) > FILLED_ENTRIES:
         raise InputError(
             f"this {ufunc.__name__} would fill all {shape[0]} x {shape[1]} entries of a sparse "
             "matrix: call to_dense() first if you mean that"
@@ -156,7 +175,7 @@ def _map(function: Callable[..., Any], block: Block, dtype: np.dtype, sparse: bo
     if block is None:
         return None
     block = with_values(block, function(values_of(block), dtype))
-    return without_zeros(to_sparse(block) if sparse else to_dense(block))
+    return or_none(to_sparse(block) if sparse else to_dense(block))
 
 
 def _real(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -223,7 +242,9 @@ def _apply(function: _Function, inputs: list[Any], pattern: list[int], shape: Sh
         blocks[k] = _stretched(blocks[k], shape)
     places, stored = _union([blocks[k] for k in pattern])
     values = [stored.pop(0) if k in pattern else _at(places, b) for k, b in enumerate(blocks)]
-    return without_zeros(with_values(places, function(*values)))
+    result = with_values(places, function(*values))
+    scaled = function.ufunc in SCALING and sum(isinstance(given, tuple) for given in inputs) == 1
+    return or_none(result) if scaled else without_zeros(result)  # a stored zero may be an edge
 
 
 def _stretched(block: Block, shape: Shape) -> Block:

@@ -9,15 +9,12 @@ Terms are added in the order of the left row, as in SciPy, and sums that are zer
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import njit
 
 from hama_ops.linalg.blocks import Block, csr_arrays, frozen, unsigned
+from hama_ops.linalg.instructions import ones, prefetch, trailing_zeros
 
 SMALL = 1 << 16  # terms and columns: below this, loading compiled code costs more than it saves
 FIRST_ROOM = 1 << 24  # entries. Terms may far outnumber the entries, so the result grows as needed
@@ -61,33 +58,6 @@ def sparse_product(left: Block, right: Block) -> Block:
     return block
 
 
-@intrinsic
-def _lowest(_: Any, word: Any) -> Any:
-    """The position of the lowest bit that is set."""
-    return word(word), lambda _, builder, __, given: builder.cttz(given[0], ir.IntType(1)(1))
-
-
-@intrinsic
-def _count(_: Any, word: Any) -> Any:
-    """The number of bits that are set."""
-    return word(word), lambda _, builder, __, given: builder.ctpop(given[0])
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start loading `array[index]` into the cache. Any index is safe."""
-
-    def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
-        byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-        data = context.make_array(array)(context, builder, given[0]).data
-        item = builder.gep(data, [context.cast(builder, given[1], index, types.uintp)])
-        signature = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], signature)
-        builder.call(function, [builder.bitcast(item, byte), number(0), number(3), number(1)])
-
-    return types.void(array, index), generate
-
-
 @njit(nogil=True, cache=True)
 def _rows(
     left: Arrays,
@@ -111,11 +81,11 @@ def _rows(
         some, every = ZERO, ~ZERO  # bits of the moves from the last row's terms
         for entry in range(left_indptr[row], left_indptr[row + 1]):
             if entry + AHEAD + AHEAD < entries:
-                _prefetch(right_indptr, left_indices[entry + AHEAD + AHEAD])
+                prefetch(right_indptr, left_indices[entry + AHEAD + AHEAD])
                 later = np.uint64(right_indptr[left_indices[entry + AHEAD]])
                 for near in (later, later + LINE):
-                    _prefetch(right_indices, near)
-                    _prefetch(right_values, near)
+                    prefetch(right_indices, near)
+                    prefetch(right_values, near)
             inner, factor = np.uint64(left_indices[entry]), left_values[entry]
             for term in range(right_indptr[inner], right_indptr[inner + ONE]):
                 column = np.uint64(right_indices[term])
@@ -147,22 +117,22 @@ def _rows(
         for region in range(np.uint64(len(top)) if terms else ZERO):
             groups, top[region] = top[region], ZERO
             while groups:
-                group = region << SHIFT | _lowest(groups)
+                group = region << SHIFT | trailing_zeros(groups)
                 groups &= groups - ONE
                 bits, middle[group] = middle[group], ZERO
-                at, marked = marked, marked + _count(bits)
+                at, marked = marked, marked + ones(bits)
                 # Writing three, needed or not, saves a branch that cannot be predicted.
                 for _ in range(3):
-                    words[at] = group << SHIFT | _lowest(bits | ONE << MASK)
+                    words[at] = group << SHIFT | trailing_zeros(bits | ONE << MASK)
                     at, bits = at + ONE, bits & (bits - ONE)
                 while bits:
-                    words[at] = group << SHIFT | _lowest(bits)
+                    words[at] = group << SHIFT | trailing_zeros(bits)
                     at, bits = at + ONE, bits & (bits - ONE)
 
         start = stop = indptr[row]
         for k in range(marked):
             places[words[k]] = stop - start
-            stop += _count(low[words[k]])
+            stop += ones(low[words[k]])
         fits = stop <= len(values)
         if fits:
             for k in range(start, stop):
@@ -170,7 +140,7 @@ def _rows(
             for term in range(terms):
                 column = np.uint64(columns[term])
                 word = column >> SHIFT
-                at = places[word] + _count(low[word] & ((ONE << (column & MASK)) - ONE))
+                at = places[word] + ones(low[word] & ((ONE << (column & MASK)) - ONE))
                 slots[term], indices[start + at] = at, column
                 values[start + at] += products[term]
         for k in range(marked):

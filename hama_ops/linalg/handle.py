@@ -53,7 +53,9 @@ class Handle:
 
     @property
     def nnz(self) -> int:
-        """Stored entries. A lazy matrix is computed to count them."""
+        """Stored entries: all, of a dense matrix. A lazy sparse one is computed to count them."""
+        if not self.sparse:
+            return self.grid.shape[0] * self.grid.shape[1]
         return sum(self.persist().grid.entries.values())
 
     @property

@@ -220,7 +220,10 @@ def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:
         )
     rows = matrix.grid.layout.rows
     if rows[-1] != given.shape[0]:
-        rows = tuple(start * given.shape[0] // max(1, rows[-1]) for start in rows)
+        rows = (
+            *(start * given.shape[0] // max(1, rows[-1]) for start in rows[:-1]),
+            given.shape[0],
+        )
     layout = Layout(rows, (0, (*given.shape, 1)[1]))
     if isinstance(given, np.ndarray):  # cut on the driver, which saves a round of tasks
         grid = arrays.scatter(matrix.context.cluster, given.reshape(layout.shape), layout)

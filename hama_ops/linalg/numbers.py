@@ -70,7 +70,10 @@ def converted(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         values = values.real
     if dtype.kind in "iu" and values.size:
         limits = np.iinfo(dtype)  # Python compares its floats with integers exactly
-        if not (limits.min - 1 < values.min().item() and values.max().item() < limits.max + 1):
+        if not (
+            limits.min - 1 < values.min(keepdims=True).item()
+            and values.max(keepdims=True).item() < limits.max + 1
+        ):
             raise Overflow(f"a value is NaN or out of the range of {dtype}: choose another type")
     with np.errstate(over="ignore"):
         return values.astype(dtype, copy=False)

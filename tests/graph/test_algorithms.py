@@ -243,3 +243,15 @@ def test_a_distance_past_the_floats_is_not_taken_for_unreachable(ws):
 def test_a_matrix_is_undirected_by_numpys_false_too(ws):
     graph = ws.graph(np.array([[0, 1], [0, 0]]), directed=np.False_)
     assert values(hama.bfs(graph, 1)) == [1, 0]
+
+
+@pytest.mark.parametrize("depth", range(1, 10))
+@pytest.mark.parametrize("weight", [0.7, 1000.0])
+def test_a_cycle_of_weight_zero_is_not_negative(ws, depth, weight):
+    chain = np.arange(depth + 1)
+    weights = [0.1] + [0.2 / depth] * (depth - 1) + [weight, -weight]
+    found = hama.sssp(
+        ws.graph([*chain, depth + 1], [*chain + 1, depth], weights), 0, predecessors=True
+    )
+    assert values(found) == pytest.approx([0, *np.cumsum(weights[:-1])], rel=1e-14)
+    assert found.to_arrow()["predecessor"].to_pylist() == [0, *chain]

@@ -1,6 +1,7 @@
 """Getting a graph in and out: ids, pieces, partitions, conversions, files and the store."""
 
 import sys
+from decimal import Decimal
 
 import networkx as nx
 import numpy as np
@@ -97,6 +98,8 @@ def test_many_pieces_give_the_same_graph_as_one(ws, tmp_path, monkeypatch, direc
         ((pd.DataFrame({"a": [1], "b": [2], "c": [np.nan]}),), {}, "NaN"),
         ((pa.table({"id": [1], "a": [2], "b": [3]}),), {}, "set the source option"),
         ((pa.table({"a": [1], "b": [2], "road": ["x"], "km": [3]}),), {}, "'km' may hold"),
+        (([0], [1], np.ma.array([-9.0], mask=[1])), {}, "missing"),
+        ((np.ma.array([-9], mask=[1]), [1]), {}, "masked"),
         ((nx.Graph([(7, "7")]),), {}, "written alike"),
         ((nx.grid_2d_graph(2, 2),), {}, "an id is an integer or a string"),
         ((nx.path_graph(2),), {"weight": "km"}, "no edge has the attribute 'km'"),
@@ -115,6 +118,17 @@ def test_tables(ws):
             ("b", "a", 4)
         ]
     assert edges_of(ws.graph(pd.DataFrame([[1, 2, 3]]), weight=False)) == [(1, 2)]
+
+
+def test_decimals_are_weights(ws):
+    assert edges_of(ws.graph(pa.table({"a": [1], "b": [2], "km": [Decimal("2.5")]}))) == [
+        (1, 2, 2.5)
+    ]
+
+
+def test_new_ids_keep_the_edges_of_a_labelled_matrix(ws):
+    matrix = ws.matrix([[1, 0], [0, 0]]).with_labels(["a", "b"], ["b", "a"])
+    assert edges_of(ws.graph(matrix, vertices=[7, 8])) == [(7, 8, 1)]
 
 
 def test_networkx_keeps_direction_repeats_and_lone_nodes(ws):

@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
@@ -179,3 +180,20 @@ def test_random_edges(ws):
 def test_bad_generator_settings_are_named(ws, make, message):
     with pytest.raises(hama.InputError, match=message):
         make(ws)
+
+
+def test_repeats_that_scipy_has_not_noticed_are_added(ws):
+    merged = sp.csr_array(([1.0, 2, 3], ([0, 0, 0], [0, 1, 2])))
+    merged.indices = np.array([0, 0, 1], np.int32)
+    assert (ws.matrix(merged) ** 2).to_numpy().tolist() == [[9, 9, 0]]
+    with pytest.raises(OverflowError):
+        ws.matrix(sp.coo_array((np.int8([100, 100]), ([0, 0],)), shape=(2,)))
+
+
+def test_a_frame_of_mixed_integers_loses_no_digit(ws):
+    frame = pd.DataFrame({"a": np.uint64([2**53 + 1]), "b": [-1]})
+    assert ws.matrix(frame).to_numpy().tolist() == [[2**53 + 1, -1]]
+
+
+def test_the_columns_of_no_rows_can_be_scaled(ws):
+    assert ws.matrix(np.zeros((0, 3))).scale_columns([1, 2, 3]).to_numpy().shape == (0, 3)

@@ -114,9 +114,9 @@ def test_astype_and_parts(ws, data, dtype):
     check(matrix.conj().imag, array.conj().imag if array.dtype != bool else array & False)
 
 
-def test_astype_rounds_toward_zero_and_stores_no_zeros(ws):
+def test_astype_rounds_toward_zero_and_keeps_the_places(ws):
     matrix = ws.matrix(sp.csr_array([[0.5, -1.9, 255.9]]))
-    assert matrix.astype(int).to_scipy().data.tolist() == [-1, 255]
+    assert matrix.astype(int).to_scipy().data.tolist() == [0, -1, 255]
 
 
 @pytest.mark.parametrize(
@@ -159,3 +159,25 @@ def test_numpy_functions_work_or_refuse(ws):
     for function in (np.cumsum, np.modf, np.add.reduce, lambda m: np.sin(m, out=array)):
         with pytest.raises(TypeError):
             function(matrix)
+
+
+def test_integers_of_mixed_types_are_exact_or_refused(ws):
+    odd = ws.matrix(np.array([2**53 + 1], np.uint64))
+    assert (odd % ws.matrix([2])).to_numpy().tolist() == [1]
+    assert np.maximum(odd, ws.matrix([-2])).to_numpy().tolist() == [2**53 + 1]
+    assert (ws.matrix(np.int8([-1])) % 1000).to_numpy().tolist() == [999]
+    for refused in (lambda: (odd + 2**63) % ws.matrix([2]), lambda: odd % 2**70):
+        with pytest.raises(OverflowError):
+            refused().to_numpy()
+
+
+def test_scaling_keeps_an_edge_of_weight_zero(ws):
+    matrix = ws.graph([0, 1], [1, 2], [0.0, 1.0]).to_matrix()
+    for same in (matrix * 1, matrix / 1, abs(-matrix), matrix.astype("f4"), matrix.real):
+        assert hama.sssp(same, 0).to_arrow()["distance"].to_pylist() == [0, 0, 1]
+    assert (matrix > 0).nnz == 1
+
+
+def test_a_dense_row_does_not_fill_a_large_sparse_matrix(ws):
+    with pytest.raises(hama.InputError, match="to_dense"):
+        ws.identity(10**5) - np.ones(10**5)

@@ -193,3 +193,18 @@ def test_the_commands_take_files_of_one_column(cli, tmp_path):
     assert (status, json.loads(summary)["inertia"]) == (0, pytest.approx(2))
     assert cli("multiply", column, column, "-o", out)[0] == 0
     assert float(out.read_text()) == 410
+
+
+@forms
+@pytest.mark.parametrize("far", [1e9, 1e12, 9.97e36])
+def test_an_outlier_does_not_merge_the_other_clusters(ws, form, far):
+    points = ws.matrix(form([[0.0]] * 50 + [[1.0]] * 30 + [[far]]))
+    for start in (None, [[0], [1], [far]], [[0], [0], [far]]):
+        found = hama.kmeans(points, 3, start=start, tol=0)
+        assert (sorted(found.sizes), found.inertia) == ([1, 30, 50], 0)
+
+
+def test_first_centres_are_matched_by_column_label(ws):
+    points = pd.DataFrame({"x": [0, 0, 9], "y": [9, 9, 0]})
+    found = hama.kmeans(ws.matrix(points), 2, start=points[1:][["y", "x"]])
+    assert found.labels.to_numpy().tolist() == [0, 0, 1]

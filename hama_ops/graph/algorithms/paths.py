@@ -13,7 +13,7 @@ from hama_ops.engines.bsp.loop import Program
 from hama_ops.errors import InputError
 from hama_ops.graph.adjacency import keep_edges
 from hama_ops.graph.build import Shape
-from hama_ops.graph.frontier import Edges, Frontier
+from hama_ops.graph.frontier import Edges, Frontier, extended
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.owners import look_up, whole
 from hama_ops.graph.part import NO_WEIGHTS, Part
@@ -81,20 +81,21 @@ async def _parents(
 ) -> np.ndarray:
     """Of the shortest paths those with fewest edges, so that edges of weight 0 make no cycle."""
     hops = distances = await whole(peer, distance)
+    upward = rules.shape.negative
     if weighted:
-        tight = distance[outward.rows()] + outward.costs == distances[outward.sources]
-        tight &= distances[outward.sources] < np.inf
+        out = outward.indptr, outward.sources, outward.costs
+        tight = _tight(out, distance, distances, upward)
         indptr, targets = keep_edges(outward.indptr, tight, outward.sources)
         start = await begin(peer, part, rules)
         tree = await resume(peer, rules, (indptr, targets, NO_WEIGHTS), start)
         await tree.settle(saved=False)
-        if (np.isinf(tree.distance) != np.isinf(distance)).any():  # negative by rounding alone
+        if (np.isinf(tree.distance) != np.isinf(distance)).any():  # only just negative
             raise InputError(NEGATIVE_CYCLE)
         hops = await whole(peer, tree.distance)
     first, order = rules.shape.splits[peer.index], await whole(peer, part.order)
     parents = np.arange(first, first + len(part), dtype=np.uint32)
     edges = part.indptr, part.sources, part.costs if weighted else NO_WEIGHTS
-    _choose(edges, distances, hops, order, parents)
+    _choose(edges, distances, hops, order, parents, upward)
     return parents
 
 
@@ -109,8 +110,24 @@ def _extent(distance: np.ndarray) -> tuple[float, float, int]:
 
 
 @njit(nogil=True, cache=True)
+def _tight(out: Edges, own: np.ndarray, distances: np.ndarray, upward: bool) -> np.ndarray:
+    """Which out-edges lie on a shortest path."""
+    indptr, targets, weights = out
+    tight = np.empty(len(targets), np.bool_)
+    for row, here in enumerate(own):
+        for edge in range(indptr[row], indptr[row + 1]):
+            tight[edge] = extended(here, weights[edge], upward) == distances[targets[edge]] < np.inf
+    return tight
+
+
+@njit(nogil=True, cache=True)
 def _choose(
-    edges: Edges, distances: np.ndarray, hops: np.ndarray, order: np.ndarray, parents: np.ndarray
+    edges: Edges,
+    distances: np.ndarray,
+    hops: np.ndarray,
+    order: np.ndarray,
+    parents: np.ndarray,
+    upward: bool,
 ) -> None:
     """`parents` starts as the rows' own numbers."""
     indptr, sources, weights = edges
@@ -119,7 +136,10 @@ def _choose(
             other = sources[edge]
             if (
                 hops[other] + 1 == hops[own] < np.inf
-                and (not len(weights) or distances[other] + weights[edge] == distances[own])
+                and (
+                    not len(weights)
+                    or extended(distances[other], weights[edge], upward) == distances[own]
+                )
                 and (parents[row] == own or order[other] < order[parents[row]])
             ):
                 parents[row] = other

@@ -18,7 +18,7 @@ from hama_ops.errors import InputError
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms.bfs import bfs
 from hama_ops.graph.algorithms.paths import NEGATIVE_CYCLE, Search, begin, end, resume, search
-from hama_ops.graph.frontier import Edges
+from hama_ops.graph.frontier import Edges, extended
 from hama_ops.graph.owners import whole
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import VertexValues
@@ -74,7 +74,7 @@ def _best_edges(
     indptr, sources, weights = edges
     for row, best in enumerate(own):
         for edge in range(indptr[row], indptr[row + 1]):
-            offer = distances[sources[edge]] + weights[edge]
+            offer = extended(distances[sources[edge]], weights[edge], True)
             if offer <= best and offer < np.inf:
                 best, parents[row] = offer, sources[edge]
         lowered[row] = best < own[row]

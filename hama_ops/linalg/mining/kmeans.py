@@ -23,6 +23,7 @@ from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.linalg.blocks import Block, plain, to_dense
 from hama_ops.linalg.grid import column_grid
+from hama_ops.linalg.labels import aligned
 from hama_ops.linalg.matrix import Matrix, operands
 from hama_ops.linalg.mining.points import Points, require_finite, require_points
 from hama_ops.linalg.operator import panels_of
@@ -99,6 +100,7 @@ def _first_centres(matrix: Matrix, start: Any, k: int) -> np.ndarray:
     require_points(start, "start")
     if start.shape != (k, matrix.shape[1]):
         raise InputError(f"start must be {k} x {matrix.shape[1]}, and is {start.describe()}")
+    start = start.derive(aligned(start.grid, 1, matrix.labels[1]), "reindex")
     require_finite(centres := start.to_numpy().astype(np.float64))
     return centres
 
@@ -175,8 +177,8 @@ async def _draw(peer: Peer, points: Points, weights: np.ndarray, draws: np.ndarr
 async def _furthest(peer: Peer, points: Points, errors: np.ndarray, count: int) -> np.ndarray:
     """Up to `count` rows that lie furthest from their centres, by more than rounding."""
     order = np.argsort(-errors, kind="stable")[:count]
-    rounding = 1e-13 * points.squares[order] + 1e-26 * np.sum(points.mean**2)
-    order = order[errors[order] > rounding]
-    offers = await peer.all_gather((errors[order], to_dense(points.rows[order])))
+    rows = to_dense(points.rows[order]).astype(np.float64)
+    apart = errors[order] > rows**2 @ np.where(points.gappy, 1e-13, 1e-26)
+    offers = await peer.all_gather((errors[order][apart], rows[apart]))
     errors, rows = map(np.concatenate, zip(*offers, strict=True))
     return rows[np.argsort(-errors, kind="stable")[:count]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,8 @@ from hama_ops.linalg.matrix import Matrix
 from hama_ops.linalg.numbers import peak, scaling_exponent
 
 TILE = 1 << 16  # numbers that are worked on at a time, so that they stay in the cache
+ROUNDING = 1e-15  # of a score, relative to its terms
+SURE = 1e6  # a distance is used as it is if it is this many times its rounding
 
 
 def require_points(matrix: Matrix, algorithm: str) -> None:
@@ -33,7 +35,8 @@ class Points:
     """One partition's rows, used in place. All arithmetic is in float64.
 
     Distances come from |x|² - 2 x.c + |c|², with x and c taken from the mean of all rows: from a
-    distant origin the terms would cancel.
+    distant origin the terms would cancel. Where they still do, as beside an outlier, differences
+    decide.
     """
 
     rows: Block  # the matrix's, over 2**exponent
@@ -62,15 +65,32 @@ class Points:
     def distances(self, centres: np.ndarray) -> np.ndarray:
         """Squared, with a row for each centre."""
         result = np.empty((len(centres), self.rows.shape[0]))
-        for span, scores in self._scores(centres):
-            np.add(scores.T, self.squares[span], out=result[:, span])
-        return np.maximum(result, 0, out=result)
+        for span, scores, rounding in self._scores(centres):
+            found = np.add(scores.T, self.squares[span], out=result[:, span])
+            self._correct(
+                found, centres, np.arange(*span.indices(result.shape[1])), found <= SURE * rounding
+            )
+        return result
 
     def nearest(self, centres: np.ndarray) -> np.ndarray:
         labels = np.empty(self.rows.shape[0], np.int64)
-        for span, scores in self._scores(centres):
-            scores.argmin(axis=1, out=labels[span])
+        for span, scores, rounding in self._scores(centres):
+            best = scores[np.arange(len(scores)), scores.argmin(axis=1, out=labels[span])]
+            rows = np.flatnonzero(best + self.squares[span] <= SURE * rounding)
+            rivals = scores[rows] <= (best[rows] + 2 * rounding[rows])[:, None]
+            if (unsure := rivals.sum(axis=1) > 1).any():
+                rows, found = rows[unsure] + span.start, np.full(rivals[unsure].T.shape, np.inf)
+                self._correct(found, centres, rows, rivals[unsure].T)
+                labels[rows] = found.argmin(axis=0)
         return labels
+
+    def _correct(
+        self, distances: np.ndarray, centres: np.ndarray, rows: np.ndarray, where: np.ndarray
+    ) -> None:
+        """Work out some of the distances from the centres to these rows from differences."""
+        for k in np.flatnonzero(where.any(axis=1)):
+            few = replace(self, rows=self.rows[rows[where[k]]])
+            distances[k, where[k]] = few.errors(centres[k : k + 1], np.zeros(where[k].sum(), int))
 
     def errors(self, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each row's squared distance to its centre, from differences, which do not cancel."""
@@ -97,14 +117,16 @@ class Points:
                 sums += sp.csc_array(members, shape=(k, len(tile))) @ tile
         return sums, np.bincount(labels, minlength=k)
 
-    def _scores(self, centres: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of rows, with their squared distances to the centres, less those to the mean."""
+    def _scores(self, centres: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Runs of rows, their squared distances less those to the mean, and each row's rounding."""
         offsets = centres - self.mean
         factors, constants = plain(offsets.T * -2), _squares(offsets) + 2 * offsets @ self.mean
+        reach = _squares(offsets).max()
+        common = 2 * reach + 2 * np.sqrt(reach) * np.linalg.norm(self.mean)
         for span, tile in self._tiles(len(centres)):
             scores = tile @ factors
             scores += constants
-            yield span, scores
+            yield span, scores, ROUNDING * (2 * self.squares[span] + common)
 
     def _tiles(self, results: int = 1, least: int = 64) -> Iterator[tuple[slice, Block]]:
         """Runs of at least `least` rows, for work that makes `results` numbers for each row."""

@@ -1,4 +1,4 @@
-"""Small tables for notebooks. Ids are users' text, so every cell is escaped."""
+"""Small tables for notebooks. Ids and labels are users' text, so every cell is escaped."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ CELL_LENGTH = 80
 
 
 def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    lines = [_row("th", header), *(_row("td", row) for row in rows)]
+    lines = [_row("th", header)] * bool(header) + [_row("td", row) for row in rows]
     # The classes keep MathJax from reading an id between dollar signs as a formula.
     return (
         '<table class="tex2jax_ignore mathjax_ignore">'
@@ -19,6 +19,6 @@ def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[Any]
 
 
 def _row(tag: str, cells: Sequence[Any]) -> str:
-    texts = (f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    texts = (f"{cell:.6g}" if isinstance(cell, float | complex) else str(cell) for cell in cells)
     short = (text[:CELL_LENGTH] + "…" * (len(text) > CELL_LENGTH) for text in texts)
     return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in short) + "</tr>"

@@ -1,0 +1,36 @@
+"""Processor instructions for compiled kernels, which numba has no public name for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+
+@intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return word(word), lambda _, builder, __, given: builder.cttz(given[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def ones(_: Any, word: Any) -> Any:
+    """The number of bits that are set."""
+    return word(word), lambda _, builder, __, given: builder.ctpop(given[0])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the cache. Any index is safe."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
+        byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        data = context.make_array(array)(context, builder, given[0]).data
+        item = builder.gep(data, [context.cast(builder, given[1], index, types.uintp)])
+        signature = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], signature)
+        builder.call(function, [builder.bitcast(item, byte), number(0), number(3), number(1)])
+
+    return types.void(array, index), generate
