@@ -147,8 +147,9 @@ def test_a_checkpoint_is_kept_for_seven_days_unless_it_is_cancelled(local, monke
     assert local.catalog.collect(days=0).removed == []
     monkeypatch.setattr(retention, "CHECKPOINT_DAYS", 0)
     [saved] = local.catalog.journal.saved()
-    with local.catalog.journal.ledger.pin(saved.object_id):
-        report = local.catalog.collect(dry_run=True)
+    reader = local.catalog.journal.ledger.pin(saved.object_id)
+    report = local.catalog.collect(dry_run=True)
+    reader.release()
     assert (len(report.in_use), report.removed) == (1, [])
     [garbage] = local.catalog.collect().removed
     assert second["id"] in garbage.what

@@ -298,3 +298,12 @@ def test_the_limit_of_a_setting_is_for_all_that_it_holds(one, edit):
     module = edit(SETTINGS, "sizes").sizes
     module.VALUE = [np.zeros(100_000), np.zeros(100_000)]
     assert hama.stage(module.seen).run(workspace=one)[0][0] == "the file's"
+
+
+def test_a_module_in_nested_folders_without_init_files_is_reloaded(one, folder):
+    (folder / "outer" / "inner").mkdir(parents=True)
+    for text in ("1", "22"):
+        (folder / "outer" / "inner" / "deep.py").write_text(f"def get(): return {text}")
+        importlib.invalidate_caches()
+        module = importlib.reload(importlib.import_module("outer.inner.deep"))
+        assert hama.stage(module.get).run(workspace=one) == [int(text)]

@@ -84,7 +84,9 @@ def _forget() -> None:
     _since = time.time()
     _digests.clear()
     _absent.clear()
-    for name in list(sys.modules):
-        if (module := users_module(name)) and (file_of(module) or hasattr(module, "__path__")):
+    # Chosen first: a package without `__init__.py` asks its parent where it is.
+    own = {name: module for name in list(sys.modules) if (module := users_module(name))}
+    for name, module in own.items():
+        if file_of(module) or hasattr(module, "__path__"):
             del sys.modules[name]
     importlib.invalidate_caches()

@@ -95,7 +95,7 @@ class Packed:
         self._modules: dict[str, ModuleType] = {}
         if survey := self._foreign():
             # Results of the job's other vertices are unpickled as they come, before this is opened.
-            with suppress(OSError):  # Dask would log an error in a message, and wait for ever
+            with suppress(Exception):  # it would end the worker here, and `open` tells it
                 imports.refresh(survey)
 
     def __reduce__(self) -> tuple[Any, ...]:
