@@ -90,11 +90,16 @@ class Bench:
         """
         ours(*prepare())
         runs: dict[str, list[Measured]] = {name: [] for name in ("ours", *peers)}
+
+        def timed(function: Callable[..., Any], *arguments: Any) -> Measured:
+            most = max((run.peak for side in runs.values() for run in side), default=0)
+            return measured(function, *arguments, room=2 * most)
+
         for last in [False] * (self.repeat - 1) + [True]:
-            mine = measured(ours, *prepare())
+            mine = timed(ours, *prepare())
             runs["ours"].append(mine._replace(answer=None))
             for name, peer in peers.items():
-                theirs = measured(peer)
+                theirs = timed(peer)
                 runs[name].append(theirs._replace(answer=None))
                 if last:
                     check(mine.answer, theirs.answer)
@@ -139,9 +144,9 @@ def summary(runs: Sequence[Measured]) -> dict[str, float]:
     return {**spread, "runs": len(runs), "peak_mb": max(run.peak for run in runs) / 1e6}
 
 
-def measured(function: Callable[..., Any], *arguments: Any) -> Measured:
+def measured(function: Callable[..., Any], *arguments: Any, room: int = 0) -> Measured:
     gc.collect()
-    memory.warm()
+    memory.warm(room)
     time.sleep(SETTLE_SECONDS)
     grown = memory.growth([os.getpid(), *(child.pid for child in psutil.Process().children())])
     start = time.perf_counter()

@@ -8,19 +8,21 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-WARM_BYTES = 1 << 30
+MOST_WARM = 1 << 30
 
 
-def warm() -> None:
+def warm(size: int) -> None:
     """Use and free some memory, so that every side starts with the same kind of free pages.
 
     A virtual machine gives its host the pages that lie free for some seconds, and touching one of
     those costs several times as much. The side that ran just after a large release would gain.
+    Handing pages back slows whatever runs then, so no more are warmed than will be needed.
     """
-    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as pages:
+    count = min(size, MOST_WARM) // mmap.PAGESIZE + 1
+    with mmap.mmap(-1, count * mmap.PAGESIZE, mmap.MAP_PRIVATE) as pages:
         with suppress(AttributeError, OSError):  # only Linux has it, and it only saves time
             pages.madvise(mmap.MADV_HUGEPAGE)
-        pages[:: mmap.PAGESIZE] = bytes(WARM_BYTES // mmap.PAGESIZE)
+        pages[:: mmap.PAGESIZE] = bytes(count)
 
 
 def status(pid: int, field: str) -> int:

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks import memory
 from benchmarks.harness import Measured, Missing, installed
 
 RANKS = 2
@@ -52,7 +51,6 @@ class Ranks:
 
     def run(self) -> Measured:
         """The answer is the result's rows, and the facts of the run."""
-        memory.warm()
         self.go()
         told = self._hear()
         rows = np.concatenate([np.load(self._folder / f"answer-{r}.npy") for r in range(RANKS)])
