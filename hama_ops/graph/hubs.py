@@ -13,11 +13,13 @@ import numpy as np
 from numba import njit
 
 from hama_ops.graph.part import Part, offsets
+from hama_ops.linalg.instructions import prefetch
 from hama_ops.linalg.layout import Splits
 
 GROUP = 4096  # also the index that pads a short row, whose value is 0
 GROUPS = 16
 ABREAST = 8
+AHEAD = 256  # words or rows that are asked for early
 GAIN = 2  # a group is worth its rows only with this many times its share of the edges
 
 
@@ -124,7 +126,9 @@ def _add(
             near[index] = values[numbers[group, index]]
         for piece in range(at(firsts[group]), at(firsts[group + 1])):
             left = right = 0.0, 0.0, 0.0, 0.0
+            prefetch(rows, piece * at(ABREAST) + at(AHEAD))
             for step in range(at(steps[piece]), at(steps[piece + at(1)])):
+                prefetch(flat, step + step + at(AHEAD))
                 left = _four(left, near, flat[step + step])
                 right = _four(right, near, flat[step + step + at(1)])
             for lane in range(4):

@@ -1,6 +1,6 @@
 """A partition's edges again, in an order for sums over them that keeps to the cache.
 
-A tile joins 65,536 sources to 16,384 rows, so an edge is two 16-bit offsets. Within it the edges go
+A tile joins 65,536 sources to 32,768 rows, so an edge is two 16-bit offsets. Within it the edges go
 by source: values are read in order, and added at random into sums that fit the cache. The edges
 out of hubs are kept apart, in a form that suits them better.
 """
@@ -15,9 +15,11 @@ from numba import njit
 
 from hama_ops.graph.hubs import Hubs, split_off
 from hama_ops.graph.part import Part
+from hama_ops.linalg.instructions import prefetch
 from hama_ops.linalg.layout import Splits
 
-ROWS = 1 << 14
+ROWS = 1 << 15
+LINE, AHEAD = 16, 512  # edges in a cache line, and how far ahead they are asked for
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,25 @@ def _deal(indptr: np.ndarray, sources: np.ndarray, starts: np.ndarray, edges: np
             starts[index] += 1
 
 
+@njit(forceinline=True)
+def _add_edge(edge: np.uint32, given: np.ndarray, rows: np.ndarray) -> None:
+    rows[edge & np.uint64(0xFFFF)] += given[edge >> np.uint64(16)]
+
+
 @njit(nogil=True, cache=True)
 def _add_up(starts: np.ndarray, edges: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
-    low, high = np.uint64(0xFFFF), np.uint64(16)
+    at = np.uint64
     for band in range(len(starts)):
         rows = sums[band * ROWS : (band + 1) * ROWS]
         for row in range(len(rows)):
             rows[row] = 0.0
         for index in range(starts.shape[1] - 1):
             given = values[index << 16 :]
-            for edge in range(np.uint64(starts[band, index]), np.uint64(starts[band, index + 1])):
-                rows[edges[edge] & low] += given[edges[edge] >> high]
+            start, stop = at(starts[band, index]), at(starts[band, index + 1])
+            while start + at(LINE) <= stop:
+                prefetch(edges, start + at(AHEAD))  # the processor's own stops at every page
+                for step in range(LINE):
+                    _add_edge(edges[start + at(step)], given, rows)
+                start += at(LINE)
+            for edge in range(start, stop):
+                _add_edge(edges[edge], given, rows)

@@ -14,12 +14,14 @@ import numpy as np
 from hama_ops.engines.dag import keep
 from hama_ops.engines.vertex import Held
 from hama_ops.linalg.blocks import Block, unsigned
+from hama_ops.linalg.instructions import prefetch
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.linalg.operator import over_panels, row_kernel
 
 LEAST_ENTRIES = 500_000  # a smaller matrix stays in the cache as it is
 BAND = 2**16 - 1  # how far from the diagonal a Triangle reaches
 WINDOW = 2**8  # rows of a Triangle that are sorted together
+AHEAD = np.uint64(256)  # entries or rows that a Triangle asks for early
 STRETCH = 2**7  # rows that take all their Diagonals before the next do, within the cache
 
 
@@ -200,6 +202,11 @@ def _triangle_product(
         for place in range(first, last):
             row, end = first + order[place], entry + lengths[place]
             own, total = owned[row], 0.0
+            prefetch(values, entry + AHEAD)
+            prefetch(distances, entry + AHEAD + AHEAD)
+            prefetch(owned, place + AHEAD)
+            prefetch(into, place + AHEAD)
+            prefetch(inverse_diagonal, place + AHEAD)
             while entry < end:
                 column, value = row - distances[entry], values[entry]
                 total += value * owned[column]
@@ -209,6 +216,8 @@ def _triangle_product(
     entry = np.uint64(0)
     for place in range(len(outer_rows)):
         total = 0.0
+        prefetch(outer_values, entry + AHEAD)
+        prefetch(outer_columns, entry + AHEAD)
         while entry < outer_ends[place]:
             total += outer_values[entry] * whole[outer_columns[entry]]
             entry += one
