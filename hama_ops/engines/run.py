@@ -138,19 +138,22 @@ class Run:
         return self._cluster.submit(calls, list(calls))
 
     def _watch(self) -> None:
-        check_at = time.monotonic() + CHECK_SECONDS
+        checked, first_check = 0, time.monotonic() + CHECK_SECONDS
+        check_at = first_check
         while True:
             self._collect()
             if not self._pending:
                 return
             done = len(self._done)
             self._job.advance(Progress(self._label, done / (done + len(self._pending))))
-            if not self._cluster.embedded and time.monotonic() > check_at:
-                check_at = time.monotonic() + CHECK_SECONDS
+            due = first_check if self._slow or done > checked else check_at  # one may be idle
+            if not self._cluster.embedded and time.monotonic() > due:
+                checked, check_at = done, time.monotonic() + CHECK_SECONDS
                 self._cluster.workers()  # keeps the watch for frozen workers on
                 self._back_up()
             newest = list(self._pending)[-16:]
-            self._cluster.pause(list(self._backups.values()) or [self._futures[r] for r in newest])
+            awaited = list(self._backups.values()) or [self._futures[r] for r in newest]
+            self._cluster.pause(awaited, brief=bool(self._slow) and not self._backups)
 
     def _collect(self) -> None:
         """Note what has finished, and let go of what nothing waits for."""

@@ -282,14 +282,14 @@ class Cluster:
                 future.result()
         return future.status == "finished"
 
-    def pause(self, futures: Sequence[Future]) -> None:
+    def pause(self, futures: Sequence[Future], brief: bool = False) -> None:
         """Wait a moment, or less if these finish."""
         # Dask's `wait` would leave a task behind for each future, each time that it times out.
         states: list[Any] = [future._state for future in futures]
 
         async def finishing() -> None:
             with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
+                async with asyncio.timeout(POLL_SECONDS / 5 if brief else POLL_SECONDS):
                     for state in states:
                         await state.wait()
 

@@ -1,7 +1,7 @@
 """The scheduler's account of each job: time and traffic by stage, and which vertices straggle.
 
 A backup goes to the vertex with the longest time left, on the fastest idle worker, and only if it
-should finish clearly sooner (LATE: Zaharia et al., 2008).
+should finish sooner: clearly so, unless the worker has proved slow (LATE: Zaharia et al., 2008).
 """
 
 from __future__ import annotations
@@ -33,6 +33,10 @@ class _Stage:
     def expected(self, worker: str) -> float:
         return self.mean(worker) or sum(self.seconds.values()) / max(1, sum(self.count.values()))
 
+    def is_slower(self, worker: str, other: str) -> bool:
+        own, others = self.mean(worker) or 0, self.mean(other)
+        return others is not None and own > GAIN * others + LEAST_GAIN_SECONDS
+
 
 @dataclass
 class _Job:
@@ -40,6 +44,7 @@ class _Job:
     stages: dict[str, _Stage] = field(default_factory=dict)
     holders: dict[Any, set[str]] = field(default_factory=dict)  # of each input, as last seen
     sent: dict[Any, float] = field(default_factory=dict)  # when each vertex went to its worker
+    moving_seconds: float = 0.0
 
 
 def _parts(key: Any) -> tuple[str, str]:
@@ -84,8 +89,11 @@ class Tally(SchedulerPlugin):
         elif start == "processing" and finish == "memory":
             stage, worker = job.stages.setdefault(name, _Stage()), kwargs["worker"]
             stage.count[worker] += 1
-            spans = [span for span in kwargs.get("startstops", ()) if span["action"] == "compute"]
-            stage.seconds[worker] += sum(span["stop"] - span["start"] for span in spans)
+            for span in kwargs.get("startstops", ()):
+                if span["action"] == "compute":
+                    stage.seconds[worker] += span["stop"] - span["start"]
+                elif span["action"] == "transfer":
+                    job.moving_seconds += span["stop"] - span["start"]
             for source in task.dependencies:
                 if worker not in (holders := job.holders.setdefault(source.key, {worker})):
                     holders.add(worker)
@@ -105,16 +113,24 @@ class Tally(SchedulerPlugin):
         for left, task in sorted(late, key=lambda pair: -pair[0]):
             stage = account.stages.get(_parts(task.key)[0], _Stage())
             others = [worker for worker in idle if worker is not task.processing_on]
-            costs = {w: stage.expected(w.address) + self._transfer(task, w) for w in others}
+            costs = {
+                w: stage.expected(w.address) + self._transfer(task, w, account) for w in others
+            }
             best = min(costs, key=costs.__getitem__, default=None)
-            if best and task.processing_on and left > GAIN * costs[best] + LEAST_GAIN_SECONDS:
+            if not (best and task.processing_on):
+                continue
+            slow = stage.is_slower(task.processing_on.address, best.address)
+            if left > (costs[best] if slow else GAIN * costs[best] + LEAST_GAIN_SECONDS):
                 chosen.append((task.key, task.processing_on.address, best.address))
                 idle.remove(best)
         return chosen
 
-    def _transfer(self, task: TaskState, worker: WorkerState) -> float:
+    def _transfer(self, task: TaskState, worker: WorkerState, job: _Job) -> float:
         absent = [source for source in task.dependencies if worker not in (source.who_has or ())]
-        return sum(source.get_nbytes() for source in absent) / self.scheduler.bandwidth
+        # The scheduler's own figure starts at 100 MB/s, and learns slowly.
+        moved = sum(stage.moved for stage in job.stages.values())
+        seen = moved / job.moving_seconds if job.moving_seconds > 0 else 0
+        return sum(source.get_nbytes() for source in absent) / max(seen, self.scheduler.bandwidth)
 
 
 def _time_left(worker: WorkerState, job: _Job) -> list[tuple[float, TaskState]]:
