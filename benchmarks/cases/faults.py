@@ -32,11 +32,14 @@ def lost_worker(bench: Bench) -> None:
         rank = partial(hama.pagerank, graph, iterations=int(60 * JOB_SECONDS / seconds))
 
         runs: dict[str, list[Measured]] = {"with": [], "without": []}
-        for _ in range(bench.repeat):
-            with patch.object(salvage, "WORK_PER_COST", float("inf")):
-                runs["without"].append(measured(rank))
-            with workspace.job("undisturbed") as job:
-                runs["with"].append(measured(rank))
+        for turn in range(bench.repeat):
+            for side in sorted(runs, reverse=turn % 2 == 0):  # a drift in speed favours neither
+                if side == "without":
+                    with patch.object(salvage, "WORK_PER_COST", float("inf")):
+                        runs[side].append(measured(rank))
+                else:
+                    with workspace.job("undisturbed") as job:
+                        runs[side].append(measured(rank))
         bench.ratio("A job with checkpoints over one without", 1.05, runs)
         expected, undisturbed = runs["without"][0].answer.to_arrow(), median_seconds(runs["with"])
         share = job.report.checkpoint_seconds / runs["with"][-1].seconds

@@ -6,8 +6,10 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from dask.sizeof import sizeof
 
 import hama_ops as hama
+from hama_ops.engines.mapreduce import runs
 from hama_ops.runtime import private
 
 LIMIT = 400 << 20
@@ -53,3 +55,8 @@ def test_a_lost_worker_costs_only_its_own_maps(tmp_path, monkeypatch):
         result = hama.mapreduce(tmp_path / "in.txt", map_, reduce)
         assert (result.to_dict(), result.counters) == ({0: 12, 1: 16}, {"lines": 8})
     assert 8 < len((tmp_path / "calls").read_text()) < 16
+
+
+def test_a_landed_run_does_not_count_toward_its_reducers_inputs():
+    run = runs.write_pairs([(0, bytes(1 << 20))], buffer=1 << 30)
+    assert sizeof(runs.land(run)) < 1000 < 1 << 20 < sizeof(run)

@@ -187,10 +187,13 @@ class Run:
 
 
 class Landed(Run):
-    """A run at the worker that will read it. Dask counts only what it holds in memory."""
+    """A run at the worker that will read it, whose frames keep within their own room.
+
+    Dask is told of none: it would refuse a reducer whose inputs had each been in memory once.
+    """
 
     def __sizeof__(self) -> int:
-        return sum(frame.nbytes for frame in self.frames if not frame.spilled)
+        return ENTRY_BYTES * len(self.frames)
 
 
 def land(run: Run) -> Landed:
