@@ -144,13 +144,15 @@ def _open_delimited(sources: list[Source], options: Options, is_header: IsHeader
         more = sample(Text(later, options.encoding), separator, options.marks)[0]
         body = [row.fields[:width] for row in more if len(row.fields) >= width]
         body = body[body[:1] == [names] :]
-    repeats = _repeats(names, body, options)
-    body = [row for row in body if row != names] if repeats else body
+    header, may_be_row = _repeats(names, body, options)
+    body = [row for row in body if row != names] if header else body
     wary = options.comment is None and not all(is_number(row[0]) for row in body)
     decimal = find_decimal(text, body, separator, options.decimal)
     first = rows[above] if above < len(rows) else None
     spare = max(0, len(first.fields) - width) if first and separator != BLANKS else 0
-    dialect = Dialect(width, separator, options.marks, True, decimal, spare, wary, *repeats)
+    dialect = Dialect(
+        width, separator, options.marks, True, decimal, spare, wary, header, may_be_row
+    )
     comments = [record for record in comments if not first or record.line < first.line]
     if names is None and options.header is None and comments:
         names = _commented_header(comments[-1], dialect, is_header)
@@ -192,15 +194,15 @@ def _open_delimited(sources: list[Source], options: Options, is_header: IsHeader
 
 def _repeats(
     names: list[str] | None, body: list[list[str]], options: Options
-) -> tuple[()] | tuple[tuple[str, ...], bool]:
+) -> tuple[tuple[str, ...], bool]:
     """A header to look for among the rows, and whether a row could well be written the same."""
     rows = [row for row in body if row != names]
     words = [k for k, name in enumerate(names or ()) if not is_number(name)]
     if not (names and words) or re.search("[\udc80-\udcff]", "".join(names)):
-        return ()
+        return (), False
     if rows and any(all(is_number(row[k]) for row in rows) for k in words):
         return tuple(names), False
-    return () if type(options.header) is int else (tuple(names), True)
+    return ((), False) if type(options.header) is int else (tuple(names), True)
 
 
 def _commented_header(record: Record, dialect: Dialect, is_header: IsHeader) -> list[str] | None:

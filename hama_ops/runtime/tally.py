@@ -46,6 +46,11 @@ class _Job:
     sent: dict[Any, float] = field(default_factory=dict)  # when each vertex went to its worker
     moving_seconds: float = 0.0
 
+    @property
+    def bandwidth(self) -> float:
+        moved = sum(stage.moved for stage in self.stages.values())
+        return moved / self.moving_seconds if self.moving_seconds > 0 else 0
+
 
 def _parts(key: Any) -> tuple[str, str]:
     """The stage and the job of one of our keys."""
@@ -109,13 +114,13 @@ class Tally(SchedulerPlugin):
             for left, task in _time_left(worker, account)
             if task.key not in backed and _parts(task.key)[0] not in fast_tasks
         ]
+        # The scheduler's own figure starts at 100 MB/s, and learns slowly.
+        bandwidth = max(account.bandwidth, self.scheduler.bandwidth)
         chosen = []
         for left, task in sorted(late, key=lambda pair: -pair[0]):
             stage = account.stages.get(_parts(task.key)[0], _Stage())
             others = [worker for worker in idle if worker is not task.processing_on]
-            costs = {
-                w: stage.expected(w.address) + self._transfer(task, w, account) for w in others
-            }
+            costs = {w: stage.expected(w.address) + _absent(task, w) / bandwidth for w in others}
             best = min(costs, key=costs.__getitem__, default=None)
             if not (best and task.processing_on):
                 continue
@@ -125,12 +130,10 @@ class Tally(SchedulerPlugin):
                 idle.remove(best)
         return chosen
 
-    def _transfer(self, task: TaskState, worker: WorkerState, job: _Job) -> float:
-        absent = [source for source in task.dependencies if worker not in (source.who_has or ())]
-        # The scheduler's own figure starts at 100 MB/s, and learns slowly.
-        moved = sum(stage.moved for stage in job.stages.values())
-        seen = moved / job.moving_seconds if job.moving_seconds > 0 else 0
-        return sum(source.get_nbytes() for source in absent) / max(seen, self.scheduler.bandwidth)
+
+def _absent(task: TaskState, worker: WorkerState) -> int:
+    """The bytes of the task's inputs that the worker would have to fetch."""
+    return sum(s.get_nbytes() for s in task.dependencies if worker not in (s.who_has or ()))
 
 
 def _time_left(worker: WorkerState, job: _Job) -> list[tuple[float, TaskState]]:

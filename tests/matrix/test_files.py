@@ -135,7 +135,7 @@ def test_a_notebook_shows_the_corner_with_labels_as_text(ws):
     names = ["<script>", *map(str, range(19))]
     matrix = ws.matrix(np.arange(400).reshape(20, 20)).with_labels(names, names)
     page = matrix._repr_html_()
-    assert page.count(">&lt;script&gt;</t") == 2
+    assert page.count("<th>&lt;script&gt;</th>") == page.count("<td>&lt;script&gt;</td>") == 1
     assert "<td>147</td><td>…</td>" in page
     assert (2 * matrix)._repr_html_() == (
         "<p>Matrix 20 x 20 dense int64, labelled, 1 x 1 blocks, lazy</p>"
