@@ -31,8 +31,7 @@ from hama_ops.graph.ids import (
     kind_of,
     take,
 )
-from hama_ops.linalg.dense.factors import in_order
-from hama_ops.linalg.matrix import Matrix, from_value, size_of
+from hama_ops.linalg.matrix import Matrix, from_value, in_order, size_of
 from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.storage import Lineage
 

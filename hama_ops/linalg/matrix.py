@@ -20,7 +20,14 @@ from hama_ops.linalg import arithmetic, arrays, elementwise, indexing, plans, re
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.handle import Handle
 from hama_ops.linalg.handle import size_of as size_of
-from hama_ops.linalg.labels import aligned, as_labels, is_pandas, pandas_labels, reindexed
+from hama_ops.linalg.labels import (
+    aligned,
+    as_labels,
+    is_pandas,
+    pandas_labels,
+    positions,
+    reindexed,
+)
 from hama_ops.linalg.layout import Layout, choose_layout
 from hama_ops.linalg.protocols import Protocols
 from hama_ops.linalg.reblock import reblock, transpose
@@ -208,6 +215,15 @@ def operands(*values: Any) -> list[Matrix]:
     found = [value.context for value in values if isinstance(value, Matrix)]
     context = found[0] if found else Context.current()
     return [value if isinstance(value, Matrix) else from_value(context, value) for value in values]
+
+
+def in_order(A: Matrix, labels: Any = None) -> Matrix:
+    """A with its rows in the order of `labels`, and its columns like its rows if they are alike."""
+    rows, columns = A.labels
+    alike = rows is not None and columns is not None and (positions(columns, rows) >= 0).all()
+    grid = aligned(A.grid, 0, labels)
+    grid = aligned(grid, 1, grid.labels[0]) if alike else grid
+    return A if grid is A.grid else A.derive(grid, "reindex")
 
 
 def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hama_ops.errors import Overflow
-from hama_ops.linalg.dense.factors import Breakdown, factorise, in_order, square
+from hama_ops.linalg.dense.factors import Breakdown, factorise, square
 from hama_ops.linalg.dense.scaling import shifted
+from hama_ops.linalg.matrix import in_order
 
 RUN = 512  # this many fractions from 1/2 to 1 cannot multiply to zero
 

@@ -13,7 +13,6 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.dense import cholesky, lu
 from hama_ops.linalg.dense.scaling import equilibrate, extremes, infinity_norm
 from hama_ops.linalg.dense.stripes import Share, Stripes, broadcast, deal
-from hama_ops.linalg.labels import aligned, positions
 from hama_ops.linalg.layout import Layout
 from hama_ops.linalg.matrix import Matrix, operands, size_of
 
@@ -57,15 +56,6 @@ def square(A: Any) -> Matrix:
     if A.ndim != 2 or A.shape[0] != A.shape[1]:
         raise InputError(f"A must be square, and it is {size_of(A)}")
     return A
-
-
-def in_order(A: Matrix, labels: Any = None) -> Matrix:
-    """A with its rows in the order of `labels`, and its columns like its rows if they are alike."""
-    rows, columns = A.labels
-    alike = rows is not None and columns is not None and (positions(columns, rows) >= 0).all()
-    grid = aligned(A.grid, 0, labels)
-    grid = aligned(grid, 1, grid.labels[0]) if alike else grid
-    return A if grid is A.grid else A.derive(grid, "reindex")
 
 
 def working_dtype(*dtypes: np.dtype) -> np.dtype:

@@ -9,10 +9,10 @@ import numpy as np
 
 from hama_ops.engines.bsp import run_loop
 from hama_ops.errors import InputError
-from hama_ops.linalg.dense.factors import answer_dtype, in_order, require_memory, square
+from hama_ops.linalg.dense.factors import answer_dtype, require_memory, square
 from hama_ops.linalg.dense.scaling import shifted
 from hama_ops.linalg.grid import column_grid
-from hama_ops.linalg.matrix import Matrix, operands, size_of
+from hama_ops.linalg.matrix import Matrix, in_order, operands, size_of
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.linalg.spectral.keeping import keep_with
