@@ -27,6 +27,7 @@ from distributed.comm import CommClosedError
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
 from hama_ops.runtime import haste, headroom, prefetch, private
 from hama_ops.runtime.admission import Admission
+from hama_ops.runtime.copies import Copies
 from hama_ops.runtime.interrupts import run_interruptible
 from hama_ops.runtime.roster import Roster, is_local
 from hama_ops.runtime.tally import Tally
@@ -112,7 +113,7 @@ class Cluster:
 
     def _install_plugins(self) -> None:
         try:
-            for plugin in (Roster(), Admission(), Tally(), haste.Haste()):
+            for plugin in (Roster(), Admission(), Tally(), Copies(), haste.Haste()):
                 self.client.register_plugin(plugin)
         except ModuleNotFoundError as error:
             raise Unavailable(

@@ -72,6 +72,9 @@ class Tally(SchedulerPlugin):
     def track(self, job: str, client: str) -> None:
         self.jobs[job] = _Job(client)
 
+    def tracks(self, key: Any) -> bool:
+        return _parts(key)[1] in self.jobs
+
     def tally(self, job: str) -> list[tuple[str, int, float, int]]:
         """End the account: vertices, their seconds and the bytes moved to them, by stage."""
         return [

@@ -17,6 +17,7 @@ import hama_ops as hama
 from hama_ops.engines import dag, recipe, stages
 from hama_ops.engines.bsp import Outcome, run_loop
 from hama_ops.engines.bsp.balance import Balance
+from hama_ops.engines.run import Run
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import WorkerLost
 from tests.faults.faults import (
@@ -81,22 +82,36 @@ def test_resident_objects_are_rebuilt_from_their_sources(frail, tmp_path):
     assert ranks.to_dict() == expected
 
 
-def test_only_what_was_lost_runs_again(frail, tmp_path):
+def test_only_what_was_lost_runs_again(frail, tmp_path, monkeypatch):
+    monkeypatch.setattr(Run, "_back_up", lambda _: None)  # a backup is a second run too
+    reading, struck = tmp_path / "reading", []
+
     def first(index, _):
         with (tmp_path / str(index)).open("a") as file:
             print(get_worker().address, file=file)
         return index
 
-    with striking(frail, Fault("second", 1, KILL)):
-        before = set(frail.client.nthreads())
+    def second(values):
+        if not reading.is_symlink():
+            reading.symlink_to(str(os.getpid()))  # appears whole
+            time.sleep(60)
+        return sum(values)
+
+    def strike_the_reader(_):
+        if reading.is_symlink() and not struck:
+            struck.append(int(os.readlink(reading)))
+            time.sleep(0.2)  # for the scheduler to hear of the reader's copies
+            frail.client.amm.run_once()  # Dask trims copies, as it does every two seconds
+            os.kill(struck[0], signal.SIGKILL)
+
+    with striking(frail), hama.watching(strike_the_reader):
+        workers = {pid: address for address, pid in frail.client.run(os.getpid).items()}
         inputs = dag.put(frail.context.cluster, "input", list(range(9)))
         firsts = [Vertex("first", first, i, v, place=v.place) for i, v in enumerate(inputs)]
-        total = Vertex("second", sum, firsts)
-        assert dag.fetch(frail.context.cluster, [total]) == [36]
-    [lost] = before - set(frail.client.nthreads())
+        assert dag.fetch(frail.context.cluster, [Vertex("second", second, firsts)]) == [36]
     for index in range(9):
         runs = (tmp_path / str(index)).read_text().split()
-        assert len(runs) == (2 if runs[0] == lost else 1)
+        assert len(runs) == (2 if runs[0] == workers[struck[0]] else 1)
 
 
 async def count_up(peer, until, seconds=0.0):
@@ -138,6 +153,17 @@ def test_work_that_always_kills_its_worker_ends_with_an_error(frail, monkeypatch
     monkeypatch.setattr(recipe, "MAX_LOSSES", 1)
     with striking(frail), pytest.raises(hama.Unavailable, match="2 times in a row"):
         run_loop(frail.context.cluster, "die", die, [()])
+
+
+def test_a_worker_that_closes_itself_over_an_error_is_replaced(frail):
+    def give_up(dask_worker):
+        dask_worker.loop.call_later(0.1, dask_worker.batched_stream.comm.abort)
+
+    with striking(frail):
+        before = set(frail.client.nthreads())
+        frail.client.run(give_up, workers=[min(before)])
+    eventually(lambda: len(set(frail.client.nthreads()) - before) == 1, 60)
+    assert min(before) not in frail.client.nthreads()
 
 
 def test_a_straggler_gets_a_backup_and_one_result_counts(frail, tmp_path):
