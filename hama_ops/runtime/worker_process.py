@@ -17,12 +17,21 @@ from distributed import Worker
 from hama_ops.runtime import unix  # noqa: F401  teaches Dask the scheme
 from hama_ops.runtime.processes import LEFT
 
+# How Dask's reasons end when a worker closes itself, though nobody asked it to leave.
+FAULTS = "fail-hard", "heartbeat-error", "connection-broken"
+
 
 async def serve(options: dict[str, Any], pipe: int) -> None:
     loop = asyncio.get_running_loop()
+    reasons: list[str] = []
+
+    class Telling(Worker):
+        async def close(self, *arguments: Any, **named: Any) -> Any:
+            reasons.append(named.get("reason", ""))
+            return await super().close(*arguments, **named)
 
     async def work() -> None:
-        worker = await Worker(**options)
+        worker = await Telling(**options)
         await worker.finished()
 
     try:
@@ -35,7 +44,8 @@ async def serve(options: dict[str, Any], pipe: int) -> None:
             shutil.rmtree(options["local_directory"], ignore_errors=True)
     finally:
         sys.stdout.flush()
-        os._exit(LEFT)  # a running kernel would hold up an orderly exit
+        failed = reasons and reasons[0].endswith(FAULTS)
+        os._exit(1 if failed else LEFT)  # a running kernel would hold up an orderly exit
 
 
 if __name__ == "__main__":
