@@ -65,5 +65,9 @@ def positive_number(name: str, value: Any) -> float:
 
 
 def without_secrets(path: str) -> str:
-    """A URL loses its login and its signature, before it is shown or stored."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*=.*", "", path) if "://" in path else path
+    """A URL loses its login and its signature, before it is shown or stored.
+
+    A lone name before the @ may be a token on the web; elsewhere it is a user or a container.
+    """
+    secrets = r"(?i)(?<=://)[^/]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/]*@|\?.*=.*"
+    return re.sub(secrets, "", path) if "://" in path else path

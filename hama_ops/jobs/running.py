@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from hama_ops.engines.rehearsal import witness
-from hama_ops.errors import HamaError, InputError
+from hama_ops.errors import HamaError, InputError, without_secrets
 from hama_ops.jobs.attempts import Attempt
 from hama_ops.jobs.definition import PICTURE, Job, Result, given
 from hama_ops.jobs.details import StageGraph, curve, glimpse, top
@@ -100,7 +100,7 @@ def run(
             written = _stored(workspace, version)
         else:
             value.write(output)
-            written = {"output": output}
+            written = {"output": without_secrets(output)}
     seconds, report = round(time.monotonic() - started, 3), running.report.to_dict()
     if version:
         notes = _notes({**summary, "seconds": seconds}, result, graph, report=report)

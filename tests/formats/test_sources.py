@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from hama_ops.errors import InputError
+from hama_ops.errors import InputError, without_secrets
 from hama_ops.formats import open_graph, write_table
 from tests.formats.reading import edges, matrix, refused
 
@@ -102,6 +102,19 @@ def test_urls(tmp_path, small_pieces):
         archive.writestr("graphs/g.txt", TEXT)
     assert edges(f"zip://graphs/*.txt::{tmp_path}/all.zip") == PAIRS
     assert edges(f"zip://::{tmp_path}/all.zip") == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("url", "kept"),
+    [
+        ("sftp://me:p@ss@host:22/a@b.csv", "sftp://host:22/a@b.csv"),
+        ("zip://a.csv::HTTPS://token@host/a.zip?sig=1", "zip://a.csv::HTTPS://host/a.zip"),
+        ("sftp://me@host:22/a.csv", "sftp://me@host:22/a.csv"),
+        ("abfs://container@account/a.csv", "abfs://container@account/a.csv"),
+    ],
+)
+def test_a_url_without_its_secrets_names_the_same_file(url, kept):
+    assert without_secrets(url) == kept
 
 
 def test_a_message_leaves_out_the_secrets_of_a_url():

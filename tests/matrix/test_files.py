@@ -1,5 +1,7 @@
 """Matrices through the store and through files, and their labels."""
 
+import json
+
 import fsspec
 import numpy as np
 import pandas as pd
@@ -145,3 +147,12 @@ def test_a_notebook_shows_the_corner_with_labels_as_text(ws):
 def test_the_secrets_of_a_url_are_not_stored(ws):
     fsspec.filesystem("memory").pipe(url := "memory://me:secret@host/a.csv", b"1,2\n3,4\n")
     assert ws.read_matrix(url).lineage.inputs == ["memory://host/a.csv"]
+
+
+def test_a_summary_leaves_out_the_secrets_of_its_output(cli, tmp_path):
+    np.save(tmp_path / "a.npy", np.eye(2))
+    url = "memory://me:secret@host/out.npy"
+    status, out, err = cli("multiply", tmp_path / "a.npy", tmp_path / "a.npy", "-o", url, "--json")
+    assert (status, json.loads(out)["output"]) == (0, "memory://host/out.npy")
+    assert "secret" not in out + err
+    assert fsspec.filesystem("memory").exists(url)
