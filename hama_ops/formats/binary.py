@@ -29,6 +29,8 @@ from hama_ops.formats.pieces import (
 from hama_ops.formats.sources import Source, quoted, refuse_options
 from hama_ops.formats.spans import Span
 
+_SPARSE = {"format", "shape", "data"}  # members by which SciPy's archives are known
+
 
 @dataclass(frozen=True)
 class _Array:
@@ -150,18 +152,49 @@ def _whole(source: Source, name: str) -> np.ndarray:
         return values.reshape(array.shape, order="F" if array.by_column else "C")
 
 
-def open_npz(source: Source, name: str | None) -> MatrixFile:
+def _members(source: Source) -> dict[str, int]:
+    """The name and the size of each array."""
     with _archive(source) as archive:
         sizes = {
             member.filename.removesuffix(".npy"): member.file_size
             for member in archive.infolist()
             if member.filename.endswith(".npy")
         }
-    if {"format", "shape", "data"} <= sizes.keys():
-        refuse_options(source, "a sparse matrix", array=name)
-        return _sparse(source, "coords" in sizes)
     if not sizes:
         raise source.error("the archive holds no NumPy array; unpack it, or save a sheet as CSV")
+    return sizes
+
+
+def holds_columns(source: Source) -> bool:
+    """Whether a .npz has several arrays that are not those of a sparse matrix."""
+    names = _members(source).keys()
+    return len(names) > 1 and not names >= _SPARSE
+
+
+def read_columns(source: Source) -> dict[str, np.ndarray]:
+    columns: dict[str, np.ndarray] = {}
+    lengths = set()
+    for name in _members(source):
+        with _member(source, name) as stream:
+            array = _Array.read(source, stream)
+        lengths.add(array.shape)
+        if len(array.shape) != 1 or len(lengths) > 1:
+            raise source.error(
+                f"the arrays of a table need one dimension and one length, and {quoted(name)} "
+                f"has the shape {array.shape}"
+            )
+        if array.stored.kind not in "biufU" or array.stored.char == "g":
+            message = f"{quoted(name)} holds {array.stored}; save it as integers, floats or str"
+            raise source.error(message)
+        columns[name] = _whole(source, name)
+    return columns
+
+
+def open_npz(source: Source, name: str | None) -> MatrixFile:
+    sizes = _members(source)
+    if sizes.keys() >= _SPARSE:
+        refuse_options(source, "a sparse matrix", array=name)
+        return _sparse(source, "coords" in sizes)
     if name is None and len(sizes) == 1:
         (name,) = sizes
     if name is None or name not in sizes:

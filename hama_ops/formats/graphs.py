@@ -1,4 +1,4 @@
-"""Opening a graph: edge lists (SNAP, KONECT, LDBC, CSV, Parquet), DIMACS, and sparse matrices."""
+"""Opening a graph: edge lists (SNAP, KONECT, LDBC, tables), DIMACS, and sparse matrices."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from hama_ops.errors import InputError
 from hama_ops.formats import spans
 from hama_ops.formats.arrays import join, to_numpy
-from hama_ops.formats.binary import open_npy, open_npz
+from hama_ops.formats.binary import holds_columns, open_npy, open_npz
 from hama_ops.formats.cells import Cells
 from hama_ops.formats.columns import SOURCES, TARGETS, edge_places, find, find_ends, is_id
 from hama_ops.formats.headers import Options
@@ -34,7 +34,8 @@ from hama_ops.formats.pieces import (
 )
 from hama_ops.formats.sources import PathLike, Source, only, quoted, refuse_options, resolve
 from hama_ops.formats.spans import Lines, Text, decode
-from hama_ops.formats.tables import Column, Table, open_table
+from hama_ops.formats.table import Column, Table
+from hama_ops.formats.tables import open_table
 from hama_ops.formats.tokens import BLANKS, Dialect, byte_offset, head_records
 
 ID_NAMES = ("id", "vertex", "node", "name")
@@ -97,7 +98,7 @@ def open_graph(
 
 def _sized_format(file: Source, encoding: str | None) -> Callable[..., GraphFile] | None:
     """The opener of a format whose header numbers the vertices."""
-    if file.kind in ("npy", "zip"):
+    if file.kind == "npy" or (file.kind == "zip" and not holds_columns(file)):
         return partial(_adjacency, file)
     if file.kind != "text":
         return None

@@ -21,7 +21,8 @@ from hama_ops.formats.market import is_market, open_market
 from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe, most_rows
 from hama_ops.formats.sources import PathLike, only, refuse_options, resolve
 from hama_ops.formats.spans import Text
-from hama_ops.formats.tables import Table, open_table
+from hama_ops.formats.table import Table
+from hama_ops.formats.tables import open_table
 
 _ROWS = ("row", "rows", "i", *SOURCES)
 _COLUMNS = ("column", "col", "columns", "cols", "j", *TARGETS)

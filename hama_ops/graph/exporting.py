@@ -9,6 +9,7 @@ from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from hama_ops.engines.dag import fetch, stream
@@ -17,7 +18,7 @@ from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, check_output, printing, write_table
 from hama_ops.formats.output import replacing, require_writable
-from hama_ops.formats.sources import reported
+from hama_ops.formats.sources import ending, reported, shown
 from hama_ops.graph.adjacency import stack_up, total_weights
 from hama_ops.graph.build import Shape
 from hama_ops.graph.ids import Ids, concatenate, take, to_arrow
@@ -64,6 +65,8 @@ def write(cluster: Cluster, shape: Shape, parts: Sequence[Vertex], path: str) ->
                 "write a file that ends in .e, which gets a list of vertices beside it"
             )
     [ids] = fetch(cluster, [column("ids", parts)])
+    if shape.id_kind == "string":
+        _require_readable(ids, path)
     tables = _tables(cluster, shape, parts, ids, once=bool(ldbc) and not shape.directed)
     if not ldbc:
         return write_table(path, tables)
@@ -72,11 +75,22 @@ def write(cluster: Cluster, shape: Shape, parts: Sequence[Vertex], path: str) ->
         properties.write(f"graph.hama.directed = {str(shape.directed).lower()}\n".encode())
         # Names cannot be told from a header, so they get one. Numbers are plain LDBC.
         if shape.id_kind == "string":
-            vertices.write(b"id\n")
+            vertices.write(b"vertex_id\n")  # a graph of words may well have a vertex "id"
             edges.write(b"source target" + b" weight" * shape.weighted + b"\n")
         vertices.write(printing.lines([printing.fields(to_arrow(ids).sort(), " ")], " "))
         for table in tables:
             edges.write(printing.table_lines(" ", table))
+
+
+def _require_readable(ids: pa.Array, path: str) -> None:
+    """Refuse ids that the file would change, or that no reader would take back."""
+    fault = None
+    if pc.min(pc.binary_length(ids)).as_py() == 0:
+        fault = "an empty id: rename that vertex, or save the graph in the store"
+    elif ending(path)[0] != ".parquet" and pc.any(pc.match_substring(ids, "\0")).as_py():
+        fault = "an id with a NUL character: write a .parquet file"
+    if fault:
+        raise InputError(f"{shown(path)} cannot hold {fault}")
 
 
 def _isolated(part: Part) -> int:

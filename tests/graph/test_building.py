@@ -200,7 +200,7 @@ def test_generators(ws, monkeypatch):
             make()
 
 
-@pytest.mark.parametrize("ids", [[-4, 2, 7, 10**18], ["source", "target", 'a "b" c', "#=d"]])
+@pytest.mark.parametrize("ids", [[-4, 2, 7, 10**18], ["source", "id", 'a "b" c', "#=d"]])
 @pytest.mark.parametrize(("name", "directed"), [("g.e", False), ("g.e.gz", True)])
 def test_ldbc_files_lose_nothing(ws, tmp_path, ids, name, directed):
     a, b, c, _ = ids
@@ -213,6 +213,46 @@ def test_ldbc_files_lose_nothing(ws, tmp_path, ids, name, directed):
     assert back.shape == graph.shape
     assert back.ids() == graph.ids()
     assert (back.to_matrix().to_numpy() == graph.to_matrix().to_numpy()).all()
+
+
+@pytest.mark.parametrize("ids", [[-4, 2, 10**18], [1, 2, 2**64 - 1], ["007", "7", " é,\n"]])
+@pytest.mark.parametrize("ending", ["csv", "tsv", "txt", "parquet", "npz"])
+def test_every_table_that_a_graph_writes_reads_back(ws, tmp_path, monkeypatch, ids, ending):
+    monkeypatch.setattr(spans, "PIECE_BYTES", 96)
+    a, b, c = ids
+    ws.graph([a, b, c, c, a], [b, c, a, c, b], [0.1, 2, 3, 0, 5]).write(tmp_path / f"g.{ending}")
+    back = ws.read_graph(tmp_path / f"g.{ending}")
+    assert edges_of(back) == sorted([(a, b, 0.1), (b, c, 2), (c, a, 3), (c, c, 0), (a, b, 5)])
+
+
+@pytest.mark.parametrize(
+    ("odd", "name", "cause"),
+    [
+        ("", "g.parquet", "empty"),
+        ("", "g.e", "empty"),
+        ("a\0", "g.npz", "NUL"),
+        ("a\0", "g.csv", "NUL"),
+    ],
+)
+def test_an_id_that_would_not_read_back_is_not_written(ws, tmp_path, odd, name, cause):
+    with pytest.raises(hama.InputError, match=cause):
+        ws.graph([odd], ["a"]).write(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        ([1], "one length"),
+        ([[1, 2]], "one dimension"),
+        ([None, 1], "holds object"),
+        ([0.5, 1], "cannot be ids"),
+    ],
+)
+def test_arrays_that_are_no_edges_are_refused(ws, tmp_path, target, cause):
+    np.savez(tmp_path / "g.npz", source=[1, 2], target=target)
+    with pytest.raises(hama.InputError, match=cause):
+        ws.read_graph(tmp_path / "g.npz")
 
 
 def test_a_table_holds_an_undirected_edge_both_ways(ws):
