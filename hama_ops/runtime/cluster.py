@@ -190,7 +190,8 @@ class Cluster:
 
         def none_left() -> None:
             before: set[str] = getattr(self._seen, "workers", set())
-            if not before <= {worker.address for worker in self.workers(wait=False)}:
+            self._seen.workers = set(self.ask("hama_present"))
+            if not before <= self._seen.workers:
                 raise WorkerLost("a worker was lost during a transfer")
 
         with self._talking():

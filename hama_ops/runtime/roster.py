@@ -57,7 +57,9 @@ class Roster(SchedulerPlugin):
         self.leaving: set[str] = set()  # about to retire
         self.asked = 0.0
         self.suspects: set[str] = set()
-        scheduler.handlers.update(hama_workers=self.workers, hama_sizes=self.sizes)
+        scheduler.handlers.update(
+            hama_workers=self.workers, hama_present=self.present, hama_sizes=self.sizes
+        )
         watch = scheduler.periodic_callbacks["hama-frozen"] = PeriodicCallback(self._watch, 500)
         watch.start()
 
@@ -77,6 +79,11 @@ class Roster(SchedulerPlugin):
             if worker and worker.status in (Status.running, Status.paused)
             if worker.address not in self.leaving
         ]
+
+    def present(self) -> list[str]:
+        """Also the workers that are about to retire: they still serve their data."""
+        self.asked = time.monotonic()
+        return list(self.scheduler.workers)
 
     def sizes(self, keys: list[Any]) -> list[int | None]:
         """The bytes of each result; -1 if it is on its way, and None if it never will be."""
