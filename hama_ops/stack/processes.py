@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import fcntl
 import os
+import random
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -18,6 +20,8 @@ import psutil
 from hama_ops.errors import InputError, Unavailable
 
 LOOPBACK = "127.0.0.1"
+# Below those that the system hands out: a connection could take one before a slow server does.
+SPARE_PORTS = range(20_000, 30_000)
 
 _children: list[subprocess.Popen[bytes]] = []  # kept so that Python does not warn of them
 
@@ -146,9 +150,8 @@ def inherited_environment() -> dict[str, str]:
 
 def free_ports(count: int) -> list[int]:
     """Distinct loopback ports that nothing listens on at this moment."""
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    drawn = random.SystemRandom().sample(SPARE_PORTS, 100 * count)
+    return list(islice(filter(is_free, drawn), count))
 
 
 def is_free(port: int) -> bool:
