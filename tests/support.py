@@ -2,7 +2,9 @@
 
 import os
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 
@@ -27,3 +29,15 @@ def restarting():
     import dask
 
     return dask.config.set({"hama.epoch-seconds": 0, "hama.restart-every-epoch": True})
+
+
+def state(process):
+    """A process's status, where one that has ended or only waits to be reaped is "ended"."""
+    with suppress(psutil.NoSuchProcess):
+        if process.is_running() and (status := process.status()) != psutil.STATUS_ZOMBIE:
+            return status
+    return "ended"
+
+
+def living(processes):
+    return [process for process in processes if state(process) != "ended"]

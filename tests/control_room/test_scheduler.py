@@ -6,7 +6,6 @@ import shutil
 import stat
 import subprocess
 import sys
-import timeit
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
@@ -23,6 +22,7 @@ from hama_ops.stack.processes import Process
 from hama_ops.stack.services import PORTS
 from tests.control_room.driving import Api, logged_in, until
 from tests.servers import require_java
+from tests.support import living
 
 STAGES = """() => window.Bokeh?.documents.flatMap(document => [...document._all_models.values()])
     .flatMap(model => model.data ? [...(model.get_column("name") ?? [])] : []) ?? []"""
@@ -180,12 +180,11 @@ def test_a_scheduled_run_and_an_asset_triggered_run_happen_by_themselves(api, on
 
 
 def test_a_task_killed_halfway_is_retried_and_resumes(api, on_stack):
-    graph = on_stack.load("g").persist()
-    expected = hama.pagerank(graph, iterations=2000).to_dict()
-    fastest = min(timeit.repeat(lambda: hama.pagerank(graph, iterations=1000), repeat=3, number=1))
-    iterations = int(1000 * 15 / fastest)
-    run = api.trigger("probe_long", iterations=iterations)
-    [job] = until(lambda: [j for j in on_stack.catalog.journal.jobs() if j["checkpoint"]])
+    iterations = 20
+    expected = hama.pagerank(on_stack.load("g"), iterations=iterations).to_dict()
+    run = api.trigger("probe_halfway", iterations=iterations)
+    until(lambda: "waiting to be killed" in run.log("rank"))
+    [job] = [job for job in on_stack.catalog.journal.jobs() if job["checkpoint"]]
     [task] = [p for p in family() if p.pid == int(job["driver"].rpartition(":")[2])]
     task.kill()
     assert run.end() == "success"
@@ -193,7 +192,7 @@ def test_a_task_killed_halfway_is_retried_and_resumes(api, on_stack):
     assert (run.task("rank")["try_number"], summary["output"]) == (2, "hama://long@1")
     assert 0 < summary["report"]["resumed"]["iteration"] < iterations == summary["iterations"]
     assert "pagerank: iteration" in run.log("rank")
-    assert on_stack.load("long").to_dict() == pytest.approx(expected, abs=1e-14)
+    assert on_stack.load("long").to_dict() == expected
 
 
 @pytest.mark.parametrize("dag", ["probe_long", "probe_timeout"])
@@ -201,7 +200,7 @@ def test_a_kill_or_a_timeout_cancels_the_work(api, on_stack, dag):
     def working():
         return any(on_stack.client.processing().values())
 
-    run = api.trigger(dag, iterations=10**9, target="hama://never")
+    run = api.trigger(dag)
     if dag == "probe_long":
         until(lambda: "pagerank: iteration" in run.log("rank"))
         api(f"{run.path}/taskInstances/rank", "PATCH", new_state="failed")
@@ -245,4 +244,4 @@ def test_every_socket_is_on_loopback_and_down_leaves_no_process(stack, cli):
     status = json.loads(cli("up", "--no-airflow", "--json")[1])
     assert (status["state"], status["airflow"]) == ("up", None)
     assert cli("down")[0] == 0
-    assert [p for p in members if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
+    assert living(members) == []

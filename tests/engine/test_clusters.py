@@ -17,7 +17,7 @@ from distributed import Client
 import hama_ops as hama
 from hama_ops.runtime import daemons, unix
 from hama_ops.stack.processes import free_ports
-from tests.support import eventually
+from tests.support import eventually, living
 
 
 def listening(pids):
@@ -81,7 +81,7 @@ def test_workers_end_with_a_driver_that_is_killed():
         address, *pids = driver.stdout.readline().split()
         workers = [psutil.Process(int(pid)) for pid in pids]
         driver.kill()
-    eventually(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers))
+    eventually(lambda: not living(workers))
     assert not os.path.exists(address.removeprefix("unix://").rpartition(":")[0])
 
 

@@ -122,7 +122,7 @@ def test_a_vertex_that_cannot_fit_is_refused_before_anything_runs(three, tmp_pat
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_report_counts_stages_and_bytes(three):
+def test_a_report_counts_stages_and_bytes(three, steady):
     matrix = three.matrix(np.ones((300, 300)), partitions=3)
     matrix.save("counted")
     with three.job("square") as job:

@@ -20,7 +20,7 @@ from hama_ops.engines import salvage
 from hama_ops.linalg import plans
 from hama_ops.runtime import seat
 from hama_ops.runtime.links import Links
-from tests.support import eventually
+from tests.support import eventually, state
 
 KILL, STOP = signal.SIGKILL, signal.SIGSTOP
 
@@ -110,7 +110,7 @@ def assert_nothing_left(workspace):
         with catalog.write(name, timeout=0):
             pass
     children = psutil.Process().children()
-    eventually(lambda: not any(c.is_running() and c.status() == "stopped" for c in children))
+    eventually(lambda: "stopped" not in map(state, children))
 
 
 def multiply(ws):

@@ -26,13 +26,16 @@ from tests.faults.faults import assert_nothing_left, eager_checkpoints
 from tests.support import eventually
 
 DRIVER = """
-import sys
+import sys, time
 import hama_ops as hama
 from hama_ops.engines import salvage
 from tests.faults.test_salvage import slow_count
 
 salvage.OPEN_AFTER_SECONDS, salvage.WORK_PER_COST = 0, 5
-slow_count(hama.connect(store=sys.argv[1], scheduler=sys.argv[2]))
+ws = hama.connect(store=sys.argv[1], scheduler=sys.argv[2])
+with ws.job("mapreduce"):
+    slow_count(ws)
+    time.sleep(100)  # however late the kill, the job has not succeeded
 """
 
 
@@ -169,7 +172,7 @@ def _draw(*_):
     return [(np.random.default_rng().random(), 1)]
 
 
-def test_equal_vertices_that_draw_random_numbers_keep_their_own(frail):
+def test_equal_vertices_that_draw_random_numbers_keep_their_own(frail, steady):
     def draws(workspace):
         mapped = hama.mapreduce([0] * 4, _draw, sum, workspace=workspace).to_dict()
         cloned = (hama.stage(_draw) ^ 4).run(workspace=workspace)
@@ -238,10 +241,13 @@ def test_jobs_of_one_kind_side_by_side_leave_nothing(frail):
 
 
 def test_a_short_job_or_a_cheap_vertex_stores_nothing(frail, monkeypatch):
+    monkeypatch.setattr(salvage, "OPEN_AFTER_SECONDS", 60)
+    monkeypatch.setattr(salvage, "WORK_PER_COST", 1e-9)
     with frail.job("short") as job:
         slow_count(frail)
     assert job.report.checkpoints == 0
     monkeypatch.setattr(salvage, "OPEN_AFTER_SECONDS", 0)
+    monkeypatch.setattr(salvage, "WORK_PER_COST", 1000)  # a stall of a second is no costly work
     with frail.job("cheap") as job:
         hama.mapreduce(range(16), lambda n: [(n, 1)], workspace=frail)
     assert job.report.checkpoints == 0

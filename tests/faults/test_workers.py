@@ -17,9 +17,9 @@ import hama_ops as hama
 from hama_ops.engines import dag, recipe, stages
 from hama_ops.engines.bsp import Outcome, run_loop
 from hama_ops.engines.bsp.balance import Balance
-from hama_ops.engines.run import Run
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import WorkerLost
+from hama_ops.runtime.roster import Roster
 from tests.faults.faults import (
     JOBS,
     KILL,
@@ -82,8 +82,7 @@ def test_resident_objects_are_rebuilt_from_their_sources(frail, tmp_path):
     assert ranks.to_dict() == expected
 
 
-def test_only_what_was_lost_runs_again(frail, tmp_path, monkeypatch):
-    monkeypatch.setattr(Run, "_back_up", lambda _: None)  # a backup is a second run too
+def test_only_what_was_lost_runs_again(frail, tmp_path, steady):
     reading, struck = tmp_path / "reading", []
 
     def first(index, _):
@@ -126,7 +125,7 @@ async def count_up(peer, until, seconds=0.0):
     return Outcome(told=(began, os.getpid()))
 
 
-def test_a_loop_goes_on_from_its_last_checkpoint(frail):
+def test_a_loop_goes_on_from_its_last_checkpoint(frail, steady):
     fault = Fault("count-epoch", 4, KILL)
     with striking(frail, fault), eager_checkpoints(0), frail.job("count") as job:
         told = run_loop(frail.context.cluster, "count", count_up, [(6,)] * 3).told
@@ -224,6 +223,23 @@ def test_a_worker_that_joins_is_used_and_one_that_retires_loses_nothing(tmp_path
             retiring.join()
             np.testing.assert_array_equal(matrix.to_numpy(), np.eye(8))
         assert (job.report.retries, job.report.moves > 0, len(client.nthreads())) == (0, True, 1)
+
+
+def test_a_slow_transfer_outlasts_the_start_of_a_retirement(frail):
+    class Slow:
+        def __reduce__(self):
+            time.sleep(1)
+            return int, ()
+
+    cluster = frail.context.cluster
+    leaving = frail.client.cluster.scheduler.plugins[Roster.name].leaving
+    with striking(frail):
+        [held] = dag.keep(cluster, [Vertex("slow", Slow)])
+    leaving.add(cluster.workers()[0].address)
+    try:
+        assert cluster.gather([held.future]) == [0]
+    finally:
+        leaving.clear()
 
 
 async def add_up(peer, log, *terms):

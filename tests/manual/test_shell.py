@@ -10,7 +10,7 @@ import pytest
 
 import hama_ops as hama
 from hama_ops.cli.shell import BANNER
-from tests.support import eventually
+from tests.support import eventually, living
 
 NAMES = {"results/gram 2": 2, 'x"); print("ran': 3, "stiffness": 4}
 
@@ -100,13 +100,6 @@ def test_typed_functions_run_on_workers_which_end_with_the_shell(tmp_path, leave
         terminal.child.expect(pexpect.EOF)
         assert "Traceback" not in terminal.child.before
         assert terminal.child.wait() == (0 if leave == "exit" else None)
-        eventually(lambda: all(map(ended, workers)))
+        eventually(lambda: not living(workers))
     finally:
         terminal.child.close(force=True)
-
-
-def ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

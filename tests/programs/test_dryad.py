@@ -63,7 +63,7 @@ def test_a_vertex_that_changes_its_input_changes_a_copy(where):
     assert (hama.source([[1]]) >> (hama.stage(grow) ^ 6)).run(**where) == [2] * 6
 
 
-def test_places(three):
+def test_places(three, steady):
     pid = hama.stage(os.getpid)
     assert len(set((pid ^ 3).run(workspace=three))) == 3
     assert len(set((pid ^ 2).at(0.9).run(workspace=three))) == 1

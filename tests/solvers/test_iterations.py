@@ -84,7 +84,7 @@ def test_right_hand_sides_share_their_supersteps(ws):
     assert 0 < cost(ws, A, sp.csr_array(b)).supersteps <= cost(ws, A, b[:, 0]).supersteps + 3
 
 
-def test_only_boundary_entries_are_sent(three):
+def test_only_boundary_entries_are_sent(three, steady):
     short, long = (
         cost(three, three.matrix(line(size) + sp.eye_array(size), partitions=7), noise(size))
         for size in (700, 70_000)

@@ -9,6 +9,7 @@ import pytest
 
 from hama_ops.errors import InputError, Unavailable
 from hama_ops.stack.processes import Process, free_ports, require_free
+from tests.support import living
 
 STUBBORN = """
 import signal, subprocess, time
@@ -42,7 +43,7 @@ def test_another_process_ends_it_and_its_children_from_the_record(start, tmp_pat
     )
     subprocess.run([sys.executable, "-c", script, json.dumps(asdict(process))], check=True)
     assert not process.alive()
-    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    assert not living([child])
 
 
 def test_a_pid_that_now_belongs_to_another_process_is_left_alone(start):

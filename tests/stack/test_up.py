@@ -7,6 +7,7 @@ import ssl
 import stat
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,9 @@ from hama_ops import settings
 from hama_ops.runtime.daemons import make_credentials, worker_count
 from hama_ops.stack import control
 from hama_ops.stack.processes import Process, free_ports
+from hama_ops.storage.draft import Draft
 from tests.servers import require_java
+from tests.support import living
 
 PORTS = ("scheduler", "dashboard", "hbase", "zookeeper")
 
@@ -187,7 +190,14 @@ def test_doctor_finds_another_version_on_the_workers(stack, cli, monkeypatch, tm
     assert (status, "numba is 0.1 here and" in out) == (1, True)
 
 
-def test_a_save_goes_on_across_a_restart_of_the_gateway(stack, ask):
+def test_a_save_goes_on_across_a_restart_of_the_gateway(stack, ask, monkeypatch):
+    killed, publish = threading.Event(), Draft.publish
+
+    def publish_late(*arguments, **named):  # however fast the blocks are written
+        killed.wait(60)
+        return publish(*arguments, **named)
+
+    monkeypatch.setattr(Draft, "publish", publish_late)
     values = np.random.default_rng(0).random((4000, 3000))
     with hama.connect() as ws, ThreadPoolExecutor(1) as pool:
         matrix, store = ws.matrix(values, block_size=500).persist(), ws.catalog.store
@@ -202,6 +212,7 @@ def test_a_save_goes_on_across_a_restart_of_the_gateway(stack, ask):
         until(lambda: any(map(has_blocks, set(store.objects()) - known)))
         kill("gateway")
         assert not saving.done()
+        killed.set()
         ask("up")
         assert np.array_equal(ws.load(saving.result().uri).to_numpy(), values)
 
@@ -233,7 +244,7 @@ def test_a_crash_misleads_nobody_and_down_ends_exactly_the_stack(stack, ask, cli
         assert bystander.alive()
     finally:
         bystander.stop(grace=0)
-    assert [p for p in ours if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
+    assert living(ours) == []
     assert (ask("status")["state"], ask("down")["stopped"]) == ("down", [])
     assert ask("ls") == {"store": settings.default_store(), "objects": []}
 

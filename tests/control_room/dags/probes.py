@@ -1,17 +1,36 @@
 """DAGs that only the tests run."""
 
+import time
 from datetime import timedelta
 
+import dask
 from airflow.sdk import DAG
 
 from hama_ops.airflow import operators as ops
 from hama_ops.airflow.sensors import HamaSensor
+from hama_ops.engines import salvage
 
 RETRIED = {"retries": 1, "retry_delay": timedelta(0)}
 
 
 def echo(ws, **given):
     return given
+
+
+class Halfway(ops.HamaPageRankOperator):
+    """Saves after every iteration, and on its first try stays at the tenth."""
+
+    def execute(self, context):
+        self.stays = context["ti"].try_number == 1
+        salvage.WORK_PER_COST = 1e-9  # each try has a process of its own
+        with dask.config.set({"hama.epoch-seconds": 0}):
+            return super().execute(context)
+
+    def _watch(self, progress):
+        super()._watch(progress)
+        if self.stays and progress.figures.get("iteration", 0) >= 10:
+            self.log.info("waiting to be killed")
+            time.sleep(300)
 
 
 with DAG("probe_solve", default_args=RETRIED):
@@ -54,6 +73,11 @@ with DAG("probe_long", default_args=RETRIED):
     ops.HamaPageRankOperator(
         task_id="rank",
         graph="hama://g",
-        iterations="{{ params.iterations }}",
-        target="{{ params.target | default('hama://long') }}",
+        iterations=10**9,
+        target="hama://never",
+    )
+
+with DAG("probe_halfway", default_args=RETRIED):
+    Halfway(
+        task_id="rank", graph="hama://g", iterations="{{ params.iterations }}", target="hama://long"
     )
