@@ -274,13 +274,15 @@ def test_a_worker_that_a_function_ends_is_replaced(one, tmp_path):
     eventually(lambda: len(one.client.nthreads()) == 1)
 
 
-def test_the_partitions_of_a_worker_share_one_copy_of_a_closure(one):
-    table = np.arange(1000)
+def test_each_partition_of_a_worker_has_its_own_copy_of_a_closure(one):
+    scratch = np.zeros(1)
 
-    async def program(_):
-        return id(table)
+    async def program(peer):
+        scratch[0] = peer.index + 1
+        await peer.sync()
+        return await peer.sum(scratch[0])
 
-    assert len(set(hama.bsp(program, 4, workspace=one))) == 1
+    assert hama.bsp(program, 4, workspace=one) == [1 + 2 + 3 + 4] * 4
 
 
 def test_a_text_does_not_make_workers_import_the_module_of_that_name(one, edit):

@@ -13,6 +13,8 @@ from hama_ops.engines.bsp.member import Member, Outcome
 from hama_ops.engines.bsp.peer import Peer
 from hama_ops.engines.bsp.spool import Spool
 from hama_ops.engines.dag import Bound
+from hama_ops.engines.shipping import Packed
+from hama_ops.engines.vertex import find
 from hama_ops.runtime.progress import Progress
 from hama_ops.runtime.seat import Seat
 
@@ -62,8 +64,8 @@ async def receive(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: 
             own = spool.value
             spool.evict()
         peer = Peer(member.partitions[position], len(orders.owners), state, orders.cramped)
-        arguments = arrival.bound.filled(own, member.unpack)
-        member.programs.append(arrival.bound.function(peer, *arguments))
+        member.programs.append(arrival.bound.function(peer, *arrival.bound.filled(own)))
+        member.code.extend(find(arrival.bound.arguments, Packed))
 
 
 async def begin(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: Any) -> Report:

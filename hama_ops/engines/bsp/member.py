@@ -67,7 +67,7 @@ class Member:
         self.owners = owners  # the rank that runs each partition
         self.partitions = [index for index, rank in enumerate(owners) if rank == self.rank]
         self.programs: list[Coroutine[Any, Any, Any]] = []
-        self.code: dict[Packed, Any] = {}  # the user's functions in them
+        self.code: list[Packed] = []  # the user's functions in them
         self.supersteps = 0
         self.ticks: list[Tick] = []  # where the programs stand between epochs
         self.spools: dict[int, Spool] = {}  # by position in `programs`, for inputs that are on disk
@@ -93,13 +93,7 @@ class Member:
             helper.shutdown()
         for program in self.programs:
             program.close()
-        self.programs, self._answers, self.ticks, self.spools, self.code = [], [], [], {}, {}
-
-    def unpack(self, code: Packed) -> Any:
-        """One copy for all partitions here, since a closure may hold much."""
-        if code not in self.code:
-            self.code[code] = code.open()
-        return self.code[code]
+        self.programs, self._answers, self.ticks, self.spools = [], [], [], {}
 
     @property
     def busy_seconds(self) -> float:
