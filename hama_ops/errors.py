@@ -65,9 +65,11 @@ def positive_number(name: str, value: Any) -> float:
 
 
 def without_secrets(path: str) -> str:
-    """A URL loses its login and its signature, before it is shown or stored.
-
-    A lone name before the @ may be a token on the web; elsewhere it is a user or a container.
-    """
-    secrets = r"(?i)(?<=://)[^/]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/]*@|\?.*=.*"
-    return re.sub(secrets, "", path) if "://" in path else path
+    """A URL loses its login and its signature, before it is shown or stored."""
+    if "://" not in path:
+        return path
+    # A password may hold any character, so it is known by being no port.
+    path = re.sub(r"(?<=://)[^/:?#\[]*:(?!:|\d*(?:[/?#]|$))[^@]*@(?:[^/]*@)?", "", path)
+    # Only on the web may a lone name be a token; elsewhere it is a user or a container.
+    path = re.sub(r"(?is)(https?://)(?:[^/?#]*@)?([^?#]*).*", r"\1\2", path)
+    return re.sub(r"\?[\w.-]+=.*", "", path)  # any other ? is a glob's

@@ -92,7 +92,7 @@ def run(
         if output is None:
             written = _preview(value)
         elif value is None:
-            raise InputError(f"{job.name} returned nothing to write to {output}")
+            raise InputError(f"{job.name} returned nothing to write to {without_secrets(output)}")
         elif name:
             if attempt:
                 attempt.result_notes = _notes(summary, result, graph)

@@ -109,6 +109,15 @@ def test_urls(tmp_path, small_pieces):
     [
         ("sftp://me:p@ss@host:22/a@b.csv", "sftp://host:22/a@b.csv"),
         ("zip://a.csv::HTTPS://token@host/a.zip?sig=1", "zip://a.csv::HTTPS://host/a.zip"),
+        ("s3://KEY:ab/cd+e@bucket/a.csv", "s3://bucket/a.csv"),
+        ("https://me:pa#s?s@host/a.csv?SECRET", "https://host/a.csv"),
+        ("https://host/a.csv#access_token=SECRET", "https://host/a.csv"),
+        ("https://host:8080?mail=a@b.c&sig=SECRET", "https://host:8080"),
+        ("az://box/a.csv?sv=1&sig=SECRET", "az://box/a.csv"),
+        (
+            "zip://a.csv::s3://bucket/2024-0?/day=1/a@b.zip",
+            "zip://a.csv::s3://bucket/2024-0?/day=1/a@b.zip",
+        ),
         ("sftp://me@host:22/a.csv", "sftp://me@host:22/a.csv"),
         ("abfs://container@account/a.csv", "abfs://container@account/a.csv"),
     ],
