@@ -20,6 +20,7 @@ from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, rele
 from hama_ops.runtime.progress import Progress
 
 CHECK_SECONDS = 0.5  # for stragglers: on a small machine, the driver takes its time from a worker
+ALERT_SECONDS = 10.0  # after a backup, more are likely, and the checks come at once
 FAILED = "cancelled", "error"
 
 
@@ -36,6 +37,7 @@ class Run:
         self._backups: dict[Recipe, Future] = {}
         self._backed: list[Key] = []
         self._slow: set[str] = set()  # workers that may still be busy with a copy that lost
+        self._alert_until = 0.0
         self._done: set[Recipe] = set()
         self._rebuilt: list[Held] = []  # results of loops that ran again
 
@@ -146,14 +148,15 @@ class Run:
                 return
             done = len(self._done)
             self._job.advance(Progress(self._label, done / (done + len(self._pending))))
-            due = first_check if self._slow or done > checked else check_at  # one may be idle
+            alert = time.monotonic() < self._alert_until
+            due = first_check if alert or done > checked else check_at  # one may be idle
             if not self._cluster.embedded and time.monotonic() > due:
                 checked, check_at = done, time.monotonic() + CHECK_SECONDS
                 self._cluster.workers()  # keeps the watch for frozen workers on
                 self._back_up()
             newest = list(self._pending)[-16:]
             awaited = list(self._backups.values()) or [self._futures[r] for r in newest]
-            self._cluster.pause(awaited, brief=bool(self._slow) and not self._backups)
+            self._cluster.pause(awaited, brief=alert and not self._backups)
 
     def _collect(self) -> None:
         """Note what has finished, and let go of what nothing waits for."""
@@ -182,6 +185,7 @@ class Run:
             if recipe in self._own and all(source in self._futures for source in recipe.inputs):
                 [self._backups[recipe]] = self._start([recipe], [worker])
                 self._slow.add(slow)
+                self._alert_until = time.monotonic() + ALERT_SECONDS
                 self._job.report.backups += 1
 
     def _commit(self, winner: Recipe, backup: Future) -> None:

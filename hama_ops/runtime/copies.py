@@ -16,11 +16,12 @@ from hama_ops.runtime.tally import Tally
 
 class _SparingOne(ReduceReplicas):
     def run(self) -> Any:
-        tally: Any = self.manager.scheduler.plugins[Tally.name]
+        tally: Any = self.manager.scheduler.plugins.get(Tally.name)  # an owner may have removed it
         for drop in super().run():
             _, dropped = self.manager.pending.get(drop.ts, ((), ()))
             copies = len(drop.ts.who_has or ()) - len(dropped)
-            if copies > 2 or not any(tally.tracks(task.key) for task in drop.ts.waiters or ()):
+            readers = (drop.ts.waiters if tally else None) or ()
+            if copies > 2 or not any(tally.tracks(task.key) for task in readers):
                 yield drop
 
 
