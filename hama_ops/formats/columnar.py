@@ -16,7 +16,7 @@ from hama_ops.formats.arrays import text as as_text
 from hama_ops.formats.binary import read_columns
 from hama_ops.formats.cells import Cells
 from hama_ops.formats.pieces import Part
-from hama_ops.formats.sources import Source, title
+from hama_ops.formats.sources import Source, reported, title
 from hama_ops.formats.table import Table, is_numeric
 
 _SAMPLE_ROWS = 20
@@ -134,7 +134,8 @@ def open_arrays(source: Source) -> Table:
 
     def cut(start: int, stop: int, chosen: Sequence[str]) -> RowGroups:
         runs = [arrays[name][start:stop] for name in chosen]
-        columns = [strings(r.tolist()) if r.dtype.kind == "U" else from_numpy(r) for r in runs]
+        with reported(source.name):  # NumPy's text may hold what is no character
+            columns = [strings(r.tolist()) if r.dtype.kind == "U" else from_numpy(r) for r in runs]
         return RowGroups(source, range(0), start, chosen, pa.Table.from_arrays(columns, chosen))
 
     def parts(columns: Sequence[int]) -> Iterator[Part]:
@@ -153,4 +154,5 @@ def open_arrays(source: Source) -> Table:
         parts,
         RowGroups.cells,
         types=head.schema.types,
+        ordered=False,
     )

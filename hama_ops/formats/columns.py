@@ -24,6 +24,10 @@ def is_id(name: str) -> bool:
     return bool(re.search(r"[_ ](id|Id|ID)$|[a-z]I[dD]$", name))
 
 
+def numbers_rows(name: str) -> bool:
+    return key(name) in _OWN_NUMBERS
+
+
 def find(names: Sequence[str] | None, known: Collection[str]) -> int | None:
     """The column with the first of the known names that occurs."""
     keys = [key(name) for name in names or ()]
@@ -51,8 +55,20 @@ def edge_places(
     weighted: bool,
     has_numbers: Callable[[int], bool],
     error: Callable[[str], InputError] = InputError,
+    ordered: bool = True,
 ) -> list[int]:
-    """The places of the source, the target and any weight, of which the user has chosen some."""
+    """The places of the source, the target and any weight, of which the user has chosen some.
+
+    Unless the columns are `ordered`, only their names can tell the ends.
+    """
+
+    def unclear() -> InputError:
+        listed = ", ".join(map(quoted, [name for name in names or () if name][:12]))
+        return error(
+            f"it is not clear which of {listed} are an edge's ends; "
+            "set the source option and the target option"
+        )
+
     places = dict(chosen)
     if len(set(places.values())) < len(places):
         raise error("the source, target and weight options must name different columns")
@@ -61,23 +77,30 @@ def edge_places(
         if role not in places and k is not None and k not in places.values():
             places[role] = k
     missing = [role for role in ("source", "target") if role not in places]
-    if len(missing) == 2 and (pair := find_ends(names)):
-        places["source"], places["target"], missing = *pair, []
+    if names and missing and (pair := find_ends(names)):
+        known_ends = {places[role] for role in ("source", "target") if role in places}
+        others = [k for k in pair if k not in places.values()]
+        if len(others) == len(missing) and known_ends <= {*pair}:
+            if not known_ends and _has_rivals(names, pair):
+                raise unclear()
+            places.update(zip(missing, others, strict=True))
+            missing = []
+        elif known_ends - {*chosen.values()}:  # such as a `source` that tells where a row is from
+            raise unclear()
     free = [k for k in range(width) if (not names or names[k]) and k not in places.values()]
     if len(free) < len(missing):
         role = missing[len(free)]
         raise error(f"an edge needs a column for its {role}; set the {role} option")
-    if names and _are_unlikely_ends(left := [names[k] for k in free], len(missing)):
-        raise error(
-            f"it is not clear which of {', '.join(map(quoted, left[:12]))} are an edge's ends; "
-            "set the source option and the target option"
-        )
+    if names and _are_unlikely_ends([names[k] for k in free], len(missing)):
+        raise unclear()
+    if missing and not ordered:
+        raise unclear()
     places.update((role, free.pop(0)) for role in missing)
     ends = [places["source"], places["target"]]
     if not weighted or "weight" in places:
         return [*ends, places["weight"]] if weighted else ends
     if names:
-        free = [k for k in free if not is_id(names[k]) and key(names[k]) not in _OWN_NUMBERS]
+        free = [k for k in free if not is_id(names[k]) and not numbers_rows(names[k])]
     else:  # a column in front of the ends is the edge's own number
         free = [k for k in free if k > min(ends)]
     if (weight := next(filter(has_numbers, free), None)) is None:
@@ -88,9 +111,19 @@ def edge_places(
     return [*ends, weight]
 
 
+def _has_rivals(names: Sequence[str], pair: tuple[int, int]) -> bool:
+    """Whether two other columns may be the ends, and the pair such as `valid_from`, `valid_to`."""
+    others = [
+        k for k, name in enumerate(names) if name and k not in pair and not numbers_rows(name)
+    ]
+    if all(is_id(names[k]) for k in pair):
+        return False
+    return sum(k < min(pair) for k in others) > 1 or sum(is_id(names[k]) for k in others) > 1
+
+
 def _are_unlikely_ends(names: Sequence[str], count: int) -> bool:
-    """Whether the first `count` columns number the rows, or later ones look more like ids."""
+    """Whether the first `count` columns number the rows, or later ones look as much like ids."""
     if not 0 < count < len(names):
         return False
-    numbered = any(key(name) in _OWN_NUMBERS for name in names[:count])
+    numbered = any(map(numbers_rows, names[:count])) or all(map(is_id, names[: count + 1]))
     return numbered or sum(map(is_id, names[:count])) < count <= sum(map(is_id, names))

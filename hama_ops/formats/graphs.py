@@ -131,7 +131,9 @@ def _edge_columns(
         if choice is not None and not isinstance(choice, bool)
     }
     weighted = weight is not False
-    places = edge_places(table.names, table.width, chosen, weighted, table.has_numbers, table.error)
+    places = edge_places(
+        table.names, table.width, chosen, weighted, table.has_numbers, table.error, table.ordered
+    )
     third = (cell for row in table.sample for cell in row[2:3])
     if weighted and len(places) == 2 and any(cell.startswith("{'") for cell in third):
         raise table.error(

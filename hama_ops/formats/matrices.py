@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from hama_ops.formats.arrays import strings, text
 from hama_ops.formats.binary import open_npy, open_npz
 from hama_ops.formats.cells import Cells, are_years, is_number, is_plain
-from hama_ops.formats.columns import SOURCES, TARGETS, find, is_id, key
+from hama_ops.formats.columns import SOURCES, TARGETS, find, is_id, key, numbers_rows
 from hama_ops.formats.headers import Options
 from hama_ops.formats.market import is_market, open_market
 from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe, most_rows
@@ -231,7 +231,7 @@ def _entries(table: Table, labelled: bool, base: int | None) -> MatrixFile:
     if row is None or column is None:
         if len(free) < 2:
             raise table.error("entries need a column of rows and a column of columns")
-        row, column = (keys if len(keys := _id_columns(table)) > 1 else free)[:2]
+        row, column = _unnamed_keys(table, free)
     rest = [k for k in free if k not in (row, column)]
     if (value := find(table.names, _VALUES)) in rest:
         rest = [value]
@@ -258,6 +258,18 @@ def _entries(table: Table, labelled: bool, base: int | None) -> MatrixFile:
         dtype=None,
         labelled=labelled,
     )
+
+
+def _unnamed_keys(table: Table, free: list[int]) -> list[int]:
+    """The first two columns, unless ids elsewhere cast doubt on them."""
+    keys = _id_columns(table)
+    if len(keys) < 2 or not (names := table.names):
+        return free[:2]
+    if keys != [k for k in free if not numbers_rows(names[k])][:2]:
+        raise table.error(
+            "it is not clear which columns place an entry; name them 'row' and 'column'"
+        )
+    return keys
 
 
 def _is_label(cell: str) -> bool:

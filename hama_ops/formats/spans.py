@@ -106,8 +106,9 @@ class Text:
             if not self._recoded:
                 yield stream
                 return
+            errors = "surrogateescape" if self.encoding == "utf-8" else "strict"
             try:
-                yield io.TextIOWrapper(stream, self.encoding, "surrogateescape")
+                yield io.TextIOWrapper(stream, self.encoding, errors)
             except UnicodeError:
                 message = f"the text is not {self.encoding}; set the encoding option"
                 raise self.source.error(message) from None

@@ -35,6 +35,7 @@ class Table:
     separator: str | None = None
     types: list[pa.DataType] | None = None  # where the file declares them
     counts: list[int] | None = None  # the rows of each part, where the file declares them
+    ordered: bool = True  # whether the order of the columns means anything
 
     def error(self, message: str) -> InputError:
         return self.sources[0].error(message)

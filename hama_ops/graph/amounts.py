@@ -54,14 +54,17 @@ def amounts(
 def read_amounts(path: str) -> dict[Any, float]:
     """From a table of ids, with their amounts in a second column or else 1 each."""
     table = open_table(resolve(path), Options(), lambda names: find(names, ID_NAMES) is not None)
-    places = list(range(min(2, table.width)))
+    key = find(table.names, ID_NAMES)
+    if table.width > 1 + (key is not None) and not table.ordered:
+        raise table.error("expected an array named 'id', and at most one more")
+    places = sorted(range(table.width), key=lambda k: k != key and not table.ordered)[:2]
     table.require_ids(places[:1])
     table.require_numbers(places[1:])
     found: dict[Any, float] = defaultdict(float)
     for piece in table.pieces(places, lambda cells: cells):
         cells = piece.read()
-        values = cells.weights(1) if places[1:] else np.ones(len(cells))
-        for name, value in zip(cells.ids(0)[0].tolist(), values.tolist(), strict=True):
+        values = cells.weights(places[1]) if places[1:] else np.ones(len(cells))
+        for name, value in zip(cells.ids(places[0])[0].tolist(), values.tolist(), strict=True):
             found[name] += value
     return found
 

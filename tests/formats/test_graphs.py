@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
+from hama_ops.errors import InputError
 from hama_ops.formats import open_graph
 from tests.formats.reading import edges, read, refused, vertices
 
@@ -120,6 +121,11 @@ def test_ids_come_back_as_written(file, content, expected):
         (TABLE.encode("utf-16"), "encoding option, for example to utf-16"),
         ("src,dst\na,b\nsrc,dst\nb,c\n", "line 3: this may be the header again"),
         ("id,user_id,friend_id\n1,10,20\n", "source option and the target option"),
+        ("user_id,friend_id,valid_from,valid_to\n1,2,3,4\n", "source option and the target option"),
+        ("valid_from,valid_to,user_id,friend_id\n1,2,3,4\n", "source option and the target option"),
+        ("caller,callee,from_year,to_year\n1,2,3,4\n", "source option and the target option"),
+        ("from_user,to_user,source\n1,2,web\n", "source option and the target option"),
+        ("payment_id,payer_id,payee_id\n1,2,3\n", "source option and the target option"),
         ("day,user_id,friend_id\nMon,10,20\n", "source option and the target option"),
         ("from,to,road,km\n1,2,A1,5\n", "'km' may hold the weights"),
         ("km,from,to\n5,1,2\n", "'km' may hold the weights"),
@@ -162,6 +168,10 @@ def test_bad_and_ambiguous_files_name_the_cause(file, content, cause):
         ("source,target\nsource,target\n", {"header": 1}, [("source", "target")]),
         ("id,user_id,friend_id\n1,10,20\n", {"source": 2, "target": 3}, [(10, 20)]),
         ("#rust,c\na,b\n", {"comment": "#"}, [("a", "b")]),
+        ("day,from_user,to_user\nMon,1,2\n", {}, [(1, 2)]),
+        ("day,from_user,to_user\nMon,1,2\n", {"source": "from_user"}, [(1, 2)]),
+        ("day,from_user,to_user\nMon,1,2\n", {"source": "to_user"}, [(2, 1)]),
+        ("a,b,valid_from,valid_to\n1,2,x,y\n", {"source": "b"}, [(2, 1)]),
         ("Source,Target,Type,Id,Weight\na,b,Directed,0,4\n", {}, [("a", "b", 4)]),
     ],
 )
@@ -272,3 +282,8 @@ def test_parquet(tmp_path, small_pieces):
 def test_a_spaced_header_keeps_other_separators_inside_ids(file, mark):
     path = file(f"source target\na b{mark}c\nd e{mark}f\n", "edges.txt")
     assert edges(path) == [("a", f"b{mark}c"), ("d", f"e{mark}f")]
+
+
+def test_a_wrong_encoding_is_named(file):
+    with pytest.raises(InputError, match="the text is not cp1252"):
+        open_graph(file(b"src,dst\nx\x81,b\n"), encoding="cp1252")

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
+from hama_ops.errors import InputError
 from hama_ops.formats import open_matrix
 from tests.formats.reading import labelled, matrix, refused
 
@@ -183,3 +184,11 @@ def test_integers_past_int64_are_exact_or_refused(file):
     assert matrix(file(frame.to_parquet(), "a.parquet")).tolist() == [[2**63 + 1, 1]]
     frame = pd.DataFrame({"a": np.array([200], "u1"), "b": [-1]})
     assert matrix(file(frame.to_parquet(), "a.parquet")).tolist() == [[200, -1]]
+
+
+@pytest.mark.parametrize(
+    "header", ["user,item,rating,genre_id,shop_id", "order_id,user_id,item_id,count,v"]
+)
+def test_further_ids_do_not_pass_for_the_place_of_an_entry(file, header):
+    with pytest.raises(InputError, match="name them 'row' and 'column'"):
+        open_matrix(file(f"{header}\n0,1,2,3,4\n"), layout="entries")

@@ -16,6 +16,7 @@ import hama_ops as hama
 from hama_ops.engines.dag import fetch
 from hama_ops.formats import spans
 from hama_ops.graph import adopting, generators
+from hama_ops.graph.amounts import read_amounts
 from hama_ops.graph.ids import factorize
 from tests.graph.drawn import edges_of
 
@@ -247,12 +248,23 @@ def test_an_id_that_would_not_read_back_is_not_written(ws, tmp_path, odd, name, 
         ([[1, 2]], "one dimension"),
         ([None, 1], "holds object"),
         ([0.5, 1], "cannot be ids"),
+        (["a\udc80", "b"], "damaged"),
     ],
 )
 def test_arrays_that_are_no_edges_are_refused(ws, tmp_path, target, cause):
     np.savez(tmp_path / "g.npz", source=[1, 2], target=target)
     with pytest.raises(hama.InputError, match=cause):
         ws.read_graph(tmp_path / "g.npz")
+
+
+def test_the_order_of_arrays_tells_nothing(ws, tmp_path):
+    np.savez(path := tmp_path / "g.npz", data=[7, 8], row=[0, 1], col=[1, 2])
+    with pytest.raises(hama.InputError, match="set the source option"):
+        ws.read_graph(path)
+    graph = ws.read_graph(path, source="row", target="col", weight="data")
+    assert edges_of(graph) == [(0, 1, 7), (1, 2, 8)]
+    np.savez(path, share=[3, 4], id=[1, 2])
+    assert read_amounts(str(path)) == {1: 3, 2: 4}
 
 
 def test_a_table_holds_an_undirected_edge_both_ways(ws):
