@@ -188,10 +188,11 @@ class Cluster:
     def _with_workers(self, call: Callable[[], Any]) -> Any:
         """A call that reaches workers. It would hang on a frozen one, so it ends when one goes."""
 
+        watched = set(getattr(self._seen, "workers", ()))
+
         def none_left() -> None:
-            before: set[str] = getattr(self._seen, "workers", set())
-            self._seen.workers = set(self.ask("hama_present"))
-            if not before <= self._seen.workers:
+            watched.update(worker.address for worker in self.workers(wait=False))
+            if not watched <= set(self.ask("hama_present")):
                 raise WorkerLost("a worker was lost during a transfer")
 
         with self._talking():

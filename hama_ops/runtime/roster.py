@@ -82,7 +82,6 @@ class Roster(SchedulerPlugin):
 
     def present(self) -> list[str]:
         """Also the workers that are about to retire: they still serve their data."""
-        self.asked = time.monotonic()
         return list(self.scheduler.workers)
 
     def sizes(self, keys: list[Any]) -> list[int | None]:
