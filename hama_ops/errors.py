@@ -64,12 +64,18 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
+_SECRETS = (
+    # A login, but not an @ in a query, nor the lone user or container of sftp, hdfs or abfs.
+    r"(?i)(://)(?![^/@]*\?[^/@]*=)(?:[^/]*:[^/]*|(?<!ftp://)(?<!ssh://)(?<!fs://)(?<!fss://)[^/]*)@",
+    r"(://)(?!arn:)\w+:(?!:|\d+[/?])[^@]*@",  # a password with a slash, which is no port
+    r"(s3://)(?!arn:)\w+:[^@]*@",  # and S3 has no ports
+    r"(?is)(https?://[^?#]*).*",
+    r"(?s)()\?[^/?=]*=.*",  # any other ? is a glob's
+)
+
+
 def without_secrets(path: str) -> str:
     """A URL loses its login and its signature, before it is shown or stored."""
-    if "://" not in path:
-        return path
-    # A password may hold any character, so it is known by being no port.
-    path = re.sub(r"(?<=://)[^/:?#\[]*:(?!:|\d*(?:[/?#]|$))[^@]*@(?:[^/]*@)?", "", path)
-    # Only on the web may a lone name be a token; elsewhere it is a user or a container.
-    path = re.sub(r"(?is)(https?://)(?:[^/?#]*@)?([^?#]*).*", r"\1\2", path)
-    return re.sub(r"\?[\w.-]+=.*", "", path)  # any other ? is a glob's
+    for secret in _SECRETS if "://" in path else ():
+        path = re.sub(secret, r"\1", path)
+    return path

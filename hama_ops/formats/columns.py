@@ -12,6 +12,9 @@ SOURCES = ("src", "source", "from", "origin", "node1", "vertex1", "id1")
 TARGETS = ("dst", "dest", "target", "tgt", "to", "destination", "node2", "vertex2", "id2")
 WEIGHTS = ("weight", "weights", "cost", "distance", "length", "value")
 _OWN_NUMBERS = ("id", "index", "edge", "unnamed0")
+# With these, `from` and `to` bound a span.
+_SPANS = {"valid", "active", "effective", "period", "range", "age", "year", "month", "week", "day"}
+_SPANS |= {"hour", "date", "time", "datetime", "timestamp", "ts", "dt"}
 
 
 def key(name: str) -> str:
@@ -34,12 +37,13 @@ def find(names: Sequence[str] | None, known: Collection[str]) -> int | None:
     return next((keys.index(name) for name in known if name in keys), None)
 
 
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)))
+
+
 def find_ends(names: Sequence[str] | None) -> tuple[int, int] | None:
     """Two columns that differ in one word, as `from_user` and `to_user` do."""
-    places = {
-        tuple(map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name))): k
-        for k, name in enumerate(names or ())
-    }
+    places = {_words(name): k for k, name in enumerate(names or ())}
     for words, k in places.items():
         for at in (at for at, word in enumerate(words) if word in SOURCES and len(words) > 1):
             for end in TARGETS:
@@ -72,21 +76,21 @@ def edge_places(
     places = dict(chosen)
     if len(set(places.values())) < len(places):
         raise error("the source, target and weight options must name different columns")
+    pair = find_ends(names)
+    for role, other in (("source", "target"), ("target", "source")):
+        partners = [k for k in pair if k not in places.values()] if pair else []
+        if pair and chosen.get(role) in pair and partners:
+            places.setdefault(other, partners[0])
     for role, known in (("source", SOURCES), ("target", TARGETS), ("weight", WEIGHTS)):
         k = find(names, known)
         if role not in places and k is not None and k not in places.values():
             places[role] = k
     missing = [role for role in ("source", "target") if role not in places]
-    if names and missing and (pair := find_ends(names)):
-        known_ends = {places[role] for role in ("source", "target") if role in places}
-        others = [k for k in pair if k not in places.values()]
-        if len(others) == len(missing) and known_ends <= {*pair}:
-            if not known_ends and _has_rivals(names, pair):
-                raise unclear()
-            places.update(zip(missing, others, strict=True))
-            missing = []
-        elif known_ends - {*chosen.values()}:  # such as a `source` that tells where a row is from
+    if names and pair and missing and not chosen.keys() & {"source", "target"}:
+        # One end by itself may be no end, such as a `source` that tells where a row is from.
+        if len(missing) == 1 or _has_rivals(names, pair) or places.get("weight") in pair:
             raise unclear()
+        places["source"], places["target"], missing = *pair, []
     free = [k for k in range(width) if (not names or names[k]) and k not in places.values()]
     if len(free) < len(missing):
         role = missing[len(free)]
@@ -105,20 +109,20 @@ def edge_places(
         free = [k for k in free if k > min(ends)]
     if (weight := next(filter(has_numbers, free), None)) is None:
         return ends
-    if weight != free[0] or weight < min(ends):
+    if not ordered or weight != free[0] or weight < min(ends):
         name = quoted(names[weight]) if names else f"column {weight + 1}"
         raise error(f"{name} may hold the weights; set the weight option, or turn weights off")
     return [*ends, weight]
 
 
 def _has_rivals(names: Sequence[str], pair: tuple[int, int]) -> bool:
-    """Whether two other columns may be the ends, and the pair such as `valid_from`, `valid_to`."""
+    """Whether two other columns may be the ends: ids before the pair, or any beside a span."""
     others = [
         k for k, name in enumerate(names) if name and k not in pair and not numbers_rows(name)
     ]
-    if all(is_id(names[k]) for k in pair):
-        return False
-    return sum(k < min(pair) for k in others) > 1 or sum(is_id(names[k]) for k in others) > 1
+    if _SPANS.intersection(_words(names[pair[0]])):
+        return len(others) > 1
+    return sum(k < min(pair) and is_id(names[k]) for k in others) > 1
 
 
 def _are_unlikely_ends(names: Sequence[str], count: int) -> bool:

@@ -209,6 +209,13 @@ def _names_vertices(names: Sequence[str]) -> bool:
     return find(names, ID_NAMES) is not None
 
 
+def id_column(table: Table) -> int:
+    k = find(table.names, ID_NAMES)
+    if k is None and table.width > 1 and not table.ordered:
+        raise table.error("it is not clear which array holds the ids; name it 'id'")
+    return k or 0
+
+
 def _with_vertices(
     graph: GraphFile, files: list[Source], options: Options, separator: str | None
 ) -> GraphFile:
@@ -216,7 +223,7 @@ def _with_vertices(
     if table.separator == BLANKS != separator and not table.has_numbers(0):
         # Names may hold spaces here, as they may among the edges.
         table = open_table(files, replace(options, separator=separator or "\t"), _names_vertices)
-    k = find(table.names, ID_NAMES) or 0
+    k = id_column(table)
     table.require_ids([k])
     read = partial(_read_vertices, k, graph.weighted)
     return replace(graph, pieces=lambda: chain(table.pieces([k], read), graph.pieces()))

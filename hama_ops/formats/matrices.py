@@ -261,15 +261,16 @@ def _entries(table: Table, labelled: bool, base: int | None) -> MatrixFile:
 
 
 def _unnamed_keys(table: Table, free: list[int]) -> list[int]:
-    """The first two columns, unless ids elsewhere cast doubt on them."""
-    keys = _id_columns(table)
-    if len(keys) < 2 or not (names := table.names):
+    """The first two columns, unless a column of row numbers or of other ids casts doubt on them."""
+    keys, names = _id_columns(table), table.names
+    if not names or (len(keys) < 2 and (len(free) < 4 or not numbers_rows(names[free[0]]))):
         return free[:2]
-    if keys != [k for k in free if not numbers_rows(names[k])][:2]:
+    first = [k for k in free if not numbers_rows(names[k]) and k != find(names, _VALUES)][:2]
+    if len(keys) < 2 or keys[:2] != first or first[1] + 1 in keys:
         raise table.error(
             "it is not clear which columns place an entry; name them 'row' and 'column'"
         )
-    return keys
+    return first
 
 
 def _is_label(cell: str) -> bool:

@@ -14,7 +14,7 @@ from hama_ops.engines.dag import keep_and_fetch, put
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.columns import find
-from hama_ops.formats.graphs import ID_NAMES
+from hama_ops.formats.graphs import ID_NAMES, id_column
 from hama_ops.formats.headers import Options
 from hama_ops.formats.sources import resolve
 from hama_ops.formats.tables import open_table
@@ -54,10 +54,10 @@ def amounts(
 def read_amounts(path: str) -> dict[Any, float]:
     """From a table of ids, with their amounts in a second column or else 1 each."""
     table = open_table(resolve(path), Options(), lambda names: find(names, ID_NAMES) is not None)
-    key = find(table.names, ID_NAMES)
-    if table.width > 1 + (key is not None) and not table.ordered:
-        raise table.error("expected an array named 'id', and at most one more")
-    places = sorted(range(table.width), key=lambda k: k != key and not table.ordered)[:2]
+    if table.width > 2 and not table.ordered:
+        raise table.error("expected an array of ids, and at most one of amounts")
+    first = 0 if table.ordered else id_column(table)
+    places = [first, 1 - first][: table.width]
     table.require_ids(places[:1])
     table.require_numbers(places[1:])
     found: dict[Any, float] = defaultdict(float)

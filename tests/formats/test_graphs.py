@@ -126,6 +126,8 @@ def test_ids_come_back_as_written(file, content, expected):
         ("caller,callee,from_year,to_year\n1,2,3,4\n", "source option and the target option"),
         ("from_user,to_user,source\n1,2,web\n", "source option and the target option"),
         ("payment_id,payer_id,payee_id\n1,2,3\n", "source option and the target option"),
+        ("from_year,to_year,caller,callee\n1,2,3,4\n", "source option and the target option"),
+        ("a_id,b_id,from_org_id,to_org_id\n1,2,3,4\n", "source option and the target option"),
         ("day,user_id,friend_id\nMon,10,20\n", "source option and the target option"),
         ("from,to,road,km\n1,2,A1,5\n", "'km' may hold the weights"),
         ("km,from,to\n5,1,2\n", "'km' may hold the weights"),
@@ -172,6 +174,9 @@ def test_bad_and_ambiguous_files_name_the_cause(file, content, cause):
         ("day,from_user,to_user\nMon,1,2\n", {"source": "from_user"}, [(1, 2)]),
         ("day,from_user,to_user\nMon,1,2\n", {"source": "to_user"}, [(2, 1)]),
         ("a,b,valid_from,valid_to\n1,2,x,y\n", {"source": "b"}, [(2, 1)]),
+        ("block,hash,from_address,to_address,value\n9,h,a,b,4\n", {}, [("a", "b", 4)]),
+        ("from_user,to_user,post_id,thread_id\n1,2,3,4\n", {}, [(1, 2)]),
+        ("from_user,to_user,source\n1,2,web\n", {"target": "to_user"}, [(1, 2)]),
         ("Source,Target,Type,Id,Weight\na,b,Directed,0,4\n", {}, [("a", "b", 4)]),
     ],
 )

@@ -81,6 +81,8 @@ def test_npy_lines_longer_and_shorter_than_a_piece(file, small_pieces, shape, or
         ("land,2020,2021\nfr,1.5,2.5\n", {"header": True}, [[1.5, 2.5]]),
         ("1990,2020\n1991,2021\n", {}, [[1990, 2020], [1991, 2021]]),
         ("user_id,p,q,r\n7,1,2,3\n", {}, [[1, 2, 3]]),
+        ("user_id,item_id,rating,shop_id\n0,1,4.5,9\n", {"layout": "entries"}, [[0, 4.5]]),
+        ("user_id,rating,item_id\n0,4.5,1\n", {"layout": "entries"}, [[0, 4.5]]),
         ("id,userId,movieId,rating,time\n9,0,1,4.5,99\n", {"layout": "entries"}, [[0, 4.5]]),
         ("1 2 5\n", {"base": 1}, [[0, 5]]),
         (saved(np.savez, a=[1], b=[2]), {"array": "b"}, [2]),
@@ -187,7 +189,12 @@ def test_integers_past_int64_are_exact_or_refused(file):
 
 
 @pytest.mark.parametrize(
-    "header", ["user,item,rating,genre_id,shop_id", "order_id,user_id,item_id,count,v"]
+    "header",
+    [
+        "user,item,rating,genre_id,shop_id",
+        "order_id,user_id,item_id,count,v",
+        "id,user,item,rating,time",
+    ],
 )
 def test_further_ids_do_not_pass_for_the_place_of_an_entry(file, header):
     with pytest.raises(InputError, match="name them 'row' and 'column'"):

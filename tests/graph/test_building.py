@@ -263,6 +263,13 @@ def test_the_order_of_arrays_tells_nothing(ws, tmp_path):
         ws.read_graph(path)
     graph = ws.read_graph(path, source="row", target="col", weight="data")
     assert edges_of(graph) == [(0, 1, 7), (1, 2, 8)]
+    with pytest.raises(hama.InputError, match="'data' may hold the weights"):
+        ws.read_graph(path, source="row", target="col")
+    with pytest.raises(hama.InputError, match="which array holds the ids"):
+        ws.read_graph(path, source="row", target="col", weight=False, vertices=path)
+    np.savez(path, source=[0], target=[1], time=[5])
+    with pytest.raises(hama.InputError, match="'time' may hold the weights"):
+        ws.read_graph(path)
     np.savez(path, share=[3, 4], id=[1, 2])
     assert read_amounts(str(path)) == {1: 3, 2: 4}
 
