@@ -109,7 +109,8 @@ def edge_places(
         free = [k for k in free if k > min(ends)]
     if (weight := next(filter(has_numbers, free), None)) is None:
         return ends
-    if not ordered or weight != free[0] or weight < min(ends):
+    of_an_end = names and {*SOURCES, *TARGETS}.intersection(_words(names[weight]))  # `source_port`
+    if of_an_end or not ordered or weight != free[0] or weight < min(ends):
         name = quoted(names[weight]) if names else f"column {weight + 1}"
         raise error(f"{name} may hold the weights; set the weight option, or turn weights off")
     return [*ends, weight]

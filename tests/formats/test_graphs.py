@@ -128,6 +128,8 @@ def test_ids_come_back_as_written(file, content, expected):
         ("payment_id,payer_id,payee_id\n1,2,3\n", "source option and the target option"),
         ("from_year,to_year,caller,callee\n1,2,3,4\n", "source option and the target option"),
         ("a_id,b_id,from_org_id,to_org_id\n1,2,3,4\n", "source option and the target option"),
+        ("src_ip,src_port,dst_ip\na,80,b\n", "'src_port' may hold the weights"),
+        ("source,target,valid_from\n1,2,2020\n", "'valid_from' may hold the weights"),
         ("day,user_id,friend_id\nMon,10,20\n", "source option and the target option"),
         ("from,to,road,km\n1,2,A1,5\n", "'km' may hold the weights"),
         ("km,from,to\n5,1,2\n", "'km' may hold the weights"),
