@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hama_ops.engines.dag import keep_and_fetch
+from hama_ops.engines.dag import fetch, keep, keep_and_fetch
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.linalg.blocks import Block, Part, box_of, entry_count
 from hama_ops.linalg.layout import Box, Index, Layout, Shape, Splits, hull, length, meet, overlaps
@@ -117,13 +117,22 @@ class Grid:
         if self.resident:
             return self
         vertices = list(self.blocks.values())
-        counters = [Vertex("count", _measure, v, place=v.place) for v in vertices]
-        held, measures = keep_and_fetch(cluster, vertices, counters, label)
+        if self.sparse:
+            held, measures = keep_and_fetch(cluster, vertices, list(map(_counter, vertices)), label)
+        else:  # Dask tells most results' types, which saves half of the tasks
+            held = keep(cluster, vertices, label)
+            unsure = [block for block in held if block.future.type is not np.ndarray]
+            found = dict(zip(unsure, fetch(cluster, list(map(_counter, unsure))), strict=True))
+            measures = [found.get(block, (np.inf, None)) for block in held]
         result = Grid(self.layout, self.dtype, self.sparse, labels=self.labels)
         for index, vertex, (count, box) in zip(self.blocks, held, measures, strict=True):
             if count:
                 result.set(index, vertex, count, box)
         return result
+
+
+def _counter(block: Vertex) -> Vertex:
+    return Vertex("count", _measure, block, place=block.place)
 
 
 def _measure(block: Block) -> tuple[int, Box | None]:
