@@ -65,9 +65,13 @@ class Admission(SchedulerPlugin):
         finally:
             roster.leaving -= leaving
 
-    def form(self, gang: str, client: str, workers: list[str]) -> None:
-        if client in self.scheduler.clients and self.scheduler.workers.keys() >= {*workers}:
+    def form(self, gang: str, client: str, workers: list[str]) -> bool:
+        """Whether all the workers still take work."""
+        roster: Any = self.scheduler.plugins[Roster.name]
+        willing = {address for address, *_ in roster.workers()} >= {*workers}
+        if willing and client in self.scheduler.clients:
             self.gangs[gang] = _Gang(client, list(workers))
+        return willing
 
     async def admit(self, gang: str, keys: list[Any], needs: list[Any]) -> bool:
         """Wait for the lease of one epoch. False if the gang has ended."""

@@ -42,12 +42,15 @@ class Gang:
         self._epoch = 0
 
     def __enter__(self) -> Self:
-        client = self._cluster.client.id
-        self._cluster.ask("hama_form", gang=self._name, client=client, workers=self._workers)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cluster.tell("hama-end", gang=self._name)
+
+    def form(self) -> bool:
+        """False if one of the workers has gone since it was chosen, or is about to retire."""
+        client = self._cluster.client.id
+        return self._cluster.ask("hama_form", gang=self._name, client=client, workers=self._workers)
 
     def results(self, count: int) -> list[Future]:
         """Futures for values that members will hand over with `Seat.keep`."""

@@ -19,6 +19,7 @@ from hama_ops.engines.bsp import Outcome, run_loop
 from hama_ops.engines.bsp.balance import Balance
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import WorkerLost
+from hama_ops.runtime.gang import Gang
 from hama_ops.runtime.roster import Roster
 from tests.faults.faults import (
     JOBS,
@@ -29,7 +30,7 @@ from tests.faults.faults import (
     eager_checkpoints,
     striking,
 )
-from tests.support import eventually
+from tests.support import eventually, restarting
 
 
 @pytest.mark.parametrize(
@@ -223,6 +224,23 @@ def test_a_worker_that_joins_is_used_and_one_that_retires_loses_nothing(tmp_path
             retiring.join()
             np.testing.assert_array_equal(matrix.to_numpy(), np.eye(8))
         assert (job.report.retries, job.report.moves > 0, len(client.nthreads())) == (0, True, 1)
+
+
+def test_a_worker_that_retires_between_two_gangs_costs_no_retry(tmp_path, monkeypatch):
+    form, formed = Gang.form, []
+
+    def retire_before_the_second(gang):
+        formed.append(gang)
+        if len(formed) == 2:
+            workspace.client.retire_workers([min(workspace.client.nthreads())])
+        return form(gang)
+
+    monkeypatch.setattr(Gang, "form", retire_before_the_second)
+    with hama.connect(workers=2, store=tmp_path) as workspace, restarting():
+        with workspace.job("shrink") as job:
+            told = run_loop(workspace.context.cluster, "count", count_up, [(1,)] * 2).told
+        assert [began for began, _ in told] == [1, 1]
+        assert (job.report.retries, len(workspace.client.nthreads())) == (0, 1)
 
 
 def test_a_slow_transfer_outlasts_the_start_of_a_retirement(frail):

@@ -86,6 +86,8 @@ class Driver:
         members = list(dict.fromkeys(homes))
         reports: list[Report] = []
         with Gang(self._cluster, stage, self._job.id, attempt, members, self._job.poll) as gang:
+            if not gang.form():
+                return None  # the next is chosen afresh, and takes over the same states
             results = gang.results(len(homes))
             owners = [members.index(home) for home in homes]
             seconds = dask.config.get("hama.epoch-seconds", EPOCH_SECONDS)
