@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,8 @@ settings.load_profile("seeded")
 # Hypothesis also draws constants from whichever of our modules happen to be imported, so that a
 # seeded test would depend on the tests before it.
 providers._get_local_constants = lambda: providers._local_constants
+# A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests stop.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

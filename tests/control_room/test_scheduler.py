@@ -200,15 +200,19 @@ def test_a_kill_or_a_timeout_cancels_the_work(api, on_stack, dag):
     def working():
         return any(on_stack.client.processing().values())
 
+    def running():
+        return {job["id"] for job in on_stack.catalog.journal.jobs() if job["state"] == "running"}
+
+    earlier = running()  # a driver that was killed is listed until its ZooKeeper session ends
     run = api.trigger(dag)
     if dag == "probe_long":
-        until(lambda: "pagerank: iteration" in run.log("rank"))
+        until(lambda: "pagerank: iteration" in run.log("rank") and running() - earlier)
         api(f"{run.path}/taskInstances/rank", "PATCH", new_state="failed")
     assert run.end() == "failed"
     reason = "the task was killed" if dag == "probe_long" else "AirflowTaskTimeout"
     until(lambda: reason in run.log("rank"))
     until(lambda: not working())
-    assert "running" not in [job["state"] for job in on_stack.catalog.journal.jobs()]
+    assert running() <= earlier
     assert "never" not in on_stack.catalog.names()
 
 
