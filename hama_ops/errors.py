@@ -64,18 +64,21 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
-_SECRETS = (
-    # A login, but not an @ in a query, nor the lone user or container of sftp, hdfs or abfs.
-    r"(?i)(://)(?![^/@]*\?[^/@]*=)(?:[^/]*:[^/]*|(?<!ftp://)(?<!ssh://)(?<!fs://)(?<!fss://)[^/]*)@",
-    r"(://)(?!arn:)\w+:(?!:|\d+[/?])[^@]*@",  # a password with a slash, which is no port
-    r"(s3://)(?!arn:)\w+:[^@]*@",  # and S3 has no ports
-    r"(?is)(https?://[^?#]*).*",
-    r"(?s)()\?[^/?=]*=.*",  # any other ? is a glob's
+# A colon after the first name starts a password, unless a port follows, which S3 never has.
+_USER = r"(?!arn:)(?:(?<=s3://)[^/:]*:|[^/:?#\[]*:(?!:|\d+[/?]))"
+# In these schemes, a lone name before the @ is a user or a container, and no token.
+_NOT_NAMED = "".join(f"(?<!{end}://)" for end in ("ftp", "ssh", "fs", "fss", "az", "wasb", "wasbs"))
+_SECRETS = (  # each is replaced by its group
+    # A password may hold anything, so it goes up to the last @, even if that is a query's.
+    rf"(?<=://){_USER}.*@(.*?)(?:[?&][^/]*=.*)?$",
+    rf"(://)(?![^/@]*\?[^/@]*=)(?:[^/]*:[^/]*|{_NOT_NAMED}[^/]*)@",
+    r"(https?://[^?#]*).*",
+    r"()\?[^/?=]+=.*",  # any other ? is a glob's
 )
 
 
 def without_secrets(path: str) -> str:
     """A URL loses its login and its signature, before it is shown or stored."""
     for secret in _SECRETS if "://" in path else ():
-        path = re.sub(secret, r"\1", path)
+        path = re.sub(secret, r"\1", path, flags=re.IGNORECASE | re.DOTALL)
     return path
