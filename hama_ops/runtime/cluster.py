@@ -191,9 +191,11 @@ class Cluster:
         watched = set(getattr(self._seen, "workers", ()))
 
         def none_left() -> None:
-            watched.update(worker.address for worker in self.workers(wait=False))
-            if not watched <= set(self.ask("hama_present")):
+            self.workers(wait=False)  # keeps the watch for frozen workers on
+            present = set(self.ask("hama_present"))
+            if not watched <= present:
                 raise WorkerLost("a worker was lost during a transfer")
+            watched.update(present)
 
         with self._talking():
             return self._await(call, none_left)

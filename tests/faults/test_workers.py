@@ -70,6 +70,10 @@ def kill_one(workspace):
     return address
 
 
+def leaving(workspace):
+    return workspace.client.cluster.scheduler.plugins[Roster.name].leaving
+
+
 def test_resident_objects_are_rebuilt_from_their_sources(frail, tmp_path):
     values = np.random.default_rng(0).random((60, 60))
     np.save(tmp_path / "a.npy", values)
@@ -226,21 +230,25 @@ def test_a_worker_that_joins_is_used_and_one_that_retires_loses_nothing(tmp_path
         assert (job.report.retries, job.report.moves > 0, len(client.nthreads())) == (0, True, 1)
 
 
-def test_a_worker_that_retires_between_two_gangs_costs_no_retry(tmp_path, monkeypatch):
+@pytest.mark.parametrize("gone", [False, True])
+def test_a_worker_that_retires_between_two_gangs_costs_no_retry(tmp_path, monkeypatch, gone):
     form, formed = Gang.form, []
 
     def retire_before_the_second(gang):
-        formed.append(gang)
-        if len(formed) == 2:
-            workspace.client.retire_workers([min(workspace.client.nthreads())])
-        return form(gang)
+        address = min(workspace.client.nthreads())
+        if formed == [True] and gone:
+            workspace.client.retire_workers([address])
+        elif formed == [True]:
+            leaving(workspace).add(address)
+        formed.append(form(gang))
+        return formed[-1]
 
     monkeypatch.setattr(Gang, "form", retire_before_the_second)
     with hama.connect(workers=2, store=tmp_path) as workspace, restarting():
         with workspace.job("shrink") as job:
             told = run_loop(workspace.context.cluster, "count", count_up, [(1,)] * 2).told
         assert [began for began, _ in told] == [1, 1]
-        assert (job.report.retries, len(workspace.client.nthreads())) == (0, 1)
+        assert (job.report.retries, formed) == (0, [True, False, True])
 
 
 def test_a_slow_transfer_outlasts_the_start_of_a_retirement(frail):
@@ -250,14 +258,32 @@ def test_a_slow_transfer_outlasts_the_start_of_a_retirement(frail):
             return int, ()
 
     cluster = frail.context.cluster
-    leaving = frail.client.cluster.scheduler.plugins[Roster.name].leaving
     with striking(frail):
         [held] = dag.keep(cluster, [Vertex("slow", Slow)])
-    leaving.add(cluster.workers()[0].address)
+    leaving(frail).add(cluster.workers()[0].address)
     try:
         assert cluster.gather([held.future]) == [0]
     finally:
-        leaving.clear()
+        leaving(frail).clear()
+
+
+@pytest.mark.timeout(90)
+def test_a_fetch_gives_up_on_a_retiring_worker_that_freezes(frail):
+    cluster = frail.context.cluster
+    with striking(frail):
+        [held] = dag.put(cluster, "input", [1])
+    [home] = frail.client.who_has([held.future])[held.future.key]
+    pid = frail.client.run(os.getpid)[home]
+    leaving(frail).add(home)
+    try:
+        assert len(cluster.workers()) == 2
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("hama_ops.runtime.processes.is_stopped", lambda _: False)  # no keeper
+            os.kill(pid, STOP)
+            with pytest.raises(WorkerLost):
+                cluster.gather([held.future])
+    finally:
+        leaving(frail).clear()
 
 
 async def add_up(peer, log, *terms):
