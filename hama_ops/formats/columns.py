@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from hama_ops.errors import InputError
 from hama_ops.formats.sources import quoted
@@ -41,15 +41,18 @@ def _words(name: str) -> tuple[str, ...]:
     return tuple(map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)))
 
 
-def find_ends(names: Sequence[str] | None) -> tuple[int, int] | None:
-    """Two columns that differ in one word, as `from_user` and `to_user` do."""
+def is_time(name: str) -> bool:
+    return not _SPANS.isdisjoint(_words(name))
+
+
+def end_pairs(names: Sequence[str] | None) -> Iterator[tuple[int, int]]:
+    """Columns that differ in one word, as `from_user` and `to_user` do."""
     places = {_words(name): k for k, name in enumerate(names or ())}
     for words, k in places.items():
         for at in (at for at, word in enumerate(words) if word in SOURCES and len(words) > 1):
             for end in TARGETS:
                 if (other := (*words[:at], end, *words[at + 1 :])) in places:
-                    return k, places[other]
-    return None
+                    yield k, places[other]
 
 
 def edge_places(
@@ -76,17 +79,18 @@ def edge_places(
     places = dict(chosen)
     if len(set(places.values())) < len(places):
         raise error("the source, target and weight options must name different columns")
-    pair = find_ends(names)
+    pairs = list(end_pairs(names))
     for role, other in (("source", "target"), ("target", "source")):
-        partners = [k for k in pair if k not in places.values()] if pair else []
-        if pair and chosen.get(role) in pair and partners:
-            places.setdefault(other, partners[0])
+        partners = {k for pair in pairs if chosen.get(role) in pair for k in pair}
+        if partners := partners - {*places.values()}:
+            places.setdefault(other, min(partners))
     for role, known in (("source", SOURCES), ("target", TARGETS), ("weight", WEIGHTS)):
         k = find(names, known)
         if role not in places and k is not None and k not in places.values():
             places[role] = k
     missing = [role for role in ("source", "target") if role not in places]
-    if names and pair and missing and not chosen.keys() & {"source", "target"}:
+    if names and pairs and missing and not chosen.keys() & {"source", "target"}:
+        pair = pairs[0]
         # One end by itself may be no end, such as a `source` that tells where a row is from.
         if len(missing) == 1 or _has_rivals(names, pair) or places.get("weight") in pair:
             raise unclear()
@@ -109,21 +113,24 @@ def edge_places(
         free = [k for k in free if k > min(ends)]
     if (weight := next(filter(has_numbers, free), None)) is None:
         return ends
-    of_an_end = names and {*SOURCES, *TARGETS}.intersection(_words(names[weight]))  # `source_port`
+    of_an_end = names and _is_of_an_end(names[weight])
     if of_an_end or not ordered or weight != free[0] or weight < min(ends):
         name = quoted(names[weight]) if names else f"column {weight + 1}"
         raise error(f"{name} may hold the weights; set the weight option, or turn weights off")
     return [*ends, weight]
 
 
+def _is_of_an_end(name: str) -> bool:
+    """As `source_port` and `valid_from` are, but not `days_to_ship` or `distance_to_target`."""
+    words = _words(name)
+    return {"from", "to"}.isdisjoint(words[1:-1]) and not {*SOURCES, *TARGETS}.isdisjoint(words)
+
+
 def _has_rivals(names: Sequence[str], pair: tuple[int, int]) -> bool:
     """Whether two other columns may be the ends: ids before the pair, or any beside a span."""
-    others = [
-        k for k, name in enumerate(names) if name and k not in pair and not numbers_rows(name)
-    ]
-    if _SPANS.intersection(_words(names[pair[0]])):
-        return len(others) > 1
-    return sum(k < min(pair) and is_id(names[k]) for k in others) > 1
+    if is_time(names[pair[0]]):
+        return sum(map(bool, names)) > 3
+    return sum(is_id(name) and not numbers_rows(name) for name in names[: min(pair)]) > 1
 
 
 def _are_unlikely_ends(names: Sequence[str], count: int) -> bool:

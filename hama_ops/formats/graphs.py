@@ -18,7 +18,7 @@ from hama_ops.formats import spans
 from hama_ops.formats.arrays import join, to_numpy
 from hama_ops.formats.binary import holds_columns, open_npy, open_npz
 from hama_ops.formats.cells import Cells
-from hama_ops.formats.columns import SOURCES, TARGETS, edge_places, find, find_ends, is_id
+from hama_ops.formats.columns import SOURCES, TARGETS, edge_places, end_pairs, find, is_id
 from hama_ops.formats.headers import Options
 from hama_ops.formats.market import Header, is_market, read_header, require_room
 from hama_ops.formats.pieces import (
@@ -114,7 +114,7 @@ def _names_edges(source: Column | None, target: Column | None, names: Sequence[s
     chosen = [name.casefold() for name in (source, target) if isinstance(name, str)]
     if any(not name.isdecimal() and name in map(str.casefold, names) for name in chosen):
         return True
-    if len(names) > 1 and (all(map(is_id, names[:2])) or find_ends(names)):
+    if len(names) > 1 and (all(map(is_id, names[:2])) or any(end_pairs(names))):
         return True
     return find(names, SOURCES) is not None and find(names, TARGETS) is not None
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from hama_ops.formats.arrays import strings, text
 from hama_ops.formats.binary import open_npy, open_npz
 from hama_ops.formats.cells import Cells, are_years, is_number, is_plain
-from hama_ops.formats.columns import SOURCES, TARGETS, find, is_id, key, numbers_rows
+from hama_ops.formats.columns import SOURCES, TARGETS, find, is_id, is_time, key, numbers_rows
 from hama_ops.formats.headers import Options
 from hama_ops.formats.market import is_market, open_market
 from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe, most_rows
@@ -265,7 +265,11 @@ def _unnamed_keys(table: Table, free: list[int]) -> list[int]:
     keys, names = _id_columns(table), table.names
     if not names or (len(keys) < 2 and (len(free) < 4 or not numbers_rows(names[free[0]]))):
         return free[:2]
-    first = [k for k in free if not numbers_rows(names[k]) and k != find(names, _VALUES)][:2]
+    others = [k for k in free if k != find(names, _VALUES)]
+    if len(others) == 2:
+        return others
+    first = [k for k in others if not numbers_rows(names[k])]
+    first = [k for k in first if k in keys or not is_time(names[k])][:2]
     if len(keys) < 2 or keys[:2] != first or first[1] + 1 in keys:
         raise table.error(
             "it is not clear which columns place an entry; name them 'row' and 'column'"

@@ -106,7 +106,7 @@ class Text:
             if not self._recoded:
                 yield stream
                 return
-            errors = "surrogateescape" if self.encoding == "utf-8" else "strict"
+            errors = "surrogateescape" if self.encoding.startswith("utf-8") else "strict"
             try:
                 yield io.TextIOWrapper(stream, self.encoding, errors)
             except UnicodeError:

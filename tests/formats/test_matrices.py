@@ -82,6 +82,8 @@ def test_npy_lines_longer_and_shorter_than_a_piece(file, small_pieces, shape, or
         ("1990,2020\n1991,2021\n", {}, [[1990, 2020], [1991, 2021]]),
         ("user_id,p,q,r\n7,1,2,3\n", {}, [[1, 2, 3]]),
         ("user_id,item_id,rating,shop_id\n0,1,4.5,9\n", {"layout": "entries"}, [[0, 4.5]]),
+        ("date,user_id,item_id,value\nMon,0,1,4.5\n", {"layout": "entries"}, [[0, 4.5]]),
+        ("edge_id,node_id,value\n0,1,4.5\n", {"layout": "entries"}, [[0, 4.5]]),
         ("user_id,rating,item_id\n0,4.5,1\n", {"layout": "entries"}, [[0, 4.5]]),
         ("id,userId,movieId,rating,time\n9,0,1,4.5,99\n", {"layout": "entries"}, [[0, 4.5]]),
         ("1 2 5\n", {"base": 1}, [[0, 5]]),
