@@ -129,7 +129,7 @@ def _is_of_an_end(name: str) -> bool:
 def _has_rivals(names: Sequence[str], pair: tuple[int, int]) -> bool:
     """Whether two other columns may be the ends: ids before the pair, or any beside a span."""
     if is_time(names[pair[0]]):
-        return sum(map(bool, names)) > 3
+        return sum(map(bool, names)) - len(pair) > 1
     return sum(is_id(name) and not numbers_rows(name) for name in names[: min(pair)]) > 1
 
 

@@ -70,6 +70,12 @@ def kill_one(workspace):
     return address
 
 
+def home_of(workspace, held):
+    """The address and the process id of the one worker that has a result."""
+    [home] = workspace.client.who_has([held.future])[held.future.key]
+    return home, workspace.client.run(os.getpid)[home]
+
+
 def leaving(workspace):
     return workspace.client.cluster.scheduler.plugins[Roster.name].leaving
 
@@ -272,8 +278,7 @@ def test_a_fetch_gives_up_on_a_retiring_worker_that_freezes(frail):
     cluster = frail.context.cluster
     with striking(frail):
         [held] = dag.put(cluster, "input", [1])
-    [home] = frail.client.who_has([held.future])[held.future.key]
-    pid = frail.client.run(os.getpid)[home]
+    home, pid = home_of(frail, held)
     leaving(frail).add(home)
     try:
         assert len(cluster.workers()) == 2
@@ -297,8 +302,8 @@ def test_a_chain_of_loops_is_rebuilt_with_each_run_once(frail, tmp_path):
     with striking(frail):
         for _ in range(10):
             last = [last[1], *run_loop(cluster, "add", add_up, [(log, *last)]).kept]
-    [home] = frail.client.who_has([last[1].future])[last[1].future.key]
-    os.kill(frail.client.run(os.getpid)[home], signal.SIGKILL)
+    _, pid = home_of(frail, last[1])
+    os.kill(pid, signal.SIGKILL)
     assert dag.fetch(cluster, last) == [55, 89]
     assert len(log.read_text().split()) == 20
 
@@ -307,8 +312,8 @@ def test_the_error_of_a_lost_result_keeps_nothing_alive(frail):
     cluster = frail.context.cluster
     with striking(frail):
         [held] = dag.put(cluster, "input", [1])
-    [home] = frail.client.who_has([held.future])[held.future.key]
-    os.kill(frail.client.run(os.getpid)[home], signal.SIGKILL)
+    _, pid = home_of(frail, held)
+    os.kill(pid, signal.SIGKILL)
     eventually(lambda: held.future.status == "cancelled")
 
     def look(future):
