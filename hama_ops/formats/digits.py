@@ -11,6 +11,8 @@ import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from hama_ops.kernels.jit import jit
+
 MOST_DIGITS = 18  # always fit int64
 _TENS = 10 ** np.arange(9, dtype=np.uint64)
 _u = np.uint64
@@ -42,7 +44,7 @@ def _digits(words: np.ndarray, at: Any) -> tuple[Any, Any]:
     return word * _u(1 + (10_000 << 32)) >> _u(32), count
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _read(data: np.ndarray, words: np.ndarray, one: int, other: int, numbers: np.ndarray) -> int:
     at, end, row, last = _u(0), _u(len(data)), 0, len(numbers) - 1
     while at < end:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
 from hama_ops.formats import Edges
 from hama_ops.graph.ids import as_kind, concatenate, factorize, locate, take
 from hama_ops.graph.numbering import Census, Numbering
 from hama_ops.graph.owners import find_owners
 from hama_ops.graph.part import NO_WEIGHTS, Part, tally
+from hama_ops.kernels.jit import jit
 
 # Edges as target << 32 | source, which sort into the order of a partition, and their weights.
 Keyed = tuple[np.ndarray, np.ndarray | None]
@@ -64,7 +64,7 @@ def route(chunk: Chunk, table: Numbering, kind: str, directed: bool) -> list[Key
     ]
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _deal(
     edges: tuple[np.ndarray, np.ndarray, np.ndarray],
     numbers: np.ndarray,

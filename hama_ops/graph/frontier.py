@@ -15,6 +15,7 @@ from numba import njit
 
 from hama_ops.engines.bsp import Peer, State
 from hama_ops.graph.owners import deliver
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 # A larger budget saves supersteps, but expands more vertices before their distance is final.
@@ -136,7 +137,7 @@ def _rise(
     keys[hole], rows[hole], places[row] = key, row, hole
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _offer(
     indptr: np.ndarray,
     distance: np.ndarray,
@@ -154,7 +155,7 @@ def _offer(
     return size
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _expand(
     edges: Edges,
     distance: np.ndarray,
@@ -200,7 +201,7 @@ def _expand(
     return size, sent
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _load(indptr: np.ndarray, rows: np.ndarray) -> int:
     total = 0
     for row in rows:
@@ -208,7 +209,7 @@ def _load(indptr: np.ndarray, rows: np.ndarray) -> int:
     return total
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _widest(indptr: np.ndarray) -> Any:
     most = indptr[0] - indptr[0]
     for row in range(len(indptr) - 1):

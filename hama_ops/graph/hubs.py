@@ -13,6 +13,7 @@ import numpy as np
 from numba import njit
 
 from hama_ops.graph.part import Part, offsets
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.instructions import prefetch
 from hama_ops.linalg.layout import Splits
 
@@ -69,14 +70,14 @@ def split_off(part: Part, splits: Splits) -> tuple[Hubs, np.ndarray, np.ndarray]
     return hubs, indptr, others
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _count(indptr: np.ndarray, sources: np.ndarray, slots: np.ndarray, counts: np.ndarray) -> None:
     for row in range(len(counts)):
         for edge in range(indptr[row], indptr[row + 1]):
             counts[row, slots[sources[edge]] >> np.uint64(16)] += 1
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _deal(
     indptr: np.ndarray,
     sources: np.ndarray,
@@ -110,7 +111,7 @@ def _four(sums: tuple[float, ...], near: np.ndarray, word: np.uint64) -> tuple[f
     )
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _add(
     numbers: np.ndarray,
     firsts: np.ndarray,

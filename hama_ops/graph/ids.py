@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import njit
 
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import from_numpy, strings, text, to_numpy
 from hama_ops.graph.bits import bit_of, lowest
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.instructions import ones
 from hama_ops.linalg.labels import positions
 
@@ -108,7 +108,7 @@ def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
     return take(distinct, order), positions[to_numpy(encoded.indices)]
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _rank(
     ids: np.ndarray, least: np.uint64, present: np.ndarray, positions: np.ndarray
 ) -> np.ndarray:

@@ -12,6 +12,7 @@ from numba import njit
 from hama_ops.engines.bsp import Peer
 from hama_ops.graph.ids import Ids, concatenate, factorize, take
 from hama_ops.graph.part import NO_WEIGHTS
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 WAVE = 4  # partitions that give at a time, where memory is short
@@ -85,13 +86,13 @@ def _owner(splits: np.ndarray, number: int) -> int:
     return owner
 
 
-@njit(nogil=True, cache=True)
+@jit
 def find_owners(splits: np.ndarray, numbers: np.ndarray, owners: np.ndarray) -> None:
     for index, number in enumerate(numbers):
         owners[index] = _owner(splits, number)
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _group(
     splits: np.ndarray,
     numbers: np.ndarray,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 
 import numpy as np
-from numba import njit
 
 from hama_ops.graph.ids import Ids
+from hama_ops.kernels.jit import jit
 
 NO_WEIGHTS = np.zeros(0)
 
@@ -65,7 +65,7 @@ def tally(numbers: np.ndarray, length: int) -> np.ndarray:
     return counts
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _tally(numbers: np.ndarray, counts: np.ndarray) -> None:
     for number in numbers:
         counts[number] += 1

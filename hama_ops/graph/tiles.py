@@ -15,6 +15,7 @@ from numba import njit
 
 from hama_ops.graph.hubs import Hubs, split_off
 from hama_ops.graph.part import Part
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.instructions import prefetch
 from hama_ops.linalg.layout import Splits
 
@@ -48,7 +49,7 @@ def tile(part: Part, splits: Splits) -> Tiles:
     return Tiles(starts, edges, hubs)
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _deal(indptr: np.ndarray, sources: np.ndarray, starts: np.ndarray, edges: np.ndarray) -> None:
     for edge in range(indptr[0], indptr[-1]):
         starts[(sources[edge] >> 16) + 1] += 1
@@ -67,7 +68,7 @@ def _add_edge(edge: np.uint32, given: np.ndarray, rows: np.ndarray) -> None:
     rows[edge & np.uint64(0xFFFF)] += given[edge >> np.uint64(16)]
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _add_up(starts: np.ndarray, edges: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
     at = np.uint64
     for band in range(len(starts)):

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
 from hama_ops.engines.stages import all_to_all
 from hama_ops.engines.vertex import Vertex
 from hama_ops.graph.part import NO_WEIGHTS, Part, offsets, tally
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 
@@ -86,7 +86,7 @@ def _join(part: Part, splits: Splits, inbox: list[_Parcel]) -> Part:
     )
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _scatter(
     indptr: np.ndarray,
     sources: np.ndarray,
@@ -105,7 +105,7 @@ def _scatter(
                 weights[place] = given[edge]
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _append(
     rows: np.ndarray,
     counts: np.ndarray,

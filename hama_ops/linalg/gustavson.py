@@ -11,8 +11,8 @@ from __future__ import annotations
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit
 
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.blocks import Block, csr_arrays, frozen, unsigned
 from hama_ops.linalg.instructions import ones, prefetch, trailing_zeros
 
@@ -58,7 +58,7 @@ def sparse_product(left: Block, right: Block) -> Block:
     return block
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _rows(
     left: Arrays,
     right: Arrays,

@@ -9,22 +9,23 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from hama_ops.engines.bsp import Boundary, Peer
 from hama_ops.engines.dag import keep
 from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.blocks import Block, csr_arrays, plain, values_of, with_values
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.linalg.numbers import cast
 from hama_ops.linalg.reblock import every_panel, reblock
 
 # Full fast-math would assume that there is no infinity or NaN.
-kernel = njit(nogil=True, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+kernel = jit(fastmath={"reassoc", "contract"}, error_model="numpy")
 # For loops over a sparse row, which is too short to gain from being vectorised.
-row_kernel = njit(nogil=True, cache=True, fastmath={"contract"}, error_model="numpy")
+row_kernel = jit(fastmath={"contract"}, error_model="numpy")
 
 Entrywise = Callable[[np.ndarray], np.ndarray]
 

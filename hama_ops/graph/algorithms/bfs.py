@@ -16,7 +16,6 @@ from threading import get_ident
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adopting import as_graph
@@ -26,6 +25,7 @@ from hama_ops.graph.owners import whole
 from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.running import find_source
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 LEVELS = 16
@@ -99,7 +99,7 @@ def _by_owner(marks: dict[int, np.ndarray], splits: Splits) -> dict[int, np.ndar
     return {owner: bits for owner, bits in enumerate(pieces) if np.count_nonzero(bits)}
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _degrees(bits: np.ndarray, shift: int, one: np.ndarray, other: np.ndarray) -> tuple[Any, Any]:
     """The rows' edges by each of two `indptr`."""
     first = second = np.int64(0)
@@ -111,7 +111,7 @@ def _degrees(bits: np.ndarray, shift: int, one: np.ndarray, other: np.ndarray) -
     return first, second
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _distances(levels: np.ndarray, shift: int, distance: np.ndarray) -> None:
     for index in range(len(distance)):
         distance[index] = np.inf
@@ -122,7 +122,7 @@ def _distances(levels: np.ndarray, shift: int, distance: np.ndarray) -> None:
                 distance[row] = level
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _push(
     bits: np.ndarray, shift: int, indptr: np.ndarray, targets: np.ndarray, marked: np.ndarray
 ) -> None:
@@ -134,7 +134,7 @@ def _push(
                 marked[place] |= bit
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _pull(
     unreached: np.ndarray,
     shift: int,

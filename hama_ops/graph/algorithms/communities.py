@@ -30,6 +30,7 @@ from hama_ops.graph.owners import look_up, whole
 from hama_ops.graph.part import Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 PASSES = 2
@@ -169,7 +170,7 @@ def _gain(books: tuple[Any, ...], vertex: int, label: int, pull: float) -> float
     return pull - resolution * degrees[vertex] * crowd - ROUNDING * degrees[vertex]
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _propose(
     edges: tuple[np.ndarray, ...], first: int, rows: np.ndarray, books: Any, table: Table
 ) -> np.ndarray:
@@ -193,7 +194,7 @@ def _propose(
     return moves[:count]
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _apply(moves: np.ndarray, books: tuple[Any, ...]) -> float:
     (labels, degrees, totals, _), total = books, 0.0
     for index in range(len(moves)):

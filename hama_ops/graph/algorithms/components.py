@@ -22,6 +22,7 @@ from hama_ops.graph.owners import add_at_owners, whole
 from hama_ops.graph.part import Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 
@@ -108,7 +109,7 @@ def _unite(parents: np.ndarray, left: int, right: int) -> bool:
     return False
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _sample(indptr: np.ndarray, sources: np.ndarray, first: int) -> np.ndarray:
     links = np.empty(len(indptr) - 1, np.uint32)
     for row in range(len(links)):
@@ -116,7 +117,7 @@ def _sample(indptr: np.ndarray, sources: np.ndarray, first: int) -> np.ndarray:
     return links
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _sources_of(indptr: np.ndarray, sources: np.ndarray, rows: np.ndarray) -> np.ndarray:
     found, count = np.empty(len(sources), np.uint32), 0  # only the pages in use cost memory
     for row in rows:
@@ -126,7 +127,7 @@ def _sources_of(indptr: np.ndarray, sources: np.ndarray, rows: np.ndarray) -> np
     return found[:count]
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _merge(count: int, lefts: np.ndarray, rights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     labels, roots, found = np.empty(count, np.uint32), np.empty(count, np.uint32), 0
     for item in range(count):
@@ -140,7 +141,7 @@ def _merge(count: int, lefts: np.ndarray, rights: np.ndarray) -> tuple[np.ndarra
     return labels, roots[:found]
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _scan(
     indptr: np.ndarray,
     sources: np.ndarray,
@@ -166,7 +167,7 @@ def _scan(
     return found
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _leaders(labels: np.ndarray, count: int, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each label, the vertex with the smallest id, and the number of vertices."""
     leaders, sizes = np.empty(count, np.uint32), np.zeros(count, np.uint32)

@@ -10,7 +10,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adjacency import neighbours
@@ -19,6 +18,7 @@ from hama_ops.graph.owners import deliver
 from hama_ops.graph.part import Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 
@@ -48,7 +48,7 @@ async def _decompose(peer: Peer, part: Part, outward: Part, splits: Splits) -> O
     return finish(peer, part, {"core": core}, largest=state["k"])
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _peel(
     indptr: np.ndarray,
     others: np.ndarray,

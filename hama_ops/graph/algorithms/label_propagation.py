@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.errors import whole_number
@@ -23,6 +22,7 @@ from hama_ops.graph.owners import look_up
 from hama_ops.graph.part import Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 
@@ -58,7 +58,7 @@ async def _spread(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outco
     return finish(peer, part, {"label": column}, iterations=state["done"])
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _vote(links: tuple[np.ndarray, ...], labels: np.ndarray, table: Table, own: np.ndarray) -> int:
     (indptr, others, directions), (_, found, votes) = links, table
     changed = 0

@@ -15,7 +15,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.engines.choice import run_on
@@ -35,6 +34,7 @@ from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.tiles import Tiles, tile
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 UNDAMPED_ITERATIONS = 10_000
@@ -216,7 +216,7 @@ async def _outgoing(peer: Peer, part: Part, splits: Splits) -> np.ndarray:
     return outgoing
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _pull(
     indptr: np.ndarray,
     sources: np.ndarray,
@@ -235,7 +235,7 @@ def _pull(
         sums[row] = total
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _pull_repeats(
     rows: np.ndarray, sources: np.ndarray, weights: np.ndarray, shares: np.ndarray, sums: np.ndarray
 ) -> None:
@@ -243,7 +243,7 @@ def _pull_repeats(
         sums[row] += shares[sources[edge]] * weights[edge]
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def _update(
     sums: np.ndarray,
     damping: float,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.engines.bsp.loop import Program
@@ -19,6 +18,7 @@ from hama_ops.graph.owners import look_up, whole
 from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.running import Source, find_source, finish, run
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.jit import jit
 
 NEGATIVE_CYCLE = "a cycle of negative weight is reachable from the source, so no path is shortest"
 HUGE = 2.0**969  # no finite weight takes a distance below this to infinity
@@ -99,7 +99,7 @@ async def _parents(
     return parents
 
 
-@njit(nogil=True, cache=True, fastmath={"nnan", "nsz", "reassoc"})  # so that it is vectorised
+@jit(fastmath={"nnan", "nsz", "reassoc"})  # so that it is vectorised
 def _extent(distance: np.ndarray) -> tuple[float, float, int]:
     least, most, reached = 0.0, 0.0, 0
     for row in range(len(distance)):
@@ -109,7 +109,7 @@ def _extent(distance: np.ndarray) -> tuple[float, float, int]:
     return least, most, reached
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _tight(out: Edges, own: np.ndarray, distances: np.ndarray, upward: bool) -> np.ndarray:
     """Which out-edges lie on a shortest path."""
     indptr, targets, weights = out
@@ -120,7 +120,7 @@ def _tight(out: Edges, own: np.ndarray, distances: np.ndarray, upward: bool) -> 
     return tight
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _choose(
     edges: Edges,
     distances: np.ndarray,

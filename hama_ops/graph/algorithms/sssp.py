@@ -11,7 +11,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.errors import InputError
@@ -22,6 +21,7 @@ from hama_ops.graph.frontier import Edges, extended
 from hama_ops.graph.owners import whole
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.jit import jit
 
 
 def sssp(graph: Any, source: Any, *, predecessors: bool = False) -> VertexValues:
@@ -67,7 +67,7 @@ def _lowered_on_cycle(pieces: list[tuple[np.ndarray, np.ndarray]]) -> bool:
     return bool(np.append(lowered, False)[ancestors].any())
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _best_edges(
     edges: Edges, distances: np.ndarray, own: np.ndarray, parents: np.ndarray, lowered: np.ndarray
 ) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from hama_ops.kernels.jit import jit
 
 Table = tuple[np.ndarray, np.ndarray, np.ndarray]  # slots, and the distinct labels with their sums
 
@@ -15,7 +16,7 @@ def table_for(indptr: np.ndarray) -> Table:
     return np.empty(4 * widest + 2, np.int64), np.empty(widest, np.uint64), np.empty(widest)
 
 
-@njit(nogil=True, cache=True)
+@jit
 def tally(others: np.ndarray, amounts: np.ndarray, labels: np.ndarray, table: Table) -> int:
     """Fill the table, in the order in which labels first appear. Returns how many there are."""
     slots, found, sums = table

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adjacency import keep_edges, neighbours
@@ -21,6 +20,7 @@ from hama_ops.graph.owners import add_at_owners, whole
 from hama_ops.graph.part import Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 
 Lists = tuple[np.ndarray, ...]  # indptr, rising neighbours, and what each pair counts
@@ -90,7 +90,7 @@ async def _orient(peer: Peer, part: Part, outward: Part, rules: _Rules) -> tuple
     return degree, keep_edges(indptr, ranks[others] > np.repeat(rank, degree), others, counts)
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _intersect(
     own: Lists, visitor: Lists, first: int, marks: np.ndarray, rows: np.ndarray, ends: np.ndarray
 ) -> None:

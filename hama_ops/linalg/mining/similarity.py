@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit
 
 from hama_ops.engines.stages import tree
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, whole_number
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.blocks import (
     Block,
     csr_arrays,
@@ -153,7 +153,7 @@ def _block(best: Best, width: int, dtype: np.dtype) -> Block:
     return without_zeros(block)
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _offer(scores: np.ndarray, chosen: np.ndarray, row: int, score: float, column: int) -> None:
     """Insert into a row's ranking, if it earns a place."""
     place = last = scores.shape[1]
@@ -168,7 +168,7 @@ def _offer(scores: np.ndarray, chosen: np.ndarray, row: int, score: float, colum
         scores[row, place], chosen[row, place] = score, column
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _dense_best(
     tile: np.ndarray, first: int, itself: int, scores: np.ndarray, chosen: np.ndarray
 ) -> None:
@@ -180,7 +180,7 @@ def _dense_best(
                 bar = scores[row, -1]
 
 
-@njit(nogil=True, cache=True)
+@jit
 def _sparse_best(
     left_indptr: np.ndarray,
     left_indices: np.ndarray,

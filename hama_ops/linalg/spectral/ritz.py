@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.errors import InputError
+from hama_ops.kernels.jit import jit
 from hama_ops.linalg.numbers import EPS
 from hama_ops.linalg.spectral.basis import NOISE
 
@@ -52,7 +52,7 @@ def ritz_vectors(
     return mix @ vectors[:, :wanted]
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def _jacobi(matrix: np.ndarray, rows: np.ndarray) -> None:
     """Rotate a symmetric matrix to a diagonal, and `rows` with it. Small values keep their digits.
 
