@@ -9,6 +9,7 @@ from hypothesis.internal.conjecture import providers
 import hama_ops as hama
 from hama_ops import cli as hama_cli
 from tests.apart import started_apart
+from tests.s3 import bucket, s3, s3_port  # noqa: F401
 from tests.support import missing
 
 settings.register_profile(
