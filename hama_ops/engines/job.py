@@ -16,7 +16,7 @@ from hama_ops.engines.salvage import Salvage
 from hama_ops.errors import Cancelled, HamaError
 from hama_ops.runtime.cluster import Cluster, new_token
 from hama_ops.runtime.progress import Progress, report
-from hama_ops.runtime.tally import JOB_DIGITS
+from hama_ops.runtime.task_metrics import JOB_DIGITS
 from hama_ops.settings import log
 from hama_ops.storage.notes import Notes
 

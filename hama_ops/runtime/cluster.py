@@ -25,12 +25,12 @@ from distributed import Client, Future, KilledWorker, Security, get_worker
 from distributed.comm import CommClosedError
 
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
-from hama_ops.runtime import haste, headroom, prefetch, private
-from hama_ops.runtime.admission import Admission
-from hama_ops.runtime.copies import Copies
+from hama_ops.runtime import flush_batches, local_cluster, prefetch, worker_memory
+from hama_ops.runtime.gang_scheduler import GangScheduler
 from hama_ops.runtime.interrupts import run_interruptible
-from hama_ops.runtime.roster import Roster, is_local
-from hama_ops.runtime.tally import Tally
+from hama_ops.runtime.membership import Membership, is_local
+from hama_ops.runtime.replication import Replication
+from hama_ops.runtime.task_metrics import TaskMetrics
 from hama_ops.settings import Settings
 from hama_ops.storage.journal import Journal
 
@@ -85,9 +85,9 @@ class Cluster:
         self._seen = threading.local()
         with ExitStack() as cleanup:
             if self.embedded:
-                self.client = private.start_threads(cleanup, dashboard)
+                self.client = local_cluster.start_threads(cleanup, dashboard)
             elif settings.workers:
-                self.client = private.start_processes(
+                self.client = local_cluster.start_processes(
                     cleanup, dashboard, settings.workers, settings.memory
                 )
             elif isinstance(settings.scheduler, Client):
@@ -101,7 +101,7 @@ class Cluster:
                 self.dashboard = self.client.dashboard_link
             elif dashboard:
                 port = self.client.scheduler_info()["services"]["dashboard"]
-                self.dashboard = f"http://{private.LOOPBACK}:{port}/status"
+                self.dashboard = f"http://{local_cluster.LOOPBACK}:{port}/status"
             # Workers may be out of the driver's reach, as behind a tunnel: then Dask decides.
             self._direct = settings.scheduler is None or self._beside_scheduler() or None
             self._install_plugins()
@@ -113,7 +113,13 @@ class Cluster:
 
     def _install_plugins(self) -> None:
         try:
-            for plugin in (Roster(), Admission(), Tally(), Copies(), haste.Haste()):
+            for plugin in (
+                Membership(),
+                GangScheduler(),
+                TaskMetrics(),
+                Replication(),
+                flush_batches.FlushBatches(),
+            ):
                 self.client.register_plugin(plugin)
         except ModuleNotFoundError as error:
             raise Unavailable(
@@ -261,18 +267,18 @@ class Cluster:
             key: Task(key, call.function, *map(TaskRef, call.needs)) for key, call in calls.items()
         }
         tasks |= prefetch.chained(tasks, {key: c.worker for key, c in calls.items() if c.reads})
-        small = len(tasks) <= haste.MOST_TASKS
+        small = len(tasks) <= flush_batches.MOST_TASKS
         run = partial(_run, small)
         tasks = {key: Task(key, partial(run, task.func), *task.args) for key, task in tasks.items()}
         places = {key: [call.worker] if call.worker else [] for key, call in calls.items()}
         graph = LLGExpr(tasks, _determ_token=new_token())  # or Dask would hash every argument
-        marks = {haste.MARK: True} if small else {}
+        marks = {flush_batches.MARK: True} if small else {}
         priorities = {key: 2 if pinned else int(call.cuts) for key, call in calls.items()}
         with self._talking(), dask.annotate(workers=places.get, priority=priorities.get, **marks):
             futures = self.client.get(
                 graph, list(wanted), sync=False, allow_other_workers=not pinned
             )
-            haste.flush(self.client.scheduler_comm)
+            flush_batches.flush(self.client.scheduler_comm)
         return futures
 
     def compute(self, collections: Sequence[Any]) -> list[Future]:
@@ -308,10 +314,10 @@ class Cluster:
 def _run(small: bool, function: Callable[..., Any], *inputs: Any) -> Any:
     """Every task of ours, on its worker."""
     worker = get_worker()
-    with headroom.watching(worker):
+    with worker_memory.watching(worker):
         result = run_interruptible(worker, function, *inputs)
     if small:
-        haste.flush(worker.batched_stream)
+        flush_batches.flush(worker.batched_stream)
     return result
 
 

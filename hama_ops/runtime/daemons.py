@@ -20,7 +20,7 @@ from dask.system import CPU_COUNT
 from distributed import Nanny, Scheduler, Security, rpc
 from distributed.system import MEMORY_LIMIT
 
-from hama_ops.runtime import private
+from hama_ops.runtime import local_cluster
 from hama_ops.runtime.cluster import security_from
 
 SCHEDULER_SECONDS = 120  # how long workers wait for a scheduler that is not there
@@ -69,7 +69,7 @@ async def _serve(options: argparse.Namespace) -> None:
             "nthreads": options.threads or max(1, CPU_COUNT // options.count),
             "memory_limit": MEMORY_LIMIT // options.count,
         }
-        where = {"host": options.host, "death_timeout": SCHEDULER_SECONDS, **private.HTTP}
+        where = {"host": options.host, "death_timeout": SCHEDULER_SECONDS, **local_cluster.HTTP}
         servers = [
             Nanny(options.scheduler, **common, **shares, **where) for _ in range(options.count)
         ]
@@ -92,7 +92,7 @@ def main() -> None:
     roles = parser.add_subparsers(dest="role", required=True)
     roles.add_parser("credentials", help="make the key and the certificate")
     scheduler = roles.add_parser("scheduler")
-    scheduler.add_argument("--host", default=private.LOOPBACK)
+    scheduler.add_argument("--host", default=local_cluster.LOOPBACK)
     scheduler.add_argument("--port", type=int, default=8786)
     scheduler.add_argument("--dashboard-port", type=int, default=8787)
     workers = roles.add_parser("workers")
@@ -111,7 +111,7 @@ def main() -> None:
     else:
         # Dask's low trim threshold would make every block fault its pages in afresh.
         untrimmed = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
-        config = private.config(dashboard=True) | untrimmed
+        config = local_cluster.config(dashboard=True) | untrimmed
         del config["distributed.worker.memory.pause"]  # better paused than killed by the nanny
         dask.config.set(config)
         asyncio.run(_serve(options))

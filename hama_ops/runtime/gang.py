@@ -10,11 +10,11 @@ from typing import Any, Self
 
 from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
-from hama_ops.runtime.seat import Ticket, run_epoch
+from hama_ops.runtime.gang_worker import Ticket, run_epoch
 
 GRACE_SECONDS = 2  # for the error of the member that failed first to arrive
 
-# What a member does for an epoch: an async function of its Seat and the results that it needs.
+# What a member does for an epoch: an async function of its GangWorker, and the results it needs.
 Work = tuple[Callable[..., Coroutine[Any, Any, Any]], Sequence[Any]]
 
 
@@ -53,7 +53,7 @@ class Gang:
         return self._cluster.ask("hama_form", gang=self._name, client=client, workers=self._workers)
 
     def results(self, count: int) -> list[Future]:
-        """Futures for values that members will hand over with `Seat.keep`."""
+        """Futures for values that members will hand over with `GangWorker.keep`."""
         name = f"{self._stage}-result-{new_token()}"
         return [Future((name, index), self._cluster.client) for index in range(count)]
 

@@ -186,9 +186,9 @@ def test_jobs_at_once_share_one_threaded_workers_without_deadlock(three):
 
 
 def seats():
-    from hama_ops.runtime import seat
+    from hama_ops.runtime import gang_worker
 
-    return len(seat._seats)
+    return len(gang_worker._members)
 
 
 async def fail_in_one(peer):

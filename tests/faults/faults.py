@@ -18,7 +18,7 @@ from distributed.utils import key_split
 import hama_ops as hama
 from hama_ops.engines import salvage
 from hama_ops.linalg import plans
-from hama_ops.runtime import seat
+from hama_ops.runtime import gang_worker
 from hama_ops.runtime.links import Links
 from tests.support import eventually, state
 
@@ -93,7 +93,7 @@ def _tasks(dask_scheduler):
 
 
 def _seats():
-    return len(seat._seats)
+    return len(gang_worker._members)
 
 
 def assert_nothing_left(workspace):

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster, get_worker
 
 import hama_ops as hama
 from hama_ops.engines.bsp import run_loop
-from hama_ops.runtime import headroom
+from hama_ops.runtime import worker_memory
 from tests.faults.faults import assert_nothing_left, eager_checkpoints
 from tests.support import eventually, missing
 
@@ -111,7 +111,7 @@ def test_a_full_disk_gives_a_clear_error_and_keeps_the_previous_version(small_di
 
 def test_a_users_own_workers_get_their_settings_back(cramped):
     def settings(dask_worker):
-        headroom.IDLE_SECONDS = 2
+        worker_memory.IDLE_SECONDS = 2
         return dask_worker.data.offset > 0, dask_worker.state.transfer_message_bytes_limit
 
     ones = cramped.random((2000, 2000), block_size=500)

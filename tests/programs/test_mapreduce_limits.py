@@ -10,14 +10,14 @@ from dask.sizeof import sizeof
 
 import hama_ops as hama
 from hama_ops.engines.mapreduce import runs
-from hama_ops.runtime import private
+from hama_ops.runtime import local_cluster
 
 LIMIT = 400 << 20
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads the peak from /proc")
 def test_a_shuffle_larger_than_memory(monkeypatch):
-    monkeypatch.setattr(private, "MEMORY_LIMIT", 2 * LIMIT)
+    monkeypatch.setattr(local_cluster, "MEMORY_LIMIT", 2 * LIMIT)
     monkeypatch.setattr(import_module("hama_ops.programs.records"), "SPLITS", 48)
 
     def blobs(number):  # half of all goes to one key

@@ -15,8 +15,8 @@ from hama_ops.engines.bsp.spool import Spool
 from hama_ops.engines.dag import Bound
 from hama_ops.engines.shipping import Packed
 from hama_ops.engines.vertex import find
+from hama_ops.runtime.gang_worker import GangWorker
 from hama_ops.runtime.progress import Progress
-from hama_ops.runtime.seat import Seat
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,18 @@ class Report:
     told: dict[int, Any] = field(default_factory=dict)
 
 
-async def receive(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: Any) -> None:
+async def receive(
+    orders: Orders, arrivals: list[Arrival], worker: GangWorker, *inputs: Any
+) -> None:
     """Take in further partitions, in rising order."""
-    _, member = seat.occupant = seat.occupant or (orders, Member(seat, orders.owners))
+    _, member = worker.occupant = worker.occupant or (orders, Member(worker, orders.owners))
     given = iter(inputs)
     for arrival in arrivals:
         own = [next(given) for _ in arrival.inputs]
         state = states.decode(next(given)) if arrival.state else None
         position = len(member.programs)
         if arrival.on_disk:
-            member.spools[position] = spool = Spool(own, seat.folder)
+            member.spools[position] = spool = Spool(own, worker.folder)
             own = spool.value
             spool.evict()
         peer = Peer(member.partitions[position], len(orders.owners), state, orders.cramped)
@@ -68,22 +70,24 @@ async def receive(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: 
         member.code.extend(find(arrival.bound.arguments, Packed))
 
 
-async def begin(orders: Orders, arrivals: list[Arrival], seat: Seat, *inputs: Any) -> Report:
+async def begin(
+    orders: Orders, arrivals: list[Arrival], worker: GangWorker, *inputs: Any
+) -> Report:
     """Take in the last partitions, and run the first epoch."""
-    await receive(orders, arrivals, seat, *inputs)
-    _, member = seat.occupant
+    await receive(orders, arrivals, worker, *inputs)
+    _, member = worker.occupant
     if member.spools:
-        await seat.make_room()
-    return await advance(seat)
+        await worker.make_room()
+    return await advance(worker)
 
 
-async def advance(seat: Seat) -> Report:
+async def advance(worker: GangWorker) -> Report:
     """Run supersteps for an epoch."""
-    orders, member = seat.occupant
+    orders, member = worker.occupant
     for code in member.code:
         code.settle()
     ends = await member.run(orders.seconds)
-    links = seat.links
+    links = worker.links
     report = Report(
         member.supersteps,
         links.messages_sent,
@@ -102,7 +106,7 @@ async def advance(seat: Seat) -> Report:
         # A result may lie in a spool, whose pages are read when the worker spills it.
         batches = [[result] for result in results] if member.spools else [results]
         for batch in batches:
-            await seat.keep(dict(batch))
+            await worker.keep(dict(batch))
             member.evict()
     else:
         first = member.ticks[0]
@@ -113,12 +117,12 @@ async def advance(seat: Seat) -> Report:
     return report
 
 
-async def park(keys: Sequence[Any], seat: Seat) -> bool:
+async def park(keys: Sequence[Any], worker: GangWorker) -> bool:
     """Leave a copy of each partition's state on the worker. False if one cannot be written."""
-    _, member = seat.occupant
+    _, member = worker.occupant
     for index, tick in zip(member.partitions, member.ticks, strict=True):
         state = tick.state() if callable(tick.state) else tick.state
         if state is None or (arrays := states.encode(state)) is None:
             return False
-        await seat.keep({keys[index]: arrays})  # one at a time, so that the worker can spill them
+        await worker.keep({keys[index]: arrays})  # one at a time, so that the worker can spill them
     return True

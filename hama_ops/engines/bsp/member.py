@@ -14,7 +14,7 @@ from hama_ops.engines.bsp.team import Team
 from hama_ops.engines.bsp.turns import Turns
 from hama_ops.engines.shipping import Packed
 from hama_ops.errors import InputError
-from hama_ops.runtime.seat import Seat
+from hama_ops.runtime.gang_worker import GangWorker
 from hama_ops.runtime.threads import limit_this_thread, queued_seconds
 
 # What a partition needs in order to go on elsewhere: arrays, and plain Python values.
@@ -58,10 +58,10 @@ class Tick:
 
 
 class Member:
-    def __init__(self, seat: Seat, owners: Sequence[int]) -> None:
-        self.seat = seat
-        self.links = seat.links
-        self.rank = seat.rank
+    def __init__(self, worker: GangWorker, owners: Sequence[int]) -> None:
+        self.worker = worker
+        self.links = worker.links
+        self.rank = worker.rank
         self.size = max(owners) + 1
         self.team = Team(self.links, self.rank, self.size, self._late)
         self.owners = owners  # the rank that runs each partition
@@ -75,7 +75,7 @@ class Member:
         self._clock_seconds = self.cpu_seconds.copy()
         self._queued_before = 0.0
         self._answers: Sequence[Any] = [None] * len(self.partitions)
-        threads = min(seat.threads, len(self.partitions))
+        threads = min(worker.threads, len(self.partitions))
         self._turns = Turns(len(self.partitions), threads)
         self._helpers = {
             thread: ThreadPoolExecutor(1, "hama-partition", limit_this_thread)
@@ -86,7 +86,7 @@ class Member:
         self._calls: tuple[Any, Any] = None, None
         self._deadline = 0.0
         self._next_trial = 0.0 if self.size > 1 else math.inf
-        seat.cleanup.callback(self._close)
+        worker.cleanup.callback(self._close)
 
     def _close(self) -> None:
         for helper in self._helpers.values():
@@ -111,7 +111,7 @@ class Member:
         self._reset_clocks()
         self.ticks = []
         while True:
-            self.seat.check()
+            self.worker.check()
             requests = self._advance()
             if all(isinstance(request, Outcome) for request in requests):
                 return requests

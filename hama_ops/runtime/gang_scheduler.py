@@ -14,7 +14,7 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
-from hama_ops.runtime.roster import Roster
+from hama_ops.runtime.membership import Membership
 
 LEAVE_SECONDS = 15
 SUBMIT_SECONDS = 60  # a driver that holds a lease this long without using it is taken for frozen
@@ -31,7 +31,7 @@ class _Gang:
     running: set[Any] = field(default_factory=set)  # keys of this epoch's unfinished tasks
 
 
-class Admission(SchedulerPlugin):
+class GangScheduler(SchedulerPlugin):
     name = "hama-admission"
     idempotent = True
 
@@ -51,10 +51,10 @@ class Admission(SchedulerPlugin):
 
     async def retire(self, **arguments: Any) -> Any:
         """Dask closes a retiring worker under its running tasks, so let its gangs leave first."""
-        roster: Any = self.scheduler.plugins[Roster.name]
+        membership: Any = self.scheduler.plugins[Membership.name]
         names = [*(arguments.get("workers") or ()), *(arguments.get("names") or ())]
         leaving = {self.scheduler.aliases.get(name, name) for name in names}
-        roster.leaving |= leaving
+        membership.leaving |= leaving
         try:
             deadline = time.monotonic() + LEAVE_SECONDS
             while time.monotonic() < deadline and any(
@@ -63,12 +63,12 @@ class Admission(SchedulerPlugin):
                 await asyncio.sleep(0.05)
             return await self.scheduler.retire_workers(**arguments)
         finally:
-            roster.leaving -= leaving
+            membership.leaving -= leaving
 
     def form(self, gang: str, client: str, workers: list[str]) -> bool:
         """Whether all the workers still take work."""
-        roster: Any = self.scheduler.plugins[Roster.name]
-        willing = {address for address, *_ in roster.workers()} >= {*workers}
+        membership: Any = self.scheduler.plugins[Membership.name]
+        willing = {address for address, *_ in membership.workers()} >= {*workers}
         if willing and client in self.scheduler.clients:
             self.gangs[gang] = _Gang(client, list(workers))
         return willing

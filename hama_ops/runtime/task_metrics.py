@@ -58,7 +58,7 @@ def _parts(key: Any) -> tuple[str, str]:
     return name[: -TOKEN_DIGITS - 1], name[-TOKEN_DIGITS:][:JOB_DIGITS]
 
 
-class Tally(SchedulerPlugin):
+class TaskMetrics(SchedulerPlugin):
     name = "hama-tally"
     idempotent = True
 

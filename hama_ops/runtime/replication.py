@@ -11,12 +11,14 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.active_memory_manager import ReduceReplicas
 
-from hama_ops.runtime.tally import Tally
+from hama_ops.runtime.task_metrics import TaskMetrics
 
 
 class _SparingOne(ReduceReplicas):
     def run(self) -> Any:
-        tally: Any = self.manager.scheduler.plugins.get(Tally.name)  # an owner may have removed it
+        tally: Any = self.manager.scheduler.plugins.get(
+            TaskMetrics.name
+        )  # an owner may have removed it
         for drop in super().run():
             _, dropped = self.manager.pending.get(drop.ts, ((), ()))
             copies = len(drop.ts.who_has or ()) - len(dropped)
@@ -25,7 +27,7 @@ class _SparingOne(ReduceReplicas):
                 yield drop
 
 
-class Copies(SchedulerPlugin):
+class Replication(SchedulerPlugin):
     name = "hama-copies"
     idempotent = True
 

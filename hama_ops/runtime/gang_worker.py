@@ -13,11 +13,12 @@ from typing import Any
 from distributed import Worker, get_worker
 
 from hama_ops.errors import WorkerLost
-from hama_ops.runtime.headroom import spill_all, unpaused
 from hama_ops.runtime.links import Links
 from hama_ops.runtime.threads import single_threaded_blas
+from hama_ops.runtime.worker_memory import spill_all, unpaused
 
-_seats: dict[tuple[str, str], Seat] = {}  # by worker and gang: a process may hold several workers
+# By worker and gang: a process may hold several workers.
+_members: dict[tuple[str, str], GangWorker] = {}
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Ticket:
     epoch: int
 
 
-class Seat:
+class GangWorker:
     """One member's links, its event loop, and the engine's state (`occupant`)."""
 
     def __init__(self, worker: Worker, ticket: Ticket) -> None:
@@ -116,13 +117,13 @@ def run_epoch(ticket: Ticket, work: Callable[..., Coroutine[Any, Any, Any]], *in
     """The Dask task of one member for one epoch."""
     worker = get_worker()
     place = (worker.address, ticket.gang)
-    if ticket.epoch == 0 and place not in _seats:
+    if ticket.epoch == 0 and place not in _members:
         worker.stream_handlers["hama-end"] = partial(_end_soon, worker.address)
-        _seats[place] = Seat(worker, ticket)
+        _members[place] = GangWorker(worker, ticket)
     try:
-        if not (seat := _seats.get(place)):
+        if not (member := _members.get(place)):
             raise WorkerLost("the gang has ended")
-        return seat._run(ticket.epoch, partial(work, seat, *inputs))
+        return member._run(ticket.epoch, partial(work, member, *inputs))
     except BaseException as error:
         _end(*place)  # closing the links tells the other members
         if isinstance(error, WorkerLost):
@@ -132,7 +133,7 @@ def run_epoch(ticket: Ticket, work: Callable[..., Coroutine[Any, Any, Any]], *in
 
 def _end(worker: str, gang: str) -> None:
     with suppress(KeyError):
-        _seats.pop((worker, gang))._end()
+        _members.pop((worker, gang))._end()
 
 
 def _end_soon(worker: str, gang: str) -> None:

@@ -25,7 +25,7 @@ def flush(stream: BatchedSend) -> None:
     stream.loop.add_callback(now)
 
 
-class Haste(SchedulerPlugin):
+class FlushBatches(SchedulerPlugin):
     name = MARK
     idempotent = True
 

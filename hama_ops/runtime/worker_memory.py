@@ -54,8 +54,8 @@ def watching(worker: Worker) -> Iterator[None]:
     with _lock:
         _tasks[worker.address] += 1
     # In the driver's process, most of the memory may be the user's.
-    if Headroom.name not in worker.plugins and not worker.address.startswith("inproc:"):
-        worker.loop.add_callback(worker.plugin_add, Headroom())
+    if WorkerMemory.name not in worker.plugins and not worker.address.startswith("inproc:"):
+        worker.loop.add_callback(worker.plugin_add, WorkerMemory())
     try:
         yield
     finally:
@@ -82,7 +82,7 @@ def unpaused(worker: Worker) -> Iterator[None]:
                 manager.memory_pause_fraction = usual
 
 
-class Headroom(WorkerPlugin):
+class WorkerMemory(WorkerPlugin):
     name = "hama-headroom"
 
     def setup(self, worker: Worker) -> None:

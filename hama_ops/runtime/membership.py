@@ -47,8 +47,8 @@ def _end_if_stopped(pid: int) -> bool:
     return stopped
 
 
-class Roster(SchedulerPlugin):
-    name = "hama-roster"
+class Membership(SchedulerPlugin):
+    name = "hama-membership"
     idempotent = True
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
