@@ -22,12 +22,6 @@ def total_weights(part: Part) -> np.ndarray:
     return weights
 
 
-def require_weights(present: bool, wanted: bool) -> bool:
-    if wanted and not present:
-        raise InputError("weighted was asked for, and the graph has no weights")
-    return bool(wanted)
-
-
 def require_strengths(part: Part) -> None:
     """For algorithms to which a weight is an amount."""
     for weights in (part.costs, part.repeat_costs):

@@ -48,6 +48,7 @@ class Shape:
     edges: int  # distinct; an undirected edge counts once
     repeats: int  # further copies of those
     negative: bool  # whether any weight is
+    weight_question: str = ""  # what a job that uses weights asks, if their column is in doubt
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Recipe:
     directed: bool
     weighted: bool
     partitions: int | None
-    mirrored: bool = False  # as in a symmetric matrix, an equal copy of an edge is no repeat
+    mirrored: bool = False  # entries of a matrix that mirror each other are one edge, the lighter
+    weight_question: str = ""
 
     def __post_init__(self) -> None:
         partition_count(0, self.partitions)  # refuse a bad setting before reading
@@ -136,7 +138,7 @@ def _partition(
     finished = run_loop(cluster, "count-edges", _count, [(p, splits, directed) for p in parts])
     edges, repeats, negative, cut = map(sum, zip(*finished.told, strict=True))
     shape = Shape(directed, recipe.weighted, kind, splits, edges, repeats, bool(negative))
-    return shape, finished.kept, cut
+    return replace(shape, weight_question=recipe.weight_question), finished.kept, cut
 
 
 def _describe(chunk: Chunk) -> tuple[int, str, int]:

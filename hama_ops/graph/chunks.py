@@ -98,7 +98,7 @@ def build_part(index: int, table: Numbering, inbox: list[Keyed], mirrored: bool)
         _order_copies(repeat, weights)
     distinct = ~repeat
     if mirrored:
-        repeat &= weights is not None and weights != np.roll(weights, 1)
+        repeat[:] = False
     repeats, keys = keys[repeat], keys[distinct]
     indptr = np.searchsorted(keys, np.arange(first, stop + 1, dtype=np.uint64) << 32)
     sources = keys.astype(np.uint32)

@@ -51,6 +51,14 @@ class Graph:
     def weighted(self) -> bool:
         return self.shape.weighted
 
+    def use_weights(self, required: bool = False) -> bool:
+        """`weighted`, for a job whose result depends on it. A table may have left it in doubt."""
+        if self.shape.weight_question:
+            raise InputError(self.shape.weight_question)
+        if required and not self.weighted:
+            raise InputError("weighted was asked for, and the graph has no weights")
+        return self.weighted
+
     @property
     def vertex_count(self) -> int:
         return self.shape.splits[-1]
@@ -147,6 +155,7 @@ class Graph:
 
         Repeated weights add, and an edge without a weight is 1. String ids become its labels.
         """
+        self.use_weights()
         grid = exporting.adjacency(self.shape, self.parts())
         if self.shape.id_kind == "string":
             grid = replace(grid, labels=(ids := self.ids(), ids))
@@ -162,7 +171,8 @@ class Graph:
 
     def subgraph(self, vertices: Any, *, partitions: int | None = None) -> Graph:
         """These vertices, with all the edges between them."""
-        recipe, ids = Recipe(self.directed, self.weighted, partitions), as_ids(vertices, "vertices")
+        question, ids = self.shape.weight_question, as_ids(vertices, "vertices")
+        recipe = Recipe(self.directed, self.weighted, partitions, weight_question=question)
         pieces = exporting.among(self.shape, self.parts(), self.known_numbers(ids, "vertices"))
         built = build_from(self.context.cluster, pieces, recipe)
         return Graph(self.context, *built, derived("subgraph", self.lineage))

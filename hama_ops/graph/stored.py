@@ -26,6 +26,8 @@ def save_graph(
     purpose: str,
 ) -> Version:
     meta = {"vertices": shape.splits[-1], **vars(shape)}
+    if not shape.weight_question:
+        del meta["weight_question"]
     return saving.save(
         context,
         name,
@@ -40,7 +42,7 @@ def save_graph(
 
 def load_graph(reading: Reading) -> tuple[Shape, list[Vertex]]:
     meta = {**reading.version.meta, "splits": tuple(reading.version.meta["splits"])}
-    shape = Shape(**{field.name: meta[field.name] for field in fields(Shape)})
+    shape = Shape(**{f.name: meta[f.name] for f in fields(Shape) if f.name in meta})
     return shape, saving.loaders(reading, _decode)
 
 

@@ -23,7 +23,7 @@ from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.errors import InputError, positive_number, whole_number
-from hama_ops.graph.adjacency import as_csr, require_weights, stack_up, strengths
+from hama_ops.graph.adjacency import as_csr, stack_up, strengths
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms.tally import Table, table_for, tally
 from hama_ops.graph.owners import look_up, whole
@@ -59,7 +59,7 @@ def communities(
     """
     graph = as_graph(graph)
     settings: dict[str, Any] = {
-        "weighted": require_weights(graph.weighted, weighted),
+        "weighted": bool(weighted) and graph.use_weights(required=True),
         "resolution": positive_number("resolution", resolution),
         "seed": whole_number("seed", seed),
     }

@@ -24,7 +24,7 @@ from hama_ops.engines.rehearsal import preparing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
-from hama_ops.graph.adjacency import require_strengths, require_weights
+from hama_ops.graph.adjacency import require_strengths
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms import pagerank_shuffled
 from hama_ops.graph.amounts import amounts
@@ -87,7 +87,7 @@ def pagerank(
         limit = whole_number("iterations", iterations)
     else:
         raise InputError("iterations fixes the count: leave out tol and max_iterations")
-    weighted = require_weights(graph.weighted, weighted)
+    weighted = bool(weighted) and graph.use_weights(required=True)
     settings = {"damping": float(damping), "tol": tol, "iterations": limit, "weighted": weighted}
     settings |= {"personalization": personalization, "start": start}
     engines = {"bsp": partial(_rank, False), "mapreduce": partial(_rank, True)}

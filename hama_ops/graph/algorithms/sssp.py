@@ -31,7 +31,7 @@ def sssp(graph: Any, source: Any, *, predecessors: bool = False) -> VertexValues
     of fewest edges. The source and the unreachable vertices are their own.
     """
     graph = as_graph(graph)
-    if not graph.weighted:
+    if not graph.use_weights():
         return bfs(graph, source, predecessors=predecessors)
     return search(graph, "sssp", _search, source, predecessors)
 

@@ -138,6 +138,7 @@ class Compiled:
         if "search" in kernels.uses:
             self.point(sorted_ids=directory.ordered[0], sorted_numbers=directory.ordered[1])
         if "weights" in kernels.uses:
+            program.use_weights()
             weights = np.ones(len(part.sources)) if part.weights is None else part.weights
             own = "edge_values" in kernels.uses and weights is part.weights
             self.point(edge_values=np.array(weights) if own else weights)

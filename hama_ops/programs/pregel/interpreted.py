@@ -147,6 +147,7 @@ class Vertex:
         return tuple(map(names.__getitem__, self._mine(self._home.part.sources)))
 
     def _weights(self) -> list[Any]:
+        self._home.program.use_weights()
         weights = self._home.part.weights
         return [1.0] * self.out_degree if weights is None else self._mine(weights)
 

@@ -96,6 +96,7 @@ def pregel(
         compiled,
         graph.shape.splits,
         whole_number("max_supersteps", max_supersteps),
+        graph.shape.weight_question,
     )
     runner = runner_for(graph.context, debug, compiled)
     runner.pack("the program", program)

@@ -61,6 +61,11 @@ class Program(Portable):
     compiled: bool
     splits: Splits
     limit: int = field(compare=False)
+    weight_question: str = ""
+
+    def use_weights(self) -> None:
+        if self.weight_question:
+            raise InputError(self.weight_question)
 
     def aggregator(self, name: Any) -> tuple[Combine, Any]:
         if name not in self.aggregators:
