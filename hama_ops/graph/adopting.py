@@ -21,7 +21,9 @@ from hama_ops.formats.columns import edge_places
 from hama_ops.formats.pieces import Held
 from hama_ops.graph.build import Recipe, build, build_from
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.ids import (
+from hama_ops.linalg.matrix import Matrix, from_value, in_order, size_of
+from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.parallel.ids import (
     Ids,
     as_ids,
     as_kind,
@@ -31,8 +33,6 @@ from hama_ops.graph.ids import (
     kind_of,
     take,
 )
-from hama_ops.linalg.matrix import Matrix, from_value, in_order, size_of
-from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.storage import Lineage
 
 PIECE_EDGES = 1 << 21

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from hama_ops.linalg.instructions import trailing_zeros
+from hama_ops.kernels.intrinsics import trailing_zeros
 
 ALL = 2**64 - 1
 

@@ -21,11 +21,11 @@ from hama_ops.formats.output import replacing, require_writable
 from hama_ops.formats.sources import ending, reported, shown
 from hama_ops.graph.adjacency import stack_up, total_weights
 from hama_ops.graph.build import Shape
-from hama_ops.graph.ids import Ids, concatenate, take, to_arrow
 from hama_ops.graph.part import Part
 from hama_ops.linalg.blocks import or_none
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout, choose_layout
+from hama_ops.parallel.ids import Ids, concatenate, take, to_arrow
 from hama_ops.runtime.cluster import Cluster
 
 LDBC = re.compile(r"(?is)(.*)\.e(\.(?:gz|bz2|xz|zst))?")

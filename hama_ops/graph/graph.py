@@ -21,11 +21,11 @@ from hama_ops.errors import InputError
 from hama_ops.formats.pages import html_table
 from hama_ops.graph import exporting
 from hama_ops.graph.build import Recipe, Shape, build_from
-from hama_ops.graph.ids import Ids, as_ids, convert, search, take, to_arrow
 from hama_ops.graph.part import Part
 from hama_ops.graph.stored import save_graph
 from hama_ops.graph.transpose import transpose
 from hama_ops.linalg.matrix import Matrix
+from hama_ops.parallel.ids import Ids, as_ids, convert, search, take, to_arrow
 from hama_ops.storage import Lineage, Version
 
 T = TypeVar("T")

@@ -13,8 +13,8 @@ import numpy as np
 from numba import njit
 
 from hama_ops.graph.part import Part, offsets
+from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.instructions import prefetch
 from hama_ops.linalg.layout import Splits
 
 GROUP = 4096  # also the index that pads a short row, whose value is 0

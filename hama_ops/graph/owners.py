@@ -10,10 +10,10 @@ import numpy as np
 from numba import njit
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.graph.ids import Ids, concatenate, factorize, take
 from hama_ops.graph.part import NO_WEIGHTS
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.ids import Ids, concatenate, factorize, take
 
 WAVE = 4  # partitions that give at a time, where memory is short
 

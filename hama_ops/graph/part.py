@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from hama_ops.graph.ids import Ids
 from hama_ops.kernels.jit import jit
+from hama_ops.parallel.ids import Ids
 
 NO_WEIGHTS = np.zeros(0)
 

@@ -13,9 +13,9 @@ from hama_ops.engines.bsp.loop import Program
 from hama_ops.engines.origin import derived
 from hama_ops.errors import InputError
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.ids import Ids, as_ids, convert, search
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
+from hama_ops.parallel.ids import Ids, as_ids, convert, search
 
 
 def run(

@@ -15,8 +15,8 @@ from numba import njit
 
 from hama_ops.graph.hubs import Hubs, split_off
 from hama_ops.graph.part import Part
+from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.instructions import prefetch
 from hama_ops.linalg.layout import Splits
 
 ROWS = 1 << 15

@@ -23,7 +23,7 @@ from hama_ops.formats import check_output, write_table
 from hama_ops.formats.arrays import to_numpy
 from hama_ops.formats.packing import pack, unpack
 from hama_ops.formats.pages import html_table
-from hama_ops.graph.ids import Ids, concatenate, take, to_arrow
+from hama_ops.parallel.ids import Ids, concatenate, take, to_arrow
 from hama_ops.storage import Arrays, Lineage, Reading, Version
 
 

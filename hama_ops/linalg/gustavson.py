@@ -12,9 +12,9 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
+from hama_ops.kernels.intrinsics import ones, prefetch, trailing_zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.blocks import Block, csr_arrays, frozen, unsigned
-from hama_ops.linalg.instructions import ones, prefetch, trailing_zeros
 
 SMALL = 1 << 16  # terms and columns: below this, loading compiled code costs more than it saves
 FIRST_ROOM = 1 << 24  # entries. Terms may far outnumber the entries, so the result grows as needed

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
-from hama_ops.formats.arrays import strings, to_numpy
+from hama_ops.formats.arrays import strings
 from hama_ops.linalg.grid import Grid, Labels
 from hama_ops.linalg.indexing import take
+from hama_ops.parallel.ids import positions
 
 NOUNS = ("row", "column")
 
@@ -49,14 +49,6 @@ def pandas_labels(value: Any) -> Labels:
 def is_pandas(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
-
-
-def positions(wanted: pa.Array, among: pa.Array) -> np.ndarray:
-    """Where each wanted label is, or -1."""
-    found = pc.index_in(wanted, among)
-    result = np.full(len(wanted), -1)
-    result[to_numpy(found.is_valid())] = to_numpy(found.drop_null())
-    return result
 
 
 def relabelled(grid: Grid, axis: int, labels: Any) -> Grid:

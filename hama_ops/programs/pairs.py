@@ -21,7 +21,7 @@ from hama_ops.engines.mapreduce.tasks import cut
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, whole_number
 from hama_ops.formats import check_output, write_table
-from hama_ops.graph.ids import to_arrow
+from hama_ops.parallel.ids import to_arrow
 from hama_ops.programs import columns
 from hama_ops.programs.runner import Runner
 from hama_ops.storage import Arrays, Lineage, Reading, Version

@@ -17,10 +17,10 @@ from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph import exporting
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.ids import Ids, take
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.linalg.matrix import Matrix
+from hama_ops.parallel.ids import Ids, take
 from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, Rows, pieces_of
 from hama_ops.programs.files import Files, file_splits, files
 from hama_ops.programs.pairs import Pairs

@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 import hama_ops as hama
 from hama_ops.engines.dag import fetch
 from hama_ops.formats import spans
-from hama_ops.graph import adopting, generators
-from hama_ops.graph.amounts import read_amounts
-from hama_ops.graph.ids import factorize
+from hama_ops.graph import adopting
+from hama_ops.graph.build import generators
+from hama_ops.graph.vertex_weights import read_amounts
+from hama_ops.parallel.ids import factorize
 from tests.graph.drawn import edges_of
 
 

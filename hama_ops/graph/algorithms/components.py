@@ -17,13 +17,13 @@ from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adopting import as_graph
-from hama_ops.graph.ids import Ids, concatenate, take
 from hama_ops.graph.owners import add_at_owners, whole
 from hama_ops.graph.part import Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.ids import Ids, concatenate, take
 
 
 def components(graph: Any) -> VertexValues:

@@ -27,13 +27,13 @@ from hama_ops.errors import InputError, NotConverged, positive_number, whole_num
 from hama_ops.graph.adjacency import require_strengths
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms import pagerank_shuffled
-from hama_ops.graph.amounts import amounts
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.owners import add_at_owners
 from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.running import finish, run
 from hama_ops.graph.tiles import Tiles, tile
 from hama_ops.graph.values import VertexValues
+from hama_ops.graph.vertex_weights import amounts
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
 

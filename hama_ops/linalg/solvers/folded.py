@@ -13,8 +13,8 @@ import numpy as np
 
 from hama_ops.engines.dag import keep
 from hama_ops.engines.vertex import Held
+from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.linalg.blocks import Block, unsigned
-from hama_ops.linalg.instructions import prefetch
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.linalg.operator import over_panels, row_kernel
 

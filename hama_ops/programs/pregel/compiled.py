@@ -19,8 +19,8 @@ import numpy as np
 from hama_ops.engines.blame import blaming, brief
 from hama_ops.engines.bsp import Boundary, Peer, State
 from hama_ops.errors import InputError
-from hama_ops.graph.ids import to_arrow
 from hama_ops.graph.part import Part
+from hama_ops.parallel.ids import to_arrow
 from hama_ops.programs import columns
 from hama_ops.programs.pregel.interpreted import Interpreted, first_values
 from hama_ops.programs.pregel.kernels import Kernels, Types, kernels_for

@@ -12,8 +12,8 @@ import numpy as np
 from hama_ops.engines.blame import blaming, brief
 from hama_ops.engines.bsp import Peer, State
 from hama_ops.errors import InputError
-from hama_ops.graph.ids import to_arrow
 from hama_ops.graph.part import Part
+from hama_ops.parallel.ids import to_arrow
 from hama_ops.programs.copies import copier, is_frozen, private
 from hama_ops.programs.pregel.program import Control, Directory, Program, Report
 

@@ -16,9 +16,9 @@ from hama_ops.engines.dag import keep
 from hama_ops.engines.origin import derived
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.ids import concatenate
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
+from hama_ops.parallel.ids import concatenate
 from hama_ops.programs import columns
 from hama_ops.programs.copies import private
 from hama_ops.programs.identity import run_digest

@@ -13,8 +13,8 @@ from typing import Any
 from hama_ops.engines.blame import brief, function
 from hama_ops.engines.shipping import Portable
 from hama_ops.errors import InputError
-from hama_ops.graph.ids import Ids, to_arrow
 from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.ids import Ids, to_arrow
 
 Combine = Callable[[Any, Any], Any]
 

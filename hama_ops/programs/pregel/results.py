@@ -10,8 +10,8 @@ from typing import Any
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import whole_number
-from hama_ops.graph.ids import to_arrow
 from hama_ops.graph.values import Shard, VertexValues
+from hama_ops.parallel.ids import to_arrow
 from hama_ops.programs import columns
 from hama_ops.programs.pairs import largest
 from hama_ops.programs.runner import Runner

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.errors import InputError
-from hama_ops.graph.ids import Ids, concatenate, factorize
+from hama_ops.parallel.ids import Ids, concatenate, factorize
 from hama_ops.linalg.layout import Splits
 
 MAX_VERTICES = 2**32 - 1

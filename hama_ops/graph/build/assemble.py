@@ -22,10 +22,10 @@ from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import FAN_IN, all_to_all, pointwise, tree
 from hama_ops.engines.vertex import Held, Vertex, place_of
-from hama_ops.graph import locality, numbering
-from hama_ops.graph.chunks import Chunk, build_part, encode, route
-from hama_ops.graph.ids import as_kind, common_kind, kind_of
-from hama_ops.graph.numbering import Census
+from hama_ops.graph.build import locality, numbering
+from hama_ops.graph.build.chunks import Chunk, build_part, encode, route
+from hama_ops.parallel.ids import as_kind, common_kind, kind_of
+from hama_ops.graph.build.numbering import Census
 from hama_ops.graph.owners import add_at_owners
 from hama_ops.graph.part import Part
 from hama_ops.graph.transpose import transpose

@@ -12,7 +12,7 @@ from hama_ops.engines.stages import clone
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, whole_number
 from hama_ops.formats import Edges
-from hama_ops.graph.numbering import MAX_VERTICES
+from hama_ops.graph.build.numbering import MAX_VERTICES
 
 PIECE = 1 << 20
 MAX_EDGES = 1 << 36

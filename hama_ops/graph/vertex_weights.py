@@ -19,9 +19,9 @@ from hama_ops.formats.headers import Options
 from hama_ops.formats.sources import resolve
 from hama_ops.formats.tables import open_table
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.ids import Ids, as_ids, convert, factorize, search
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
+from hama_ops.parallel.ids import Ids, as_ids, convert, factorize, search
 
 
 def amounts(

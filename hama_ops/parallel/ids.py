@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import from_numpy, strings, text, to_numpy
-from hama_ops.graph.bits import bit_of, lowest
+from hama_ops.kernels.intrinsics import ones, trailing_zeros
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.instructions import ones
-from hama_ops.linalg.labels import positions
 
 Ids = Any
 TABLE_SLACK = 64  # integers within this many times their count are looked up, not hashed
+_1, _6, _63 = map(np.uint64, (1, 6, 63))  # with a plain integer, numba would make the result signed
 
 
 def as_ids(value: Any, name: str) -> Ids:
@@ -114,20 +113,21 @@ def _rank(
 ) -> np.ndarray:
     """Returns the distinct ids. With a bit for each possible id, the table fits the cache."""
     for index in range(len(ids)):
-        place, bit = bit_of(ids[index] - least)
-        present[place] |= bit
+        offset = ids[index] - least
+        present[offset >> _6] |= _1 << (offset & _63)
     before, count = np.empty(len(present), np.uint32), 0
     for index, word in enumerate(present):
         before[index] = count
         count += int(ones(word))
     for index in range(len(ids)):
-        place, bit = bit_of(ids[index] - least)
-        positions[index] = before[place] + ones(present[place] & bit - np.uint64(1))
+        offset = ids[index] - least
+        lower = present[offset >> _6] & (_1 << (offset & _63)) - _1
+        positions[index] = before[offset >> _6] + ones(lower)
     distinct, count = np.empty(count, np.uint64), 0
     for index, word in enumerate(present):
         while word:
-            offset, word = lowest(index, word, 0)
-            distinct[count] = least + offset
+            distinct[count] = least + np.uint64(64 * index) + trailing_zeros(word)
+            word &= word - _1
             count += 1
     return distinct
 
@@ -137,6 +137,14 @@ def locate(table: Ids, ids: Ids) -> np.ndarray:
     if isinstance(table, np.ndarray):
         return np.searchsorted(table, np.asarray(ids))
     return to_numpy(pc.index_in(ids, table))
+
+
+def positions(wanted: pa.Array, among: pa.Array) -> np.ndarray:
+    """Where each wanted label is, or -1."""
+    found = pc.index_in(wanted, among)
+    result = np.full(len(wanted), -1)
+    result[to_numpy(found.is_valid())] = to_numpy(found.drop_null())
+    return result
 
 
 def search(table: Ids, ids: Ids) -> np.ndarray:

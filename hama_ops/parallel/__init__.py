@@ -1,0 +1,1 @@
+"""State that is partitioned over the workers."""
