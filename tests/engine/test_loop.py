@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import hama_ops as hama
 from hama_ops.engines import dag
 from hama_ops.engines.bsp import Outcome, driver, run_loop, states
-from hama_ops.engines.bsp.team import Team
+from hama_ops.engines.bsp.collectives import Collectives
 from hama_ops.engines.fingerprint import digest
 from tests.support import eventually, restarting
 
@@ -42,7 +42,7 @@ def cluster(request):
     return request.getfixturevalue(request.param).context.cluster
 
 
-async def collectives(peer, values):
+async def call_each(peer, values):
     own = values[peer.index]
     peer.send((peer.index + 1) % peer.count, "first")
     peer.send(0, peer.index)
@@ -61,7 +61,7 @@ def test_collectives_follow_partition_order_on_any_workers(cluster, count):
     values = (
         np.random.default_rng(count).standard_normal(count) * 10.0 ** np.arange(count)
     ).tolist()
-    told = run_loop(cluster, "collect", collectives, [(values,)] * count).told
+    told = run_loop(cluster, "collect", call_each, [(values,)] * count).told
     for index, (total, largest, everyone, mail, parcels) in enumerate(told):
         assert total == functools.reduce(operator.add, values)  # to the bit
         assert largest == max(values)
@@ -128,20 +128,20 @@ class Wires:
 
 
 @pytest.mark.parametrize("size", [1, 3, 4, 5, 16, 17, 23, 70])
-def test_a_team_of_any_size_agrees(size):
+def test_any_number_of_members_agree(size):
     random, queues = np.random.default_rng(size), collections.defaultdict(asyncio.Queue)
     sending, late = random.random((size, size)) < 0.3, random.integers(size)
 
     async def member(rank):
-        team = Team(Wires(rank, queues), rank, size, lambda: rank == late)
-        assert await team.reduce(rank, list) == list(range(size))
-        assert team.time_is_up
-        assert await team.gather(rank) == list(range(size))
-        team.time_is_up = None
+        collectives = Collectives(Wires(rank, queues), rank, size, lambda: rank == late)
+        assert await collectives.reduce(rank, list) == list(range(size))
+        assert collectives.time_is_up
+        assert await collectives.gather(rank) == list(range(size))
+        collectives.time_is_up = None
         parcels = {int(target): (rank, target) for target in np.flatnonzero(sending[rank])}
-        arrived = await team.deliver(parcels)
+        arrived = await collectives.deliver(parcels)
         assert list(arrived.items()) == [(s, (s, rank)) for s in np.flatnonzero(sending[:, rank])]
-        assert team.time_is_up
+        assert collectives.time_is_up
 
     async def everyone():
         await asyncio.wait_for(asyncio.gather(*map(member, range(size))), 30)

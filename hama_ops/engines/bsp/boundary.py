@@ -76,7 +76,7 @@ async def plan_boundary(member: Member, values: list[Any]) -> list[Routes]:
         for owner, start, stop in zip(member.owners, splits, splits[1:], strict=False):
             if owner != member.rank and needed[start:stop].any():
                 _add(receives[owner], np.flatnonzero(needed[start:stop]) + start)
-    sends = await member.team.deliver(receives)
+    sends = await member.collectives.deliver(receives)
     return [Routes(sends, dict(receives))] * len(values)
 
 

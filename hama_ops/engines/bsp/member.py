@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from hama_ops.engines.bsp.collectives import Collectives
 from hama_ops.engines.bsp.spool import Spool
-from hama_ops.engines.bsp.team import Team
 from hama_ops.engines.bsp.turns import Turns
 from hama_ops.engines.shipping import Packed
 from hama_ops.errors import InputError
@@ -63,7 +63,7 @@ class Member:
         self.links = worker.links
         self.rank = worker.rank
         self.size = max(owners) + 1
-        self.team = Team(self.links, self.rank, self.size, self._late)
+        self.collectives = Collectives(self.links, self.rank, self.size, self._late)
         self.owners = owners  # the rank that runs each partition
         self.partitions = [index for index, rank in enumerate(owners) if rank == self.rank]
         self.programs: list[Coroutine[Any, Any, Any]] = []
@@ -123,7 +123,7 @@ class Member:
             self._calls = self._calls[1], operation
             self._answers = await operation(self, values)
             if operation is Member.tick:
-                stop, self.team.time_is_up = self.team.time_is_up, None
+                stop, self.collectives.time_is_up = self.collectives.time_is_up, None
                 if stop or values[0].final:
                     self.ticks, self._next_trial = values, math.inf
                     return values
@@ -183,9 +183,9 @@ class Member:
 
     async def tick(self, ticks: list[Tick]) -> list[None]:
         self.supersteps += 1
-        if self.team.time_is_up is None:
-            await self.team.barrier()
-        if self.supersteps == 1 and not self.team.time_is_up:
+        if self.collectives.time_is_up is None:
+            await self.collectives.barrier()
+        if self.supersteps == 1 and not self.collectives.time_is_up:
             self._reset_clocks()  # loading code and data says nothing of a worker's pace
         return [None] * len(ticks)
 

@@ -108,12 +108,12 @@ def _own_copy(value: Any) -> Any:
 
 
 async def _barrier(member: Member, values: list[None]) -> list[None]:
-    await member.team.barrier()
+    await member.collectives.barrier()
     return values
 
 
 async def _all_gather(member: Member, values: list[Any]) -> list[list[Any]]:
-    gathered = member.in_order(await member.team.gather(values))
+    gathered = member.in_order(await member.collectives.gather(values))
     return [gathered.copy() for _ in values]
 
 
@@ -121,7 +121,7 @@ async def _all_reduce(member: Member, values: list[Any]) -> list[Any]:
     def fold(by_rank: list[list[Any]]) -> Any:
         return reduce(values[0][1], member.in_order(by_rank))
 
-    total = await member.team.reduce([value for value, _ in values], fold)
+    total = await member.collectives.reduce([value for value, _ in values], fold)
     return [_own_copy(total) for _ in values]
 
 
@@ -131,7 +131,7 @@ async def _exchange(member: Member, values: list[Mapping[int, Any]]) -> list[dic
         for target, parcel in parcels.items():
             bags[member.owners[target]].append((sender, target, parcel))
     inboxes: dict[int, dict[int, Any]] = {index: {} for index in member.partitions}
-    arrived = [item for bag in (await member.team.deliver(bags)).values() for item in bag]
+    arrived = [item for bag in (await member.collectives.deliver(bags)).values() for item in bag]
     for sender, target, parcel in sorted(arrived, key=operator.itemgetter(0)):
         inboxes[target][sender] = parcel
     return list(inboxes.values())

@@ -16,7 +16,7 @@ FEW = 3
 FAN = 4
 
 
-class Team:
+class Collectives:
     def __init__(self, links: Links, rank: int, size: int, late: Callable[[], bool]) -> None:
         self.time_is_up: bool | None = None  # as the last pattern found: is any member `late`?
         self._links = links
