@@ -17,10 +17,10 @@ import numpy as np
 
 from hama_ops.engines.vertex import place_of
 from hama_ops.errors import InputError, whole_number
+from hama_ops.parallel.layout import Splits
 
 Index = tuple[int, int]
 Shape = tuple[int, int]
-Splits = tuple[int, ...]  # 0, the start of each further block, and the length
 Box = tuple[slice, slice]  # a range of rows and a range of columns
 
 MAX_BLOCKS = 1 << 22

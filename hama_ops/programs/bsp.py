@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from hama_ops.engines import plain
@@ -111,13 +111,14 @@ class UserPeer:
             raise InputError(f"{call} was never awaited: write `await {call}`") from cause
 
     def _call(self, name: str, *arguments: Any, **figures: float) -> Awaitable[Any]:
+        call = partial(_fold, self._peer) if name == "all_reduce" else getattr(self._peer, name)
         self.require_awaited()
         self._pending = name
 
         async def start() -> Any:
             self._pending = None
             await _agree(self._peer, f"calls {name}")
-            return private(await getattr(self._peer, name)(*arguments, **figures))
+            return private(await call(*arguments, **figures))
 
         return _Call(start)
 
@@ -143,7 +144,7 @@ class UserPeer:
 
     def all_reduce(self, value: Any, combine: Callable[[Any, Any], Any]) -> Awaitable[Any]:
         """The values, combined two at a time in the peers' order."""
-        return self._call("all_reduce", private(value), partial(_combine, combine))
+        return self._call("all_reduce", private(value), combine)
 
     def sum(self, value: Any) -> Awaitable[Any]:
         """The sum of numbers or arrays. Tuples are summed item by item."""
@@ -164,9 +165,15 @@ class UserPeer:
         return self._call("tick", saved, fraction, **figures)
 
 
-def _combine(combine: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-    with blaming("the function of all_reduce"):
-        return combine(left, right)
+async def _fold(peer: Peer, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """From left to right, since a user's function need not be associative."""
+
+    def fold() -> Any:
+        with blaming("the function of all_reduce"):
+            return reduce(combine, values)
+
+    values = await peer.all_gather(value)
+    return await peer.shared(fold)
 
 
 async def _agree(peer: Peer, doing: str) -> None:

@@ -155,6 +155,7 @@ class _LoneSeat:
 
     rank = 0
     threads = 1
+    memory = float("inf")
 
     def __init__(self) -> None:
         self.links = self

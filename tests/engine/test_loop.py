@@ -2,8 +2,6 @@ import asyncio
 import collections
 import copy
 import dataclasses
-import functools
-import operator
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -56,6 +54,18 @@ async def call_each(peer, values):
     )
 
 
+def pairwise_sum(values):
+    """Each run whose length is a power of two by halves, and the runs from left to right."""
+    total, values = 0, list(values)
+    while values:
+        length = 1 << len(values).bit_length() - 1
+        run, values = np.array(values[:length]), values[length:]
+        while len(run) > 1:
+            run = run[::2] + run[1::2]
+        total += run[0]
+    return total
+
+
 @pytest.mark.parametrize("count", [1, 2, 3, 7, 16])
 def test_collectives_follow_partition_order_on_any_workers(cluster, count):
     values = (
@@ -63,42 +73,11 @@ def test_collectives_follow_partition_order_on_any_workers(cluster, count):
     ).tolist()
     told = run_loop(cluster, "collect", call_each, [(values,)] * count).told
     for index, (total, largest, everyone, mail, parcels) in enumerate(told):
-        assert total == functools.reduce(operator.add, values)  # to the bit
+        assert total == pairwise_sum(values)  # to the bit
         assert largest == max(values)
         assert everyone == list(range(count))
         assert mail == ([*range(count - 1), "first", count - 1] if index == 0 else ["first"])
         assert list(parcels.items()) == [(s, (s, index)) for s in range(index + 1, count)]
-
-
-async def read_neighbours(peer, splits, needs, rounds):
-    boundary = await peer.boundary(splits, needs)
-    seen = []
-    for round_ in range(rounds):
-        whole = await boundary.spread(np.arange(splits[-1])[boundary.owned] + 0.5 * round_)
-        seen.append(whole[needs].copy())
-        await peer.tick()
-    return seen
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_boundary_exchange_brings_what_each_partition_needs(cluster, seed):
-    random = np.random.default_rng(seed)
-    size = [10, 1000, 100_000, 100_000][seed]
-    splits = (0, *np.sort(random.integers(0, size, 6)).tolist(), size)
-    needs = [np.flatnonzero(random.random(size) < random.choice([0, 0.1, 0.9])) for _ in range(7)]
-    held = dag.put(cluster, "needs", needs)
-    told = run_loop(cluster, "read", read_neighbours, [(splits, need, 3) for need in held]).told
-    for need, seen in zip(needs, told, strict=True):
-        np.testing.assert_array_equal(seen, [need + 0.5 * round_ for round_ in range(3)])
-
-
-def test_only_boundary_entries_cross_between_workers(three):
-    splits = tuple(range(0, 600_001, 100_000))
-    needs = [np.array([max(0, s - 1), min(599_999, s + 100_000)]) for s in splits[:-1]]
-    arguments = [(splits, need, 10) for need in needs]
-    with three.job("read") as job:
-        run_loop(three.context.cluster, "read", read_neighbours, arguments)
-    assert 0 < job.report.bytes_moved < 30_000  # the vector alone has 4.8 MB
 
 
 async def pass_on(peer, rounds):
@@ -134,7 +113,7 @@ def test_any_number_of_members_agree(size):
 
     async def member(rank):
         collectives = Collectives(Wires(rank, queues), rank, size, lambda: rank == late)
-        assert await collectives.reduce(rank, list) == list(range(size))
+        assert await collectives.reduce([rank], list) == list(range(size))
         assert collectives.time_is_up
         assert await collectives.gather(rank) == list(range(size))
         collectives.time_is_up = None

@@ -5,14 +5,23 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hama_ops.engines.bsp.boundary import Boundary, blank_marks, plan_boundary
+from hama_ops.engines.bsp.collectives import merge_subtrees
 from hama_ops.engines.bsp.member import Member, Request, State, Tick
 from hama_ops.errors import InputError
+
+
+class Placement(NamedTuple):
+    """Where a loop runs. It may choose how data is held, but must not change a result."""
+
+    workers: int
+    memory: float  # the lowest limit of any of them
+    partitions: list[int]  # those on this worker
 
 
 class Peer:
@@ -25,6 +34,7 @@ class Peer:
         self.count = count
         self.restored = restored  # the state to go on from, or None at a fresh start
         self.cramped = cramped  # the partitions do not all fit in memory
+        self._placement: Placement | None = None
         self._outbox: dict[int, list[Any]] = defaultdict(list)
 
     def tick(
@@ -52,7 +62,7 @@ class Peer:
         return Request(_all_gather, value)
 
     def all_reduce(self, value: Any, combine: Callable[[Any, Any], Any]) -> Awaitable[Any]:
-        """The values combined in partition order, so the bits do not depend on the workers."""
+        """The values, joined by an associative `combine` in an order that no cluster changes."""
         return Request(_all_reduce, (value, combine))
 
     def sum(self, value: Any) -> Awaitable[Any]:
@@ -84,6 +94,10 @@ class Peer:
     def shared(self, make: Callable[[], Any]) -> Awaitable[Any]:
         """One result of `make()` for all the partitions of a worker."""
         return Request(_shared, make)
+
+    async def placement(self) -> Placement:
+        self._placement = self._placement or await Request(_placement, None)
+        return self._placement
 
     async def boundary(self, splits: Sequence[int], needs: np.ndarray) -> Boundary:
         """Plan exchanges of a vector whose entries `splits[p]:splits[p + 1]` partition p owns.
@@ -118,10 +132,11 @@ async def _all_gather(member: Member, values: list[Any]) -> list[list[Any]]:
 
 
 async def _all_reduce(member: Member, values: list[Any]) -> list[Any]:
-    def fold(by_rank: list[list[Any]]) -> Any:
-        return reduce(values[0][1], member.in_order(by_rank))
-
-    total = await member.collectives.reduce([value for value, _ in values], fold)
+    combine = values[0][1]
+    merge = partial(merge_subtrees, combine)
+    leaves = [(index, 1, own[0]) for index, own in zip(member.partitions, values, strict=True)]
+    subtrees = await member.collectives.reduce(merge(leaves), merge)
+    total = reduce(combine, [value for _, _, value in subtrees])
     return [_own_copy(total) for _ in values]
 
 
@@ -135,6 +150,11 @@ async def _exchange(member: Member, values: list[Mapping[int, Any]]) -> list[dic
     for sender, target, parcel in sorted(arrived, key=operator.itemgetter(0)):
         inboxes[target][sender] = parcel
     return list(inboxes.values())
+
+
+async def _placement(member: Member, values: list[None]) -> list[Placement]:
+    [memory] = await member.collectives.reduce([member.worker.memory], lambda some: [min(some)])
+    return [Placement(member.size, memory, member.partitions)] * len(values)
 
 
 async def _shared(member: Member, values: list[Callable[[], Any]]) -> list[Any]:
