@@ -24,12 +24,12 @@ from hama_ops.engines.stages import FAN_IN, all_to_all, pointwise, tree
 from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.graph.build import locality, numbering
 from hama_ops.graph.build.chunks import Chunk, build_part, encode, route
-from hama_ops.parallel.ids import as_kind, common_kind, kind_of
 from hama_ops.graph.build.numbering import Census
 from hama_ops.graph.owners import add_at_owners
 from hama_ops.graph.part import Part
 from hama_ops.graph.transpose import transpose
 from hama_ops.linalg.layout import Splits, partition_count
+from hama_ops.parallel.ids import as_kind, common_kind, kind_of
 from hama_ops.runtime.cluster import Cluster
 
 ROAD_DEGREE = 10  # mean edges into a vertex, at most

@@ -8,11 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from hama_ops.formats import Edges
-from hama_ops.parallel.ids import as_kind, concatenate, factorize, locate, take
 from hama_ops.graph.build.numbering import Census, Numbering
 from hama_ops.graph.owners import find_owners
 from hama_ops.graph.part import NO_WEIGHTS, Part, tally
 from hama_ops.kernels.jit import jit
+from hama_ops.parallel.ids import as_kind, concatenate, factorize, locate, take
 
 # Edges as target << 32 | source, which sort into the order of a partition, and their weights.
 Keyed = tuple[np.ndarray, np.ndarray | None]

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from hama_ops.errors import InputError
-from hama_ops.parallel.ids import Ids, concatenate, factorize
 from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.ids import Ids, concatenate, factorize
 
 MAX_VERTICES = 2**32 - 1
 HUB_FACTOR = 16  # a hub has this many times the mean degree
