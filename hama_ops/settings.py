@@ -5,7 +5,9 @@ from __future__ import annotations
 import fcntl
 import json
 import logging
+import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from platformdirs import user_data_path
 from hama_ops.errors import InputError, Unavailable, whole_number
 
 log = logging.getLogger("hama_ops")
+WORKER_TIMEOUT = 600.0
 
 
 def home() -> Path:
@@ -44,6 +47,7 @@ class Settings:
     workers: int | None = None
     credentials: Path | None = None  # a folder with cert.pem and key.pem, for mutual TLS
     memory: int | str | None = None  # of each of the `workers`
+    worker_timeout: float = WORKER_TIMEOUT  # seconds that a job may wait with nothing running
 
 
 def resolve(
@@ -52,18 +56,34 @@ def resolve(
     locks: str | None = None,
     workers: int | None = None,
     memory: int | str | None = None,
+    worker_timeout: float | str | None = None,
 ) -> Settings:
     """Fill in what the caller left out: from the environment, the stack, then the defaults."""
+    timeout = resolve_worker_timeout(worker_timeout)
     if workers is not None:
         workers = whole_number("workers", workers, least=1)
         if scheduler is not None:
             raise InputError("workers starts a private cluster: give it or a scheduler, not both")
-        return Settings(*resolve_store(store, locks), workers=workers, memory=memory)
+        return Settings(*resolve_store(store, locks), None, workers, None, memory, timeout)
     if memory is not None:
         raise InputError("memory limits the worker processes that `workers` starts: give both")
     store, locks = resolve_store(store, locks)
     scheduler, credentials = resolve_scheduler(scheduler)
-    return Settings(store, locks, scheduler, credentials=credentials)
+    return Settings(store, locks, scheduler, credentials=credentials, worker_timeout=timeout)
+
+
+def resolve_worker_timeout(given: float | str | None, default: float = WORKER_TIMEOUT) -> float:
+    """Seconds, from a number, a timedelta, or text such as "90s", "2h" or "inf"."""
+    from dask.utils import parse_timedelta  # slow to import, and `hama --help` has no need of it
+
+    name = "worker_timeout"
+    if given is None:
+        name, given = "HAMA_WORKER_TIMEOUT", os.environ.get("HAMA_WORKER_TIMEOUT") or default
+    with suppress(ValueError, TypeError, KeyError, IndexError):
+        seconds = math.inf if given in ("inf", math.inf) else parse_timedelta(given)
+        if seconds > 0 and given is not True:
+            return float(seconds)
+    raise InputError(f"{name} must be a time above 0, such as 90s, 2h or inf, not {given!r}")
 
 
 def resolve_store(

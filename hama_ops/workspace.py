@@ -84,6 +84,7 @@ def connect(
     workers: int | None = None,
     memory: int | str | None = None,
     dashboard: bool = False,
+    worker_timeout: float | str | None = None,
 ) -> Workspace:
     """Open a workspace. With no arguments it needs no service.
 
@@ -93,5 +94,8 @@ def connect(
     workers    start this many worker processes, instead of threads in this process
     memory     the limit of each of those, such as "4GB"; else an equal share of the machine's
     dashboard  serve a private cluster's dashboard on loopback
+    worker_timeout
+               how long a job waits for workers, such as "2h"; else HAMA_WORKER_TIMEOUT, else "10m"
     """
-    return Workspace(Context(resolve(store, scheduler, locks, workers, memory), dashboard))
+    settings = resolve(store, scheduler, locks, workers, memory, worker_timeout)
+    return Workspace(Context(settings, dashboard))

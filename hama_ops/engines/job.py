@@ -15,7 +15,7 @@ from typing import Any
 from hama_ops.engines.salvage import Salvage
 from hama_ops.errors import Cancelled, HamaError
 from hama_ops.runtime.cluster import Cluster, new_token
-from hama_ops.runtime.progress import Progress, report
+from hama_ops.runtime.progress import Progress, job_listener, report
 from hama_ops.runtime.task_metrics import JOB_DIGITS
 from hama_ops.settings import log
 from hama_ops.storage.notes import Notes
@@ -115,7 +115,7 @@ class Job:
     def _track(self, cluster: Cluster) -> None:
         # Backups need the scheduler's account too, but an embedded cluster has no second worker.
         if cluster not in self._clusters and (self._reported or not cluster.embedded):
-            cluster.ask("hama_track", job=self.id, client=cluster.client.id)
+            cluster.ask("track", job=self.id, client=cluster.client.id)
             self._clusters.append(cluster)
 
     def _end(self, failure: type[BaseException] | None, *_: object) -> None:
@@ -123,7 +123,7 @@ class Job:
             if self._salvage:
                 self._salvage.close(succeeded=failure is None)
             for cluster in self._clusters:
-                for name, count, seconds, moved in cluster.ask("hama_tally", job=self.id):
+                for name, count, seconds, moved in cluster.ask("account", job=self.id):
                     stage = self.report.stages.setdefault(name, StageReport())
                     stage.vertices += count
                     stage.seconds = round(stage.seconds + seconds, 4)
@@ -139,5 +139,6 @@ def job_on(cluster: Cluster, name: str, reported: bool = False) -> Iterator[Job]
             job = Job(cluster, name, reported)
             stack.push(job._end)
             stack.callback(_current.reset, _current.set(job))
+            stack.callback(job_listener.reset, job_listener.set(job.advance))
         job._track(cluster)
         yield job

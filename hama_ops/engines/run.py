@@ -52,6 +52,8 @@ class Run:
                     self._own -= self._outputs.keys()
                     return [self._futures[recipe] for recipe in self._outputs]
                 except WorkerLost as error:
+                    release(list(self._backups.values()))
+                    self._backups.clear()
                     losses.survive(error, len(self._done))
                     doubt = True
         finally:
@@ -141,18 +143,19 @@ class Run:
 
     def _watch(self) -> None:
         checked, first_check = 0, time.monotonic() + CHECK_SECONDS
-        check_at = first_check
+        check_at, check, waiting = first_check, self._cluster.watch(self._job.id), False
         while True:
             self._collect()
             if not self._pending:
                 return
             done = len(self._done)
-            self._job.advance(Progress(self._label, done / (done + len(self._pending))))
+            if not waiting:  # or the check reports that
+                self._job.advance(Progress(self._label, done / (done + len(self._pending))))
             alert = time.monotonic() < self._alert_until
             due = first_check if alert or done > checked else check_at  # one may be idle
             if not self._cluster.embedded and time.monotonic() > due:
                 checked, check_at = done, time.monotonic() + CHECK_SECONDS
-                self._cluster.workers()  # keeps the watch for frozen workers on
+                waiting = check()
                 self._back_up()
             newest = list(self._pending)[-16:]
             awaited = list(self._backups.values()) or [self._futures[r] for r in newest]
@@ -177,7 +180,7 @@ class Run:
                     self._drop(source)
 
     def _back_up(self) -> None:
-        late = self._cluster.ask("hama_stragglers", job=self._job.id, backed=self._backed)
+        late = self._cluster.ask("stragglers", job=self._job.id, backed=self._backed)
         by_key = {self._futures[recipe].key: recipe for recipe in self._pending} if late else {}
         for key, slow, worker in late:
             self._backed.append(key)

@@ -3,35 +3,37 @@
 from __future__ import annotations
 
 import asyncio
+import math
+import re
 import socket
-import threading
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from concurrent.futures import wait as wait_for
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import dask
-from dask._expr import LLGExpr
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, KilledWorker, Security, get_worker
 from distributed.comm import CommClosedError
 
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
-from hama_ops.runtime import flush_batches, local_cluster, prefetch, worker_memory
-from hama_ops.runtime.gang_scheduler import GangScheduler
+from hama_ops.runtime import internals, local_cluster, prefetch, worker_memory
 from hama_ops.runtime.interrupts import run_interruptible
-from hama_ops.runtime.membership import Membership, is_local
-from hama_ops.runtime.replication import Replication
-from hama_ops.runtime.task_metrics import TaskMetrics
-from hama_ops.settings import Settings
+from hama_ops.runtime.membership import NOBODY, describe
+from hama_ops.runtime.plugin import HamaPlugin
+from hama_ops.runtime.release import PLUGIN, VERSION
+from hama_ops.runtime.waiting import Wait
+from hama_ops.runtime.watchdog import is_local
+from hama_ops.settings import Settings, log
 from hama_ops.storage.journal import Journal
 
 __all__ = ["Call", "Cluster", "Future", "Key", "WorkerInfo", "new_token", "release"]
@@ -39,10 +41,11 @@ __all__ = ["Call", "Cluster", "Future", "Key", "WorkerInfo", "new_token", "relea
 Key = tuple[str, int]  # (stage-token, index): the dashboard groups tasks by the stage
 CONNECT_SECONDS = 8
 ANSWER_SECONDS = 120  # a scheduler may be busy with a large graph
-WORKER_SECONDS = 20
 PAUSE_SECONDS = 600  # for a worker that has paused to spill
 PUT_BYTES = 32 << 20
 POLL_SECONDS = 0.2
+# Dask batches messages for up to 10 ms, which is most of the time of a small job or of an epoch.
+SMALL_GRAPH = 64  # tasks, whose messages leave at once
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,9 @@ class Cluster:
         self.embedded = settings.scheduler is None and settings.workers is None
         self.journal = journal  # where its jobs keep their records and checkpoints
         self._closed = False
-        self._seen = threading.local()
+        self._worker_timeout = settings.worker_timeout
+        self._named: set[str] = set()  # workers that we have warned of
+        self._futures: WeakSet[Future] | None = None
         with ExitStack() as cleanup:
             if self.embedded:
                 self.client = local_cluster.start_threads(cleanup, dashboard)
@@ -92,6 +97,7 @@ class Cluster:
                 )
             elif isinstance(settings.scheduler, Client):
                 self.client = settings.scheduler
+                self._futures = WeakSet()  # the client lives on, and would keep their data
             else:
                 client = _dial(settings.scheduler, settings.credentials)
                 self.client = cleanup.enter_context(closing(client))
@@ -102,42 +108,49 @@ class Cluster:
             elif dashboard:
                 port = self.client.scheduler_info()["services"]["dashboard"]
                 self.dashboard = f"http://{local_cluster.LOOPBACK}:{port}/status"
+            self.own, host = self._attach(cleanup, private=settings.scheduler is None)
             # Workers may be out of the driver's reach, as behind a tunnel: then Dask decides.
-            self._direct = settings.scheduler is None or self._beside_scheduler() or None
-            self._install_plugins()
+            beside = is_local(self.address) and host == socket.gethostname()
+            self._direct = (beside and not self.address.startswith("gateway:")) or None
             self._cleanup = cleanup.pop_all()
 
-    def _beside_scheduler(self) -> bool:
-        host = socket.gethostname
-        return is_local(self.address) and self.client.run_on_scheduler(host) == host()
+    def _attach(self, cleanup: ExitStack, private: bool) -> tuple[bool, str]:
+        workspace, client = new_token(), str(self.client.id)
+        self._attached = False
+        while not self._attached:  # another driver's last workspace may just take the plugin away
+            try:
+                with self._talking():
+                    self.client.register_plugin(HamaPlugin(workspace, client, private))
+            except (ImportError, AttributeError) as error:
+                raise Unavailable(
+                    f"the scheduler at {self.address} cannot import hama-ops {VERSION} ({error}): "
+                    "install that on the scheduler and on every worker"
+                ) from error
+            answer = self._call("attach", workspace=workspace, client=client)
+            self._attached = answer is not None
+        if not private:
+            cleanup.callback(self._detach, workspace)
+        return answer[0]
 
-    def _install_plugins(self) -> None:
-        try:
-            for plugin in (
-                Membership(),
-                GangScheduler(),
-                TaskMetrics(),
-                Replication(),
-                flush_batches.FlushBatches(),
-            ):
-                self.client.register_plugin(plugin)
-        except ModuleNotFoundError as error:
-            raise Unavailable(
-                f"the scheduler at {self.address} cannot import {error.name}: "
-                "install hama-ops on the scheduler and on every worker"
-            ) from error
+    def _detach(self, workspace: str) -> None:
+        deadline = time.monotonic() + CONNECT_SECONDS
+        release(list(self._futures or ()))
+        with suppress(HamaError):
+            self._call("detach", partial(self._answers_by, deadline), workspace=workspace)
 
     def close(self) -> None:
-        self._closed = True
-        self._cleanup.close()
+        try:
+            self._cleanup.close()
+        finally:
+            self._closed = True
 
     def _gone(self) -> Unavailable:
         return Unavailable(
             f"lost the scheduler at {self.address}: once it is back, the same job resumes"
         )
 
-    def _require_scheduler(self) -> None:
-        if self.client.status != "running":
+    def _answers_by(self, deadline: float = math.inf) -> None:
+        if self.client.status != "running" or time.monotonic() > deadline:
             raise self._gone()
 
     @contextmanager
@@ -145,7 +158,7 @@ class Cluster:
         """Turn the ways in which Dask reports a loss into our errors."""
         if self._closed:
             raise HamaError("the workspace is closed: use its results inside the `with` block")
-        self._require_scheduler()
+        self._answers_by()
         try:
             yield
         except (CancelledError, KilledWorker, CommClosedError) as error:
@@ -154,6 +167,14 @@ class Cluster:
             if self.client.status != "running":
                 raise self._gone() from error
             raise WorkerLost("a worker was lost, with data that the job needs") from error
+        except ValueError as error:
+            if not (refused := re.match(r"The '(.+)' handler .* disallowed in (\w+)", str(error))):
+                raise
+            role = "scheduler" if "Scheduler" in refused[2] else "worker"
+            raise InputError(
+                f"the cluster at {self.address} refuses {refused[1]}, which hama-ops needs: "
+                f"its owner can take that out of distributed.{role}.blocked-handlers"
+            ) from error
 
     def _await(self, call: Callable[[], Any], poll: Callable[[], None]) -> Any:
         """Run a call on the client's event loop. `poll` may raise to give up on it."""
@@ -161,8 +182,7 @@ class Cluster:
         async def calling() -> Any:
             return await call()
 
-        loop: Any = self.client.loop
-        future = asyncio.run_coroutine_threadsafe(calling(), loop.asyncio_loop)
+        future = asyncio.run_coroutine_threadsafe(calling(), internals.event_loop(self.client))
         try:
             while not wait_for([future], POLL_SECONDS).done:
                 poll()
@@ -170,55 +190,98 @@ class Cluster:
         finally:
             future.cancel()
 
-    def ask(self, operation: str, poll: Callable[[], None] | None = None, **arguments: Any) -> Any:
-        """Call a handler of the scheduler. One that may take long needs a `poll`."""
-        deadline = time.monotonic() + ANSWER_SECONDS
-
-        def patient() -> None:
-            self._require_scheduler()
-            if time.monotonic() > deadline:
-                raise self._gone()
-
+    def _call(self, operation: str, poll: Callable[[], None] | None = None, **named: Any) -> Any:
+        poll = poll or partial(self._answers_by, time.monotonic() + ANSWER_SECONDS)
         with self._talking():
             try:
-                handler = getattr(self.client.scheduler, operation)
-                return self._await(partial(handler, **arguments), poll or patient)
+                handler = getattr(self.client.scheduler, PLUGIN)
+                return self._await(partial(handler, operation=operation, **named), poll)
             except OSError as error:
                 raise self._gone() from error
 
-    def tell(self, operation: str, **arguments: Any) -> None:
-        """Send the scheduler a message, in order with our others, and wait for no answer."""
-        if self.client.status == "running":
-            self.client._send_to_scheduler({"op": operation, **arguments})
+    def ask(self, operation: str, poll: Callable[[], None] | None = None, **arguments: Any) -> Any:
+        """Call our plugin of the scheduler. An operation that may take long needs a `poll`."""
+        if (answer := self._call(operation, poll, **arguments)) is None:
+            self._attached = False
+            raise Unavailable(
+                f"the scheduler at {self.address} was restarted, or its plugin {PLUGIN} removed: "
+                "connect again, and the same job resumes"
+            )
+        return answer[0]
 
-    def _with_workers(self, call: Callable[[], Any]) -> Any:
+    def end_gang(self, gang: str) -> None:
+        """In order with our other messages, and with no wait for an answer."""
+        if self.client.status == "running" and self._attached and not self._closed:
+            internals.send_to_scheduler(self.client, {"op": PLUGIN, "gang": gang})
+
+    def _transfer(
+        self, call: Callable[[], Any], workers: Sequence[str] = (), keys: Sequence[Any] = ()
+    ) -> Any:
         """A call that reaches workers. It would hang on a frozen one, so it ends when one goes."""
+        began = time.monotonic()
 
-        watched = set(getattr(self._seen, "workers", ()))
-
-        def none_left() -> None:
-            self.workers(wait=False)  # keeps the watch for frozen workers on
-            present = set(self.ask("hama_present"))
-            if not watched <= present:
+        def undisturbed() -> None:
+            if self.ask("disturbed", seconds=time.monotonic() - began, workers=workers, keys=keys):
                 raise WorkerLost("a worker was lost during a transfer")
-            watched.update(present)
 
         with self._talking():
-            return self._await(call, none_left)
+            return self._await(call, undisturbed)
 
     def workers(self, wait: bool = True) -> list[WorkerInfo]:
-        """The workers in a fixed order, waiting a while for the first."""
-        deadline = time.monotonic() + WORKER_SECONDS
-        while not (found := self.ask("hama_workers")) and wait:
-            if time.monotonic() > deadline:
-                raise Unavailable(f"the scheduler at {self.address} has no workers")
-            time.sleep(POLL_SECONDS)
-        self._seen.workers = {address for address, *_ in found}
-        return [WorkerInfo(*worker) for worker in found]
+        """The workers in a fixed order. If there is none, ask for one and wait."""
+        began, waiting = time.monotonic(), Wait(self.address, self._worker_timeout)
+        with self.demand() as ask_for:
+            while not (found := self.ask("workers"))["willing"] and wait:
+                if found["hopeless"]:
+                    raise Unavailable(f"{found['absence']}: install it there, and connect again")
+                ask_for(1)
+                waiting.note(time.monotonic() - began, found["absence"])
+                time.sleep(POLL_SECONDS)
+        if new := {w: why for w, why in found["unfit"].items() if w not in self._named}:
+            self._named.update(new)
+            log.warning("left out of our jobs: %s", describe(new))
+        return [WorkerInfo(*worker) for worker in found["willing"]]
+
+    @contextmanager
+    def demand(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that sets how many tasks stand for work that Dask cannot see.
+
+        They can run nowhere. An adaptive cluster counts them as waiting work, and adds workers.
+        """
+        held: list[Future] = []
+
+        def ask_for(count: int) -> None:
+            release(held[count:])
+            del held[count:]
+            if count > len(held) and not self.own:
+                name = f"waiting-for-workers-{new_token()}"
+                tasks = {(name, i): Task((name, i), int) for i in range(count - len(held))}
+                with self._talking():
+                    held.extend(self.client.get(tasks, list(tasks), workers=[NOBODY], sync=False))
+
+        try:
+            yield ask_for
+        finally:
+            release(held)
+
+    def watch(self, job: str) -> Callable[[], bool]:
+        """A function to call while the job's tasks are under way. It tells whether the job stands
+        still, and raises if that lasts too long, or if the job needs a worker that is left out."""
+        began, waiting = time.monotonic(), Wait(self.address, self._worker_timeout)
+
+        def check() -> bool:
+            if self.embedded:
+                return False
+            lost, seconds, reason = self.ask("check", job=job)
+            if lost:
+                raise WorkerLost(lost)
+            return waiting.note(min(seconds, time.monotonic() - began), reason)
+
+        return check
 
     def sizes(self, futures: Sequence[Future]) -> list[int | None]:
         """The bytes of each result; -1 if it is on its way, and None if it is lost for good."""
-        return self.ask("hama_sizes", keys=[future.key for future in futures])
+        return self.ask("sizes", keys=[future.key for future in futures])
 
     def everywhere(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """The answer of each worker to a quick question. One that is lost gives none."""
@@ -226,7 +289,7 @@ class Cluster:
             addresses = [worker.address for worker in self.workers()]
             ask = partial(self.client.run, function, *arguments, workers=addresses)
             with suppress(WorkerLost):
-                return list(self._with_workers(ask).values())
+                return list(self._transfer(ask, addresses).values())
             time.sleep(POLL_SECONDS)
 
     def sees(self, visible: Callable[[], bool]) -> bool:
@@ -254,10 +317,19 @@ class Cluster:
                 futures.update(await scatter(batch, [worker]))
 
         try:
-            self._with_workers(lambda: asyncio.gather(*map(send, batches)))
+            self._transfer(lambda: asyncio.gather(*map(send, batches)), list(batches))
         except (KeyError, OSError) as error:  # the scheduler no longer knows the worker
             raise WorkerLost("a worker was lost while it was sent data") from error
-        return [futures[key] for key in keys]
+        return self._ours([futures[key] for key in keys])
+
+    def expect(self, key: Key) -> Future:
+        """A future for data that a worker will hand over."""
+        return self._ours([Future(key, self.client)])[0]
+
+    def _ours(self, futures: list[Future]) -> list[Future]:
+        if self._futures is not None:
+            self._futures.update(futures)
+        return futures
 
     def submit(
         self, calls: Mapping[Key, Call], wanted: Sequence[Key], *, pinned: bool = False
@@ -267,19 +339,17 @@ class Cluster:
             key: Task(key, call.function, *map(TaskRef, call.needs)) for key, call in calls.items()
         }
         tasks |= prefetch.chained(tasks, {key: c.worker for key, c in calls.items() if c.reads})
-        small = len(tasks) <= flush_batches.MOST_TASKS
-        run = partial(_run, small)
+        small = len(tasks) <= SMALL_GRAPH
+        run = partial(_run, small, dask.config.get("hama.manage-memory", self.own))
         tasks = {key: Task(key, partial(run, task.func), *task.args) for key, task in tasks.items()}
-        places = {key: [call.worker] if call.worker else [] for key, call in calls.items()}
-        graph = LLGExpr(tasks, _determ_token=new_token())  # or Dask would hash every argument
-        marks = {flush_batches.MARK: True} if small else {}
+        places = {key: [call.worker or NOBODY] for key, call in calls.items()}
         priorities = {key: 2 if pinned else int(call.cuts) for key, call in calls.items()}
-        with self._talking(), dask.annotate(workers=places.get, priority=priorities.get, **marks):
-            futures = self.client.get(
-                graph, list(wanted), sync=False, allow_other_workers=not pinned
-            )
-            flush_batches.flush(self.client.scheduler_comm)
-        return futures
+        mark = {PLUGIN: {"small": small, "pinned": pinned}}
+        graph = internals.unhashed_graph(tasks, new_token())
+        with self._talking(), dask.annotate(workers=places.get, priority=priorities.get, **mark):
+            futures = self.client.get(graph, list(wanted), sync=False)
+            internals.flush_client(self.client)
+        return self._ours(futures)
 
     def compute(self, collections: Sequence[Any]) -> list[Future]:
         """Start a user's own Dask collections."""
@@ -295,29 +365,28 @@ class Cluster:
 
     def pause(self, futures: Sequence[Future], brief: bool = False) -> None:
         """Wait a moment, or less if these finish."""
-        # Dask's `wait` would leave a task behind for each future, each time that it times out.
-        states: list[Any] = [future._state for future in futures]
 
         async def finishing() -> None:
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS / 5 if brief else POLL_SECONDS):
-                    for state in states:
-                        await state.wait()
+                    for future in futures:
+                        await internals.finishing(future)
 
         with self._talking():
             self.client.sync(finishing)
 
     def gather(self, futures: Sequence[Future]) -> list[Any]:
-        return self._with_workers(partial(self.client.gather, list(futures), direct=self._direct))
+        gather = partial(self.client.gather, list(futures), direct=self._direct)
+        return self._transfer(gather, keys=[future.key for future in futures])
 
 
-def _run(small: bool, function: Callable[..., Any], *inputs: Any) -> Any:
+def _run(small: bool, manage_memory: bool, function: Callable[..., Any], *inputs: Any) -> Any:
     """Every task of ours, on its worker."""
     worker = get_worker()
-    with worker_memory.watching(worker):
+    with worker_memory.managed(worker) if manage_memory else nullcontext():
         result = run_interruptible(worker, function, *inputs)
     if small:
-        flush_batches.flush(worker.batched_stream)
+        internals.flush_worker(worker)
     return result
 
 

@@ -17,11 +17,12 @@ from typing import Any
 import dask
 from cryptography import x509
 from dask.system import CPU_COUNT
-from distributed import Nanny, Scheduler, Security, rpc
+from distributed import Nanny, Security, rpc
 from distributed.system import MEMORY_LIMIT
 
 from hama_ops.runtime import local_cluster
 from hama_ops.runtime.cluster import security_from
+from hama_ops.runtime.own_scheduler import OwnScheduler
 
 SCHEDULER_SECONDS = 120  # how long workers wait for a scheduler that is not there
 RENEW_BEFORE = timedelta(days=30)  # a certificate ends; Dask's last a year
@@ -63,7 +64,7 @@ async def _serve(options: argparse.Namespace) -> None:
     if options.role == "scheduler":
         dashboard = f"{options.host}:{options.dashboard_port}"
         where = {"host": options.host, "port": options.port, "dashboard_address": dashboard}
-        servers = [Scheduler(**common, **where, dashboard=True)]
+        servers = [OwnScheduler(**common, **where, dashboard=True)]
     else:
         shares = {
             "nthreads": options.threads or max(1, CPU_COUNT // options.count),

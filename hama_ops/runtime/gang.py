@@ -45,17 +45,17 @@ class Gang:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cluster.tell("hama-end", gang=self._name)
+        self._cluster.end_gang(self._name)
 
     def form(self) -> bool:
         """False if one of the workers has gone since it was chosen, or is about to retire."""
         client = self._cluster.client.id
-        return self._cluster.ask("hama_form", gang=self._name, client=client, workers=self._workers)
+        return self._cluster.ask("form", gang=self._name, client=client, workers=self._workers)
 
     def results(self, count: int) -> list[Future]:
         """Futures for values that members will hand over with `GangWorker.keep`."""
         name = f"{self._stage}-result-{new_token()}"
-        return [Future((name, index), self._cluster.client) for index in range(count)]
+        return [self._cluster.expect((name, index)) for index in range(count)]
 
     def epoch(self, work: Sequence[Work], label: str = "epoch") -> list[Any]:
         """Run one epoch on every member, and return what each reports."""
@@ -66,7 +66,7 @@ class Gang:
             calls[key] = Call(partial(run_epoch, ticket, function), needs, worker)
         needs = [key for _, keys in work for key in keys]
         if not self._cluster.ask(
-            "hama_admit", self._check, gang=self._name, keys=list(calls), needs=needs
+            "admit", self._check, gang=self._name, keys=list(calls), needs=needs
         ):
             raise self._lost()
         self._epoch += 1
@@ -97,9 +97,8 @@ class Gang:
 
     def _check(self) -> None:
         self._poll()
-        self._cluster.workers(wait=False)  # keeps the watch for frozen workers on
         # A task pinned to a worker that has gone would wait for ever.
-        if not self._cluster.ask("hama_alive", gang=self._name):
+        if not self._cluster.ask("alive", gang=self._name):
             raise self._lost()
 
     def _lost(self) -> WorkerLost:

@@ -1,22 +1,19 @@
-"""Gang scheduling, which Dask lacks, as a plugin of the scheduler.
+"""Gang scheduling, which Dask lacks, on the scheduler.
 
 Two gangs could each take one of two workers and wait for the other for ever. So a gang holds a
-lease on all its workers for an epoch, granted in arrival order. The plugin also introduces a
+lease on all its workers for an epoch, granted in arrival order. This module also introduces a
 gang's members to each other, and ends the gang when its driver or one of its workers goes.
 """
 
 from __future__ import annotations
 
 import asyncio
-import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from distributed import Scheduler, SchedulerPlugin
-
+from hama_ops.runtime import internals
 from hama_ops.runtime.membership import Membership
 
-LEAVE_SECONDS = 15
 SUBMIT_SECONDS = 60  # a driver that holds a lease this long without using it is taken for frozen
 
 
@@ -27,48 +24,28 @@ class _Gang:
     listeners: dict[str, str] = field(default_factory=dict)  # worker -> address of its links
     met: asyncio.Event = field(default_factory=asyncio.Event)
     admitted: asyncio.Event = field(default_factory=asyncio.Event)
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
     needs: list[Any] = field(default_factory=list)  # keys of this epoch's inputs
     running: set[Any] = field(default_factory=set)  # keys of this epoch's unfinished tasks
 
 
-class GangScheduler(SchedulerPlugin):
-    name = "hama-admission"
-    idempotent = True
-
-    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
-        self.scheduler = scheduler
+class GangScheduler:
+    def __init__(self, members: Membership) -> None:
+        self.members = members
+        self.scheduler = members.scheduler
         self.gangs: dict[str, _Gang] = {}
         self.queue: list[str] = []  # holders of leases and waiters, in arrival order
-        scheduler.handlers.update(
-            hama_form=self.form,
-            hama_admit=self.admit,
-            hama_meet=self.meet,
-            hama_keep=self.keep,
-            hama_alive=self.alive,
-            retire_workers=self.retire,
-        )
-        scheduler.stream_handlers["hama-end"] = lambda gang, client: self.end(gang)
 
-    async def retire(self, **arguments: Any) -> Any:
-        """Dask closes a retiring worker under its running tasks, so let its gangs leave first."""
-        membership: Any = self.scheduler.plugins[Membership.name]
-        names = [*(arguments.get("workers") or ()), *(arguments.get("names") or ())]
-        leaving = {self.scheduler.aliases.get(name, name) for name in names}
-        membership.leaving |= leaving
-        try:
-            deadline = time.monotonic() + LEAVE_SECONDS
-            while time.monotonic() < deadline and any(
-                leaving.intersection(gang.workers) for gang in self.gangs.values()
-            ):
-                await asyncio.sleep(0.05)
-            return await self.scheduler.retire_workers(**arguments)
-        finally:
-            membership.leaving -= leaving
+    def close(self) -> None:
+        for gang in list(self.gangs):
+            self.end(gang)
+
+    def use(self, workers: set[str]) -> bool:
+        return any(workers.intersection(gang.workers) for gang in self.gangs.values())
 
     def form(self, gang: str, client: str, workers: list[str]) -> bool:
         """Whether all the workers still take work."""
-        membership: Any = self.scheduler.plugins[Membership.name]
-        willing = {address for address, *_ in membership.workers()} >= {*workers}
+        willing = {*self.members.willing()} >= {*workers}
         if willing and client in self.scheduler.clients:
             self.gangs[gang] = _Gang(client, list(workers))
         return willing
@@ -107,11 +84,15 @@ class GangScheduler(SchedulerPlugin):
             who_has = {key: [worker] for key in nbytes}
             self.scheduler.update_data(who_has=who_has, nbytes=nbytes, client=entry.client)
         elif worker in self.scheduler.workers:
-            message = {"op": "free-keys", "keys": list(nbytes), "stimulus_id": gang}
-            self.scheduler.worker_send(worker, message)
+            internals.free_keys(self.scheduler, worker, nbytes, gang)
 
     def alive(self, gang: str) -> bool:
         return gang in self.gangs
+
+    async def ended(self, gang: str) -> None:
+        """Each member waits here, so that workers need no handler of ours to hear of the end."""
+        if entry := self.gangs.get(gang):
+            await entry.ended.wait()
 
     def end(self, gang: str) -> None:
         """Free the lease, wake whoever waits, and have the members drop what they hold."""
@@ -119,13 +100,10 @@ class GangScheduler(SchedulerPlugin):
             return
         entry.admitted.set()
         entry.met.set()
+        entry.ended.set()
         self._release(gang)
-        for worker in entry.listeners.keys() & self.scheduler.workers.keys():
-            self.scheduler.worker_send(worker, {"op": "hama-end", "gang": gang})
 
-    def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        if finish not in ("memory", "erred"):
-            return
+    def finished(self, key: Any) -> None:
         for gang in self.queue:
             running = self.gangs[gang].running
             if key in running:
@@ -134,11 +112,11 @@ class GangScheduler(SchedulerPlugin):
                     self._release(gang)
                 return
 
-    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+    def remove_client(self, client: str) -> None:
         for gang in [name for name, entry in self.gangs.items() if entry.client == client]:
             self.end(gang)
 
-    def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
+    def remove_worker(self, worker: str) -> None:
         for gang in [name for name, entry in self.gangs.items() if worker in entry.workers]:
             self.end(gang)
         for gang in [name for name in self.queue if not self._supplied(self.gangs[name])]:

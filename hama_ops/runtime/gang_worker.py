@@ -14,7 +14,9 @@ from typing import Any
 from distributed import Worker, get_worker
 
 from hama_ops.errors import WorkerLost
+from hama_ops.runtime import internals
 from hama_ops.runtime.links import Links
+from hama_ops.runtime.release import PLUGIN
 from hama_ops.runtime.threads import single_threaded_blas
 from hama_ops.runtime.worker_memory import spill_all, unpaused
 
@@ -61,7 +63,7 @@ class GangWorker:
 
         async def hand_over() -> None:
             sizes = list(worker.update_data(values)["nbytes"].items())
-            await worker.scheduler.hama_keep(gang=self._gang, worker=worker.address, sizes=sizes)
+            await _ask(worker, "keep", gang=self._gang, worker=worker.address, sizes=sizes)
 
         await self._on_worker_loop(hand_over())
 
@@ -72,13 +74,13 @@ class GangWorker:
         await self._on_worker_loop(spill())
 
     async def _on_worker_loop(self, call: Coroutine[Any, Any, Any]) -> Any:
-        loop = self._worker.loop.asyncio_loop  # type: ignore[attr-defined]
+        loop = internals.event_loop(self._worker)
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop))
 
     async def _meet(self) -> None:
         worker, listener = self._worker, await self.links.listen()
         addresses = await self._on_worker_loop(
-            worker.scheduler.hama_meet(gang=self._gang, worker=worker.address, listener=listener)
+            _ask(worker, "meet", gang=self._gang, worker=worker.address, listener=listener)
         )
         if addresses is None:
             raise WorkerLost("the gang has ended")
@@ -120,8 +122,8 @@ def run_epoch(ticket: Ticket, work: Callable[..., Coroutine[Any, Any, Any]], *in
     worker = get_worker()
     place = (worker.address, ticket.gang)
     if ticket.epoch == 0 and place not in _members:
-        worker.stream_handlers["hama-end"] = partial(_end_soon, worker.address)
         _members[place] = GangWorker(worker, ticket)
+        worker.loop.add_callback(_end_with_gang, worker, ticket.gang)
     try:
         if not (member := _members.get(place)):
             raise WorkerLost("the gang has ended")
@@ -138,6 +140,14 @@ def _end(worker: str, gang: str) -> None:
         _members.pop((worker, gang))._end()
 
 
-def _end_soon(worker: str, gang: str) -> None:
-    # Called on the worker's event loop, which must not wait for a running kernel.
-    threading.Thread(target=_end, args=(worker, gang), name="hama-end", daemon=True).start()
+async def _ask(asker: Worker, operation: str, **arguments: Any) -> Any:
+    """Call our plugin of the scheduler. None if the plugin has gone."""
+    answer = await getattr(asker.scheduler, PLUGIN)(operation=operation, **arguments)
+    return answer and answer[0]
+
+
+async def _end_with_gang(worker: Worker, gang: str) -> None:
+    with suppress(OSError, RuntimeError):  # the scheduler is lost, or the worker closes
+        await _ask(worker, "ended", gang=gang)
+    # The worker's event loop must not wait for a running kernel.
+    threading.Thread(target=_end, args=(worker.address, gang), name="hama-end", daemon=True).start()

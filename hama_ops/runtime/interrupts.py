@@ -8,15 +8,15 @@ import threading
 import traceback
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 from distributed import Reschedule, Worker
-from tornado.ioloop import PeriodicCallback
 
+from hama_ops.runtime import internals
 from hama_ops.runtime.ownership import is_library
 
-NAME = "hama-interrupts"
-
 _threads: dict[int, bool] = {}  # those that run our tasks, and whether each was interrupted
+_watched: WeakSet[Worker] = WeakSet()
 _lock = threading.Lock()
 
 
@@ -30,10 +30,12 @@ def interrupted() -> bool:
 
 
 def run_interruptible(worker: Worker, function: Callable[..., Any], *arguments: Any) -> Any:
-    if NAME not in worker.periodic_callbacks:
-        worker.loop.add_callback(_start, worker)
     thread = threading.get_ident()
-    _threads[thread] = False
+    with _lock:
+        _threads[thread] = False
+        if worker not in _watched:
+            _watched.add(worker)
+            worker.loop.add_callback(worker.loop.call_later, 1, _watch, worker)
     try:
         try:
             result = function(*arguments)
@@ -47,20 +49,18 @@ def run_interruptible(worker: Worker, function: Callable[..., Any], *arguments: 
     raise Reschedule  # Dask drops the task, unless it is wanted again by now
 
 
-def _start(worker: Worker) -> None:
-    if NAME not in worker.periodic_callbacks:
-        worker.periodic_callbacks[NAME] = PeriodicCallback(lambda: _interrupt(worker), 1000)
-        worker.periodic_callbacks[NAME].start()
-
-
-def _interrupt(worker: Worker) -> None:
-    cancelled = {task.key for task in worker.state.executing if task.state == "cancelled"}
-    for thread, key in worker.active_threads.copy().items():
-        with _lock:
-            if key in cancelled and thread in _threads and _in_users_code(thread):
+def _watch(worker: Worker) -> None:
+    """Once a second, for as long as tasks of ours run."""
+    with _lock:
+        for thread in internals.cancelled_threads(worker):
+            if thread in _threads and _in_users_code(thread):
                 _threads[thread] = True
                 send = ctypes.pythonapi.PyThreadState_SetAsyncExc
                 send(ctypes.c_ulong(thread), ctypes.py_object(Interrupt))
+        if _threads:
+            worker.loop.call_later(1, _watch, worker)
+        else:
+            _watched.discard(worker)
 
 
 def _in_users_code(thread: int) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from tempfile import TemporaryDirectory
@@ -17,19 +18,17 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed import Client, Scheduler, Security, SpecCluster, Worker
-from distributed.comm.inproc import global_manager
 from distributed.system import MEMORY_LIMIT
 
 from hama_ops.errors import InputError
-from hama_ops.runtime import unix
+from hama_ops.runtime import internals, unix
+from hama_ops.runtime.own_scheduler import KeepSpareReplica, OwnScheduler
 from hama_ops.runtime.processes import Processes
 
 LOOPBACK = "127.0.0.1"
 LEAST_MEMORY = 400 * 10**6  # Python and its libraries take half of this
 # A dashboard address that names no host would listen on every interface.
 HTTP = {"dashboard_address": f"{LOOPBACK}:0"}
-
-_levels: list[int] = []  # of Dask's log: the last cluster to close restores the first
 
 
 def config(dashboard: bool) -> dict[str, Any]:
@@ -40,6 +39,9 @@ def config(dashboard: bool) -> dict[str, Any]:
         "distributed.worker.http.routes": [],
         # Silence is no proof of death: a debugger or a long kernel would cost us the worker.
         "distributed.scheduler.worker-ttl": None,
+        "distributed.scheduler.active-memory-manager.policies": [
+            {"class": f"{KeepSpareReplica.__module__}.{KeepSpareReplica.__name__}"}
+        ],
     }
     if folder := dask.config.get("temporary-directory", None):
         chosen["temporary-directory"] = folder
@@ -54,8 +56,7 @@ def config(dashboard: bool) -> dict[str, Any]:
 
 def start_threads(cleanup: ExitStack, dashboard: bool) -> Client:
     """One worker in this process, with a thread for each core."""
-    # In-memory addresses start with an IP, which Dask would look up, with a warning when offline.
-    global_manager._ip = global_manager._ip or LOOPBACK
+    internals.name_inproc_host(LOOPBACK)
     options = {"protocol": "inproc", "nthreads": CPU_COUNT, **HTTP}
     worker = {"cls": Worker, "options": options}
     return _start(cleanup, dashboard, {"protocol": "inproc"}, {0: worker}, None)
@@ -72,6 +73,7 @@ def start_processes(
     folder = cleanup.enter_context(own)
     processes = cleanup.enter_context(closing(Processes(count)))
     if unix.usable(folder):
+        unix.register()
         where, security = {"protocol": "unix", "host": folder}, Security(require_encryption=False)
     else:
         where, security = {"protocol": "tls", "host": LOOPBACK}, Security.temporary()
@@ -104,15 +106,22 @@ def _as_limit(memory: int | str) -> int:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Errors reach the caller as exceptions, and the rest would only fill the user's own log."""
-    logger = logging.getLogger("distributed")
-    _levels.append(logger.level)
-    logger.setLevel(logging.CRITICAL)
-    try:
+def _unlogged(threads: set[threading.Thread]) -> Iterator[None]:
+    """Drop what Dask logs in a private cluster's own thread, and nothing else.
+
+    Errors reach the caller as exceptions, and the rest would only fill the user's own log.
+    """
+
+    def heard(_: logging.LogRecord) -> bool:
+        return threading.current_thread() not in threads
+
+    # The first is made, and used, only while a scheduler with a dashboard starts.
+    names = ["distributed.http.proxy", *logging.root.manager.loggerDict]
+    with ExitStack() as undo:
+        for logger in (logging.getLogger(n) for n in names if n.startswith("distributed")):
+            logger.addFilter(heard)
+            undo.callback(logger.removeFilter, heard)
         yield
-    finally:
-        logger.setLevel(_levels.pop())
 
 
 def _start(
@@ -123,17 +132,23 @@ def _start(
     security: Security | None,
 ) -> Client:
     options = {**options, **HTTP, "port": 0, "dashboard": dashboard, "security": security}
-    cleanup.enter_context(_quiet())
+    threads: set[threading.Thread] = set()
+
+    def scheduler(**options: Any) -> Scheduler:
+        threads.add(threading.current_thread())  # the cluster's event loop
+        return OwnScheduler(**options)
+
+    cleanup.enter_context(_unlogged(threads))
     with dask.config.set(config(dashboard)):
         cluster = SpecCluster(
             workers=workers,
-            scheduler={"cls": Scheduler, "options": options},
+            scheduler={"cls": scheduler, "options": options},
             security=security,
             scheduler_sync_interval="1h",
         )
     cleanup.callback(cluster.close)
+    for _ in (cluster.scheduler, *workers):  # the collections are the user's, in any thread
+        cleanup.enter_context(internals.without_gc_diagnosis())
     # It never closes by itself, and each look at the clock would interrupt a kernel.
-    scheduler: Any = cluster.scheduler
-    for name in ("idle-timeout", "no-workers-timeout"):
-        scheduler.loop.add_callback(scheduler.periodic_callbacks.pop(name).stop)
+    internals.stop_idle_checks(cluster.scheduler)
     return cleanup.enter_context(closing(Client(cluster, set_as_default=False)))

@@ -19,6 +19,8 @@ from dask.order import order
 from dask.task_spec import Task, TaskRef
 from distributed import get_worker
 
+from hama_ops.runtime import internals
+
 AHEAD = 2
 KEEP_SECONDS = 60
 
@@ -53,13 +55,12 @@ def chained(tasks: Mapping[Any, Task], readers: Mapping[Any, str | None]) -> dic
 
 
 def _read(key: Any, own: Callable[[], Any], following: Sequence[tuple[Any, Any]]) -> Any:
-    state = get_worker().state
+    worker = get_worker()
     with _lock:
         early = _take(key)
         for next_key, function in following:
-            task = state.tasks.get(next_key)
-            if task and task.state == "ready" and next_key not in _started:
-                if len(_started) >= AHEAD * state.nthreads:
+            if internals.is_ready(worker, next_key) and next_key not in _started:
+                if len(_started) >= AHEAD * worker.state.nthreads:
                     _take(next(iter(_started)))
                 timer = threading.Timer(KEEP_SECONDS, _expire, [next_key])
                 timer.daemon = True

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from hama_ops.errors import Unavailable
-from hama_ops.runtime.membership import is_stopped
+from hama_ops.runtime.watchdog import is_stopped
 
 START_SECONDS = 120
 LEFT = 75  # the exit status of a worker that retired, or could not join

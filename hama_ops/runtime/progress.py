@@ -19,6 +19,8 @@ class Progress:
 
 Listener = Callable[[Progress], None]
 _listener: ContextVar[Listener | None] = ContextVar("hama_progress", default=None)
+# The running job's own listener, which also keeps its record fresh and heeds a cancel.
+job_listener: ContextVar[Listener | None] = ContextVar("hama_job_progress", default=None)
 
 
 @contextmanager
@@ -34,3 +36,7 @@ def watching(listener: Listener) -> Iterator[None]:
 def report(progress: Progress) -> None:
     if listener := _listener.get():
         listener(progress)
+
+
+def report_waiting(progress: Progress) -> None:
+    (job_listener.get() or report)(progress)

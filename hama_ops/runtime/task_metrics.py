@@ -10,10 +10,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from distributed import Scheduler, SchedulerPlugin
 from distributed.metrics import time as dask_time
 from distributed.scheduler import TaskState, WorkerState
-from distributed.stealing import fast_tasks  # they cut up a large result, and must stay beside it
+
+from hama_ops.runtime.internals import fast_tasks
+from hama_ops.runtime.membership import Membership
 
 JOB_DIGITS = 12  # a key is ("STAGE-TOKEN", index), and the token starts with the job's id
 TOKEN_DIGITS = 32
@@ -58,36 +59,33 @@ def _parts(key: Any) -> tuple[str, str]:
     return name[: -TOKEN_DIGITS - 1], name[-TOKEN_DIGITS:][:JOB_DIGITS]
 
 
-class TaskMetrics(SchedulerPlugin):
-    name = "hama-tally"
-    idempotent = True
+def job_of(key: Any) -> str:
+    return _parts(key)[1]
 
-    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
-        self.scheduler = scheduler
+
+class TaskMetrics:
+    def __init__(self, members: Membership) -> None:
+        self.members = members
+        self.scheduler = members.scheduler
         self.jobs: dict[str, _Job] = {}
-        scheduler.handlers.update(
-            hama_track=self.track, hama_tally=self.tally, hama_stragglers=self.stragglers
-        )
 
     def track(self, job: str, client: str) -> None:
         self.jobs[job] = _Job(client)
 
-    def tracks(self, key: Any) -> bool:
-        return _parts(key)[1] in self.jobs
-
-    def tally(self, job: str) -> list[tuple[str, int, float, int]]:
+    def account(self, job: str) -> list[tuple[str, int, float, int]]:
         """End the account: vertices, their seconds and the bytes moved to them, by stage."""
         return [
             (name, sum(stage.count.values()), sum(stage.seconds.values()), stage.moved)
             for name, stage in self.jobs.pop(job, _Job("")).stages.items()
         ]
 
-    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+    def remove_client(self, client: str) -> None:
         self.jobs = {name: job for name, job in self.jobs.items() if job.client != client}
 
-    def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+    def transition(self, task: TaskState, start: str, details: dict[str, Any]) -> None:
+        key, finish = task.key, task.state
         name, job_id = _parts(key)
-        if not (job := self.jobs.get(job_id)) or not (task := self.scheduler.tasks.get(key)):
+        if not (job := self.jobs.get(job_id)):
             return
         job.sent.pop(key, None)
         if finish == "processing":
@@ -95,9 +93,9 @@ class TaskMetrics(SchedulerPlugin):
             for source in task.dependencies:
                 job.holders.setdefault(source.key, {w.address for w in source.who_has or ()})
         elif start == "processing" and finish == "memory":
-            stage, worker = job.stages.setdefault(name, _Stage()), kwargs["worker"]
+            stage, worker = job.stages.setdefault(name, _Stage()), details["worker"]
             stage.count[worker] += 1
-            for span in kwargs.get("startstops", ()):
+            for span in details.get("startstops", ()):
                 if span["action"] == "compute":
                     stage.seconds[worker] += span["stop"] - span["start"]
                 elif span["action"] == "transfer":
@@ -110,11 +108,13 @@ class TaskMetrics(SchedulerPlugin):
     def stragglers(self, job: str, backed: list[Any]) -> list[tuple[Any, str, str]]:
         """Vertices not yet `backed` that deserve a backup: key, slow worker, and fast worker."""
         account = self.jobs.get(job, _Job(""))
-        idle = [w for w in self.scheduler.running if len(w.processing) < w.nthreads]
+        usable = (w for w in self.scheduler.running if w.address in self.members.usable)
+        idle = [worker for worker in usable if len(worker.processing) < worker.nthreads]
         late = [
             (left, task)
             for worker in (self.scheduler.workers.values() if idle else ())
             for left, task in _time_left(worker, account)
+            # A fast task cuts up a large result, and must stay beside it.
             if task.key not in backed and _parts(task.key)[0] not in fast_tasks
         ]
         # The scheduler's own figure starts at 100 MB/s, and learns slowly.
@@ -152,7 +152,7 @@ def _time_left(worker: WorkerState, job: _Job) -> list[tuple[float, TaskState]]:
             elapsed = worker.executing[task] + dask_time() - worker.last_seen
             left = abs(left - elapsed)  # one that is overdue may take as long again
         elif not ahead and not worker.executing.keys() & worker.processing:
-            # Nothing that the scheduler knows of is in its way, so a copy that lost must be.
+            # The scheduler sees nothing running there, so a cancelled task holds the thread.
             ahead = max(0.0, worker.last_seen - job.sent[task.key])
         estimates.append((ahead + left, task))
         ahead += left / worker.nthreads

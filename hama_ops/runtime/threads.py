@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from distributed import utils
+from hama_ops.runtime import internals
 
 _lock = threading.Lock()
 _running = 0
@@ -28,7 +28,7 @@ def _start_anew() -> None:
     """A forked child has none of its parent's threads."""
     global _lock, _running, _keeper
     _lock, _running, _keeper = threading.Lock(), 0, ThreadPoolExecutor(1, "hama-blas-limit")
-    utils._offload_executor = ThreadPoolExecutor(1, "Dask-Offload")
+    internals.renew_offload_thread()
 
 
 os.register_at_fork(after_in_child=_start_anew)

@@ -1,16 +1,14 @@
 """Dask's TCP comms over Unix sockets, as `unix://FOLDER:NUMBER`.
 
 In a folder that only its owner may enter, they are as private as mutual TLS, at a third of its cost
-for each byte. Importing this module tells Dask about the scheme.
+for each byte.
 """
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 import socket
-import weakref
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -20,6 +18,8 @@ from distributed.comm.core import Connector
 from distributed.comm.registry import backends
 from tornado.iostream import IOStream, StreamClosedError
 from tornado.tcpserver import TCPServer
+
+from hama_ops.runtime.internals import StreamComm
 
 BUFFER_BYTES = 4 << 20  # asked for; the system may grant less
 LONGEST_FOLDER = 80  # a socket's whole path must fit about 100 bytes
@@ -32,21 +32,10 @@ def usable(folder: str) -> bool:
     return hasattr(socket, "AF_UNIX") and bool(plain) and len(folder) <= LONGEST_FOLDER
 
 
-class _Comm(tcp.TCP):
-    def __init__(
-        self, stream: IOStream, local_addr: str, peer_addr: str, deserialize: bool = True
-    ) -> None:
-        # As the base class, without its options that only TCP has.
-        self._closed = False
-        Comm.__init__(self, deserialize=deserialize)
-        self._local_addr, self._peer_addr = local_addr, peer_addr
-        self.stream = stream
-        self._extra = {}
-        self._finalizer = weakref.finalize(self, self._get_finalizer())
-        self._finalizer.atexit = False
-        stream.set_close_callback(functools.partial(tcp._close_comm, weakref.ref(self)))
-        with suppress(OSError):
-            stream.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
+def _comm(stream: IOStream, local: str, peer: str, deserialize: bool) -> Comm:
+    with suppress(OSError):
+        stream.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
+    return StreamComm(stream, local, peer, deserialize)
 
 
 class _Connector(Connector):
@@ -57,7 +46,7 @@ class _Connector(Connector):
             await stream.connect(f"{folder}/{number}")
         except StreamClosedError as error:
             tcp.convert_stream_closed_error(self, error)
-        return _Comm(stream, f"unix://{folder}:0", f"unix://{address}", deserialize)
+        return _comm(stream, f"unix://{folder}:0", f"unix://{address}", deserialize)
 
 
 class _Listener(tcp.TCPListener):
@@ -74,7 +63,7 @@ class _Listener(tcp.TCPListener):
         self.tcp_server.add_socket(listening)
 
     async def _accept(self, stream: IOStream, _: Any) -> None:
-        comm = _Comm(stream, self.contact_address, f"unix://{self.ip}:0", self.deserialize)
+        comm = _comm(stream, self.contact_address, f"unix://{self.ip}:0", self.deserialize)
         comm.allow_offload = self.allow_offload
         with suppress(OSError):
             await self.on_connection(comm)
@@ -103,4 +92,6 @@ class _Backend(tcp.BaseTCPBackend):
         return parse_host_port(loc)[0]
 
 
-backends["unix"] = _Backend()
+def register() -> None:
+    """Tell Dask about the scheme."""
+    backends["unix"] = _Backend()

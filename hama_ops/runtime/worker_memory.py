@@ -1,7 +1,8 @@
 """Keeps a worker's whole process at Dask's target for memory, as a plugin of the worker.
 
 Dask spills at once only for the results that it counts. For the rest, such as Python's own 200 MB
-and a loop's state, it looks ten times a second, which is too late on a small worker.
+and a loop's state, it looks ten times a second, which is too late on a small worker. This
+changes a worker's settings, so it is done only on our own clusters, or if the user asks.
 """
 
 from __future__ import annotations
@@ -17,15 +18,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from distributed import Worker, WorkerPlugin
-from distributed.spill import SpillBuffer
 from tornado.ioloop import PeriodicCallback
+
+from hama_ops.runtime import internals
+from hama_ops.runtime.release import PLUGIN
 
 MOST_UNCOUNTED = 0.9  # of the target: with no room at all, each result would go to disk and back
 MESSAGE_SHARE = 0.02  # of a worker's limit
 IDLE_SECONDS = 10
 
 _lock = threading.Lock()
-_pauses: dict[Worker, tuple[Any, int]] = {}  # its own setting, and the members that it seats
+_pauses: dict[Worker, tuple[Any, int]] = {}  # its own setting, and how many gangs it is in
 _tasks: Counter[str] = Counter()  # of ours, running
 _last_ended: dict[str, float] = {}
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it, or needs it
@@ -41,16 +44,13 @@ def _give_back() -> None:
 
 def spill_all(worker: Worker) -> None:
     """On the worker's event loop, before a loop that streams its partitions."""
-    data = worker.data
-    while isinstance(data, SpillBuffer) and data.fast and data.evict() >= 0:
-        pass
+    internals.spill_all(worker)
     _give_back()
 
 
 @contextmanager
-def watching(worker: Worker) -> Iterator[None]:
-    """Around each task of ours. The plugin comes with the first, and leaves a while after the last,
-    so that a user's own cluster does not stay changed."""
+def managed(worker: Worker) -> Iterator[None]:
+    """Around a task. The plugin comes with the first, and leaves a while after the last."""
     with _lock:
         _tasks[worker.address] += 1
     # In the driver's process, most of the memory may be the user's.
@@ -67,11 +67,13 @@ def watching(worker: Worker) -> Iterator[None]:
 @contextmanager
 def unpaused(worker: Worker) -> Iterator[None]:
     """For a member of a gang. Paused, it would keep its state and never start its next epoch."""
-    manager = worker.memory_manager
+    if not _tasks[worker.address]:  # its memory is not ours to manage
+        yield
+        return
     with _lock:
-        usual, members = _pauses.get(worker, (manager.memory_pause_fraction, 0))
+        usual = internals.swap_pause_fraction(worker, lambda usual: usual and math.inf)
+        usual, members = _pauses.get(worker, (usual, 0))
         _pauses[worker] = usual, members + 1
-        manager.memory_pause_fraction = usual and math.inf
     try:
         yield
     finally:
@@ -79,17 +81,17 @@ def unpaused(worker: Worker) -> Iterator[None]:
             if members := _pauses.pop(worker)[1] - 1:
                 _pauses[worker] = usual, members
             else:
-                manager.memory_pause_fraction = usual
+                internals.swap_pause_fraction(worker, lambda _: usual)
 
 
 class WorkerMemory(WorkerPlugin):
-    name = "hama-headroom"
+    name = f"{PLUGIN}-memory"
 
     def setup(self, worker: Worker) -> None:
         self.worker = worker
-        self.usual = worker.state.transfer_message_bytes_limit
-        if limit := worker.memory_manager.memory_limit:  # Dask's 50 MB are held several times over
-            worker.state.transfer_message_bytes_limit = min(self.usual, MESSAGE_SHARE * limit)
+        # Dask's 50 MB are held several times over.
+        most = MESSAGE_SHARE * (worker.memory_manager.memory_limit or math.inf)
+        self.usual = internals.swap_message_limit(worker, lambda usual: min(usual, most))
         self.timer = PeriodicCallback(self._leave_if_idle, 1000)
         self.timer.start()
 
@@ -100,17 +102,16 @@ class WorkerMemory(WorkerPlugin):
 
     def teardown(self, worker: Worker) -> None:
         self.timer.stop()
-        worker.state.transfer_message_bytes_limit = self.usual
-        if isinstance(worker.data, SpillBuffer):
-            worker.data.offset = 0
+        internals.swap_message_limit(worker, lambda _: self.usual)
+        internals.spill_to_target(worker, lambda *_: 0)
 
     def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
-        data, size = self.worker.data, self.worker.monitor.get_process_memory
-        if finish not in ("executing", "memory") or not isinstance(data, SpillBuffer):
-            return
-        if (held := size()) > data.n:
+        if finish in ("executing", "memory"):
+            internals.spill_to_target(self.worker, self._uncounted)
+
+    def _uncounted(self, counted: float, target: float) -> float:
+        size = self.worker.monitor.get_process_memory
+        if (held := size()) > target:
             _give_back()
             held = size()
-        data.offset = min(max(0, held - data.fast.total_weight), MOST_UNCOUNTED * data.n)
-        while data.fast and data.fast.total_weight + data.offset > data.n and data.evict() >= 0:
-            pass
+        return min(max(0, held - counted), MOST_UNCOUNTED * target)

@@ -14,7 +14,7 @@ from typing import Any
 import dask
 from distributed import Worker
 
-from hama_ops.runtime import unix  # noqa: F401  teaches Dask the scheme
+from hama_ops.runtime import unix
 from hama_ops.runtime.processes import LEFT
 
 # How Dask's reasons end when a worker closes itself, though nobody asked it to leave.
@@ -53,6 +53,7 @@ if __name__ == "__main__":
     with suppress(EOFError):  # the driver gave up before the scheduler was ready
         config, options = pickle.load(sys.stdin.buffer)
         dask.config.set(config)
+        unix.register()
         pipe = os.dup(0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a user's input() would wait for ever
         asyncio.run(serve(options, pipe))

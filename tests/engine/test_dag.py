@@ -17,7 +17,7 @@ from hama_ops.engines.vertex import Vertex, ancestry
 from hama_ops.errors import WorkerLost
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout
-from hama_ops.runtime import flush_batches
+from hama_ops.runtime import internals
 from tests.support import eventually
 
 
@@ -178,7 +178,7 @@ def test_small_graphs_do_not_wait_for_dasks_batches(tmp_path):
         finally:
             for stream in streams:
                 stream.interval = 0
-                flush_batches.flush(stream)
+                internals.flush(stream)
 
 
 def test_keeping_a_dense_matrix_counts_only_the_blocks_that_may_be_empty(three, steady):

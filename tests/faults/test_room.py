@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+import dask
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -38,7 +39,8 @@ def small():
 @pytest.fixture
 def cramped(small):
     pids = small.client.run(os.getpid)
-    yield small
+    with dask.config.set({"hama.manage-memory": True}):
+        yield small
     assert small.client.run(os.getpid) == pids
 
 
@@ -109,7 +111,7 @@ def test_a_full_disk_gives_a_clear_error_and_keeps_the_previous_version(small_di
         assert_nothing_left(workspace)
 
 
-def test_a_users_own_workers_get_their_settings_back(cramped):
+def test_workers_whose_memory_we_were_asked_to_manage_get_their_settings_back(cramped):
     def settings(dask_worker):
         worker_memory.IDLE_SECONDS = 2
         return dask_worker.data.offset > 0, dask_worker.state.transfer_message_bytes_limit

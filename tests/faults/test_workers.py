@@ -20,7 +20,7 @@ from hama_ops.engines.bsp.balance import Balance
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import WorkerLost
 from hama_ops.runtime.gang import Gang
-from hama_ops.runtime.membership import Membership
+from hama_ops.runtime.release import PLUGIN
 from tests.faults.faults import (
     JOBS,
     KILL,
@@ -77,7 +77,7 @@ def home_of(workspace, held):
 
 
 def leaving(workspace):
-    return workspace.client.cluster.scheduler.plugins[Membership.name].leaving
+    return workspace.client.cluster.scheduler.plugins[PLUGIN].members.leaving
 
 
 def test_resident_objects_are_rebuilt_from_their_sources(frail, tmp_path):

@@ -6,6 +6,8 @@ if other workers would be faster. After a lost worker, a new gang starts from th
 
 from __future__ import annotations
 
+import time
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, zip_longest
@@ -29,6 +31,10 @@ from hama_ops.runtime.progress import Progress
 
 EPOCH_SECONDS = 1.0
 RESIDENT_SHARE = 0.4  # of a worker's memory; if its partitions take more, they stream from disk
+# Dask's defaults count a new kind of task as half a second, and want a thread for 5 seconds of
+# work. The running epoch counts as well, so seven tasks ask for one thread.
+TASK_SECONDS = 0.5
+TASKS_PER_THREAD = 7
 
 Ended = tuple[list[Future], list[Any]]  # what each partition kept, and what it told
 
@@ -51,6 +57,9 @@ class Driver:
         self._balance = Balance(len(loop.programs))
         settings = [(program.function, program.arguments) for program in loop.programs]
         self._checkpoints = Checkpoints(loop.cluster, job, loop.stage, settings)
+        self._cleanup = ExitStack()
+        self._ask_for = self._cleanup.enter_context(loop.cluster.demand())
+        self._began = time.monotonic()
         self._held: dict[Recipe, Held] = {}
         # What the last gang left for the next: the worker and the state of each partition.
         self._homes: list[str] | None = None
@@ -71,6 +80,7 @@ class Driver:
                     losses.survive(error, self._checkpoints.mark)
                     doubt, self._homes, self._states = True, None, None
         finally:
+            self._cleanup.close()
             self._checkpoints.close(succeeded=ended is not None)
         return ended
 
@@ -85,7 +95,13 @@ class Driver:
         homes, self._homes = self._homes or self._balance.first(workers), None
         members = list(dict.fromkeys(homes))
         reports: list[Report] = []
-        with Gang(self._cluster, stage, self._job.id, attempt, members, self._job.poll) as gang:
+        check = self._cluster.watch(self._job.id)
+
+        def poll() -> None:
+            self._job.poll()
+            check()
+
+        with Gang(self._cluster, stage, self._job.id, attempt, members, poll) as gang:
             if not gang.form():
                 return None  # the next is chosen afresh, and takes over the same states
             results = gang.results(len(homes))
@@ -100,11 +116,23 @@ class Driver:
                     if not (progress := reports[0].progress):
                         told = {i: value for member in reports for i, value in member.told.items()}
                         return results, [told[index] for index in range(len(homes))]
+                    self._ask_for(self._demand([w for w in workers if w.address in members]))
                     self._between_epochs(gang, homes, progress, reports)
                     work = [(epochs.advance, ())] * len(members)
             finally:
                 self._count(reports)
         return None
+
+    def _demand(self, members: list[WorkerInfo]) -> int:
+        """The tasks that stand for the rest of the loop, of which Dask sees only one epoch.
+
+        A loop is expected to run as long again. It asks for up to twice the threads that it uses,
+        so the cluster stops growing once further workers would not make it faster.
+        """
+        threads = sum(member.threads for member in members)
+        seconds = int(time.monotonic() - self._began) * threads
+        wanted = min(2 * threads, len(self._loop.programs))
+        return min(int(seconds / TASK_SECONDS), TASKS_PER_THREAD * wanted)
 
     def _bring(
         self, gang: Gang, orders: Orders, members: list[str], workers: list[WorkerInfo]

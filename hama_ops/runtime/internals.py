@@ -1,0 +1,202 @@
+"""Every use of what Dask does not document. An upgrade of Dask starts here.
+
+Other modules use only its public API, and read the state of tasks and workers that its manual
+describes for plugins.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import pickle
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from dask._expr import LLGExpr
+from distributed import Client, Future, Scheduler, Worker, gc, utils
+from distributed.comm import Comm, tcp
+from distributed.comm.inproc import global_manager
+from distributed.core import Server
+from distributed.protocol.serialize import _nested_deserialize
+from distributed.scheduler import TaskState
+from distributed.scheduler import heartbeat_interval as heartbeat_interval
+from distributed.spill import SpillBuffer
+from distributed.stealing import fast_tasks as fast_tasks
+from tornado.iostream import IOStream
+
+# Any server or client
+
+
+@contextmanager
+def handling(table: dict[str, Any], name: str, handler: Callable[..., Any]) -> Iterator[None]:
+    """Add to a server's `handlers` or `stream_handlers` for a while."""
+    table[name] = handler
+    try:
+        yield
+    finally:
+        del table[name]
+
+
+def event_loop(owner: Server | Client) -> asyncio.AbstractEventLoop:
+    return owner.loop.asyncio_loop  # type: ignore[union-attr]
+
+
+def flush(stream: Any) -> None:
+    """Send what a BatchedSend holds, or else its next message, at once. From any thread."""
+
+    def now() -> None:
+        stream.next_deadline = None
+        stream.waker.set()
+
+    stream.loop.add_callback(now)
+
+
+# The client
+
+
+def unhashed_graph(tasks: Mapping[Any, Any], token: str) -> Any:
+    """Given a plain dict, Dask would hash every argument of every task."""
+    return LLGExpr(tasks, _determ_token=token)
+
+
+def send_to_scheduler(client: Client, message: dict[str, Any]) -> None:
+    """In order with the client's other messages. One that has no handler ends the connection."""
+    client._send_to_scheduler(message)
+
+
+def flush_client(client: Client) -> None:
+    flush(client.scheduler_comm)
+
+
+async def finishing(future: Future) -> None:
+    """Dask's `wait` would leave a task behind for each future, each time that it times out."""
+    await future._state.wait()  # type: ignore[union-attr]
+
+
+# The scheduler
+
+
+def flush_news(scheduler: Scheduler, task: TaskState) -> None:
+    """Hurry a task to its worker, or the news of its result to its clients."""
+    if task.processing_on:
+        flush(scheduler.stream_comms[task.processing_on.address])
+    elif task.state == "memory":
+        for client in task.who_wants or ():
+            if stream := scheduler.client_comms.get(client.client_key):
+                flush(stream)
+
+
+def requeue(scheduler: Scheduler, chosen: Callable[[TaskState], bool], stimulus: str) -> None:
+    """Try again to place tasks in the state no-worker, whose restrictions have changed."""
+    # Transitions are taken last first.
+    tasks = sorted(filter(chosen, scheduler.unrunnable), key=lambda task: task.priority or ())
+    scheduler.transitions({task.key: "processing" for task in reversed(tasks)}, stimulus)
+
+
+def free_keys(scheduler: Scheduler, worker: str, keys: Collection[Any], stimulus: str) -> None:
+    """Have a worker drop data that the scheduler was never told of."""
+    scheduler.worker_send(worker, {"op": "free-keys", "keys": list(keys), "stimulus_id": stimulus})
+
+
+async def run_at(
+    scheduler: Scheduler, address: str, function: Callable[..., Any], *arguments: Any
+) -> Any:
+    """`Client.run` on one worker or nanny, from the scheduler. Raises what the function raised."""
+    call = {"function": pickle.dumps(function), "args": pickle.dumps(arguments)}
+    answer = await scheduler.rpc(address).run(**call)
+    if answer["status"] != "OK":
+        raise RuntimeError(answer["exception_text"])
+    return _nested_deserialize(answer)["result"]  # the scheduler leaves messages serialised
+
+
+def stop_idle_checks(scheduler: Scheduler) -> None:
+    for name in ("idle-timeout", "no-workers-timeout"):
+        scheduler.loop.add_callback(scheduler.periodic_callbacks.pop(name).stop)
+
+
+# A worker
+
+
+def flush_worker(worker: Worker) -> None:
+    flush(worker.batched_stream)
+
+
+def cancelled_threads(worker: Worker) -> list[int]:
+    """The threads that still run a task which nobody wants any more."""
+    cancelled = {task.key for task in worker.state.executing if task.state == "cancelled"}
+    return [thread for thread, key in worker.active_threads.copy().items() if key in cancelled]
+
+
+def is_ready(worker: Worker, key: Any) -> bool:
+    """Whether the task only waits for a thread."""
+    task = worker.state.tasks.get(key)
+    return task is not None and task.state == "ready"
+
+
+def spill_to_target(worker: Worker, uncounted: Callable[[float, float], float]) -> None:
+    """Spill until the target also leaves room for `uncounted(counted bytes, target)`."""
+    if isinstance(data := worker.data, SpillBuffer):
+        data.offset = uncounted(data.fast.total_weight, data.n)
+        while data.fast and data.fast.total_weight + data.offset > data.n and data.evict() >= 0:
+            pass
+
+
+def spill_all(worker: Worker) -> None:
+    while isinstance(worker.data, SpillBuffer) and worker.data.fast and worker.data.evict() >= 0:
+        pass
+
+
+def swap_message_limit(worker: Worker, new: Callable[[float], float]) -> float:
+    """Change the bytes that the worker fetches in one message. Returns the old limit."""
+    old = worker.state.transfer_message_bytes_limit
+    worker.state.transfer_message_bytes_limit = new(old)
+    return old
+
+
+def swap_pause_fraction(worker: Worker, new: Callable[[Any], Any]) -> Any:
+    """Change the share of its memory at which the worker pauses. Returns the old share."""
+    old = worker.memory_manager.memory_pause_fraction
+    worker.memory_manager.memory_pause_fraction = new(old)
+    return old
+
+
+# This process
+
+
+def name_inproc_host(host: str) -> None:
+    """In-memory addresses start with an IP, which Dask would look up, and warn when offline."""
+    global_manager._ip = global_manager._ip or host
+
+
+@contextmanager
+def without_gc_diagnosis() -> Iterator[None]:
+    """Withdraw one running server's wish to time this process's garbage collections."""
+    gc.disable_gc_diagnosis()
+    try:
+        yield
+    finally:
+        gc.enable_gc_diagnosis()  # the server withdraws it again as it closes
+
+
+def renew_offload_thread() -> None:
+    """In a forked child, which has none of its parent's threads."""
+    utils._offload_executor = ThreadPoolExecutor(1, "Dask-Offload")
+
+
+class StreamComm(tcp.TCP):
+    """Dask's TCP comm on any stream socket: as the base class, without the options of TCP."""
+
+    def __init__(
+        self, stream: IOStream, local_addr: str, peer_addr: str, deserialize: bool = True
+    ) -> None:
+        self._closed = False
+        Comm.__init__(self, deserialize=deserialize)
+        self._local_addr, self._peer_addr = local_addr, peer_addr
+        self.stream = stream
+        self._extra = {}
+        self._finalizer = weakref.finalize(self, self._get_finalizer())
+        self._finalizer.atexit = False
+        stream.set_close_callback(functools.partial(tcp._close_comm, weakref.ref(self)))
