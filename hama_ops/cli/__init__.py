@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import os
 import signal
@@ -39,6 +40,8 @@ def main() -> None:
 
 def run(arguments: list[str]) -> int:
     """Run a command, and return its exit status. A failure that a user can cause is one line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an id may be beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.addHandler(notices := _Notices(logging.WARNING))
     try:
         return app(arguments, "hama", standalone_mode=False) or 0

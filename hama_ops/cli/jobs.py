@@ -9,7 +9,7 @@ import typer
 import hama_ops as hama
 from hama_ops import jobs
 from hama_ops.cli import running
-from hama_ops.cli.options import Json, Locks, Memory, Scheduler, Store, Workers
+from hama_ops.cli.options import Command, Json, Locks, Memory, Scheduler, Store, Workers
 from hama_ops.cli.output import add_commands, progress_bar, show
 from hama_ops.cli.shell import shell
 from hama_ops.errors import InputError
@@ -32,7 +32,8 @@ SPELLINGS = {
 def register(app: typer.Typer) -> None:
     for job in jobs.JOBS.values():
         described = inspect.getdoc(job.function)
-        app.command(job.name, help=described, epilog=f"Example: {job.example}")(_command(job))
+        epilog = f"Example: {job.example}"
+        app.command(job.name, cls=Command, help=described, epilog=epilog)(_command(job))
     add_commands(app, shell, running.jobs)
 
 
