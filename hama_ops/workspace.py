@@ -62,7 +62,7 @@ class Workspace(MatrixSources, GraphSources):
     def load(self, name: str) -> Any:
         """The Matrix, Graph, VertexValues or Pairs stored as NAME, NAME@VERSION or hama://NAME.
 
-        Workers read the blocks when they are needed, and the version is kept until `close`.
+        Workers read the blocks when they are needed, and the version is kept while it is in use.
         """
         reading = self.context.read(name)
         version = reading.version

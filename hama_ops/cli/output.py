@@ -10,6 +10,7 @@ from typing import Any
 
 import typer
 
+from hama_ops.cli.options import Command
 from hama_ops.engines.drawing import printable
 
 # For `--help`. A job has its example in its definition.
@@ -21,6 +22,7 @@ EXAMPLES = {
     "rm": "hama rm gram",
     "gc": "hama gc --days 30 --keep 3 --dry-run",
     "copy": "hama copy gram --to /mnt/team/hama",
+    "relock": "hama relock --store hbase://db --locks zookeeper://new:2181",
     "up": "hama up --workers 4",
     "status": "hama status --json",
     "down": "hama down",
@@ -30,7 +32,7 @@ EXAMPLES = {
 
 def add_commands(app: typer.Typer, *commands: Callable[..., None]) -> None:
     for command in commands:
-        app.command(epilog=f"Example: {EXAMPLES[command.__name__]}")(command)
+        app.command(cls=Command, epilog=f"Example: {EXAMPLES[command.__name__]}")(command)
 
 
 def show(summary: Mapping[str, Any], as_json: bool) -> None:

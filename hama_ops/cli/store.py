@@ -38,7 +38,7 @@ Name = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    add_commands(app, ls, info, rm, gc, copy)
+    add_commands(app, ls, info, rm, gc, copy, relock)
 
 
 def ls(store: Store = None, locks: Locks = None, as_json: Json = False) -> None:
@@ -117,6 +117,17 @@ def copy(
             raise InputError(f"that would copy {source.url} to itself; give --to, --from or --as")
         version = source.copy(name, target, new_name)
     show({"output": version.uri, "store": target.url, "bytes": version.nbytes}, as_json)
+
+
+def relock(
+    force: Annotated[bool, typer.Option("--force", help="Even with unfinished drafts.")] = False,
+    store: Store = None,
+    locks: Locks = None,
+    as_json: Json = False,
+) -> None:
+    """Move a store to the locks that are set now. Stop the jobs that use it first."""
+    with _catalog(store, locks) as catalog:
+        show({"store": catalog.url, "locks": catalog.relock(force)}, as_json)
 
 
 def _catalog(store: str | None, locks: str | None) -> "Catalog":

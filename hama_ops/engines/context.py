@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from hama_ops.engines.placement import shrink_for
+from hama_ops.engines.placement import room_in, shrink_for
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.settings import Settings, resolve
@@ -26,8 +26,7 @@ class Context:
         with ExitStack() as cleanup:
             self.catalog = open_catalog(settings.store, settings.locks)
             cleanup.callback(self.catalog.close)
-            self._readings: dict[str, Reading] = {}
-            self._protections = cleanup.enter_context(ExitStack())
+            self._visible: set[str] = set()  # objects that the workers are known to see
             self.cluster = Cluster(settings, dashboard, self.catalog.journal)
             cleanup.callback(self.cluster.close)
             self._cleanup = cleanup.pop_all()
@@ -52,6 +51,10 @@ class Context:
     def shrink(self) -> int:
         return shrink_for(self.cluster)
 
+    @cached_property
+    def room(self) -> float:
+        return room_in(self.cluster)
+
     def cluster_for_python(self) -> Cluster:
         """Where pure-Python programs run. Threads would share one GIL, so an embedded cluster
         gets a process for each core, started on first use."""
@@ -67,14 +70,11 @@ class Context:
             return self._processes
 
     def read(self, name: str) -> Reading:
-        """Open a stored version. Blocks load lazily, so it stays protected until `close`."""
+        """Open a stored version. It stays protected while any vertex may yet load its blocks."""
         reading = self.catalog.read(name)
-        if known := self._readings.get(reading.version.uri):
-            reading.close()
-            return known
-        self._protections.enter_context(reading)
-        self.require_store(reading.blocks)
-        self._readings[reading.version.uri] = reading
+        if reading.version.object_id not in self._visible:
+            self.require_store(reading.blocks)
+            self._visible.add(reading.version.object_id)
         return reading
 
     def require_store(self, blocks: Any) -> None:

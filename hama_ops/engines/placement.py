@@ -33,6 +33,11 @@ def shrink_for(cluster: Cluster) -> int:
     return 1 if room >= ROOMY_BYTES else 4 if room >= ROOMY_BYTES / 4 else 16
 
 
+def room_in(cluster: Cluster) -> float:
+    """The bytes that one vertex may take on the smallest worker."""
+    return min(USABLE * (worker.memory or math.inf) for worker in cluster.workers())
+
+
 def require_fit(stage: str, need: int, workers: Sequence[WorkerInfo]) -> None:
     """Refuse a vertex that is too large for a worker even if it runs there alone."""
     limit = min(worker.memory or need / USABLE + 1 for worker in workers)

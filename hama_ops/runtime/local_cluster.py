@@ -11,7 +11,6 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
@@ -24,6 +23,7 @@ from hama_ops.errors import InputError
 from hama_ops.runtime import internals, unix
 from hama_ops.runtime.own_scheduler import KeepSpareReplica, OwnScheduler
 from hama_ops.runtime.processes import Processes
+from hama_ops.storage.scratch import scratch_folder
 
 LOOPBACK = "127.0.0.1"
 LEAST_MEMORY = 400 * 10**6  # Python and its libraries take half of this
@@ -69,8 +69,7 @@ def start_processes(
     limit = MEMORY_LIMIT // count if memory is None else _as_limit(memory)
     if within := dask.config.get("temporary-directory", None):
         os.makedirs(within, exist_ok=True)
-    own = TemporaryDirectory(prefix="hama-", dir=within, ignore_cleanup_errors=True)
-    folder = cleanup.enter_context(own)
+    folder = cleanup.enter_context(scratch_folder(within))
     processes = cleanup.enter_context(closing(Processes(count)))
     if unix.usable(folder):
         unix.register()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 
 from hama_ops.errors import HamaError, InputError, Unavailable
 from hama_ops.runtime.cluster import Cluster
@@ -17,6 +18,7 @@ from hama_ops.stack import control, java
 from hama_ops.stack.processes import is_free
 from hama_ops.stack.services import PORTS
 from hama_ops.storage import Blocks, open_catalog
+from hama_ops.storage.local import LocalStore
 
 PACKAGES = ("hama-ops", "distributed", "numpy", "scipy", "numba", "pyarrow")
 
@@ -45,7 +47,9 @@ def examine(store: str | None, locks: str | None, scheduler: str | None) -> list
         if check("scheduler", lambda: trial.connect(scheduler)) and trial.cluster:
             same = check("versions", trial.compare_versions)
             if same and writable:
-                check("shared store", trial.share)
+                shared = check("shared store", trial.share)
+                if shared and isinstance(trial.blocks.store, LocalStore):
+                    check("shared locks", trial.contend)
     check("java", java.java, "note")
     check("jars", _jars, "note")
     check("ports", _ports, "note")
@@ -64,8 +68,8 @@ class _Trial:
     def write(self, store: str | None, locks: str | None) -> str:
         """Take a lock and open a draft, which is never published."""
         catalog = self.cleanup.enter_context(open_catalog(*resolve_store(store, locks)))
-        draft = self.cleanup.enter_context(catalog.write(f"hama doctor {uuid.uuid4().hex}"))
-        self.blocks = draft.blocks
+        draft = self.cleanup.enter_context(catalog.journal.running(f"doctor {uuid.uuid4().hex}"))
+        self.blocks = Blocks(catalog.store, draft.object_id, "a trial")
         return f"{catalog.url} can be written, with locks in {catalog.locks.url}"
 
     def connect(self, scheduler: str | None) -> str:
@@ -113,6 +117,25 @@ class _Trial:
                 "mount the folder at the same path everywhere, or use HBase"
             )
         return "every worker sees the store"
+
+    def contend(self) -> str:
+        """Only a folder needs this: ZooKeeper's locks are the same from wherever it is reached."""
+        assert self.cluster
+        seen = self.cluster.everywhere(_is_locked, self.blocks.store.url, self.blocks.object_id)
+        if not all(seen):
+            raise InputError(
+                f"{seen.count(False)} of {len(seen)} workers could take a lock that is held in "
+                f"{self.blocks.store.url}, so `hama gc` on their machines would remove what is in "
+                "use; mount the folder with shared locks, or use HBase"
+            )
+        return "every worker sees a lock that is held here"
+
+
+def _is_locked(folder: str, key: str) -> bool:
+    lease = LocalStore(Path(folder)).locks.acquire(key, shared=False, timeout=0)
+    if lease:
+        lease.release()
+    return lease is None
 
 
 def _stack() -> str:

@@ -31,15 +31,15 @@ class _Pin:
 
 
 class Reading:
-    """A version whose blocks stay in the store until this is closed."""
+    """A version whose blocks stay in the store until this is closed, or `blocks` is dropped."""
 
-    def __init__(self, version: Version, blocks: Blocks, open_: dict[Reading, _Pin]) -> None:
+    def __init__(self, version: Version, blocks: Blocks, pin: _Pin) -> None:
         self.version = version
         self.blocks = blocks
-        self._open = open_
+        self._held = weakref.finalize(blocks, id, pin)  # holds the pin until it has run
 
     def close(self) -> None:
-        self._open.pop(self, None)
+        self._held()
 
     def __enter__(self) -> Self:
         return self
@@ -59,7 +59,6 @@ class Catalog:
         self._ledger = Ledger(store, pins or locks)
         self.journal = Journal(self._ledger, locks)
         self._pins: weakref.WeakValueDictionary[str, _Pin] = weakref.WeakValueDictionary()
-        self._open: dict[Reading, _Pin] = {}
 
     def write(
         self, name: str, *, timeout: float = 300, waiting: Waiting = tuple
@@ -80,9 +79,7 @@ class Catalog:
             # It may have been removed before the pin took hold.
             if number in self._ledger.head(head.name).versions:
                 version = self._ledger.version(head, number)
-                reading = Reading(version, Blocks(self.store, object_id, version.uri), self._open)
-                self._open[reading] = pin
-                return reading
+                return Reading(version, Blocks(self.store, object_id, version.uri), pin)
 
     def names(self) -> builtins.list[str]:
         return [head.name for head in self._ledger.heads() if head.versions]
@@ -103,6 +100,7 @@ class Catalog:
     def remove(self, name: str) -> None:
         """Remove a name, or one version. Blocks still being read stay until the next collection."""
         head, number = self._find(name)
+        self._ledger.require_locks()
         whole = parse_name(name)[1] is None
         doomed = set(head.versions.values()) if whole else {head.versions[number]}
         head = self._ledger.unlist(head.name, doomed)
@@ -118,6 +116,18 @@ class Catalog:
     ) -> retention.Collected:
         """Remove orphans, and versions replaced `days` ago or more, beyond the newest `keep`."""
         return retention.collect(self.journal, keep, days, dry_run)
+
+    def relock(self, force: bool = False) -> str:
+        """Make this catalog's locks the store's, and describe them. Stop all jobs first."""
+        heads = [*self._ledger.heads(), *self._ledger.heads(internal=True)]
+        if not force and (drafts := sum(head.writer is not None for head in heads)):
+            raise InputError(
+                f"{self.url} has unfinished jobs or drafts ({drafts}); let them end and run "
+                "`hama gc` with the old locks or, if those are gone and nothing runs, use --force"
+            )
+        self._ledger.bind(self.store.binding())
+        self._ledger.require_locks()
+        return self._ledger.pins.identity()[1]
 
     def copy(self, name: str, other: Catalog, new_name: str | None = None) -> Version:
         """Publish a version, with its lineage and annotations, in `other`, block by block."""
@@ -156,7 +166,6 @@ class Catalog:
         self.locks.close()
         for pin in list(self._pins.values()):
             pin.release()
-        self._open.clear()
 
     def __enter__(self) -> Self:
         return self

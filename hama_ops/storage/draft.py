@@ -93,6 +93,7 @@ def drafting(
     waiting: Waiting = tuple,
     object_id: str = "",
 ) -> Iterator[Draft]:
+    ledger.require_locks(adopt=True)
     with ExitStack() as stack:
         lease = _writer_lock(locks, name, timeout, waiting)
         stack.callback(lease.release)

@@ -4,12 +4,34 @@ from __future__ import annotations
 
 import fcntl
 import os
+import socket
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from hama_ops.storage.disk import explained, make_folder
 from hama_ops.storage.interfaces import Waiting
+
+# Mount options and file systems with which a flock stays on the machine that takes it.
+UNSHARED = {
+    *("nolock", "local_lock=flock", "local_lock=all", "locallocks", "nolocks"),  # NFS
+    *("localflock", "nobrl"),  # Lustre, SMB
+    *("fuse.sshfs", "fuse.s3fs", "fuse.gcsfuse", "fuse.rclone"),
+}
+
+
+@lru_cache(256)
+def lock_scope(folder: Path) -> str:
+    """This machine's name if others that mount the folder would not see its flocks, else ""."""
+    import psutil  # commands that take no lock start sooner without it
+
+    real = folder.resolve()
+    mounts = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
+    # Of mounts on one point, the last hides the others.
+    mount = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    unshared = mount and UNSHARED & {mount.fstype, *mount.opts.split(",")}
+    return socket.gethostname() if unshared else ""
 
 
 class FileLocks:
@@ -18,6 +40,11 @@ class FileLocks:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.url = str(folder)
+
+    def identity(self) -> tuple[str, str]:
+        if machine := lock_scope(self.folder):
+            return f"flock {machine}", f"file locks that only {machine} sees"
+        return "flock", "file locks that every machine sees"
 
     def acquire(
         self, key: str, *, shared: bool, timeout: float, waiting: Waiting = tuple

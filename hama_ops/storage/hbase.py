@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +13,7 @@ from Hbase_thrift import AlreadyExists, Mutation  # type: ignore[import-not-foun
 
 from hama_ops.errors import HamaError
 from hama_ops.storage.gateway import Gateway
+from hama_ops.storage.names import INTERNAL
 from hama_ops.storage.records import Version
 
 ADMIN, VERSIONS, BLOCKS = "hama.admin.table", "hama.versions.table", "hama.blocks.table"
@@ -21,6 +23,7 @@ FAMILIES = {
     BLOCKS: ("data",),
 }
 HEAD, ALIAS, DATA = b"head:record", b"alias:name", b"data:"
+BINDING = f"{INTERNAL}locks", b"head:locks"  # a row of the admin table, and its column
 
 # Part of the stored format. HBase refuses cells over 10 MiB, and its pooled buffers favour less.
 CHUNK = 2 << 20
@@ -47,12 +50,23 @@ class HBaseStore:
 
     def swap(self, name: str, expected: bytes | None, new: bytes | None) -> bool:
         # There is no check-and-delete, but HBase takes an empty value for an absent one.
-        change = Mutation(column=HEAD, value=new or b"")
-        return self._ready().call(
-            lambda c: c.client.checkAndPut(
-                ADMIN.encode(), name.encode(), HEAD, expected, change, {}
-            )
-        )
+        swapped = self._check_and_put(name, HEAD, expected, new or b"")
+        if swapped and new is None and name.startswith(INTERNAL):
+            self._drop_empty([name.encode()])
+        return swapped
+
+    def binding(self) -> bytes | None:
+        return self._row(ADMIN, *BINDING).get(BINDING[1])
+
+    def bind(self, expected: bytes | None, new: bytes) -> None:
+        self._check_and_put(*BINDING, expected, new)
+
+    def compact(self) -> None:
+        ours = {"row_prefix": INTERNAL.encode(), "columns": [HEAD]}
+        rows = self._ready().call(lambda c: list(c.table(ADMIN).scan(**ours)))
+        empty = (row for row, cells in rows if not cells[HEAD])
+        while group := list(islice(empty, 1000)):
+            self._drop_empty(group)
 
     def describe(self, name: str, current: Version | None) -> None:
         if current is None:
@@ -77,6 +91,9 @@ class HBaseStore:
         keys = b"FirstKeyOnlyFilter() AND KeyOnlyFilter()"
         rows = self._ready().call(lambda c: list(c.table(VERSIONS).scan(filter=keys)))
         return [row.decode() for row, _ in rows]
+
+    def size(self, object_id: str) -> int:
+        return sum(map(int, self._row(VERSIONS, object_id, b"block").values()))
 
     def write_block(self, object_id: str, address: str, parts: Sequence[memoryview]) -> None:
         size = sum(map(len, parts))
@@ -167,6 +184,27 @@ class HBaseStore:
                     connection.create_table(table, dict.fromkeys(FAMILIES[table], options))
 
         self.gateway.call(create)
+
+    def _check_and_put(self, row: str, column: bytes, expected: bytes | None, new: bytes) -> bool:
+        change = Mutation(column=column, value=new)
+        return self._ready().call(
+            lambda c: c.client.checkAndPut(
+                ADMIN.encode(), row.encode(), column, expected, change, {}
+            )
+        )
+
+    def _drop_empty(self, rows: list[bytes]) -> None:
+        """Delete heads that were seen empty, each up to its own timestamp: a later one survives."""
+
+        def drop(connection: happybase.Connection) -> None:
+            table = connection.table(ADMIN)
+            for row, cells in table.rows(rows, [HEAD], include_timestamp=True):
+                head, timestamp = cells[HEAD]
+                if not head:
+                    table.delete(row, [HEAD], timestamp)
+
+        time.sleep(0.002)  # a head that comes after the reading below has a later millisecond
+        self._ready().call(drop)
 
     def _row(self, table: str, row: str, column: bytes) -> dict[bytes, bytes]:
         return self._ready().call(lambda c: c.table(table).row(row.encode(), [column]))

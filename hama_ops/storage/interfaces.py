@@ -40,6 +40,15 @@ class Store(Protocol):
         False may also follow a swap whose reply was lost, so read the head again.
         """
 
+    def binding(self) -> bytes | None:
+        """The record of which locks protect this store, if one has been made."""
+
+    def bind(self, expected: bytes | None, new: bytes) -> None:
+        """Replace that record atomically if it is `expected`."""
+
+    def compact(self) -> None:
+        """Drop what absent heads have left behind."""
+
     def describe(self, name: str, current: Version | None) -> None:
         """Show other tools what the name stands for. The catalog never reads this back."""
 
@@ -50,6 +59,9 @@ class Store(Protocol):
 
     def objects(self) -> list[str]:
         """Every id with anything stored under it."""
+
+    def size(self, object_id: str) -> int:
+        """The bytes of the blocks that have been written."""
 
     def write_block(self, object_id: str, address: str, parts: Sequence[memoryview]) -> None:
         """Store the parts, joined. One address always gets the same bytes."""
@@ -83,6 +95,9 @@ class Locks(Protocol):
     """Shared and exclusive locks on keys made of letters, digits and dashes. Not re-entrant."""
 
     url: str
+
+    def identity(self) -> tuple[str, str]:
+        """An id shared by just those who see each other's locks, and a description for people."""
 
     def acquire(
         self, key: str, *, shared: bool, timeout: float, waiting: Waiting = tuple

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from hama_ops.errors import InputError, Unavailable
+from hama_ops.storage import records
 from hama_ops.storage.interfaces import Damaged, Lease, Locks, Store
 from hama_ops.storage.names import INTERNAL
 from hama_ops.storage.records import Head, Version
@@ -79,8 +80,34 @@ class Ledger:
         self.store.delete(object_id)
         return True
 
+    def require_locks(self, adopt: bool = False) -> None:
+        """Refuse locks other than the store's: under them, whatever is in use would look unused.
+
+        With `adopt`, a store that has no locks yet takes these.
+        """
+        data = self.store.binding()
+        if data is None and adopt:
+            self.bind(None)
+            data = self.store.binding()
+        if data is None:
+            return
+        bound = records.decode(data, f"the locks of {self.store.url}")
+        identity, described = self.pins.identity()
+        if bound["id"] != identity:
+            same = " (since made anew)" * (bound["description"] == described)
+            raise InputError(
+                f"{self.store.url} is protected by {bound['description']}{same}, and this process "
+                f"has {described}; use the store's locks, or move it to these with `hama relock`"
+            )
+
+    def bind(self, expected: bytes | None) -> None:
+        """Record these locks as the store's, if its record is still `expected`."""
+        identity, described = self.pins.identity()
+        self.store.bind(expected, records.encode({"id": identity, "description": described}))
+
     def pin(self, object_id: str) -> Lease:
         """Keep the object from being deleted."""
+        self.require_locks()
         lease = self.pins.acquire(object_id, shared=True, timeout=20)
         if lease is None:
             raise Unavailable("that version is being removed; try again, or use another")
@@ -89,6 +116,7 @@ class Ledger:
     @contextmanager
     def unused(self, object_id: str) -> Iterator[bool]:
         """Whether nobody reads or writes the object. If so, nobody can start to meanwhile."""
+        self.require_locks()
         lease = self.pins.acquire(object_id, shared=False, timeout=0)
         try:
             yield lease is not None

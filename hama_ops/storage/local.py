@@ -37,23 +37,16 @@ class LocalStore:
         return self._read_all(self.folder / "names", ID)
 
     def swap(self, name: str, expected: bytes | None, new: bytes | None) -> bool:
-        path = self.folder / "names" / digest(name)
-        guard = self.locks.acquire(f"swap-{path.name}", shared=False, timeout=20)
-        if guard is None:
-            raise Unavailable(f"a stalled process is changing {name!r}; resume it or end it")
-        try:
-            if self._read(path) != expected:
-                return False
-            with explained(self.folder):
-                make_folder(path.parent)
-                if new is None:
-                    path.unlink(missing_ok=True)
-                else:
-                    self._write_head(path, new, shrinks=len(new) < len(expected or b""))
-                sync_folder(path.parent)
-            return True
-        finally:
-            guard.release()
+        return self._swap(self.folder / "names" / digest(name), repr(name), expected, new)
+
+    def binding(self) -> bytes | None:
+        return self._read(self.folder / "names" / "locks")
+
+    def bind(self, expected: bytes | None, new: bytes) -> None:
+        self._swap(self.folder / "names" / "locks", "the store's locks", expected, new)
+
+    def compact(self) -> None:
+        """An absent head has no file."""
 
     def describe(self, name: str, current: Version | None) -> None:
         """Heads and manifests are text already."""
@@ -71,6 +64,14 @@ class LocalStore:
     def objects(self) -> list[str]:
         with explained(self.folder):
             return [path.name for path in (self.folder / "objects").glob(ID)]
+
+    def size(self, object_id: str) -> int:
+        total = 0
+        with explained(self.folder):
+            for path in self._object(object_id).glob("*.block*"):  # half-written ones too
+                with suppress(FileNotFoundError):
+                    total += path.stat().st_size
+        return total
 
     def write_block(self, object_id: str, address: str, parts: Sequence[memoryview]) -> None:
         with explained(self.folder):
@@ -105,6 +106,24 @@ class LocalStore:
             if folder.exists():
                 shutil.rmtree(folder)
         self._fill_reserve()
+
+    def _swap(self, path: Path, what: str, expected: bytes | None, new: bytes | None) -> bool:
+        guard = self.locks.acquire(f"swap-{path.name}", shared=False, timeout=20)
+        if guard is None:
+            raise Unavailable(f"a stalled process is changing {what}; resume it or end it")
+        try:
+            if self._read(path) != expected:
+                return False
+            with explained(self.folder):
+                make_folder(path.parent)
+                if new is None:
+                    path.unlink(missing_ok=True)
+                else:
+                    self._write_head(path, new, shrinks=len(new) < len(expected or b""))
+                sync_folder(path.parent)
+            return True
+        finally:
+            guard.release()
 
     def _object(self, object_id: str) -> Path:
         return self.folder / "objects" / object_id

@@ -18,7 +18,7 @@ CHECKPOINT_DAYS = 7
 class Garbage:
     what: str  # a version's URI, or the id of an orphan
     reason: str  # "expired" or "orphan"
-    nbytes: int  # 0 for an unfinished object, whose size was never recorded
+    nbytes: int
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ def collect(journal: Journal, keep: int, days: float, dry_run: bool) -> Collecte
     if keep < 1 or not days >= 0:
         raise InputError(f"keep must be 1 or more and days 0 or more, not {keep} and {days}")
     ledger, report = journal.ledger, Collected(dry_run)
+    ledger.require_locks()
     objects = set(ledger.store.objects())
     for head in ledger.heads():
         objects -= set(head.versions.values())
@@ -57,6 +58,8 @@ def collect(journal: Journal, keep: int, days: float, dry_run: bool) -> Collecte
     for object_id in sorted(objects):
         with passed_over():
             _collect_orphan(ledger, object_id, report)
+    if not dry_run:
+        ledger.store.compact()
     return report
 
 
@@ -83,11 +86,7 @@ def _collect_orphan(ledger: Ledger, object_id: str, report: Collected) -> None:
         name = ledger.store.name_of(object_id)
         if name is not None and object_id in ledger.head(name).versions.values():
             return
-        manifest = ledger.store.manifest(object_id)
-        nbytes = 0
-        if manifest is not None:
-            with passed_over():
-                nbytes = Version.decode(manifest, f"orphan {object_id}").nbytes
+        nbytes = ledger.store.size(object_id)
         if unused and not report.dry_run:
             if name is None:
                 ledger.store.delete(object_id)

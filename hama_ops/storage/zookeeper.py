@@ -55,6 +55,17 @@ class ZooKeeperLocks:
         self.untidy = threading.Event()
         self._starting = threading.Lock()
         self._janitor: threading.Thread | None = None
+        self._id = ""
+
+    def identity(self) -> tuple[str, str]:
+        """The root node's creation, since one ensemble goes by many addresses."""
+        self._start()
+        while not self._id:
+            if root := self.ask(lambda: self.client.exists_async(self.root)):
+                self._id = f"zookeeper {root.czxid} {root.ctime}"
+            else:
+                self.ask(lambda: self.client.ensure_path_async(self.root))
+        return self._id, f"locks in {self.url}"
 
     def acquire(
         self, key: str, *, shared: bool, timeout: float, waiting: Waiting = tuple

@@ -13,14 +13,14 @@ def local_place(tmp_path):
 def hbase_place(hbase, zookeeper):  # noqa: F811
     """HBase with nothing in it."""
     place = Place(hbase.url, zookeeper.url)
-    with place.open() as catalog:
+    with place.table("hama.admin.table") as table, place.open() as catalog:
         for object_id in catalog.store.objects():
             catalog.store.delete(object_id)
-    with place.table("hama.admin.table") as table:
-        for row, cells in list(table.scan(columns=[b"head"])):
+        for row, cells in list(table.scan(columns=[b"head:record"])):
             if any(cells.values()):
                 table.put(row, {b"head:record": b""})
-    return place
+        yield place
+        catalog.relock(force=True)  # a test may have moved the store to other locks
 
 
 @pytest.fixture(params=["local", "hbase"])

@@ -36,7 +36,7 @@ def paused_writer(pipe, place, name, point):
 
 def test_a_writer_that_lost_its_lock_publishes_nothing(place, zookeeper, processes):
     place = replace(place, locks=zookeeper.url)
-    with place.open() as catalog:
+    with place.open(short_session=True) as catalog:
         # All are paused together, so that their sessions run out together.
         writers = {}
         for point, meanwhile in CASES:

@@ -106,6 +106,7 @@ def test_a_reader_takes_its_lock_again_after_a_long_pause(zookeeper, processes):
 
 def test_zookeeper_is_left_clean(hbase_place, zookeeper):
     with open_catalog(hbase_place.store, f"{zookeeper.url}/team/locks") as catalog:
+        catalog.relock()
         save(catalog, "a", 1)
         with catalog.read("a") as reading:
             assert catalog.locks.client.get_children("/team/locks") == [reading.version.object_id]
