@@ -19,8 +19,10 @@ from hama_ops.linalg.blocks import (
     assemble_or_zeros,
     box_of,
     entry_count,
+    longest_row,
     or_none,
     to_dense,
+    to_sparse,
     zeros,
 )
 from hama_ops.linalg.grid import Grid
@@ -111,6 +113,7 @@ def scatter(cluster: Cluster, array: Block, layout: Layout) -> Grid:
     held = put(cluster, "input", list(blocks.values()), list(map(layout.place, blocks)))
     for (index, block), vertex in zip(blocks.items(), held, strict=True):
         grid.set(index, vertex, entry_count(block), box_of(block))
+    grid.longest_row = max(map(longest_row, blocks.values()), default=0)
     return grid
 
 
@@ -132,21 +135,32 @@ def adopt(cluster: Cluster, array: Any) -> Grid:
     chunks = Layout(rows, columns)
     # Filtering a dask.array leaves chunks without rows.
     layout = Layout(*((0, *sorted({*splits} - {0} or {0})) for splits in (rows, columns)))
-    grid = Grid(layout, storable(array.dtype), sp.issparse(array._meta) and array.ndim == 2)
+    dtype = storable(array.dtype)
     futures = cluster.compute(_in_place(cluster, array).to_delayed().ravel())
     filled = [
         Held("chunk", cluster, future, None)
         for index, future in zip(chunks.indices(), futures, strict=True)
         if all(chunks.block_shape(index))
     ]
+    # The chunks are asked, since a dask.array often takes sparse ones for NumPy's.
+    unsure = [chunk for chunk in keep(cluster, filled) if chunk.future.type is not np.ndarray]
+    counts = fetch(cluster, [Vertex("count", _stored, chunk) for chunk in unsure])
+    entries = {chunk: n for chunk, n in zip(unsure, counts, strict=True) if n is not None}
+    sparse = bool(entries) if filled else sp.issparse(array._meta)
+    grid = Grid(layout, dtype, sparse and array.ndim == 2)
     for index, chunk in zip(layout.indices(), filled, strict=False):
-        grid.add(index, "adopt", _adopt, chunk, grid.dtype, grid.sparse)
+        count = entries.get(chunk, np.inf)
+        grid.add(index, "adopt", _adopt, chunk, dtype, grid.sparse, entries=count)
     return grid.persisted(cluster)
+
+
+def _stored(chunk: Any) -> int | None:
+    return chunk.nnz if sp.issparse(chunk) else None
 
 
 def _adopt(chunk: Any, dtype: np.dtype, sparse: bool) -> Block:
     block = cast(as_array(chunk), dtype)
-    block = block if sparse else to_dense(block)
+    block = to_sparse(block) if sparse else to_dense(block)
     return or_none(_own(block[:, None] if block.ndim == 1 else block))
 
 

@@ -30,6 +30,11 @@ def entry_count(block: Block) -> int:
     return 0 if block is None else int(values_of(block).size)
 
 
+def longest_row(block: Block) -> int:
+    """The most entries in a row of a sparse block. 0 for any other block."""
+    return int(np.diff(block.indptr).max(initial=0)) if sp.issparse(block) else 0
+
+
 def box_of(block: Block) -> Box | None:
     """The rows and columns that a sparse block's entries span. None for any other block."""
     if not (sp.issparse(block) and block.nnz):

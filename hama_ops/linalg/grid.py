@@ -10,7 +10,7 @@ import numpy as np
 
 from hama_ops.engines.dag import fetch, keep, keep_and_fetch
 from hama_ops.engines.vertex import Held, Vertex
-from hama_ops.linalg.blocks import Block, Part, box_of, entry_count
+from hama_ops.linalg.blocks import Block, Part, box_of, entry_count, longest_row
 from hama_ops.linalg.layout import Box, Index, Layout, Shape, Splits, hull, length, meet, overlaps
 from hama_ops.runtime.cluster import Cluster
 
@@ -38,6 +38,7 @@ class Grid:
     # Where a sparse block's entries can lie, if that is known. Plans skip the rest of a band.
     boxes: dict[Index, Box] = field(default_factory=dict)
     labels: Labels = (None, None)
+    longest_row: int | None = None  # within any sparse block, if it has been measured
 
     @property
     def shape(self) -> Shape:
@@ -123,11 +124,12 @@ class Grid:
             held = keep(cluster, vertices, label)
             unsure = [block for block in held if block.future.type is not np.ndarray]
             found = dict(zip(unsure, fetch(cluster, list(map(_counter, unsure))), strict=True))
-            measures = [found.get(block, (np.inf, None)) for block in held]
+            measures = [found.get(block, (np.inf, None, 0)) for block in held]
         result = Grid(self.layout, self.dtype, self.sparse, labels=self.labels)
-        for index, vertex, (count, box) in zip(self.blocks, held, measures, strict=True):
+        for index, vertex, (count, box, _) in zip(self.blocks, held, measures, strict=True):
             if count:
                 result.set(index, vertex, count, box)
+        result.longest_row = max((longest for *_, longest in measures), default=0)
         return result
 
 
@@ -135,8 +137,8 @@ def _counter(block: Vertex) -> Vertex:
     return Vertex("count", _measure, block, place=block.place)
 
 
-def _measure(block: Block) -> tuple[int, Box | None]:
-    return entry_count(block), box_of(block)
+def _measure(block: Block) -> tuple[int, Box | None, int]:
+    return entry_count(block), box_of(block), longest_row(block)
 
 
 def column_grid(splits: Splits, width: int, dtype: np.dtype, panels: Sequence[Vertex]) -> Grid:

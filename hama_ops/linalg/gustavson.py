@@ -9,9 +9,12 @@ Terms are added in the order of the left row, as in SciPy, and sums that are zer
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import scipy.sparse as sp
 
+from hama_ops.errors import InputError
 from hama_ops.kernels.intrinsics import ones, prefetch, trailing_zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.blocks import Block, csr_arrays, frozen, unsigned
@@ -24,8 +27,8 @@ AHEAD, LINE = map(np.uint64, (12, 8))  # entries of the left block, and values i
 Arrays = tuple[np.ndarray, ...]
 
 
-def sparse_product(left: Block, right: Block) -> Block:
-    """`left @ right` for CSR blocks of one type."""
+def sparse_product(left: Block, right: Block, limit: float = math.inf) -> Block:
+    """`left @ right` for CSR blocks of one type. It is refused on passing `limit` bytes."""
     height, width = left.shape[0], right.shape[1]
     if left.nnz + width < SMALL and np.diff(right.indptr)[left.indices].sum() < SMALL:
         block = left @ right
@@ -39,15 +42,23 @@ def sparse_product(left: Block, right: Block) -> Block:
     scratch = terms, np.empty(right.nnz, left.dtype), slots, words, places
     indptr = np.zeros(height + 1, np.uint64)
     expected = left.nnz * right.nnz // right.shape[0] * 9 // 8
-    room = min(expected, height * width, FIRST_ROOM) + 1
+    most = limit / (left.dtype.itemsize + 4)
+    room = int(min(expected, height * width, FIRST_ROOM, most)) + 1
     indices = np.empty(room, sp.get_index_dtype(maxval=width))
     values = np.empty(room, left.dtype)
     row = 0
     while (
         row := _rows(*operands, marks, scratch, row, indptr, unsigned(indices), values)
     ) < height:
+        if room >= most:
+            raise InputError(
+                f"a block of the product fills in to more than the {limit / 2**20:,.0f} MiB that a "
+                "worker can give it: persist() both operands, so that the product can be measured "
+                "and split, or give them more partitions"
+            )
+        room = int(min(room * 3 // 2 + 1024, most + 1))
         for array in (indices, values):
-            array.resize(len(array) * 3 // 2 + 1024, refcheck=False)
+            array.resize(room, refcheck=False)
     for array in (indices, values):
         array.resize(indptr[-1], refcheck=False)
     index = sp.get_index_dtype(maxval=max(len(values), height, width))

@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -26,6 +27,7 @@ from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.linalg.arithmetic import total
 from hama_ops.linalg.blocks import Block
+from hama_ops.linalg.fill import measured_panels
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Index, Layout, Shape, Splits, length
 from hama_ops.linalg.numbers import result_dtype
@@ -43,18 +45,25 @@ BAND_COPIES = 4  # how many times over the bands may copy B
 Table = dict[Index, list[Term]]
 
 
-def multiply(left: Grid, right: Grid, method: str = "auto", shrink: int = 1) -> Grid:
+def multiply(
+    left: Grid, right: Grid, method: str = "auto", shrink: int = 1, limit: float = math.inf
+) -> Grid:
+    """The lazy product. A sparse block that outgrows `limit` bytes, unforeseen, is refused."""
     if method not in METHODS:
         raise InputError(f"method must be auto, block or iterative, not {method!r}")
     dtype = result_dtype(left.dtype, right.dtype)
-    product = Product(left.dtype, left.sparse, right.dtype, right.sparse, dtype)
+    product = Product(left.dtype, left.sparse, right.dtype, right.sparse, dtype, limit)
+    budget, bounds = RUN_BYTES // shrink, None
+    if measured := measured_panels(left, right, budget // 2 // (dtype.itemsize + 4)):
+        splits, bounds = measured
+        left = reblock(left, Layout(splits, left.layout.columns))
     result = Grid(Layout(left.layout.rows, right.layout.columns), dtype, product.sparse)
     density, inner = left.density * right.density, left.shape[1]
     typical = (_widest(left.layout.rows), _widest(right.layout.columns))
     blas = product.suits_blas(typical, _widest(right.layout.rows), density)
     if method == "auto":
         method = "iterative" if left.sparse and not blas else "block"
-    reaches, budget = _reaches(left), RUN_BYTES // shrink
+    reaches = _reaches(left)
     if method == "iterative":
         table = _iterative_table(left, right, reaches, budget)
     else:
@@ -69,6 +78,8 @@ def multiply(left: Grid, right: Grid, method: str = "auto", shrink: int = 1) -> 
         area = shape[0] * shape[1]
         entries = area * -math.expm1(-density * inner)
         work = area * inner * density
+        if bounds is not None:
+            entries, work = int(bounds[index]), max(work, int(bounds[index]))
         busy = min(BUSY_VERTICES // len(table), work // RUN_WORK)
         runs = _runs(terms, int(busy), budget)
         place, nbytes = result.layout.place(index), result.nbytes(shape, entries)
@@ -99,9 +110,8 @@ def _multiply(product: Product, terms: list[Term], shape: Shape) -> Block:
     form = salvage.Form(
         encode_block, partial(decode_block, shape), lambda b: sizeof(b) / salvage.BYTES_PER_SECOND
     )
-    return salvage.recalled(
-        form, partial(digest, (product, terms, shape)), partial(product, terms, shape)
-    )
+    work = replace(product, limit=math.inf), terms, shape  # the same on any cluster
+    return salvage.recalled(form, partial(digest, work), partial(product, terms, shape))
 
 
 def _reaches(left: Grid) -> list[slice | None]:

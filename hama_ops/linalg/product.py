@@ -6,6 +6,7 @@ part, while a zero of a dense one does. So a sparse block is made dense only aga
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -48,6 +49,7 @@ class Product:
     right_dtype: np.dtype
     right_sparse: bool
     dtype: np.dtype
+    limit: float = math.inf  # on the bytes of a sparse block of the result
 
     @property
     def sparse(self) -> bool:
@@ -99,7 +101,7 @@ class Product:
                 dense, kept = (np.empty(shape, dtype), 0.0) if dense is None else (dense, 1.0)
                 gemm(to_dense(left), to_dense(right), dense, kept=kept)
             elif self.sparse:
-                sparse = total([sparse, _times(left, right)], dtype, sparse=True)
+                sparse = total([sparse, self._times(left, right)], dtype, sparse=True)
             elif dense is None:
                 dense = np.ascontiguousarray(left @ right)
             else:
@@ -127,9 +129,10 @@ class Product:
             sizes = abs(cast(left, np.float64)) @ abs(cast(right, np.float64))
             if values_of(sizes).max(initial=0) * inner > 2.0**112:
                 raise overflow(self.dtype)
-        return exactly(_times, [left, right], self.dtype, bound)
+        return exactly(self._times, [left, right], self.dtype, bound)
 
-
-def _times(left: Block, right: Block) -> Block:
-    """Each row of `left` scales and adds rows of `right`."""
-    return sparse_product(left, right) if sp.issparse(left) and sp.issparse(right) else left @ right
+    def _times(self, left: Block, right: Block) -> Block:
+        """Each row of `left` scales and adds rows of `right`."""
+        if sp.issparse(left) and sp.issparse(right):
+            return sparse_product(left, right, self.limit)
+        return left @ right

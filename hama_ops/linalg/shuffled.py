@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from hama_ops.engines import mapreduce
-from hama_ops.engines.placement import shrink_for
+from hama_ops.engines.placement import room_in, shrink_for
 from hama_ops.engines.vertex import Vertex
 from hama_ops.linalg import plans
 from hama_ops.linalg.blocks import Block
@@ -22,7 +22,7 @@ Sum = tuple[Any, list["Sum"]] | None  # a function that adds a list, and its ter
 
 
 def multiply(cluster: Cluster, left: Grid, right: Grid, method: str) -> Grid:
-    planned = plans.multiply(left, right, method, shrink_for(cluster))
+    planned = plans.multiply(left, right, method, shrink_for(cluster), room_in(cluster))
     splits, reach, sums, resumes = [], [], [], ""
     for key, root in enumerate(planned.blocks.values()):
         products: list[Vertex] = []

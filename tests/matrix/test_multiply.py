@@ -205,3 +205,36 @@ def test_bad_products_are_named(ws):
         matrix @ matrix
     with pytest.raises(hama.InputError, match="auto, block or iterative"):
         hama.multiply(matrix, matrix.T, "fast")
+
+
+def arrow(n):
+    """A diagonal with one dense row and column. Its square is full."""
+    matrix = sp.lil_array(sp.eye_array(n))
+    matrix[0, :] = matrix[:, 0] = 1
+    return matrix.tocsr()
+
+
+def test_a_product_that_fills_in_is_priced_as_it_is_and_split(ws):
+    A = ws.matrix(arrow(10_000))
+    sizes = [vertex.nbytes for vertex in (A @ A).grid.blocks.values()]
+    assert sum(sizes) == pytest.approx(12 * 10_000**2, rel=0.01)
+    assert max(sizes) < plans.RUN_BYTES
+
+
+@methods
+@pytest.mark.parametrize("blocks", [{}, {"block_size": (700, 900)}])
+def test_a_split_product_is_scipys(ws, monkeypatch, method, blocks):
+    monkeypatch.setattr(plans, "RUN_BYTES", 8 << 20)
+    a = arrow(1500)[::-1]
+    square = hama.multiply(ws.matrix(a, **blocks), ws.matrix(a.T, partitions=3), method)
+    assert square.grid.layout.counts[0] > 3
+    assert (square.to_scipy() != a @ a.T).nnz == 0
+
+
+@pytest.mark.parametrize("declared", [sp.csr_array((0, 0)), np.zeros((0, 0))])
+def test_sparse_dask_chunks_are_priced_as_they_are(ws, declared):
+    def chunk(block_id):
+        return sp.eye_array(10**6, format="csr") * (block_id[0] == block_id[1])
+
+    identity = ws.matrix(da.map_blocks(chunk, chunks=((10**6,) * 2,) * 2, meta=declared))
+    assert (identity.sparse, identity.trace()) == (True, 2 * 10**6)
