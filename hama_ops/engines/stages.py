@@ -12,6 +12,7 @@ from hama_ops.errors import InputError
 
 FAN_IN = 8
 DIRECT_ITEMS = 4096
+BAND_BYTES = 16 << 20
 
 
 def clone(stage: str, function: Callable[..., Any], count: int, *arguments: Any) -> list[Vertex]:
@@ -38,12 +39,22 @@ def pick(source: Vertex, index: Any, stage: str = "pick") -> Vertex:
     return Vertex(stage, getitem, source, index, place=source.place)
 
 
-def all_to_all(sources: Sequence[Vertex], count: int) -> Sequence[list[Vertex] | Vertex]:
+def all_to_all(
+    sources: Sequence[Vertex], count: int, nbytes: float = math.inf
+) -> Sequence[list[Vertex] | Vertex]:
     """Each source gives a list of `count` items. As an argument, inbox j is a list of every
     source's item j, in the sources' order.
 
     A vertex for each item would be too many in a large exchange, which takes two steps instead.
+    Items that are known to be small, `nbytes` in all, change hands in a few vertices.
     """
+    width = int(min(count, count * BAND_BYTES / max(nbytes, 1)))
+    if min(width, len(sources)) > 2 and len(sources) * count <= DIRECT_ITEMS * width:
+        return [
+            inbox
+            for first in range(0, count, width)
+            for inbox in _band(sources, first, width, count)
+        ]
     if len(sources) * count <= DIRECT_ITEMS or min(len(sources), count) < 16:
         return [[pick(source, index, "route") for source in sources] for index in range(count)]
     width = math.isqrt(count)
@@ -57,6 +68,14 @@ def all_to_all(sources: Sequence[Vertex], count: int) -> Sequence[list[Vertex] |
             runs = [pick(group, index - first, "route") for group in turned]
             inboxes.append(Vertex("collect", _chain, runs, place=place_of(index, count)))
     return inboxes
+
+
+def _band(sources: Sequence[Vertex], first: int, width: int, count: int) -> list[Vertex]:
+    """The inboxes from `first` on, through one vertex."""
+    items = slice(first, min(first + width, count))
+    given = list(sources) if width == count else [pick(s, items, "route") for s in sources]
+    turned = Vertex("regroup", _turn, given, place=place_of(first, count))
+    return [pick(turned, index, "route") for index in range(items.stop - first)]
 
 
 def _turn(lists: list[list[Any]]) -> list[list[Any]]:

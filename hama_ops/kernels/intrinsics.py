@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from llvmlite import ir
@@ -34,3 +35,15 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [builder.bitcast(item, byte), number(0), number(3), number(1)])
 
     return types.void(array, index), generate
+
+
+@intrinsic
+def big_endian_word(_: Any, array: Any, index: Any) -> Any:
+    """Eight bytes of an array, from any index, as a number that sorts as the bytes do."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        start = builder.gep(context.make_array(array)(context, builder, given[0]).data, [given[1]])
+        word = builder.load(builder.bitcast(start, ir.IntType(64).as_pointer()), align=1)
+        return builder.bswap(word) if sys.byteorder == "little" else word
+
+    return types.uint64(array, types.intp), generate

@@ -17,7 +17,7 @@ from hama_ops.errors import InputError
 from hama_ops.formats.arrays import strings
 from hama_ops.linalg.grid import Grid, Labels
 from hama_ops.linalg.indexing import take
-from hama_ops.parallel.ids import positions
+from hama_ops.parallel.ids import search
 
 NOUNS = ("row", "column")
 
@@ -51,6 +51,10 @@ def is_pandas(value: Any) -> bool:
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
+def positions(wanted: pa.Array, among: pa.Array) -> np.ndarray:
+    return search(among, wanted)
+
+
 def relabelled(grid: Grid, axis: int, labels: Any) -> Grid:
     return replace(grid, labels=(grid.labels[0], labels) if axis else (labels, grid.labels[1]))
 
@@ -59,7 +63,7 @@ def reindexed(grid: Grid, axis: int, wanted: pa.Array) -> Grid:
     """The rows or columns with these labels, in this order, and zeros for those that it lacks."""
     if grid.labels[axis] is None:
         raise InputError(f"the matrix has no {NOUNS[axis]} labels: give some with with_labels()")
-    result = take(grid, axis, positions(wanted, grid.labels[axis]))
+    result = take(grid, axis, search(grid.labels[axis], wanted))
     return relabelled(replace(result, labels=grid.labels), axis, wanted)
 
 
@@ -69,7 +73,7 @@ def aligned(grid: Grid, axis: int, wanted: Any) -> Grid:
     if own is None or wanted is None or own is wanted or own.equals(wanted):
         return grid
     for labels, others in ((own, wanted), (wanted, own)):
-        if len(strays := np.flatnonzero(positions(labels, others) < 0)):
+        if len(strays := np.flatnonzero(search(others, labels) < 0)):
             raise InputError(
                 f"labels do not fit: {labels[strays[0]].as_py()!r} is in only one operand; add "
                 "zeros for it with reindex(), or go by position with with_labels(None, None)"

@@ -1,9 +1,10 @@
-"""Columns of users' vertex ids: NumPy int64 or uint64, or Arrow large strings."""
+"""Columns of users' vertex ids or matrix labels: NumPy int64 or uint64, or Arrow large strings."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from numbers import Integral
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
-from hama_ops.formats.arrays import from_numpy, strings, text, to_numpy
+from hama_ops.formats.arrays import from_numpy, layout, strings, text, to_numpy
+from hama_ops.kernels import hashing
 from hama_ops.kernels.intrinsics import ones, trailing_zeros
 from hama_ops.kernels.jit import jit
 
@@ -73,6 +75,8 @@ def as_kind(ids: Ids, kind: str) -> Ids:
 
 
 def concatenate(columns: Sequence[Ids]) -> Ids:
+    if len(columns) == 1:
+        return columns[0]
     if isinstance(columns[0], np.ndarray):
         return np.concatenate(columns)
     return pa.concat_arrays(list(columns))
@@ -88,23 +92,71 @@ def to_arrow(ids: Ids) -> pa.Array:
     return from_numpy(ids) if isinstance(ids, np.ndarray) else ids
 
 
+def _strings(ids: pa.Array) -> hashing.Strings:
+    offsets, data = layout(ids)
+    offsets.flags.writeable = data.flags.writeable = False  # or numba would compile for both
+    return offsets, data
+
+
+def hashes(ids: Ids) -> np.ndarray:
+    """64 bits for each id, the same in every process."""
+    found = np.empty(len(ids), np.uint64)
+    if isinstance(ids, np.ndarray):
+        hashing.hash_integers(np.require(ids, requirements="CW").view(np.uint64), found)
+    elif len(ids):
+        hashing.hash_strings(_strings(ids), found)
+    return found
+
+
+def first_appearances(ids: Ids) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct id first appears, rising, and each id's position among those."""
+    codes = np.empty(len(ids), np.uint32)
+    slots = np.zeros(2 << (len(ids) * 3 // 4).bit_length(), np.uint32)
+    firsts = hashing.number_hashes(hashes(ids), slots, codes)
+    certain = isinstance(ids, np.ndarray) or len(firsts) == len(ids)
+    if certain or hashing.all_equal(_strings(ids), firsts.take(codes)):
+        return firsts, codes
+    codes = to_numpy(pc.dictionary_encode(ids).indices).view(np.uint32)  # two share a hash
+    return np.unique(codes, return_index=True)[1], codes
+
+
+def argsort(ids: Ids) -> np.ndarray:
+    """Strings sort by the eight bytes after their common prefix, and whole only where those tie."""
+    if isinstance(ids, np.ndarray):
+        return np.argsort(ids)
+    words = np.empty(len(ids), np.uint64)
+    if len(ids):
+        ends = [end.as_py().encode() for end in pc.min_max(ids).values()]
+        prefix = commonprefix(ends)  # noqa: RUF071 - these are no paths
+        hashing.leading_words(_strings(ids), len(prefix), words)
+    order = np.argsort(words)
+    same = np.diff(words[order]) == 0
+    if same.any():
+        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        order[tied] = order[tied][to_numpy(pc.sort_indices(take(ids, order[tied])))]
+    return order
+
+
+def inverse(order: np.ndarray) -> np.ndarray:
+    """The permutation that undoes `order`."""
+    places = np.empty(len(order), np.uint32)
+    places[order] = np.arange(len(order), dtype=np.uint32)
+    return places
+
+
 def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
     """The distinct ids in rising order, and each id's position among them."""
-    if not len(ids):
-        return ids, np.zeros(0, np.uint32)
-    if isinstance(ids, np.ndarray):
+    if isinstance(ids, np.ndarray) and len(ids):
         least = ids.min()
         if (span := int(ids.max()) - int(least) + 1) <= TABLE_SLACK * len(ids):
             present, positions = np.zeros(span // 64 + 1, np.uint64), np.empty(len(ids), np.uint32)
             given = np.ascontiguousarray(ids).view(np.uint64)
             found = _rank(given, least.view(np.uint64), present, positions)
             return found.view(ids.dtype), positions
-    encoded = pc.dictionary_encode(to_arrow(ids))
-    order = to_numpy(pc.sort_indices(encoded.dictionary))
-    positions = np.empty(len(order), np.uint32)
-    positions[order] = np.arange(len(order), dtype=np.uint32)
-    distinct = to_numpy(encoded.dictionary) if isinstance(ids, np.ndarray) else encoded.dictionary
-    return take(distinct, order), positions[to_numpy(encoded.indices)]
+    firsts, codes = first_appearances(ids)
+    distinct = take(ids, firsts)
+    order = argsort(distinct)
+    return take(distinct, order), inverse(order).take(codes)
 
 
 @jit
@@ -132,26 +184,26 @@ def _rank(
     return distinct
 
 
-def locate(table: Ids, ids: Ids) -> np.ndarray:
-    """The positions of ids that are all in a sorted table."""
-    if isinstance(table, np.ndarray):
-        return np.searchsorted(table, np.asarray(ids))
-    return to_numpy(pc.index_in(ids, table))
-
-
-def positions(wanted: pa.Array, among: pa.Array) -> np.ndarray:
-    """Where each wanted label is, or -1."""
-    found = pc.index_in(wanted, among)
-    result = np.full(len(wanted), -1)
-    result[to_numpy(found.is_valid())] = to_numpy(found.drop_null())
-    return result
+def bisect(splitters: Ids, ids: Ids) -> np.ndarray:
+    """For each id, how many of the rising splitters are at or before it."""
+    if isinstance(ids, np.ndarray):
+        return np.searchsorted(splitters, ids, "right").astype(np.uint16)
+    found = np.zeros(len(ids), np.uint16)
+    if len(ids) and len(splitters):
+        hashing.bisect_strings(_strings(splitters), _strings(ids), found)
+    return found
 
 
 def search(table: Ids, ids: Ids) -> np.ndarray:
-    """The position of each id in a table of distinct ids of its kind, in any order, or -1."""
-    if len(ids) == 1 and isinstance(table, np.ndarray):
-        return np.append(np.flatnonzero(table == ids[0]), -1)[:1]
-    return positions(to_arrow(ids), to_arrow(table))
+    """Where each id first appears in a table of ids of its kind, in any order, or -1."""
+    if len(ids) == 1:
+        equal = (
+            table == ids[0] if isinstance(ids, np.ndarray) else to_numpy(pc.equal(table, ids[0]))
+        )
+        return np.append(np.flatnonzero(equal), -1)[:1]
+    firsts, codes = first_appearances(concatenate([table, ids]))
+    found = firsts.take(codes[len(table) :]).astype(np.int64)
+    return np.where(found < len(table), found, -1)
 
 
 def convert(ids: Ids, kind: str) -> tuple[Ids, np.ndarray]:

@@ -1,40 +1,44 @@
-"""Turns pieces of an edge list into partitions, without gathering the edges anywhere.
+"""Turns pieces of an edge list into partitions, without gathering edges or ids anywhere.
 
-    read -> census -> (tree) -> number -> route >> build -> count out-edges
+    read >> merge ids >> number >> look up -> route >> build -> count out-edges
 
-Only the table of ids, which grows with the vertices, is ever whole on one worker. A road-like graph
-whose ids have no locality is numbered again, by locality.py, and routed a second time.
+Each >> is a shuffle. A road-like graph whose ids have no locality is numbered again, by
+locality.py, and routed a second time.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from dask.utils import format_bytes
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.dag import keep_and_fetch
+from hama_ops.engines.dag import keep, keep_and_fetch
 from hama_ops.engines.ingest import ingest
-from hama_ops.engines.placement import shrink_for
-from hama_ops.engines.stages import FAN_IN, all_to_all, pointwise, tree
-from hama_ops.engines.vertex import Held, Vertex, place_of
-from hama_ops.graph.build import locality, numbering
+from hama_ops.engines.placement import USABLE, shrink_for
+from hama_ops.engines.stages import all_to_all, pointwise
+from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.errors import InputError
+from hama_ops.graph.build import locality
 from hama_ops.graph.build.chunks import Chunk, build_part, encode, route
-from hama_ops.graph.build.numbering import Census
-from hama_ops.graph.owners import add_at_owners
+from hama_ops.graph.build.numbering import Degrees, Numbered, Numbering
 from hama_ops.graph.part import Part
-from hama_ops.graph.transpose import transpose
 from hama_ops.linalg.layout import Splits, partition_count
-from hama_ops.parallel.ids import as_kind, common_kind, kind_of
+from hama_ops.parallel.directory import Directory, Sketch
+from hama_ops.parallel.layout import Layout
 from hama_ops.runtime.cluster import Cluster
 
 ROAD_DEGREE = 10  # mean edges into a vertex, at most
 ROAD_VERTICES = 256  # at least
 ROAD_CUT = 0.05  # a lower share of edges between partitions is not worth improving
+PARTITION_VERTICES = 1 << 20  # at most, by default
+EDGE_BYTES, WEIGHTED_EDGE_BYTES, VERTEX_BYTES = 24, 44, 20  # while a partition is built, at least
 
 
 @dataclass(frozen=True)
@@ -84,81 +88,88 @@ def build_from(cluster: Cluster, edges: list[Vertex], recipe: Recipe) -> tuple[S
 
 
 def _assemble(
-    cluster: Cluster, chunks: list[Held], facts: list[tuple[int, str, int]], recipe: Recipe
+    cluster: Cluster, chunks: list[Held], facts: list[tuple[int, int, Sketch]], recipe: Recipe
 ) -> tuple[Shape, list[Held]]:
-    _, kinds, sizes = zip(*facts, strict=True)
-    kind, stored = common_kind(kinds), sum(sizes) * (1 if recipe.directed else 2)
-    # Sorting a partition's edges takes several times their bytes, which a small worker lacks.
-    tight = (shrink := shrink_for(cluster)) > 1
-    count = partition_count(stored // 2, recipe.partitions, 2 * shrink if tight else 1)
-    censuses = pointwise("census", partial(_census, kind), chunks)
-    census = tree("census", numbering.merge, censuses, 2 if tight else FAN_IN)
-    numbered = Vertex("number", numbering.number, census, count, place=0.0)
-    [table], [(splits, hubs)] = keep_and_fetch(cluster, [numbered], [_outline(numbered)])
-    routing = chunks, kind, recipe
-    shape, parts, cut = _partition(cluster, table, splits, *routing)
-    roads = not hubs and splits[-1] >= max(ROAD_VERTICES, stored / ROAD_DEGREE)
-    if roads and cut > ROAD_CUT * stored:
-        outward = transpose(parts, splits) if recipe.directed else parts
-        arguments = [(*sides, splits) for sides in zip(parts, outward, strict=True)]
-        keys = run_loop(cluster, "find-locality", locality.arrange, arguments)
-        if keys.told[0]:
-            numbered = Vertex("number", numbering.reorder, table, keys.kept, place=0.0)
-            del parts, outward, arguments
-            [table], [(splits, _)] = keep_and_fetch(cluster, [numbered], [_outline(numbered)])
-            shape, parts, _ = _partition(cluster, table, splits, *routing)
+    _, sizes, sketches = zip(*facts, strict=True)
+    directory = Directory(cluster, chunks, sketches, Degrees.of)
+    if len(directory.ranges) > 1:  # in place, or the caller's list would keep the ids in memory
+        chunks[:] = keep(cluster, pointwise("drop-ids", Chunk.without_ids, chunks))
+    numbering, stored = Numbering(directory), sum(sizes) * (1 if recipe.directed else 2)
+    count = _partition_count(cluster, numbering, stored, recipe)
+    numbered = numbering.by_degree_or_id(count)
+    shape, parts, cut = _partition(cluster, chunks, numbered, directory.kind, recipe)
+    sparse = numbering.vertices >= max(ROAD_VERTICES, stored / ROAD_DEGREE)
+    if sparse and not numbering.power_law and cut > ROAD_CUT * stored:
+        keys = locality.find_keys(cluster, parts, shape.splits, recipe.directed)
+        if keys:
+            numbered = numbering.by_key(cluster, numbered.to_ranges(parts, keys), count)
+            del parts, keys
+            shape, parts, _ = _partition(cluster, chunks, numbered, directory.kind, recipe)
     return shape, parts
 
 
-def _outline(table: Vertex) -> Vertex:
-    return Vertex("number", attrgetter("splits", "hubs"), table, place=0.0)
+def _partition_count(cluster: Cluster, numbering: Numbering, stored: int, recipe: Recipe) -> int:
+    """The recipe's, or else the default. Refuses partitions that a worker could not build."""
+    # Sorting a partition's edges takes several times their bytes, which a small worker lacks.
+    shrink = 1 if (shrink := shrink_for(cluster)) == 1 else 2 * shrink
+    work = max(stored // 2, 2 * numbering.vertices)
+    count = partition_count(work, recipe.partitions, shrink)
+    while recipe.partitions is None and numbering.vertices > count * PARTITION_VERTICES:
+        count *= 2
+    room = USABLE * min(worker.memory or math.inf for worker in cluster.workers())
+    per_edge = WEIGHTED_EDGE_BYTES if recipe.weighted else EDGE_BYTES
+    hub = per_edge * numbering.most_incoming
+    need = per_edge * stored + numbering.id_bytes + VERTEX_BYTES * numbering.vertices
+    if hub > room:
+        raise InputError(
+            f"one vertex has {numbering.most_incoming:,} edges into it, which stay in one "
+            f"partition and need about {format_bytes(hub)}, and a worker has room for "
+            f"{format_bytes(int(room))}: give the workers more memory, or leave that vertex out"
+        )
+    if need > count * room:
+        raise InputError(
+            f"building each of {count} partitions needs about {format_bytes(need // count)}, and "
+            f"a worker has room for {format_bytes(int(room))}: set partitions to "
+            f"{math.ceil(2 * need / room)} or more, or give the workers more memory"
+        )
+    return count
 
 
 def _partition(
-    cluster: Cluster, table: Held, splits: Splits, chunks: list[Held], kind: str, recipe: Recipe
+    cluster: Cluster, chunks: list[Held], numbered: Numbered, kind: str, recipe: Recipe
 ) -> tuple[Shape, list[Held], int]:
     """Also gives the number of stored edges that lead from one partition to another."""
-    count, directed = len(splits) - 1, recipe.directed
+    directed, splits = recipe.directed, numbered.splits
     routed = [
-        Vertex("route-edges", route, chunk, table, kind, directed, place=chunk.place)
-        for chunk in chunks
+        Vertex("route-edges", route, directed, chunk, numbers, splits, place=chunk.place)
+        for chunk, numbers in zip(chunks, numbered.numbers, strict=True)
     ]
+    inboxes = all_to_all(routed, len(numbered.rows))
+    building = partial(build_part, recipe.mirrored)
     parts = [
-        Vertex(
-            "build-partition",
-            build_part,
-            i,
-            table,
-            inbox,
-            recipe.mirrored,
-            place=place_of(i, count),
-        )
-        for i, inbox in enumerate(all_to_all(routed, count))
+        Vertex("build-partition", building, index, own, inboxes[index], splits, place=own.place)
+        for index, own in enumerate(numbered.rows)
     ]
-    finished = run_loop(cluster, "count-edges", _count, [(p, splits, directed) for p in parts])
-    edges, repeats, negative, cut = map(sum, zip(*finished.told, strict=True))
-    shape = Shape(directed, recipe.weighted, kind, splits, edges, repeats, bool(negative))
-    return replace(shape, weight_question=recipe.weight_question), finished.kept, cut
+    finished = run_loop(cluster, "count-edges", _count, [(part, directed) for part in parts])
+    sizes, *figures = zip(*finished.told, strict=True)
+    edges, repeats, negative, cut = map(sum, figures)
+    described = kind, (0, *accumulate(sizes)), edges, repeats, bool(negative)
+    return Shape(directed, recipe.weighted, *described, recipe.weight_question), finished.kept, cut
 
 
-def _describe(chunk: Chunk) -> tuple[int, str, int]:
-    return chunk.count, kind_of(chunk.census.ids), len(chunk.sources)
+def _describe(chunk: Chunk) -> tuple[int, int, Sketch]:
+    return chunk.count, len(chunk.sources), Sketch.of(chunk)
 
 
-def _census(kind: str, chunk: Chunk) -> Census:
-    """Merged alone too, since integers that become strings sort differently."""
-    if kind_of(chunk.census.ids) == kind or kind != "string":
-        return replace(chunk.census, ids=as_kind(chunk.census.ids, kind))
-    return numbering.merge([replace(chunk.census, ids=as_kind(chunk.census.ids, kind))])
-
-
-async def _count(peer: Peer, part: Part, splits: Splits, directed: bool) -> Outcome:
-    out_degree = await add_at_owners(peer, splits, lambda: (part.needs, part.out_degree), np.uint32)
+async def _count(peer: Peer, part: Part, directed: bool) -> Outcome:
+    layout = await Layout.of_rows(peer, len(part))
+    out_degree = np.zeros(len(part), np.uint32)
+    await layout.reduce(out_degree, lambda: (part.needs, part.out_degree))
     edges, repeats = len(part.sources), len(part.repeat_sources)
-    first, stop = splits[peer.index : peer.index + 2]
+    first, stop = layout.first, layout.stop
     if not directed:
         edges = int(np.count_nonzero(part.sources <= part.rows() + first))
         repeats = int(np.count_nonzero(part.repeat_sources <= part.repeat_rows + first))
     cut = int(part.out_degree[(part.needs < first) | (part.needs >= stop)].sum())
     negative = bool(part.costs.min(initial=0) < 0)
-    return Outcome(replace(part, out_degree=out_degree), (edges, repeats, negative, cut))
+    return Outcome(replace(part, out_degree=out_degree), (len(part), edges, repeats, negative, cut))

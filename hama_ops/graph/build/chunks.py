@@ -2,58 +2,64 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from hama_ops.formats import Edges
-from hama_ops.graph.build.numbering import Census, Numbering
-from hama_ops.graph.owners import find_owners
+from hama_ops.graph.build.numbering import Rows
 from hama_ops.graph.part import NO_WEIGHTS, Part, tally
 from hama_ops.kernels.jit import jit
-from hama_ops.parallel.ids import as_kind, concatenate, factorize, locate, take
+from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.directory import Census
+from hama_ops.parallel.ids import concatenate, factorize, first_appearances, take
+from hama_ops.parallel.shuffle import owners_by_range
 
 # Edges as target << 32 | source, which sort into the order of a partition, and their weights.
 Keyed = tuple[np.ndarray, np.ndarray | None]
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """A piece's edges, as positions in its own census."""
+class Chunk(Census):
+    """A piece's ids, with their out- and in-degrees, and its edges as positions among those ids."""
 
-    census: Census
     sources: np.ndarray
     targets: np.ndarray
     weights: np.ndarray | None
     count: int
 
     def __sizeof__(self) -> int:
-        return self.census.__sizeof__() + len(self.sources) * (8 if self.weights is None else 16)
+        return self.nbytes + len(self.sources) * (8 if self.weights is None else 16)
+
+    def without_ids(self) -> Chunk:
+        return replace(self, ids=np.zeros(0), counts=())
 
 
 def encode(directed: bool, edges: Edges) -> Chunk:
-    columns = [c for c in (edges.sources, edges.targets, edges.vertices) if c is not None]
-    ids, positions = factorize(concatenate(columns))
+    ids = concatenate([c for c in (edges.sources, edges.targets, edges.vertices) if c is not None])
+    if isinstance(ids, np.ndarray):  # sorted at little cost, which speeds up finding them later
+        ids, positions = factorize(ids)
+    else:
+        firsts, positions = first_appearances(ids)
+        ids = take(ids, firsts)
     size = len(edges.sources)
     sources, targets = positions[:size], positions[size : 2 * size]
     outgoing, incoming = tally(sources, len(ids)), tally(targets, len(ids))
     if not directed:
         outgoing = incoming = outgoing + incoming
-    return Chunk(Census(ids, outgoing, incoming), sources, targets, edges.weights, edges.count)
+    return Chunk(ids, (outgoing, incoming), sources, targets, edges.weights, edges.count)
 
 
-def route(chunk: Chunk, table: Numbering, kind: str, directed: bool) -> list[Keyed]:
+def route(directed: bool, chunk: Chunk, numbers: np.ndarray, splits: Splits) -> list[Keyed]:
     """The edges into each partition, in arrays of their own, which a worker can spill apart."""
-    numbers = table.numbers[locate(table.ids, as_kind(chunk.census.ids, kind))]
     sources, targets, weights = chunk.sources, chunk.targets, chunk.weights
     if not directed:
         back = sources != targets
         sources, targets = np.append(sources, targets[back]), np.append(targets, sources[back])
         weights = None if weights is None else np.append(weights, weights[back])
-    count, owners = len(table.splits) - 1, np.empty(len(numbers), np.uint16)
-    find_owners(np.array(table.splits), numbers, owners)
-    incoming = chunk.census.incoming if directed else tally(targets, len(numbers))
+    count, owners = len(splits) - 1, owners_by_range(splits, numbers)
+    incoming = chunk.counts[1] if directed and chunk.counts else tally(targets, len(numbers))
     cuts = np.append(0, np.bincount(owners, incoming, count).cumsum()).astype(np.int64)
     given = NO_WEIGHTS if weights is None else weights
     keys, dealt = np.empty(len(sources), np.uint64), np.empty(len(given))
@@ -90,8 +96,8 @@ def _in_order(inbox: list[Keyed]) -> Keyed:
     return keys, weights
 
 
-def build_part(index: int, table: Numbering, inbox: list[Keyed], mirrored: bool) -> Part:
-    first, stop = table.splits[index : index + 2]
+def build_part(mirrored: bool, index: int, own: Rows, inbox: list[Keyed], splits: Splits) -> Part:
+    first, stop = splits[index : index + 2]
     keys, weights = _in_order(inbox)
     repeat = np.append(False, keys[1:] == keys[:-1])[: len(keys)]
     if weights is not None:
@@ -103,12 +109,10 @@ def build_part(index: int, table: Numbering, inbox: list[Keyed], mirrored: bool)
     indptr = np.searchsorted(keys, np.arange(first, stop + 1, dtype=np.uint64) << 32)
     sources = keys.astype(np.uint32)
     del keys
-    uses = tally(sources, table.splits[-1])
-    needs = np.flatnonzero(uses != 0).astype(np.uint32)
-    order = table.order[first:stop].copy()
+    needs, uses = _distinct(sources, splits[-1])
     return Part(
-        ids=take(table.ids, order),
-        order=order,
+        ids=own.ids,
+        order=own.order,
         indptr=indptr.astype(np.uint32 if len(sources) < 2**32 else np.uint64),
         sources=sources,
         weights=None if weights is None else weights[distinct],
@@ -116,8 +120,18 @@ def build_part(index: int, table: Numbering, inbox: list[Keyed], mirrored: bool)
         repeat_sources=repeats.astype(np.uint32),
         repeat_weights=None if weights is None else weights[repeat],
         needs=needs,
-        out_degree=uses[needs],  # of `needs`, within this part, until the parts add them up
+        out_degree=uses,  # of `needs`, within this part, until the parts add them up
     )
+
+
+def _distinct(sources: np.ndarray, vertices: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct sources, rising, and how often each occurs."""
+    if vertices > 4 * len(sources):  # a counter for each vertex would outweigh the edges
+        needs, uses = np.unique(sources, return_counts=True)
+        return needs, uses.astype(np.uint32)
+    uses = tally(sources, vertices)
+    needs = np.flatnonzero(uses != 0).astype(np.uint32)
+    return needs, uses[needs]
 
 
 def _order_copies(repeat: np.ndarray, weights: np.ndarray) -> None:

@@ -8,24 +8,59 @@ neighbours, since a path would cross a ragged border again and again. The edges 
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import product
 
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.engines.bsp import Outcome, Peer, run_loop
+from hama_ops.engines.vertex import Held
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.frontier import Frontier
 from hama_ops.graph.owners import whole
 from hama_ops.graph.part import NO_WEIGHTS, Part
+from hama_ops.graph.transpose import transpose
 from hama_ops.linalg.layout import Splits
+from hama_ops.runtime.cluster import Cluster
 
 MAX_CELLS = 4096  # a power of two, so that a fraction of it is exact
 CELL_SIZE = 32  # at least
 CELL_NEIGHBOURS = 32  # on average, at most; a graph with more has no locality to find
 LANDMARKS = 5
+PROBES, PROBE_DEPTH, PROBE_VERTICES = 64, 16, 1 << 15
+PROBE_EDGES = 16  # followed from a vertex, so that one hub does not look like growth
 SMOOTHING = 32  # rounds
 GOLDEN = 0.6180339887498949  # its multiples spread evenly, and fall in step with no pattern of ids
+
+
+def find_keys(
+    cluster: Cluster, parts: list[Held], splits: Splits, directed: bool
+) -> list[Held] | None:
+    """A key from 0 to 1 for each row, if sorting by it would cut far fewer edges."""
+    if run_loop(cluster, "probe-growth", _expands, [(part, splits) for part in parts]).told[0]:
+        return None
+    outward = transpose(parts, splits) if directed else parts
+    arguments = [(*sides, splits) for sides in zip(parts, outward, strict=True)]
+    keys = run_loop(cluster, "find-locality", arrange, arguments)
+    return keys.kept if keys.told[0] else None
+
+
+async def _expands(peer: Peer, part: Part, splits: Splits) -> Outcome:
+    """Tells whether a small search spreads exponentially, as in a random graph, which has no
+    locality to find. Twice as deep, a frontier in a mesh is at most four times as long."""
+    first, stop = splits[peer.index : peer.index + 2]
+    frontiers = [np.unique(np.arange(PROBES) * GOLDEN % 1 * splits[-1] // 1).astype(np.uint32)]
+    while len(frontiers) <= PROBE_DEPTH and 0 < len(frontiers[-1]) < PROBE_VERTICES:
+        rows = frontiers[-1][(frontiers[-1] >= first) & (frontiers[-1] < stop)] - first
+        edges = part.indptr[rows, None] + np.arange(PROBE_EDGES, dtype=np.uint32)
+        found = await peer.all_gather(part.sources[edges[edges < part.indptr[rows + 1, None]]])
+        frontiers.append(await peer.shared(partial(_unseen, found, frontiers)))
+    return Outcome(told=len(frontiers[-1]) > 6 * len(frontiers[len(frontiers) // 2]))
+
+
+def _unseen(found: list[np.ndarray], frontiers: list[np.ndarray]) -> np.ndarray:
+    return np.setdiff1d(np.concatenate(found), np.concatenate(frontiers))
 
 
 async def arrange(peer: Peer, part: Part, outward: Part, splits: Splits) -> Outcome:

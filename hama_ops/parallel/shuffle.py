@@ -1,0 +1,153 @@
+"""Rows of tables go to their owners, and answers come back, as stages of a graph of vertices.
+
+A table is a tuple of columns, each of numbers or of ids. Unlike a loop's exchange, a shuffle holds
+nothing that Dask cannot spill.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hama_ops.engines.placement import shrink_for
+from hama_ops.engines.stages import all_to_all, pick, pointwise
+from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.kernels.jit import jit
+from hama_ops.kernels.positions import owner_of
+from hama_ops.parallel.ids import concatenate, inverse, take
+from hama_ops.runtime.cluster import Cluster
+
+Columns = tuple[Any, ...]
+SHARE_BYTES = 32 << 20
+MAX_OWNERS = 1 << 14
+
+
+def share_bytes(cluster: Cluster) -> int:
+    """How much of a table one task may handle. It needs several times that while it runs."""
+    return SHARE_BYTES // math.isqrt(shrink_for(cluster))
+
+
+def owners_for(nbytes: float, share: int) -> int:
+    return min(MAX_OWNERS, max(1, math.ceil(nbytes / share)))
+
+
+class Shuffle:
+    """`owners` gives, for each source, the owner of each row as uint16: one of `count`.
+
+    `nbytes` is about the size of all the rows.
+    """
+
+    def __init__(self, stage: str, owners: Sequence[Vertex], count: int, nbytes: float) -> None:
+        self.stage, self.owners, self.count, self.nbytes = stage, owners, count, nbytes
+
+    def send(
+        self, table: Callable[..., Columns], sources: Sequence[Sequence[Any]], receive: Callable
+    ) -> list[Vertex]:
+        """`receive(inbox)` at each owner, which gets its rows of each `table(*source)` in turn."""
+        if self.count == 1:
+            return [Vertex(self.stage, _send_all, table, list(sources), receive, place=0.5)]
+        parcels = [
+            Vertex(self.stage, _split, self.count, owners, table, *source, place=owners.place)
+            for owners, source in zip(self.owners, sources, strict=True)
+        ]
+        return [
+            Vertex(self.stage, receive, inbox, place=place_of(index, self.count))
+            for index, inbox in enumerate(all_to_all(parcels, self.count, self.nbytes))
+        ]
+
+    def reply(self, answers: Sequence[Vertex]) -> list[Vertex]:
+        """Each owner gives a list, with a column for the rows of each source. Returns a column for
+        each source, in the order of its rows."""
+        if self.count == 1:
+            return [pick(answers[0], index, self.stage) for index in range(len(self.owners))]
+        inboxes = all_to_all(answers, len(self.owners), self.nbytes)
+        return [
+            Vertex(self.stage, _unsplit, owners, inbox, place=owners.place)
+            for owners, inbox in zip(self.owners, inboxes, strict=True)
+        ]
+
+
+def joined(tables: Sequence[Columns]) -> Columns:
+    """The rows of the tables, one after another."""
+    return tuple(map(concatenate, zip(*tables, strict=True)))
+
+
+def cut(column: Any, tables: Sequence[Columns]) -> list[Any]:
+    """A column for the rows of `joined(tables)`, as one for each table."""
+    ends = np.cumsum([0, *(len(table[0]) for table in tables)]).tolist()
+    return [column] if len(tables) == 1 else [_copy(column, *run) for run in pairwise(ends)]
+
+
+def as_table(*columns: Any) -> Columns:
+    return columns
+
+
+def owners_by_range(splits: Sequence[int], positions: np.ndarray) -> np.ndarray:
+    owners = np.empty(len(positions), np.uint16)
+    _find_owners(np.array(splits, np.int64), positions, owners)
+    return owners
+
+
+@jit
+def _find_owners(splits: np.ndarray, positions: np.ndarray, owners: np.ndarray) -> None:
+    for index, position in enumerate(positions):
+        owners[index] = owner_of(splits, position)
+
+
+def take_at(
+    columns: Sequence[Vertex],
+    splits: Sequence[int],
+    positions: Sequence[Vertex],
+    nbytes: int,
+    share: int,
+) -> list[Vertex]:
+    """What a column of `nbytes`, partitioned at `splits`, holds at each array of positions."""
+    if nbytes <= share:
+        whole = Vertex("gather", concatenate, list(columns), place=0.0)
+        return [Vertex("look-up", take, whole, at, place=at.place) for at in positions]
+    owners = pointwise("look-up", partial(owners_by_range, splits), positions)
+    shuffle = Shuffle("look-up", owners, len(columns), math.inf)
+    asked = shuffle.send(as_table, list(zip(positions)), list)
+    return shuffle.reply(
+        [
+            Vertex("look-up", _take_each, column, first, inbox, place=column.place)
+            for column, first, inbox in zip(columns, splits, asked, strict=False)
+        ]
+    )
+
+
+def _take_each(column: Any, first: int, inbox: list[Columns]) -> list[Any]:
+    return [take(column, positions - first) for [positions] in inbox]
+
+
+def _send_all(table: Callable[..., Columns], sources: list[Any], receive: Callable) -> Any:
+    return receive([table(*source) for source in sources])
+
+
+def _split(count: int, owners: np.ndarray, table: Callable, *source: Any) -> list[Columns]:
+    columns, later = table(*source), np.arange(1, count, dtype=np.uint16)
+    if _rising(owners):
+        runs = pairwise([0, *np.searchsorted(owners, later).tolist(), len(owners)])
+        return [tuple(_copy(column, *run) for column in columns) for run in runs]
+    order = np.argsort(owners, kind="stable")
+    chosen = np.split(order, np.searchsorted(owners[order], later))
+    return [tuple(take(column, rows) for column in columns) for rows in chosen]
+
+
+def _unsplit(owners: np.ndarray, inbox: list[Any]) -> Any:
+    column = concatenate(inbox)
+    return column if _rising(owners) else take(column, inverse(np.argsort(owners, kind="stable")))
+
+
+def _rising(owners: np.ndarray) -> bool:
+    return bool((owners[:-1] <= owners[1:]).all())
+
+
+def _copy(column: Any, start: int, stop: int) -> Any:
+    """Dask cannot spill a view, and Arrow would send all of a slice's buffer."""
+    return concatenate([column[:0], column[start:stop]])
