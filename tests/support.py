@@ -2,7 +2,7 @@
 
 import os
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -29,6 +29,17 @@ def restarting():
     import dask
 
     return dask.config.set({"hama.epoch-seconds": 0, "hama.restart-every-epoch": True})
+
+
+@contextmanager
+def small_shares(nbytes, whole=0):
+    """In this block, tables of ids are split as if they were large."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hama_ops.parallel.shuffle.SHARE_BYTES", nbytes)
+        patch.setattr("hama_ops.engines.stages.BAND_BYTES", 4 * nbytes)
+        patch.setattr("hama_ops.parallel.directory.SAMPLE_STEP", 4)
+        patch.setattr("hama_ops.parallel.directory.WHOLE_SHARE", whole)
+        yield
 
 
 def state(process):

@@ -46,6 +46,21 @@ class Bound:
             return self.function(*self.filled(inputs))
 
 
+def fuse(output: Vertex) -> Vertex:
+    """One vertex for all between resident results and `output`, to save tasks on small data."""
+    steps = [vertex for vertex in ancestry([output]) if not isinstance(vertex, Held)]
+    held = list(dict.fromkeys(v for step in steps for v in step.inputs if isinstance(v, Held)))
+    slots = {vertex: index for index, vertex in enumerate([*held, *steps])}
+    calls = [(Bound(step), [slots[source] for source in step.inputs]) for step in steps]
+    return Vertex(output.stage, partial(_run_fused, calls), held, place=output.place)
+
+
+def _run_fused(calls: list[tuple[Bound, list[int]]], results: list[Any]) -> Any:
+    for bound, inputs in calls:
+        results.append(bound.function(*bound.filled([results[index] for index in inputs])))
+    return results[-1]
+
+
 def put(
     cluster: Cluster,
     stage: str,

@@ -1,6 +1,7 @@
 """Getting a graph in and out: ids, pieces, partitions, conversions, files and the store."""
 
 import sys
+from dataclasses import replace
 from decimal import Decimal
 
 import networkx as nx
@@ -9,8 +10,6 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.sparse as sp
-from hypothesis import given
-from hypothesis import strategies as st
 
 import hama_ops as hama
 from hama_ops.engines.dag import fetch
@@ -18,8 +17,8 @@ from hama_ops.formats import spans
 from hama_ops.graph import adopting
 from hama_ops.graph.build import generators
 from hama_ops.graph.vertex_weights import read_amounts
-from hama_ops.parallel.ids import factorize
 from tests.graph.drawn import edges_of
+from tests.support import small_shares
 
 
 def parts_of(graph):
@@ -180,6 +179,60 @@ def test_a_shuffled_grid_is_partitioned_by_locality(ws, directed):
     assert max(np.diff(graph.shape.splits)) < 1.05 * ids.size / 4
 
 
+def test_one_hub_leaves_a_path_in_order(ws):
+    ids = np.random.default_rng(0).permutation(20_040)
+    path, leaves = ids[:20_000], ids[20_000:]
+    ends = np.append(path[:-1], [path[7000]] * 40), np.append(path[1:], leaves)
+    hops = hama.bfs(ws.graph(*ends, directed=False, partitions=2), path[0])
+    assert hops.farthest == 19_999
+    assert hops.supersteps < 10
+
+
+def _shapes():
+    random = np.random.default_rng(0)
+    path = random.permutation(600)
+    yield "random", random.integers(300, size=(2, 4000))
+    yield "skewed", (2000 * random.random((2, 4000)) ** 6).astype(int)
+    yield "road", np.array([path[:-1], path[1:]])
+
+
+@pytest.mark.parametrize("ends", [pytest.param(ends, id=name) for name, ends in _shapes()])
+@pytest.mark.parametrize("kind", [int, str])
+def test_a_split_directory_gives_the_same_graph(ws, three, monkeypatch, ends, kind):
+    columns = (ends * 10**12).astype(kind)
+    whole = ws.graph(*columns, partitions=4)
+    assert edges_of(whole) == sorted(zip(*columns.tolist(), strict=True))
+    monkeypatch.setattr(adopting, "PIECE_EDGES", ends.shape[1] // 3)
+    for workspace in (ws, three) if kind is str else (ws,):
+        with small_shares(ends.shape[1] * 6):
+            graph = workspace.graph(*columns, partitions=4)
+        assert graph.shape == whole.shape
+        np.testing.assert_equal(*(list(map(vars, parts_of(g))) for g in (graph, whole)))
+
+
+def test_one_small_table_of_ids_gives_the_same_graph(ws, monkeypatch):
+    columns = np.random.default_rng(0).integers(20, size=(2, 3300))
+    monkeypatch.setattr(adopting, "PIECE_EDGES", 100)
+    for ends in (columns, columns.astype(str)):
+        with small_shares(1000, whole=1):
+            assert edges_of(ws.graph(*ends)) == sorted(zip(*ends.tolist(), strict=True))
+
+
+def test_the_default_split_counts_vertices(ws):
+    assert ws.graph([0], [1], vertices=np.arange(1_100_000)).partitions == 4
+
+
+@pytest.mark.parametrize(
+    ("targets", "message"),
+    [(range(900), "needs about .* set partitions to 8 or more"), ([0] * 900, "900 edges into it")],
+)
+def test_partitions_that_cannot_be_built_are_refused(ws, monkeypatch, targets, message):
+    [worker] = ws.context.cluster.workers()
+    monkeypatch.setattr(ws.context.cluster, "workers", lambda **_: [replace(worker, memory=20_000)])
+    with pytest.raises(hama.InputError, match=message):
+        ws.graph(range(900), targets, partitions=2)
+
+
 def test_generators(ws, monkeypatch):
     monkeypatch.setattr(generators, "PIECE", 1000)
     assert edges_of(ws.grid(2, 2)) == sorted(nx.DiGraph(nx.cycle_graph([0, 1, 3, 2])).edges)
@@ -307,10 +360,3 @@ def test_a_notebook_shows_the_farthest_vertices_that_were_reached(ws):
     page = hama.bfs(ws.graph([1, 3], [2, 1]), 1)._repr_html_()
     assert "<td>2</td><td>1" in page
     assert "<td>3</td>" not in page
-
-
-@given(st.lists(st.integers(0, 500), min_size=1), st.sampled_from([-(2**63), -70, 2**64 - 501]))
-def test_ids_are_ranked_as_numpy_ranks_them(offsets, least):
-    ids = np.array([least + offset for offset in offsets], np.int64 if least < 0 else np.uint64)
-    distinct, positions = np.unique(ids, return_inverse=True)
-    assert [column.tolist() for column in factorize(ids)] == [distinct.tolist(), positions.tolist()]

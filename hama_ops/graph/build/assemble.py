@@ -19,11 +19,11 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.dag import keep, keep_and_fetch
+from hama_ops.engines.dag import fuse, keep, keep_and_fetch
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import USABLE, shrink_for
 from hama_ops.engines.stages import all_to_all, pointwise
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.errors import InputError
 from hama_ops.graph.build import locality
 from hama_ops.graph.build.chunks import Chunk, build_part, encode, route
@@ -139,17 +139,27 @@ def _partition(
     cluster: Cluster, chunks: list[Held], numbered: Numbered, kind: str, recipe: Recipe
 ) -> tuple[Shape, list[Held], int]:
     """Also gives the number of stored edges that lead from one partition to another."""
-    directed, splits = recipe.directed, numbered.splits
+    directed, splits, count = recipe.directed, numbered.splits, len(numbered.rows)
     routed = [
         Vertex("route-edges", route, directed, chunk, numbers, splits, place=chunk.place)
         for chunk, numbers in zip(chunks, numbered.numbers, strict=True)
     ]
-    inboxes = all_to_all(routed, len(numbered.rows))
+    inboxes = all_to_all(routed, count)
     building = partial(build_part, recipe.mirrored)
     parts = [
-        Vertex("build-partition", building, index, own, inboxes[index], splits, place=own.place)
+        Vertex(
+            "build-partition",
+            building,
+            index,
+            own,
+            inboxes[index],
+            splits,
+            place=place_of(index, count),
+        )
         for index, own in enumerate(numbered.rows)
     ]
+    if len(chunks) == len(parts) == 1:
+        parts = [fuse(parts[0])]
     finished = run_loop(cluster, "count-edges", _count, [(part, directed) for part in parts])
     sizes, *figures = zip(*finished.told, strict=True)
     edges, repeats, negative, cut = map(sum, figures)

@@ -18,8 +18,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from hama_ops.engines.dag import keep_and_fetch
-from hama_ops.engines.stages import pointwise
+from hama_ops.engines.dag import fuse, keep_and_fetch
+from hama_ops.engines.stages import pick, pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph.part import Part, tally
@@ -103,8 +103,11 @@ class Numbering:
             Vertex("number", _numbers, own, splits, index, place=own.place)
             for index, own in enumerate(rows)
         ]
-        numbers = self._directory.look_up(shuffle.reply(answers))
-        return Numbered(rows, splits, numbers, shuffle, self._starts)
+        numbers = shuffle.reply(answers)
+        if len(sources) == 1 < count:  # one worker has all the ids, so they are few
+            results = fuse(Vertex("number", list, [splits, *numbers, *rows], place=0.0))
+            splits, numbers[0], *rows = (pick(results, k, "number") for k in range(2 + count))
+        return Numbered(rows, splits, self._directory.look_up(numbers), shuffle, self._starts)
 
 
 @dataclass(frozen=True)
