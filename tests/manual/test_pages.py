@@ -1,6 +1,9 @@
 """Runs the manual: each page's Python and commands, in order, in a folder and a store of its own.
 
 A comment after `print(...)` that starts with a bracket or a digit is the expected output.
+
+released/ holds the examples of the released manual, page by page, as they were printed. Programs
+that follow them must keep working, so never edit those files to make a test pass.
 """
 
 import re
@@ -20,6 +23,7 @@ from hama_ops.engines.context import Context
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RELEASED = sorted(Path(__file__).parent.glob("released/*.txt"))
 FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 # These start servers or need a terminal, and have tests of their own. Here they are only parsed.
 APART = re.compile(r"hama (up|down|status|doctor|shell|jobs --cancel)\b")
@@ -66,7 +70,16 @@ def run_commands(code, cli):
                 assert status == 0, f"{line}: {error}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def examples(page):
+    blocks = FENCE.findall(page.read_text())
+    return [b for b in blocks if b[0] == "python" or re.search(r"(?m)^(hama|printf) ", b[1])]
+
+
+# A released page whose examples are still today's would only run twice.
+CHANGED = [page for page in RELEASED if examples(page) not in map(examples, PAGES)]
+
+
+@pytest.mark.parametrize("page", PAGES + CHANGED, ids=lambda page: page.name)
 def test_the_examples_run(page, cli, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HAMA_HOME", str(tmp_path / "home"))
@@ -74,7 +87,7 @@ def test_the_examples_run(page, cli, capsys, tmp_path, monkeypatch):
     with hama.connect() as workspace:
         names = {"__name__": "page", "np": np, "hama": hama, "ws": workspace}
         try:
-            for language, code in FENCE.findall(page.read_text()):
+            for language, code in examples(page):
                 if language != "python":
                     run_commands(code, cli)
                 elif page.stem == "airflow":  # DAGs need an Airflow of their own
