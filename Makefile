@@ -11,9 +11,15 @@ setup: .venv/.ready
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.txt
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@ .venv/.core
+
+# The package alone, without its extras and the tools of its tests and benchmarks.
+.venv/.core: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt --editable .
 	touch $@
 
-demo: setup
+demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: setup

@@ -1,12 +1,16 @@
 """The ways to install, each into a clean environment outside the checkout, with no extras."""
 
+import ast
 import csv
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
+import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +45,7 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=["wheel", "git-on-the-lowest-versions"])
 def installed(request, repository, tmp_path_factory):
     """Runs the installed `hama`, in the folder that is its attribute `folder`."""
     folder = tmp_path_factory.mktemp(request.param)
@@ -51,6 +55,11 @@ def installed(request, repository, tmp_path_factory):
         [package] = folder.glob("dist/*.whl")
     call(*UV, "venv", "--python", sys.executable, "env", cwd=folder)
     pins = ["--constraints", ROOT / "requirements.txt"]
+    if request.param != "wheel":
+        lowest = "--resolution", "lowest-direct", "--only-binary", ":all:"
+        declared = "--requirements", repository / "pyproject.toml"
+        call(*UV, "pip", "install", "--python", "env", *lowest, *declared, cwd=folder)
+        pins = ["--no-deps"]
     call(*UV, "pip", "install", "--python", "env", *pins, package, cwd=folder)
 
     def hama(*arguments, status=0):
@@ -103,3 +112,20 @@ def test_files_that_are_not_python_are_installed(installed):
     }
     wanted |= {Path("bundled/dags", path.name) for path in ROOT.glob("dags/*.py")}
     assert [path for path in wanted if not (package / path).exists()] == []
+
+
+def test_whatever_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lists = [project["dependencies"], *project["optional-dependencies"].values()]
+    declared = {re.match(r"[\w-]+", line)[0] for lines in lists for line in lines}
+    imported = set()
+    for path in (ROOT / "hama_ops").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module.partition(".")[0])
+    # These come with dask[distributed], apache-airflow and happybase.
+    imported -= {"hama_ops", "distributed", "airflow", "Hbase_thrift", *sys.stdlib_module_names}
+    makers = metadata.packages_distributions()
+    assert [name for name in imported if not declared & set(map(str.lower, makers[name]))] == []
