@@ -4,9 +4,11 @@ Opening a file reads its header and settles how it is read. Its pieces are then 
 order and in any process.
 """
 
+from hama_ops.formats.columnar import is_frame
 from hama_ops.formats.graphs import open_graph
 from hama_ops.formats.matrices import open_matrix
 from hama_ops.formats.pieces import Edges, Entries, GraphFile, MatrixFile, Piece, Slab
+from hama_ops.formats.sources import as_path
 from hama_ops.formats.writers import check_output, write_matrix, write_table
 
 __all__ = [
@@ -16,7 +18,9 @@ __all__ = [
     "MatrixFile",
     "Piece",
     "Slab",
+    "as_path",
     "check_output",
+    "is_frame",
     "open_graph",
     "open_matrix",
     "write_matrix",

@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz, and SciPy's sparse .npz. No pickle is ever loaded."""
+"""NumPy's .npy and .npz, SciPy's sparse .npz, and MATLAB's .mat. No pickle is ever loaded."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from tokenize import TokenError
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -26,7 +26,7 @@ from hama_ops.formats.pieces import (
     require_filled,
     run_slabs,
 )
-from hama_ops.formats.sources import Source, quoted, refuse_options
+from hama_ops.formats.sources import Source, quoted, refuse_options, reported
 from hama_ops.formats.spans import Span
 
 _SPARSE = {"format", "shape", "data"}  # members by which SciPy's archives are known
@@ -126,7 +126,11 @@ def _dense(
     )
 
 
-def open_npy(source: Source) -> MatrixFile:
+def open_binary(source: Source, name: str | None) -> MatrixFile:
+    """`name` chooses among the arrays of a .npz or .mat."""
+    if source.kind != "npy":
+        return (_open_npz if source.kind == "zip" else _open_mat)(source, name)
+    refuse_options(source, "a .npy", array=name)
     return _dense(source, "NumPy array", source.open, 0 if source.compression else source.size)
 
 
@@ -190,22 +194,66 @@ def read_columns(source: Source) -> dict[str, np.ndarray]:
     return columns
 
 
-def open_npz(source: Source, name: str | None) -> MatrixFile:
+def _open_npz(source: Source, name: str | None) -> MatrixFile:
     sizes = _members(source)
     if sizes.keys() >= _SPARSE:
         refuse_options(source, "a sparse matrix", array=name)
         return _sparse(source, "coords" in sizes)
-    if name is None and len(sizes) == 1:
-        (name,) = sizes
-    if name is None or name not in sizes:
-        known = ", ".join(map(quoted, list(sizes)[:10]))
-        raise source.error(f"set the array option to one of the arrays in the file: {known}")
+    name = _chosen(source, list(sizes), name)
     return _dense(
         source, f"NumPy array {quoted(name)}", partial(_member, source, name), sizes[name]
     )
 
 
-def _content(held: Held) -> Entries:
+def _chosen(source: Source, names: list[str], name: str | None) -> str:
+    if name is None and len(names) == 1:
+        return names[0]
+    if name is None or name not in names:
+        known = ", ".join(map(quoted, names[:10]))
+        raise source.error(f"set the array option to one of the arrays in the file: {known}")
+    return name
+
+
+def _open_mat(source: Source, name: str | None) -> MatrixFile:
+    """SciPy loads it whole. SuiteSparse's files hold a struct, Problem, whose matrix is A."""
+    from scipy import io, sparse
+
+    with source.open() as stream:
+        if stream.read(10) == b"MATLAB 7.3":
+            raise source.error("SciPy does not read MATLAB 7.3 files; save it with -v7")
+        try:
+            found = io.loadmat(stream, spmatrix=False)
+        except (io.matlab.MatReadError, TypeError, IndexError, ArithmeticError) as error:
+            raise ValueError(error) from None  # which is reported as damage
+    if fields := "Problem" in found and found["Problem"].dtype.names:
+        found, name = {field: found["Problem"][field].flat[0] for field in fields}, name or "A"
+    numeric = [n for n, a in found.items() if hasattr(a, "dtype") and a.dtype.kind in "biufc"]
+    matrix = found[name := _chosen(source, numeric, name)]
+    _require_shape(source, matrix.shape)
+    height, width = matrix.shape
+    contents: list[Any]
+    if is_sparse := sparse.issparse(matrix):
+        require_filled(height, matrix.nnz, source.error)
+        with reported(source.name):
+            matrix.check_format()
+        matrix = matrix.tocoo()
+        columns = matrix.row.astype(np.int64), matrix.col.astype(np.int64), matrix.data
+        contents = [Entries(*(c[a:b] for c in columns), b - a) for a, b in _runs(matrix.nnz)]
+    else:
+        cells = matrix.ravel("F")
+        contents = [run_slabs(cells[a:b], a, height, True) for a, b in _runs(matrix.size)]
+    shape = (height,) if width == 1 and not is_sparse else (height, width)
+    return MatrixFile(
+        pieces=lambda: (Piece(Held(content), _content) for content in contents),
+        summary=f"{source.name}: MATLAB array {quoted(name)}, {matrix.dtype}, {describe(shape)}",
+        entries=matrix.size,
+        shape=shape,
+        sparse=is_sparse,
+        dtype=matrix.dtype.newbyteorder("="),
+    )
+
+
+def _content(held: Held) -> Any:
     return held.content
 
 

@@ -76,6 +76,7 @@ class Cells:
     columns: dict[int, pa.ChunkedArray]
     error: Callable[[int, str], InputError]
     decimal: str | None = None
+    keeps_strings: bool = False  # as in a frame, where "7" is no integer
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -86,7 +87,7 @@ class Cells:
             row = int(bad.argmax())
             value = self.columns[k][row].as_py()
             if value in (None, ""):
-                raise self.error(row, f"column {k + 1} is empty")
+                raise self.error(row, f"column {k + 1} is empty{' or NaN' * self.keeps_strings}")
             raise self.error(row, f"{quoted(str(value))} in column {k + 1} {fault}")
 
     def _column(self, k: int) -> pa.ChunkedArray:
@@ -97,8 +98,9 @@ class Cells:
 
     def ids(self, *places: int) -> list[Any]:
         """Columns of ids in one type: int64, uint64 or strings."""
-        columns = [self._column(k) for k in places]
-        for kind in (pa.int64(), pa.uint64()):
+        columns = [self._id_column(k) for k in places]
+        kept = self.keeps_strings and any(map(_is_text, columns))
+        for kind in () if kept else (pa.int64(), pa.uint64()):
             found = []
             for column in columns:
                 if (values := _plain_integers(column, kind)) is None:
@@ -108,9 +110,32 @@ class Cells:
                 return found
         return [self.labels(k) for k in places]
 
+    def _id_column(self, k: int) -> pa.ChunkedArray:
+        """As integers, whole decimals or text."""
+        column = self._column(k)
+        if pa.types.is_floating(column.type):
+            values = to_numpy(column)
+            exact = np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)
+            fault = "is not an id; save ids as integers or strings"
+            self.refuse(~exact | (values != np.floor(values)), k, fault)
+            return column.cast(pa.int64())
+        try:
+            if pa.types.is_decimal(column.type):
+                return column.cast(pa.decimal256(76, 0))
+            return (
+                column
+                if pa.types.is_integer(column.type) or _is_text(column)
+                else column.cast(pa.large_string())
+            )
+        except pa.ArrowInvalid:
+            raise self.error(
+                0, f"the ids in column {k + 1} must be whole numbers or UTF-8"
+            ) from None
+
     def labels(self, k: int) -> pa.Array:
-        column = text(self._column(k))
-        self.refuse(to_numpy(pc.binary_length(column)) == 0, k, "is empty")
+        column = text(self._id_column(k))
+        if not self.keeps_strings:
+            self.refuse(to_numpy(pc.binary_length(column)) == 0, k, "is empty")
         if self.decimal and pc.any(pc.starts_with(column, "'")).as_py():
             return pc.replace_substring_regex(column, f"^'({FORMULA})", r"\1")
         return column
@@ -166,8 +191,10 @@ class Cells:
     def numbers(self, k: int) -> np.ndarray:
         """Values of no declared type: integers if all are written so, else real or complex."""
         column = self._column(k)
+        if pa.types.is_decimal(column.type):
+            return self.reals(k) if column.type.scale else self.integers(k)
         if not _is_text(column):
-            return to_numpy(column)
+            return to_numpy(column) if len(column) else np.zeros(0)
         if len(column) and "." not in column[0].as_py():
             for kind in (pa.int64(), pa.uint64()):
                 if (values := _plain_integers(column, kind)) is not None:

@@ -1,57 +1,63 @@
-"""Tables whose columns have types: Parquet, and a .npz with an array for each column."""
+"""Tables whose columns have types: Parquet, frames, and a .npz with an array for each column."""
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from hama_ops.errors import InputError
 from hama_ops.formats import spans
-from hama_ops.formats.arrays import from_numpy, strings
-from hama_ops.formats.arrays import text as as_text
+from hama_ops.formats.arrays import from_numpy, strings, text
 from hama_ops.formats.binary import read_columns
 from hama_ops.formats.cells import Cells
 from hama_ops.formats.pieces import Part
-from hama_ops.formats.sources import Source, reported, title
-from hama_ops.formats.table import Table, is_numeric
+from hama_ops.formats.sources import Source, quoted, reported, title
+from hama_ops.formats.table import SAMPLE_ROWS, Table, is_numbering, is_numeric
 
-_SAMPLE_ROWS = 20
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+FRAME = "the frame"
 
 
 @dataclass(frozen=True)
 class RowGroups:
-    """Some columns of some row groups of a Parquet file, or the `table` that they hold."""
+    """Some columns of some row groups of a Parquet file, or those `columns` themselves."""
 
-    source: Source
-    groups: range
+    source: Source | None  # None for a frame
     first_row: int
+    count: int
+    groups: range = range(0)
     names: Sequence[str] = ()
-    table: pa.Table | None = field(default=None, repr=False)
+    columns: list[pa.ChunkedArray] | None = field(default=None, repr=False)
 
     def visible(self) -> bool:
-        return self.table is not None or self.source.visible()
+        return self.source is None or self.columns is not None or self.source.visible()
 
     def loaded(self) -> RowGroups:
-        if self.table is not None:
+        if self.source is None or self.columns is not None:
             return self
         with self.source.open() as stream:
             file = _parquet(stream)
             table = file.read_row_groups(self.groups, self.names, use_threads=False)
-            columns = [_simplified(table[name]) for name in self.names]
-        return replace(self, table=pa.Table.from_arrays(columns, self.names))
+            for name, index in _ranges(file).items():
+                run = index[self.first_row : self.first_row + self.count]
+                table = table.append_column(
+                    name, from_numpy(np.arange(run.start, run.stop, run.step))
+                )
+            return replace(self, columns=[_simplified(table[name]) for name in self.names])
 
     def cells(self, columns: Sequence[int]) -> Cells:
-        table = self.loaded().table
-        assert table is not None
-
         def error(row: int, message: str) -> InputError:
-            return InputError(f"{self.source.name}, row {self.first_row + row + 1}: {message}")
+            name = self.source.name if self.source else FRAME
+            return InputError(f"{name}, row {self.first_row + row + 1}: {message}")
 
-        return Cells(dict(zip(columns, table.columns, strict=True)), error)
+        found = dict(zip(columns, self.loaded().columns or (), strict=True))
+        return Cells(found, error, keeps_strings=self.source is None)
 
 
 def _parquet(stream: Any) -> Any:
@@ -60,99 +66,182 @@ def _parquet(stream: Any) -> Any:
     return parquet.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
 
 
+def _ranges(file: Any) -> dict[str, range]:
+    """pandas writes no column for an index that counts, even if it was made of one."""
+    indices = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+    counting = [index for index in indices if isinstance(index, dict) and index["name"]]
+    found = {str(i["name"]): range(i["start"], i["stop"], i["step"]) for i in counting}
+    whole = (name for name in found if len(found[name]) == file.metadata.num_rows)
+    return {name: found[name] for name in whole if name not in file.schema_arrow.names}
+
+
 def _simple_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         return _simple_type(kind.value_type)
-    if pa.types.is_decimal(kind):
-        return pa.int64() if kind.scale == 0 else pa.float64()
-    if kind in (pa.string(), pa.string_view(), pa.binary(), pa.large_binary()):
+    if kind in (pa.string(), pa.string_view()):
         return pa.large_string()
+    if kind in (pa.binary(), pa.binary_view()):
+        return pa.large_binary()
     return pa.float32() if kind == pa.float16() else kind
 
 
-def _simplified(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _simplified(column: Any) -> Any:
     return column.cast(_simple_type(column.type))
 
 
-def open_parquet(sources: list[Source]) -> Table:
-    sizes = []
-    rows: list[list[str]] = []
+def _table(fields: Sequence[str], index: Sequence[Any], first: Callable, **rest: Any) -> Table:
+    """`first(k)` gives the first rows of a column, and is called only if the rule asks for them."""
+
+    @functools.cache
+    def sample(k: int) -> list[str]:
+        readable = table.rows and (table.is_text(k) or is_numeric(table.type(k)))
+        return [cell or "" for cell in text(first(k)).to_pylist()] if readable else []
+
+    names = ["" if UNNAMED_INDEX.fullmatch(name) else name for name in fields]
+    data = [k for k, name in enumerate(names) if name and name not in index]
+    headed = not is_numbering([names[k] for k in data])
+    table = Table(
+        names=names, headed=headed, data=data, sample=sample, cells=RowGroups.cells, **rest
+    )
+    return table
+
+
+def open_parquet(sources: list[Source]) -> tuple[Table, list[str]]:
+    """Also gives the columns of the pandas frame that was written, partition columns included."""
+    schemas, cuts = [], []
     for source in sources:
         with source.open() as stream:
             file = _parquet(stream)
+            schema, counting = file.schema_arrow, dict.fromkeys(_ranges(file), pa.int64())
+            groups = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
             if source is sources[0]:
-                schema = file.schema_arrow
-            columns = [(column.name, _simple_type(column.type)) for column in file.schema_arrow]
-            if set(columns) != {(column.name, _simple_type(column.type)) for column in schema}:
-                raise source.error(f"the columns differ from those of {sources[0].name}")
-            sizes.append([file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)])
-            if not rows and file.metadata.num_rows:
-                batch = next(file.iter_batches(_SAMPLE_ROWS, use_threads=False))
-                rows = [_preview(batch[name]) for name in schema.names]
-    if len(set(schema.names)) < len(schema.names) or not schema.names:
-        raise sources[0].error("the columns must have distinct names")
-
-    cuts, counts = [], []
-    for source, groups in zip(sources, sizes, strict=True):
+                pandas = schema.pandas_metadata or {}
+        if len(set(schema.names)) < len(schema.names) or not schema.names:
+            raise source.error("the columns must have distinct names")
+        schemas.append({column.name: _simple_type(column.type) for column in schema} | counting)
         start = first_row = taken = 0
         for stop, count in enumerate(groups or [0], 1):
             taken += count
             if taken * len(schema) * 16 >= spans.PIECE_BYTES or stop >= len(groups):
-                cuts.append(RowGroups(source, range(start, min(stop, len(groups))), first_row))
-                counts.append(taken)
+                run = range(start, min(stop, len(groups)))
+                cuts.append(RowGroups(source, first_row, taken, run))
                 start, first_row, taken = stop, first_row + taken, 0
-
-    def parts(columns: Sequence[int]) -> Iterator[Part]:
-        return (replace(cut, names=[schema.names[k] for k in columns]) for cut in cuts)
-
-    return Table(
-        sources,
-        f"{title(sources)}: Parquet",
-        len(schema.names),
-        [re.sub(r"^__index_level_\d+__$", "", name) for name in schema.names],
-        [list(row) for row in zip(*rows, strict=True)],
-        sum(map(sum, sizes)),
-        parts,
-        RowGroups.cells,
-        types=[_simple_type(column.type) for column in schema],
-        counts=counts,
-    )
-
-
-def _preview(column: pa.Array) -> list[str]:
-    kind = _simple_type(column.type)
-    if not (is_numeric(kind) or kind == pa.large_string()):
-        return [""] * len(column)
-    return [value or "" for value in as_text(column).to_pylist()]
-
-
-def open_arrays(source: Source) -> Table:
-    """The archive is read whole, and its parts carry their rows."""
-    arrays = read_columns(source)
-    names, rows = list(arrays), len(next(iter(arrays.values())))
-    step = max(1, spans.PIECE_BYTES // (16 * len(names)))
-
-    def cut(start: int, stop: int, chosen: Sequence[str]) -> RowGroups:
-        runs = [arrays[name][start:stop] for name in chosen]
-        with reported(source.name):  # NumPy's text may hold what is no character
-            columns = [strings(r.tolist()) if r.dtype.kind == "U" else from_numpy(r) for r in runs]
-        return RowGroups(source, range(0), start, chosen, pa.Table.from_arrays(columns, chosen))
+    cuts = [cut for cut in cuts if cut.count] or cuts[:1]
+    types = schemas[sources.index(cuts[0].source or sources[0])]
+    names = [name for name in types if all(name in schema for schema in schemas)]
+    for source, schema in zip(sources, schemas, strict=True):
+        if odd := [name for name in {*schema} - {*names} if not UNNAMED_INDEX.fullmatch(name)]:
+            raise source.error(f"the column {quoted(min(odd))} is not in every part")
 
     def parts(columns: Sequence[int]) -> Iterator[Part]:
         chosen = [names[k] for k in columns]
-        return (cut(start, start + step, chosen) for start in range(0, max(rows, 1), step))
+        for source, schema in zip(sources, schemas, strict=True):
+            for name in chosen:
+                kinds = {schema[name], types[name]} - {pa.null()}
+                if len(kinds) > 1 and not all(map(is_numeric, kinds)):
+                    raise source.error(f"{quoted(name)} holds {schema[name]}, not {types[name]}")
+        return (replace(cut, names=chosen) for cut in cuts)
 
-    head = cut(0, _SAMPLE_ROWS, names).table
-    assert head is not None
-    return Table(
-        [source],
-        f"{source.name}: NumPy arrays",
-        len(names),
+    def first(k: int) -> Any:
+        cut = replace(cuts[0], names=[names[k]])
+        with (cut.source or sources[0]).open() as stream:
+            batch = next(_parquet(stream).iter_batches(SAMPLE_ROWS, cut.groups, cut.names))
+        return batch[0] if batch.num_columns else cut.cells([k]).columns[k][:SAMPLE_ROWS]
+
+    index = [i if isinstance(i, str) else i["name"] for i in pandas.get("index_columns", ())]
+    table = _table(
         names,
-        [list(row) for row in zip(*map(_preview, head.columns), strict=True)],
-        rows,
-        parts,
-        RowGroups.cells,
-        types=head.schema.types,
-        ordered=False,
+        index,
+        first,
+        name=sources[0].name,
+        summary=f"{title(sources)}: Parquet",
+        type=lambda k: types[names[k]],
+        rows=sum(cut.count for cut in cuts),
+        parts=parts,
     )
+    return table, [column.get("field_name") for column in pandas.get("columns", ())]
+
+
+def _held(
+    source: Source | None, names: list[str], rows: int, column: Callable, **rest: Any
+) -> Table:
+    """Columns in the driver's memory, whose parts carry their rows."""
+
+    def parts(columns: Sequence[int]) -> Iterator[Part]:
+        step = max(1, spans.PIECE_BYTES // (8 * len(columns)))
+        for start in range(0, max(rows, 1), step):
+            # A slice would be pickled with all of its array, so each is copied.
+            runs = (column(k)[start : start + step] for k in columns)
+            copies = [
+                pa.chunked_array([pa.concat_arrays(r.chunks or [pa.nulls(0, r.type)])])
+                for r in runs
+            ]
+            yield RowGroups(source, start, len(copies[0]), columns=copies)
+
+    rest = {"index": (), "type": lambda k: column(k).type, "name": FRAME, "summary": FRAME} | rest
+    return _table(names, first=lambda k: column(k)[:SAMPLE_ROWS], rows=rows, parts=parts, **rest)
+
+
+def open_arrays(source: Source) -> Table:
+    arrays = read_columns(source)
+    names = list(arrays)
+
+    @functools.cache
+    def column(k: int) -> pa.ChunkedArray:
+        values = arrays[names[k]]
+        with reported(source.name):  # NumPy's text may hold what is no character
+            found = strings(values.tolist()) if values.dtype.kind == "U" else from_numpy(values)
+        return pa.chunked_array([found])
+
+    # savez puts the arrays that have names in front of the others.
+    unplaced = range(names.index("arr_0")) if "arr_0" in names else ()
+    about = {"name": source.name, "summary": f"{source.name}: NumPy arrays", "unplaced": unplaced}
+    return _held(source, names, len(arrays[names[0]]), column, **about)
+
+
+def is_dask_frame(value: Any) -> bool:
+    return hasattr(type(value), "map_partitions") and hasattr(type(value), "columns")
+
+
+def is_frame(value: Any) -> bool:
+    """A frame of pandas or Dask, or a table that Arrow can take, as those of Polars and DuckDB."""
+    kind = type(value)
+    exported = hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "iloc")
+    tabular = exported and hasattr(kind, "columns")
+    return tabular or is_dask_frame(value) or isinstance(value, pa.RecordBatchReader)
+
+
+def open_frame(frame: Any) -> Table:
+    frame = frame.compute() if is_dask_frame(frame) else frame
+    if not hasattr(frame, "iloc"):
+        arrow = pa.table(frame)
+        index = (arrow.schema.pandas_metadata or {}).get("index_columns", ())
+        column = functools.cache(lambda k: _simplified(arrow.column(k)))
+        kinds = list(map(_simple_type, arrow.schema.types))
+        return _held(
+            None, arrow.column_names, len(arrow), column, index=index, type=kinds.__getitem__
+        )
+    # The index comes last, as it does in Parquet.
+    width, dtypes, names = frame.shape[1], list(frame.dtypes), list(map(str, frame.columns))
+    levels = [
+        "" if name is None or name in frame.columns else str(name) for name in frame.index.names
+    ]
+    counts = levels == [""] and frame.index.dtype.kind in "iu"
+
+    @functools.cache
+    def series(k: int) -> pa.ChunkedArray:
+        values = frame.iloc[:, k] if k < width else frame.index.get_level_values(k - width)
+        try:
+            found = pa.array(values)
+        except (pa.ArrowException, OverflowError, TypeError):  # mixed objects, or complex numbers
+            found = pa.array(
+                np.array([str(item) for item in values]), mask=np.asarray(values.isna())
+            )
+        return _simplified(pa.chunked_array([found]) if isinstance(found, pa.Array) else found)
+
+    def kind(k: int) -> pa.DataType:
+        plain = k < width and isinstance(dtypes[k], np.dtype) and dtypes[k].char in "?bBhHiIlLqQfd"
+        return pa.from_numpy_dtype(dtypes[k]) if plain else series(k).type
+
+    about = {"index": levels, "type": kind, "integer_names": frame.columns.dtype.kind in "iu"}
+    return _held(None, names + levels * (not counts), len(frame), series, **about)

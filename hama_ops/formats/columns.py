@@ -1,39 +1,71 @@
-"""What a table's columns are for, going by their names. Files and data frames are read alike."""
+"""The one rule for what a table's columns are for. docs/formats.md states it under Tables."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
-from hama_ops.errors import InputError
-from hama_ops.formats.sources import quoted
+import pyarrow as pa
 
-SOURCES = ("src", "source", "from", "origin", "node1", "vertex1", "id1")
-TARGETS = ("dst", "dest", "target", "tgt", "to", "destination", "node2", "vertex2", "id2")
-WEIGHTS = ("weight", "weights", "cost", "distance", "length", "value")
-_OWN_NUMBERS = ("id", "index", "edge", "unnamed0")
-# With these, `from` and `to` bound a span.
-_SPANS = {"valid", "active", "effective", "period", "range", "age", "year", "month", "week", "day"}
-_SPANS |= {"hour", "date", "time", "datetime", "timestamp", "ts", "dt"}
+from hama_ops.formats.table import Table, is_numeric
+
+Pairs = Sequence[tuple[Collection[str], Collection[str]]]
+
+_SOURCES = ("src", "source", "from", "origin", "node1", "vertex1", "id1")
+_TARGETS = ("dst", "dest", "target", "tgt", "to", "destination", "node2", "vertex2", "id2")
+_ENDS: Pairs = (
+    (_SOURCES, _TARGETS),
+    (["row", "rows", "i"], ["column", "col", "columns", "cols", "j"]),
+    ([":start"], [":end"]),
+    (["caller"], ["callee"]),
+    (["follower"], ["followee", "followed"]),
+    (["sender"], ["receiver", "recipient"]),
+)
+_TIMES = {"time", "timestamp", "datetime", "unixtime", "epoch", "ts", "dt", "date", "year", "month"}
+_TIMES |= {"week", "day", "hour", "valid", "active", "effective", "period", "created", "updated"}
+_TIMES |= {"modified", "since", "until", "when"}
+_ROW_NUMBERS = ("id", "index", "row", "edge", "link", "key")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Two columns that place an edge or an entry, and one that measures it."""
+
+    options: tuple[str, str, str]
+    pairs: Pairs  # the usual names of the first two
+    amounts: Sequence[str]  # and of the third
+
+
+EDGE = Roles(
+    ("source", "target", "weight"),
+    _ENDS,
+    ("weight", "weights", "cost", "distance", "length", "value"),
+)
+ENTRY = Roles(
+    ("row", "column", "value"),
+    _ENDS,
+    ("value", "val", "values", "data", "weight", "rating", "score", "count", "v", "x"),
+)
+
+
+def _plain(name: str) -> str:
+    """Without letter case, punctuation, or the type that Neo4j puts after a name."""
+    return re.sub(r"[\W_]|:(int|long|short|float|double)$", "", name.lower())
 
 
 def key(name: str) -> str:
-    """A column's name without what varies: `Source_ID` and `FromNodeId` are source and from."""
-    return re.sub(r"(?<=.)(node|vertex)?(id|index|idx)?$", "", re.sub(r"[\W_]", "", name.lower()))
+    """`Source_ID`, `FromNodeId` and Neo4j's `:START_ID(Person)` are source, from and :start."""
+    if neo4j := re.search(r"(?i)(:start|:end)_id\b", name):
+        return neo4j[1].lower()
+    return re.sub(r"(?<=.)(node|vertex)?(id|index|idx)?$", "", _plain(name))
 
 
-def is_id(name: str) -> bool:
-    """Whether a column is named like `user_id` or `movieId`."""
-    return bool(re.search(r"[_ ](id|Id|ID)$|[a-z]I[dD]$", name))
-
-
-def numbers_rows(name: str) -> bool:
-    return key(name) in _OWN_NUMBERS
-
-
-def find(names: Sequence[str] | None, known: Collection[str]) -> int | None:
+def find(names: Sequence[str], known: Collection[str]) -> int | None:
     """The column with the first of the known names that occurs."""
-    keys = [key(name) for name in names or ()]
+    keys = [key(name) for name in names]
     return next((keys.index(name) for name in known if name in keys), None)
 
 
@@ -41,101 +73,148 @@ def _words(name: str) -> tuple[str, ...]:
     return tuple(map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)))
 
 
-def is_time(name: str) -> bool:
-    return not _SPANS.isdisjoint(_words(name))
+def is_id(name: str) -> bool:
+    """Whether a column is named like `user_id` or `movieId`."""
+    return bool(re.search(r"[_ .](id|Id|ID)$|[a-z]I[dD]$", name))
 
 
-def end_pairs(names: Sequence[str] | None) -> Iterator[tuple[int, int]]:
-    """Columns that differ in one word, as `from_user` and `to_user` do."""
-    places = {_words(name): k for k, name in enumerate(names or ())}
-    for words, k in places.items():
-        for at in (at for at, word in enumerate(words) if word in SOURCES and len(words) > 1):
-            for end in TARGETS:
-                if (other := (*words[:at], end, *words[at + 1 :])) in places:
-                    yield k, places[other]
-
-
-def edge_places(
-    names: Sequence[str] | None,
-    width: int,
-    chosen: dict[str, int],
-    weighted: bool,
-    has_numbers: Callable[[int], bool],
-    error: Callable[[str], InputError] = InputError,
-    ordered: bool = True,
-) -> list[int]:
-    """The places of the source, the target and any weight, of which the user has chosen some.
-
-    Unless the columns are `ordered`, only their names can tell the ends.
-    """
-
-    def unclear() -> InputError:
-        listed = ", ".join(map(quoted, [name for name in names or () if name][:12]))
-        return error(
-            f"it is not clear which of {listed} are an edge's ends; "
-            "set the source option and the target option"
-        )
-
-    places = dict(chosen)
-    if len(set(places.values())) < len(places):
-        raise error("the source, target and weight options must name different columns")
-    pairs = list(end_pairs(names))
-    for role, other in (("source", "target"), ("target", "source")):
-        partners = {k for pair in pairs if chosen.get(role) in pair for k in pair}
-        if partners := partners - {*places.values()}:
-            places.setdefault(other, min(partners))
-    for role, known in (("source", SOURCES), ("target", TARGETS), ("weight", WEIGHTS)):
-        k = find(names, known)
-        if role not in places and k is not None and k not in places.values():
-            places[role] = k
-    missing = [role for role in ("source", "target") if role not in places]
-    if names and pairs and missing and not chosen.keys() & {"source", "target"}:
-        pair = pairs[0]
-        # One end by itself may be no end, such as a `source` that tells where a row is from.
-        if len(missing) == 1 or _has_rivals(names, pair) or places.get("weight") in pair:
-            raise unclear()
-        places["source"], places["target"], missing = *pair, []
-    free = [k for k in range(width) if (not names or names[k]) and k not in places.values()]
-    if len(free) < len(missing):
-        role = missing[len(free)]
-        raise error(f"an edge needs a column for its {role}; set the {role} option")
-    if names and _are_unlikely_ends([names[k] for k in free], len(missing)):
-        raise unclear()
-    if missing and not ordered:
-        raise unclear()
-    places.update((role, free.pop(0)) for role in missing)
-    ends = [places["source"], places["target"]]
-    if not weighted or "weight" in places:
-        return [*ends, places["weight"]] if weighted else ends
-    if names:
-        free = [k for k in free if not is_id(names[k]) and not numbers_rows(names[k])]
-    else:  # a column in front of the ends is the edge's own number
-        free = [k for k in free if k > min(ends)]
-    if (weight := next(filter(has_numbers, free), None)) is None:
-        return ends
-    of_an_end = names and _is_of_an_end(names[weight])
-    if of_an_end or not ordered or weight != free[0] or weight < min(ends):
-        name = quoted(names[weight]) if names else f"column {weight + 1}"
-        raise error(f"{name} may hold the weights; set the weight option, or turn weights off")
-    return [*ends, weight]
-
-
-def _is_of_an_end(name: str) -> bool:
-    """As `source_port` and `valid_from` are, but not `days_to_ship` or `distance_to_target`."""
+def _is_time(name: str) -> bool:
     words = _words(name)
-    return {"from", "to"}.isdisjoint(words[1:-1]) and not {*SOURCES, *TARGETS}.isdisjoint(words)
+    return not _TIMES.isdisjoint(words) or words[1:][-1:] in (("at",), ("on",))
 
 
-def _has_rivals(names: Sequence[str], pair: tuple[int, int]) -> bool:
-    """Whether two other columns may be the ends: ids before the pair, or any beside a span."""
-    if is_time(names[pair[0]]):
-        return sum(map(bool, names)) - len(pair) > 1
-    return sum(is_id(name) and not numbers_rows(name) for name in names[: min(pair)]) > 1
+def _is_key(name: str) -> bool:
+    named = re.search(r"(?<!pa)(?<!b)ids?$|(key|index|idx)$", _plain(name))
+    return bool(named) or _words(name)[-1:] in (("id",), ("port",), ("code",), ("no",))
 
 
-def _are_unlikely_ends(names: Sequence[str], count: int) -> bool:
-    """Whether the first `count` columns number the rows, or later ones look as much like ids."""
-    if not 0 < count < len(names):
+def usual_pairs(names: Sequence[str], pairs: Pairs, affixed: bool = True) -> list[tuple[int, int]]:
+    """Columns with the usual names, or else that differ in one, as `from_user` and `to_user` do."""
+    keys = list(enumerate(map(key, names)))
+    found = [
+        (first, second)
+        for pair in pairs
+        for first, second in product(*([k for k, key in keys if key in side][:9] for side in pair))
+    ]
+    if found or not affixed:
+        return found
+    places = {_words(name): k for k, name in enumerate(names) if not _is_time(name)}
+    return [
+        (k, places[other])
+        for words, k in places.items()
+        for at in range(len(words))
+        if words[at] in _SOURCES
+        for other in ((*words[:at], end, *words[at + 1 :]) for end in _TARGETS)
+        if other in places
+    ]
+
+
+def is_header(roles: Roles, choices: Sequence[Any], names: Sequence[str]) -> bool:
+    """Whether a row of text has the usual names, or one that an option gives."""
+    named = {c.casefold() for c in choices if isinstance(c, str) and not c.isdecimal()}
+    if not named.isdisjoint(map(str.casefold, names)):
+        return True
+    ids = len(names) > 1 and all(map(is_id, names[:2]))
+    return ids or (len(names) <= 200 and bool(usual_pairs(names, roles.pairs)))
+
+
+def headless_ends(choices: Sequence[Any]) -> list[int]:
+    """The columns that hold the ids if a table has no header."""
+    return [int(c) - 1 if str(c).isdecimal() else k for k, c in enumerate(choices[:2])]
+
+
+def assign(table: Table, roles: Roles, choices: Sequence[Any]) -> tuple[list[int], str]:
+    """The places of the two ends and of any amount, and the question if that is in doubt.
+
+    `choices` are the three options. The last may be False, for no amount.
+    """
+    first, second, amount = chosen = [
+        None if isinstance(choice, bool | None) else table.column(choice, option)
+        for choice, option in zip(choices, roles.options, strict=True)
+    ]
+    if len({*chosen} - {None}) < 3 - chosen.count(None):
+        raise table.error(
+            "the {}, {} and {} options must name different columns".format(*roles.options)
+        )
+    # A folder for each day holds no end, and does not make a table of three columns one of four.
+    columns = [k for k in table.data if not (k in table.unplaced and _is_time(table.names[k]))]
+    usual = [k for k in range(table.width) if _plain(table.names[k]) in roles.amounts]
+    usual = [k for k in usual if k not in chosen]
+    usual = [k for k in usual if _plain(table.names[k]) == roles.amounts[0]] or usual
+    if amount is None and len(usual) == 1 and len(columns) + len(table.index) > 2:
+        amount = usual[0]
+    if first is None or second is None:
+        first, second = _ends(table, roles, columns, amount, first, second)
+    ends, spare = [first, second], [k for k in columns if k not in (first, second)]
+    if choices[2] is False or amount is not None:
+        return ends if choices[2] is False or amount is None else [*ends, amount], ""
+    if spare and (len(spare) == 1 or not table.headed) and _is_third(table, ends, spare[0]):
+        return [*ends, spare[0]], ""
+    if not any(_may_measure(table, k) for k in spare):
+        return ends, ""
+    option = roles.options[2]
+    remedy = f"set the {option} option to one, or pass {option}=False (--{option} none)"
+    return ends, str(table.question(f"it is not clear which column holds the {option}s", remedy))
+
+
+def _ends(
+    table: Table,
+    roles: Roles,
+    columns: list[int],
+    amount: int | None,
+    first: int | None,
+    second: int | None,
+) -> tuple[int, int]:
+    names, given = table.names, {first, second} - {None}
+    pairs = [pair for pair in usual_pairs(names, roles.pairs) if {*pair} >= given]
+    pairs = [pair for pair in pairs if amount not in pair]
+    if not given and roles is EDGE:  # as in payer_id,payee_id,from_bank,to_bank
+        pairs = [
+            p for p in pairs if sum(map(is_id, names[: min(p)])) < 2 or _side(roles, names[p[0]])
+        ]
+    rest = [k for k in columns if k != amount]
+    if len(rest) < 2 and not pairs:
+        remedy = "set the separator option" if table.separator else "add one"
+        raise table.question("two columns of ids are needed", remedy)
+    if not pairs and _are_placed(table, roles, columns, rest) and {*rest[:2]} >= given:
+        sides = [_side(roles, names[k]) for k in rest[:2]]
+        pairs = [(rest[1], rest[0]) if sides[0] > sides[1] else (rest[0], rest[1])]
+    if len(pairs) != 1:
+        one, other, _ = roles.options
+        doubt = f"it is not clear which columns are the {one} and the {other}"
+        raise table.question(doubt, f"set the {one} option and the {other} option")
+    start, end = pairs[0]
+    return (end, start) if first == end or second == start else (start, end)
+
+
+def _side(roles: Roles, name: str) -> int:
+    """-1 for a usual name of the first end, 1 for one of the second, else 0."""
+    return sum((key(name) in second) - (key(name) in first) for first, second in roles.pairs)
+
+
+def _are_placed(table: Table, roles: Roles, columns: list[int], rest: list[int]) -> bool:
+    """Whether the first two of the `rest` are the ends: no name says otherwise, and no more fit."""
+    if any(k in table.unplaced for k in rest) or any(table.names[k] for k in table.index):
         return False
-    numbered = any(map(numbers_rows, names[:count])) or all(map(is_id, names[: count + 1]))
-    return numbered or sum(map(is_id, names[:count])) < count <= sum(map(is_id, names))
+    if len(rest) == 2 or not table.headed:
+        return True
+    one, two, three = (table.names[k] for k in rest[:3])
+    unlikely = _is_time(one) or _is_time(two) or key(one) in _ROW_NUMBERS
+    return len(columns) == 3 and not (
+        unlikely or (is_id(two) and is_id(three)) or _side(roles, three)
+    )
+
+
+def _is_third(table: Table, ends: list[int], k: int) -> bool:
+    """Whether a column follows the ends, holds numbers, and is not named as a time or a key."""
+    order = [place for place in table.data if place not in table.unplaced]
+    if k not in order or {*order[: order.index(k)]} != {*ends} & {*order}:
+        return False
+    return not (_is_time(table.names[k]) or _is_key(table.names[k])) and table.has_numbers(k)
+
+
+def _may_measure(table: Table, k: int) -> bool:
+    """A column of words does not. A declared type tells without reading the column."""
+    if (kind := table.type(k)) is not None:
+        return is_numeric(kind) or pa.types.is_temporal(kind)
+    return not any(cells := table.sample(k)) or any(re.match(r"\W*\d", cell) for cell in cells)

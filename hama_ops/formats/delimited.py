@@ -5,7 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from hama_ops.formats.cells import is_number
+import pyarrow.compute as pc
+
+from hama_ops.formats.arrays import strings, to_numpy
+from hama_ops.formats.arrays import text as as_text
+from hama_ops.formats.cells import Cells, is_number
 from hama_ops.formats.headers import (
     SEPARATORS,
     IsHeader,
@@ -16,13 +20,15 @@ from hama_ops.formats.headers import (
     sample,
 )
 from hama_ops.formats.pieces import Part
-from hama_ops.formats.sources import Source, title
+from hama_ops.formats.sources import Source, quoted, title
 from hama_ops.formats.spans import Text
-from hama_ops.formats.table import Table
+from hama_ops.formats.table import Table, is_numbering
 from hama_ops.formats.tokens import BLANKS, Dialect, Record, byte_offset, records
 
 
-def open_delimited(sources: list[Source], options: Options, is_header: IsHeader) -> Table:
+def open_delimited(
+    sources: list[Source], options: Options, is_header: IsHeader, ids: Sequence[int]
+) -> Table:
     if not re.fullmatch(r"[!#-~]*", options.marks):
         raise sources[0].error("the comment option must be ASCII characters that start a comment")
     for skipped, source in enumerate(sources):  # noqa: B007
@@ -78,18 +84,49 @@ def open_delimited(sources: list[Source], options: Options, is_header: IsHeader)
     notes += ["decimal comma"] * (decimal == ",")
     size = text.size + sum(s.size * (4 if s.compression else 1) for s in sources[skipped + 1 :])
     lines = text.head.count(b"\n", start) + (not text.head.endswith(b"\n"))
-    return Table(
-        sources,
-        f"{title(sources)}: {', '.join(notes)}",
-        width,
-        names,
-        body,
-        (size - start) * lines // max(len(text.head) - start, 1),
-        parts,
-        dialect.cells,
-        [record.comment for record in comments if record.comment],
-        separator,
+    # pandas writes its index first, without a name, and calls that "Unnamed: 0" when it reads it.
+    known = [re.sub(r"^Unnamed: 0(\.\d+)?$", "", name) for name in names or [""] * width]
+    data = [k for k in range(width) if known[k] or not names]
+    table = Table(
+        name=sources[0].name,
+        summary=f"{title(sources)}: {', '.join(notes)}",
+        names=known,
+        headed=names is not None and not is_numbering([known[k] for k in data]),
+        data=data,
+        sample=lambda k: [row[k] for row in body],
+        rows=(size - start) * lines // max(len(text.head) - start, 1),
+        parts=parts,
+        cells=dialect.cells,
+        comments=[record.comment for record in comments if record.comment],
+        separator=separator,
     )
+    ids = [k for k in ids if 0 <= k < width]
+    unsaid = first and names is None and options.header is None and len(ids) == 2
+    if unsaid and body and not any(map(is_number, body[0])) and not _is_a_row(table, body, ids):
+        raise source.error(
+            f"{quoted(separator.join(body[0]))} may be a header or a row; set the header option "
+            "to true or false",
+            rows[above].line + 1,
+        )
+    return table
+
+
+def _is_a_row(table: Table, body: list[list[str]], ids: list[int]) -> bool:
+    """Whether a first row of text is the only one, or has an id that another row has too."""
+    top = [body[0][k] for k in ids]
+    others = (ends for row in body if (ends := [row[k] for k in ids]) != top)
+    if any(name in top for ends in others for name in ends):
+        return True
+    count, wanted = 0, strings(top)
+    for piece in table.pieces(ids, lambda cells: cells):
+        cells: Cells = piece.read()
+        ends = [as_text(cells.columns[k]) for k in ids]
+        again = pc.or_(*(pc.is_in(end, wanted) for end in ends))
+        differs = pc.or_(*map(pc.not_equal, ends, wanted))  # joined files repeat their header
+        if to_numpy(pc.and_(again, differs)).any():
+            return True
+        count += len(cells)
+    return count == 1
 
 
 def _repeats(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +17,12 @@ import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
 from hama_ops.formats import spans
-from hama_ops.formats.arrays import join, to_numpy
-from hama_ops.formats.binary import holds_columns, open_npy, open_npz
+from hama_ops.formats.arrays import from_numpy, join, to_numpy
+from hama_ops.formats.binary import holds_columns, open_binary
 from hama_ops.formats.cells import Cells
-from hama_ops.formats.columns import SOURCES, TARGETS, edge_places, end_pairs, find, is_id
+from hama_ops.formats.columns import EDGE, assign, find, headless_ends, is_header
 from hama_ops.formats.headers import Options
+from hama_ops.formats.listing import resolve
 from hama_ops.formats.market import Header, is_market, read_header, require_room
 from hama_ops.formats.pieces import (
     MAX_SIDE,
@@ -32,17 +35,18 @@ from hama_ops.formats.pieces import (
     describe,
     require_filled,
 )
-from hama_ops.formats.sources import PathLike, Source, only, quoted, refuse_options, resolve
+from hama_ops.formats.sources import PathLike, Source, only, quoted, refuse_options, refuse_unknown
 from hama_ops.formats.spans import Lines, Text, decode
 from hama_ops.formats.table import Column, Table
-from hama_ops.formats.tables import open_table
+from hama_ops.formats.tables import files_of, open_table
 from hama_ops.formats.tokens import BLANKS, Dialect, byte_offset, head_records
 
 ID_NAMES = ("id", "vertex", "node", "name")
 
 
 def open_graph(
-    path: PathLike,
+    given: Any,
+    /,
     *,
     directed: bool | None = None,
     weight: Column | bool | None = None,
@@ -54,38 +58,38 @@ def open_graph(
     encoding: str | None = None,
     decimal: str | None = None,
     comment: str | None = None,
+    **unknown: Any,
 ) -> GraphFile:
-    """Open a file, glob, folder or URL as a graph. docs/formats.md describes the options."""
-    sources = resolve(path)
-    if any(file.ending == ".e" for file in sources):
-        sources = [file for file in sources if file.ending not in (".v", ".properties")]
-    first = sources[0]
-    if first.ending == ".v":
-        raise first.error("this file lists vertices; name the .e file of edges beside it")
-    if first.ending == ".e":
-        vertices = vertices or _beside(first, ".v")
-        directed = _ldbc_direction(first) if directed is None else directed
-    options = Options(header, separator, encoding, decimal, comment)
-    opener = _sized_format(first, encoding)
-    if opener:
+    """Open a file, glob, folder, URL or frame as a graph. docs/formats.md describes the options."""
+    refuse_unknown(open_graph, "a graph", unknown)
+    files, choices = files_of(given), (source, target, weight)
+    options, ids = Options(header, separator, encoding, decimal, comment), headless_ends(choices)
+    if any(file.ending == ".e" for file in files):
+        files, ids = [file for file in files if file.ending not in (".v", ".properties")], []
+        vertices = vertices or _beside(files[0], ".v")
+        directed = _ldbc_direction(files[0]) if directed is None else directed
+    if files and files[0].ending == ".v":
+        raise files[0].error("this file lists vertices; name the .e file of edges beside it")
+    if files and (opener := _sized_format(files[0], encoding)):
         what = "a graph of this format"
         unused = vars(options) | {"source": source, "target": target, "encoding": None}
         named = None if isinstance(weight, bool) or str(weight) == "3" else weight
-        refuse_options(only(sources, what), what, weight=named, **unused)
+        refuse_options(only(files, what), what, weight=named, **unused)
         graph = opener(directed, weight is not False)
-    elif vertices is not None and not first.size:
+    elif files and vertices is not None and not files[0].size:
         graph = GraphFile(
             pieces=lambda: iter(()),
-            summary=f"{first.name}: no edges",
+            summary=f"{files[0].name}: no edges",
             entries=0,
             directed=directed is not False,
             weighted=False,
         )
     else:
-        table = open_table(sources, options, partial(_names_edges, source, target))
-        graph, separator = _edge_list(table, directed, source, target, weight), table.separator
+        table = open_table(files or given, options, partial(is_header, EDGE, choices), ids)
+        graph, separator = _edge_list(table, directed, choices, len(files) == 1), table.separator
     if weight is not None and weight is not False and not graph.weighted:
-        raise first.error("weights were asked for, and the file holds none")
+        absent = f"weights were asked for, and {files[0].name if files else 'the frame'} holds none"
+        raise InputError(graph.weight_question or absent)
     notes = ["directed" if graph.directed else "undirected"] + ["unweighted"] * (not graph.weighted)
     if vertices is not None:
         listed = resolve(vertices)
@@ -98,7 +102,7 @@ def open_graph(
 
 def _sized_format(file: Source, encoding: str | None) -> Callable[..., GraphFile] | None:
     """The opener of a format whose header numbers the vertices."""
-    if file.kind == "npy" or (file.kind == "zip" and not holds_columns(file)):
+    if file.kind in ("npy", "mat") or (file.kind == "zip" and not holds_columns(file)):
         return partial(_adjacency, file)
     if file.kind != "text":
         return None
@@ -110,81 +114,76 @@ def _sized_format(file: Source, encoding: str | None) -> Callable[..., GraphFile
     return partial(_dimacs, text) if problem or file.ending == ".gr" else None
 
 
-def _names_edges(source: Column | None, target: Column | None, names: Sequence[str]) -> bool:
-    chosen = [name.casefold() for name in (source, target) if isinstance(name, str)]
-    if any(not name.isdecimal() and name in map(str.casefold, names) for name in chosen):
-        return True
-    if len(names) > 1 and (all(map(is_id, names[:2])) or any(end_pairs(names))):
-        return True
-    return find(names, SOURCES) is not None and find(names, TARGETS) is not None
-
-
-def _edge_columns(
-    table: Table, source: Column | None, target: Column | None, weight: Column | bool | None
-) -> list[int]:
-    """The places of the source, the target and, if there is one, the weight."""
-    if table.width < 2:
-        raise table.error("an edge needs two columns and there is one; set the separator option")
-    chosen = {
-        role: table.column(choice, role)
-        for role, choice in {"source": source, "target": target, "weight": weight}.items()
-        if choice is not None and not isinstance(choice, bool)
-    }
-    weighted = weight is not False
-    places = edge_places(
-        table.names, table.width, chosen, weighted, table.has_numbers, table.error, table.ordered
-    )
-    third = (cell for row in table.sample for cell in row[2:3])
-    if weighted and len(places) == 2 and any(cell.startswith("{'") for cell in third):
-        raise table.error(
-            "the edges carry NetworkX dictionaries; save them with write_weighted_edgelist, or "
-            "turn weights off"
-        )
-    return places
-
-
 def _edge_list(
-    table: Table,
-    directed: bool | None,
-    source: Column | None,
-    target: Column | None,
-    weight: Column | bool | None,
+    table: Table, directed: bool | None, choices: Sequence[Any], whole: bool
 ) -> GraphFile:
-    places = _edge_columns(table, source, target, weight)
+    """`whole` says that the table is one file, which its comments then describe."""
+    places, question = assign(table, EDGE, choices)
     table.require_ids(places[:2])
     table.require_numbers(places[2:])
     comments = "\n".join(table.comments)
     konect = re.match(r"%\s*(sym|asym|bip)\b", comments)
-    bipartite = bool(konect and konect[1] == "bip")
+    # Each side of KONECT's bipartite graphs, and each id space of Neo4j, counts for itself.
+    spaces = [re.search(r"(?i)_id\((.+)\)|$", table.names[k]) for k in places[:2]]
+    marks = [f"{space[1]}:" if space and space[1] else "" for space in spaces]
+    marks = ["L", "R"] if konect and konect[1] == "bip" else marks * (marks[0] != marks[1])
+    kinds = _direction_column(table) if directed is None else []
+    if kinds and "directed" not in map(str.lower, table.sample(kinds[0])):
+        each = table.pieces(kinds, partial(_undirected_rows, kinds[0]))
+        if all(piece.read().all() for piece in each):
+            directed, kinds = False, []
     if directed is None:
         snap_undirected = re.search(r"(?im)^#\s*undirected graph", comments)
         directed = konect[1] == "asym" if konect else not snap_undirected
     stated = re.search(r"(?m)^#\s*Nodes: \d+\s+Edges: (\d{1,18})\s*$", comments)
     if konect:
         stated = re.match(r".*\bunweighted.*\n%\s*(\d{1,18}) \d+ \d+", comments)
-    promise = None
-    if stated and len(table.sources) == 1:
-        promise = Promise(table.sources[0].name, int(stated[1]), "edges", exact=False)
     notes = ["KONECT"] * bool(konect)
-    notes += [f"edges from {table.name(places[0])} to {table.name(places[1])}"]
-    notes += [f"weights in {table.name(k)}" for k in places[2:]]
-    notes += ["bipartite with ids marked L and R"] * bipartite
+    notes += [f"edges from {table.heading(places[0])} to {table.heading(places[1])}"]
+    notes += [f"weights in {table.heading(k)}" for k in places[2:]]
+    notes += [f"both ways where {table.heading(k)} says so" for k in kinds]
+    notes += [f"bipartite with ids marked {' and '.join(marks)}"] * bool(marks)
     return GraphFile(
-        pieces=partial(table.pieces, places, partial(_read_edges, places, bipartite)),
+        pieces=partial(table.pieces, places + kinds, partial(_read_edges, places, marks, kinds)),
         summary=f"{table.summary}; {', '.join(notes)}",
         entries=table.rows,
-        promise=promise,
-        directed=directed,
+        promise=Promise(table.name, int(stated[1]), "edges", False) if stated and whole else None,
+        directed=bool(directed),
         weighted=len(places) > 2,
+        weight_question=question,
     )
 
 
-def _read_edges(places: list[int], bipartite: bool, cells: Cells) -> Edges:
-    if bipartite:  # KONECT numbers each side from 1
-        sources, targets = join("L", cells.labels(places[0])), join("R", cells.labels(places[1]))
+def _direction_column(table: Table) -> list[int]:
+    """Gephi's `Type`, if there is one. Another column of that name may hold anything."""
+    k = find(table.names, ["type"])
+    cells = (
+        {cell.lower() for cell in table.sample(k)} if k is not None and table.is_text(k) else set()
+    )
+    return [k] if k is not None and ("undirected" in cells or cells == {"directed"}) else []
+
+
+def _undirected_rows(k: int, cells: Cells) -> np.ndarray:
+    kinds = pc.ascii_lower(cells.labels(k))
+    known = to_numpy(pc.match_substring_regex(kinds, "^((un)?directed|mutual)$"))
+    cells.refuse(~known, k, "is neither Directed nor Undirected; set the directed option")
+    return ~to_numpy(pc.starts_with(kinds, "d"))
+
+
+def _read_edges(places: list[int], marks: list[str], kinds: list[int], cells: Cells) -> Edges:
+    if marks:
+        sources, targets = map(join, marks, map(cells.labels, places))
     else:
         sources, targets = cells.ids(*places[:2])
     weights = cells.weights(places[2]) if places[2:] else None
+    if kinds:  # in a directed graph, an undirected edge is an arc each way
+        ends = [
+            from_numpy(end) if isinstance(end, np.ndarray) else end for end in (sources, targets)
+        ]
+        back = _undirected_rows(kinds[0], cells) & to_numpy(pc.not_equal(*ends))
+        both = [pa.concat_arrays([a, b.filter(from_numpy(back))]) for a, b in (ends, ends[::-1])]
+        sources, targets = map(to_numpy, both) if isinstance(sources, np.ndarray) else both
+        weights = None if weights is None else np.append(weights, weights[back])
     return Edges(sources, targets, weights, None, len(cells))
 
 
@@ -209,11 +208,27 @@ def _names_vertices(names: Sequence[str]) -> bool:
     return find(names, ID_NAMES) is not None
 
 
-def id_column(table: Table) -> int:
-    k = find(table.names, ID_NAMES)
-    if k is None and table.width > 1 and not table.ordered:
-        raise table.error("it is not clear which array holds the ids; name it 'id'")
-    return k or 0
+def _listed_columns(table: Table) -> list[int]:
+    """The columns of a list of vertices. An index is the first, unless it only counts the rows."""
+    lone = table.separator and len(table.data) == 1 and not _names_vertices(table.names)
+    index = [k for k in table.index if table.names[k] or lone or not table.has_numbers(k)]
+    return index + table.data
+
+
+def read_amounts(path: PathLike) -> dict[Any, float]:
+    """From a table of ids, with their amounts in a second column or else 1 each."""
+    table = open_table(resolve(path), Options(), _names_vertices)
+    places = _listed_columns(table)[:2]
+    places.sort(key=lambda k: table.names[k].lower() != "id")
+    table.require_ids(places[:1])
+    table.require_numbers(places[1:])
+    found: dict[Any, float] = defaultdict(float)
+    for piece in table.pieces(places, lambda cells: cells):
+        cells = piece.read()
+        values = cells.weights(places[1]) if places[1:] else np.ones(len(cells))
+        for name, value in zip(cells.ids(places[0])[0].tolist(), values.tolist(), strict=True):
+            found[name] += value
+    return found
 
 
 def _with_vertices(
@@ -223,7 +238,8 @@ def _with_vertices(
     if table.separator == BLANKS != separator and not table.has_numbers(0):
         # Names may hold spaces here, as they may among the edges.
         table = open_table(files, replace(options, separator=separator or "\t"), _names_vertices)
-    k = id_column(table)
+    k = find(table.names, ID_NAMES)
+    k = _listed_columns(table)[0] if k is None else k
     table.require_ids([k])
     read = partial(_read_vertices, k, graph.weighted)
     return replace(graph, pieces=lambda: chain(table.pieces([k], read), graph.pieces()))
@@ -273,6 +289,7 @@ def _market(text: Text, directed: bool | None, weighted: bool) -> GraphFile:
         summary=f"{text.source.name}: {header.summary}; vertices from 1",
         entries=header.count,
         promise=Promise(text.source.name, header.count),
+        mirrored=not directed and header.symmetry == "general",
         directed=directed,
         weighted=weighted,
     )
@@ -292,7 +309,7 @@ def _read_market(header: Header, directed: bool, weighted: bool, span: Lines) ->
 
 
 def _adjacency(file: Source, directed: bool | None, weighted: bool) -> GraphFile:
-    matrix = open_npy(file) if file.kind == "npy" else open_npz(file, None)
+    matrix, first = open_binary(file, None), int(file.kind == "mat")  # MATLAB counts from 1
     shape = matrix.shape or ()
     _require_adjacency(
         file, shape, matrix.sparse, not weighted or np.dtype(matrix.dtype).kind != "c"
@@ -300,25 +317,26 @@ def _adjacency(file: Source, directed: bool | None, weighted: bool) -> GraphFile
     return GraphFile(
         pieces=lambda: chain(
             (
-                Piece(piece.part, partial(_read_adjacency, file, weighted, piece.decode))
+                Piece(piece.part, partial(_read_adjacency, file, first, weighted, piece.decode))
                 for piece in matrix.pieces()
             ),
-            _numbered(0, shape[0], weighted),
+            _numbered(first, shape[0], weighted),
         ),
-        summary=f"{matrix.summary}; vertices from 0",
+        summary=f"{matrix.summary}; vertices from {first}",
         entries=matrix.entries,
+        mirrored=directed is False,
         directed=directed is not False,
         weighted=weighted,
     )
 
 
-def _read_adjacency(file: Source, weighted: bool, read: Callable, part: Part) -> Edges:
+def _read_adjacency(file: Source, first: int, weighted: bool, read: Callable, part: Part) -> Edges:
     entries = read(part)
     weights = entries.values.astype(np.float64) if weighted else None
     if weights is not None and np.isnan(weights).any():
         k = np.isnan(weights).argmax()
         raise file.error(f"the weight at [{entries.rows[k]}, {entries.columns[k]}] is NaN")
-    return Edges(entries.rows, entries.columns, weights, None, entries.count)
+    return Edges(entries.rows + first, entries.columns + first, weights, None, entries.count)
 
 
 def _dimacs(text: Text, directed: bool | None, weighted: bool) -> GraphFile:

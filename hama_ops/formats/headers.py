@@ -11,10 +11,10 @@ from hama_ops.errors import InputError
 from hama_ops.formats.cells import is_number
 from hama_ops.formats.sources import quoted
 from hama_ops.formats.spans import Text, decode
+from hama_ops.formats.table import SAMPLE_ROWS
 from hama_ops.formats.tokens import BLANKS, Record, head_records
 
 SEPARATORS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", BLANKS: "space"}
-_SAMPLE_ROWS = 200
 _SAMPLE_FIELDS = 5000
 _TITLE_ROWS = 30
 _MISSING = re.compile(r"|na|n/a|null|none|-+|\?|#.*|[-+(\u2212$€£]?[.\d].*", re.IGNORECASE)
@@ -50,7 +50,7 @@ def sample(text: Text, separator: str, marks: str) -> tuple[list[Record], list[R
         elif rows or not re.fullmatch("sep=.?", separator.join(record.fields), re.IGNORECASE):
             rows.append(record)
             fields += len(record.fields)
-            if len(rows) >= _SAMPLE_ROWS or (fields > _SAMPLE_FIELDS and len(rows) >= 12):
+            if len(rows) >= SAMPLE_ROWS or (fields > _SAMPLE_FIELDS and len(rows) >= 12):
                 break
     return rows, comments
 
@@ -69,9 +69,10 @@ def find_separator(text: Text, options: Options, is_header: IsHeader) -> str:
     if options.separator is not None:
         spelled = {name: mark for mark, name in SEPARATORS.items()} | {"\\t": "\t"}
         mark = spelled.get(options.separator.lower(), options.separator)
-        if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+        if not re.fullmatch(r'[^"\r\n\0]|[!#-/:-@[-`{-~]+', mark) or not mark.isascii():
             names = ", ".join(SEPARATORS.values())
-            raise text.source.error(f"the separator must be one ASCII character or one of {names}")
+            message = f"the separator must be one ASCII character, marks such as '::', or {names}"
+            raise text.source.error(message)
         return mark
     if told := re.match(rb"(?i)(?:\xef\xbb\xbf)?sep=([\t -!#-~])\r?\n", text.head):
         return told[1].decode()

@@ -5,37 +5,48 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hama_ops.errors import InputError
 from hama_ops.formats.arrays import strings, text
-from hama_ops.formats.binary import open_npy, open_npz
+from hama_ops.formats.binary import open_binary
 from hama_ops.formats.cells import Cells, are_years, is_number, is_plain
-from hama_ops.formats.columns import SOURCES, TARGETS, find, is_id, is_time, key, numbers_rows
+from hama_ops.formats.columns import (
+    ENTRY,
+    assign,
+    headless_ends,
+    is_header,
+    is_id,
+    key,
+    usual_pairs,
+)
 from hama_ops.formats.headers import Options
 from hama_ops.formats.market import is_market, open_market
 from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe, most_rows
-from hama_ops.formats.sources import PathLike, only, refuse_options, resolve
+from hama_ops.formats.sources import only, refuse_options, refuse_unknown
 from hama_ops.formats.spans import Text
-from hama_ops.formats.table import Table
-from hama_ops.formats.tables import open_table
+from hama_ops.formats.table import Column, Table
+from hama_ops.formats.tables import files_of, open_table
 
-_ROWS = ("row", "rows", "i", *SOURCES)
-_COLUMNS = ("column", "col", "columns", "cols", "j", *TARGETS)
-_VALUES = ("value", "val", "values", "data", "weight", "rating", "score", "count", "v", "x")
-_LABELS = ("", "id", "index", "row", "label", "name", "unnamed0")
+_LABELS = ("id", "index", "row", "label", "name")
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 _LAYOUTS = ("dense", "entries", "labels")
+# These place an entry, but also head two features, so they do not settle the layout.
+_RATED = (["user"], ["item", "movie", "product"])
 
 
 def open_matrix(
-    path: PathLike,
+    given: Any,
+    /,
     *,
     layout: str | None = None,
+    row: Column | None = None,
+    column: Column | None = None,
+    value: Column | bool | None = None,
     base: int | None = None,
     array: str | None = None,
     header: bool | int | None = None,
@@ -43,110 +54,107 @@ def open_matrix(
     encoding: str | None = None,
     decimal: str | None = None,
     comment: str | None = None,
+    **unknown: Any,
 ) -> MatrixFile:
-    """Open a file, glob, folder or URL as a matrix. docs/formats.md describes the options.
+    """Open a file, glob, folder, URL or frame as a matrix. docs/formats.md describes the options.
 
     Dense text is counted here, in one pass, so that each piece knows its place.
     """
-    sources = resolve(path)
-    first = sources[0]
+    refuse_unknown(open_matrix, "a matrix", unknown)
+    files, choices = files_of(given), (row, column, value)
     options = Options(header, separator, encoding, decimal, comment)
-    for_tables = {"layout": layout, "base": base, **vars(options)}
-    if first.kind != "zip":
-        refuse_options(first, "a file that is not .npz", array=array)
-    if first.kind in ("npy", "zip"):
-        refuse_options(only(sources, "a NumPy file"), "a NumPy file", **for_tables)
-        return open_npy(first) if first.kind == "npy" else open_npz(first, array)
-    if first.kind == "text" and is_market(content := Text(first, for_tables.pop("encoding"))):
-        refuse_options(only(sources, "Matrix Market"), "Matrix Market", **for_tables)
+    for_entries = {"row": row, "column": column, "value": value}
+    for_tables = {"layout": layout, "base": base, **for_entries, **vars(options)}
+    kind = files[0].kind if files else None
+    if kind in ("npy", "zip", "mat"):
+        refuse_options(only(files, "a file of arrays"), "a file of arrays", **for_tables)
+        return open_binary(files[0], array)
+    if kind == "text" and is_market(content := Text(files[0], for_tables.pop("encoding"))):
+        refuse_options(only(files, "Matrix Market"), "Matrix Market", array=array, **for_tables)
         return open_market(content)
+    names_entries = partial(is_header, ENTRY, choices)
+    table = open_table(files or given, options, names_entries, headless_ends(choices))
+    if header is None and table.separator and not any(table.names) and table.sample(0):
+        corner = table.sample(0)[0].lower()  # of a header such as `id,0,1` or `,2023,2024`
+        if corner in ("id", "index") or not (corner or table.has_numbers(0)):
+            table = open_table(files, replace(options, header=True), names_entries)
+    refuse_options(table, "a table", array=array)
     if layout not in (None, *_LAYOUTS):
-        raise first.error(f"the layout option must be one of {', '.join(_LAYOUTS)}")
+        raise table.error(f"the layout option must be one of {', '.join(_LAYOUTS)}")
     if base not in (None, 0, 1):
-        raise first.error("the base option must be 0 or 1")
-    table = open_table(sources, options, _names_entries)
-    if header is None and _has_corner(table):
-        table = open_table(sources, replace(options, header=True), _names_entries)
+        raise table.error("the base option must be 0 or 1")
+    if table.width == 1 and table.separator and table.rows and not table.has_numbers(0):
+        raise table.error("there is one column, and no number in it; set the separator option")
     if table.width == 1 and layout != "dense":
-        refuse_options(first, "a single column", layout=layout)
-    if layout == "dense" or (layout is None and _is_dense(table, base is not None)):
-        refuse_options(first, "a dense table", base=base)
-        file = _dense(table, header)
-        if layout is None and first.kind == "text":
-            _refuse_totals(table, file)
-        return file
-    return _entries(table, layout == "labels", base)
-
-
-def _names_entries(names: Sequence[str]) -> bool:
-    if len(names) > 20:
-        return False
-    if find(names, ("i", "j")) is not None and find(names, "hk") is not None:
-        return False  # columns that are merely lettered
-    return find(names, _ROWS) is not None and find(names, _COLUMNS) is not None
-
-
-def _has_corner(table: Table) -> bool:
-    """Whether the first row is a header of numbers, such as `,2023,2024` or `id,0,1`."""
-    if table.names or not table.sample:
-        return False
-    corner = table.sample[0][0].lower()
-    return corner in ("id", "index") or (corner == "" and not table.has_numbers(0))
-
-
-def _id_columns(table: Table) -> list[int]:
-    return [k for k, name in enumerate(table.names or ()) if is_id(name)]
+        refuse_options(table, "a single column", layout=layout, **for_entries)
+    asked = layout is not None or choices != (None, None, None)
+    if layout != "dense" and (asked or not _is_dense(table, base is not None)):
+        return _entries(table, choices, layout == "labels", base)
+    refuse_options(table, "a dense table", base=base, **for_entries)
+    file = _dense(table, header)
+    if layout is None and kind == "text":
+        _refuse_totals(table, file)
+    return file
 
 
 def _is_dense(table: Table, has_base: bool) -> bool:
     """A base settles only what could be either."""
-    if table.names and _names_entries(table.names):
-        return False
-    if len(keys := _id_columns(table)) > 1:
-        if has_base:
-            return False
-        raise table.error(
-            f"{table.name(keys[0])} and {table.name(keys[1])} may be the rows and columns of "
-            "entries; set the layout option to entries, labels or dense"
-        )
-    if table.width != 3 or (
-        table.names and key(table.names[0]) in _LABELS and table.has_numbers(1)
-    ):
+    names, data = table.names, table.data
+    if len(data) > 20:
         return True
-    if table.types and (pa.types.is_floating(table.types[1]) or table.types[1] == pa.bool_()):
-        return True
-    if table.sample and not table.has_numbers(1):
+    lettered = {"h", "k"} & set(map(key, names))  # beside which i and j are no indices
+    if usual_pairs(names, ENTRY.pairs, affixed=len(data) == 3) and not lettered:
         return False
-    if not table.has_numbers(0):  # row labels, or entries whose columns are numbered
-        if not all(is_plain(row[1]) for row in table.sample):
-            return True
-    elif not all(is_plain(cell) and cell[0] != "-" for row in table.sample for cell in row[:2]):
+    three = len(data) == 3 and _label_index(table) is None and (table.headed or not any(names))
+    if three and not table.unplaced and table.sample(data[1]) and not table.has_numbers(data[1]):
+        return False
+    keyed = sum(is_id(names[k]) for k in data) > 1 or usual_pairs(names, [_RATED], affixed=False)
+    if not keyed and not (three and _may_be_entries(table, has_base)):
         return True
     if has_base:
         return False
-    if len(table.sample) <= 3 and all(is_plain(row[2]) for row in table.sample):
-        return True
-    if table.names == ["0", "1", "2"]:
-        return True
-    raise table.error(
-        "three columns may be a dense matrix or (row, column, value) entries; set the layout "
-        "option to dense or entries, or add the header row,column,value"
+    raise table.question(
+        "this may be a dense matrix or (row, column, value) entries",
+        "set the layout option to dense or entries, or to labels",
     )
+
+
+def _may_be_entries(table: Table, has_base: bool) -> bool:
+    """Whether three columns start with indices. Up to three rows of integers are a small matrix."""
+    if table.unplaced:
+        return True
+    first, second, third = table.data
+    for k in [second] + [first] * table.has_numbers(first):
+        whole = table.is_text(k) or pa.types.is_integer(table.type(k))
+        if not (whole and all(is_plain(cell) and cell[0] != "-" for cell in table.sample(k))):
+            return False
+    small = len(table.sample(third)) <= 3 and all(map(is_plain, table.sample(third)))
+    return key(table.names[first]) not in _LABELS and (has_base or not small)
+
+
+def _label_index(table: Table) -> int | None:
+    """An index of one level labels the rows if it is text, or numbers with a name."""
+    if len(index := table.index) != 1:
+        return None
+    k = index[0]
+    if (kind := table.type(k)) is None:
+        return None if table.has_numbers(k) else k
+    return k if table.is_text(k) or (table.names[k] and pa.types.is_integer(kind)) else None
 
 
 def _label_column(table: Table) -> int | None:
-    def is_text(k: int) -> bool:
-        return not (table.has_numbers(k) or (table.types and not table.sample[0][k]))
+    def is_words(k: int) -> bool:
+        return table.is_text(k) and not table.has_numbers(k)
 
-    if table.width == 1:
-        return None
-    names = table.names or []
-    if is_text(0) or (names and key(names[0]) in _LABELS) or _id_columns(table) == [0]:
-        return 0
-    headed = (
-        k for k, name in enumerate(names) if not name or (key(name) in _LABELS and is_text(k))
-    )
-    return next(headed, None)
+    names, data = table.names, table.data
+    if len(data) > 1 and _label_index(table) is None:
+        ids = [k for k in data if is_id(names[k])]
+        if key(names[data[0]]) in _LABELS or ids == data[:1] or is_words(data[0]):
+            return data[0]
+        for k in data:
+            if names[k].lower() in _LABELS and is_words(k):
+                return k
+    return table.index[0] if table.separator and table.index else _label_index(table)
 
 
 def _refuse_totals(table: Table, file: MatrixFile) -> None:
@@ -160,52 +168,67 @@ def _refuse_totals(table: Table, file: MatrixFile) -> None:
 
 
 def _dense(table: Table, header: bool | int | None) -> MatrixFile:
-    names, rows = table.names, table.sample
-    if not rows:
+    if table.separator and not table.sample(0):
         raise table.error("the file holds no rows of numbers")
     label = _label_column(table)
-    places = [k for k in range(table.width) if k != label]
+    places = [
+        k for k in table.data if k != label and (k not in table.unplaced or table.has_numbers(k))
+    ]
     table.require_numbers(places)
-    labels = None
-    if label is None:
-        counts = table.counts or [piece.read() for piece in table.pieces([0], len)]
-    else:
+    labels, counts = None, []
+    if label is not None:
         table.require_ids([label])
-        found = [piece.read() for piece in table.pieces([label], partial(Cells.labels, k=label))]
-        counts, labels = [len(part) for part in found], pa.concat_arrays(found)
-        if any(labels.equals(text(np.arange(len(labels)) + first)) for first in (0, 1)):
-            labels = labels if names and names[label] else None  # the index of pandas or R
-        if labels is not None and len(pc.unique(labels)) < len(labels):
-            raise table.error(
-                f"column {label + 1} holds text that repeats, so it neither labels the rows nor "
-                "holds values; for (row, column, value) entries, set the layout option to entries"
+        found = [piece.read() for piece in table.pieces([label], partial(_labels, table, label))]
+        labels, counts = pa.concat_arrays(found), list(map(len, found))
+        repeats = labels.null_count or len(pc.unique(labels)) < len(labels)
+        if repeats and label in table.data:
+            raise table.question(
+                f"{table.heading(label)} holds text that repeats, so it neither labels the rows "
+                "nor holds values",
+                "for (row, column, value) entries, set the layout option to entries",
             )
-    if header is None and names is None:
-        _refuse_numbered_columns(table, places, sum(counts))
-    shape = (sum(counts), len(places)) if len(places) > 1 else (sum(counts),)
+        counting = any(labels.equals(text(np.arange(len(labels)) + first)) for first in (0, 1))
+        if repeats or (
+            counting and table.separator and not table.names[label]
+        ):  # as in pandas or R
+            labels = None
+    elif table.separator:
+        counts = [piece.read() for piece in table.pieces([0], len)]
+    height = sum(counts) if table.separator else table.rows
+    if header is None and table.separator and not any(table.names):
+        _refuse_numbered_columns(table, places, height)
+    shape = (height,) if len(places) == 1 else (height, len(places))
 
     def pieces() -> Iterator[Piece]:
-        starts = accumulate(counts, initial=0)
-        for part, start in zip(table.parts(places), starts, strict=False):
+        start = 0
+        for number, part in enumerate(table.parts(places)):
             yield table.piece(part, places, partial(_slabs, places, start))
+            start += counts[number] if table.separator else part.count
 
-    named = labels is not None and names and len(places) > 1
-    note = "" if label is None else f", rows labelled by column {label + 1}"
+    named = labels is not None and any(table.names) and len(places) > 1
+    note = "" if label is None or labels is None else f", rows labelled by {table.heading(label)}"
     return MatrixFile(
         pieces=pieces,
         summary=f"{table.summary}; dense, {describe(shape)}{note}",
-        entries=shape[0] * len(places),
+        entries=height * len(places),
         shape=shape,
         sparse=False,
         dtype=None,
         row_labels=labels,
         column_labels=strings([table.label(k) for k in places]) if named else None,
+        columns=places,
     )
+
+
+def _labels(table: Table, k: int, cells: Cells) -> pa.Array:
+    """An index with a gap is no error, since it can be left out."""
+    gaps = k not in table.data and cells.columns[k].null_count
+    return text(cells.columns[k]) if gaps else cells.labels(k)
 
 
 def _refuse_numbered_columns(table: Table, places: list[int], height: int) -> None:
     """A header may be years, whole numbers that rise above reals, or pandas' 0,1,2."""
-    top, *rest = ([row[k] for k in places] for row in table.sample)
+    top, *rest = zip(*map(table.sample, places), strict=True)
     if table.width == 1 or not rest or not all(map(is_plain, top)):
         return
     numbers = list(map(int, top))
@@ -225,32 +248,27 @@ def _slabs(places: Sequence[int], start: int, cells: Cells) -> list[Slab]:
     return [Slab(cells.block(places), len(cells), start, 0)] if len(cells) else []
 
 
-def _entries(table: Table, labelled: bool, base: int | None) -> MatrixFile:
-    row, column = find(table.names, _ROWS), find(table.names, _COLUMNS)
-    free = [k for k in range(table.width) if not table.names or table.names[k]]
-    if row is None or column is None:
-        if len(free) < 2:
-            raise table.error("entries need a column of rows and a column of columns")
-        row, column = _unnamed_keys(table, free)
-    rest = [k for k in free if k not in (row, column)]
-    if (value := find(table.names, _VALUES)) in rest:
-        rest = [value]
-    elif len(rest) > 1 and len(rest := [k for k in rest if table.has_numbers(k)]) != 1:
-        raise table.error("it is not clear which column holds the values; name it 'value'")
-    places = [row, column, *rest]
-    table.require_numbers(places)
-    labelled = labelled or any(map(table.holds_strings, places[:2]))
-    labelled = labelled or any(_is_label(cells[k]) for cells in table.sample for k in places[:2])
+def _entries(table: Table, choices: Sequence[Any], labelled: bool, base: int | None) -> MatrixFile:
+    rated = [] if usual_pairs(table.names, ENTRY.pairs) else [_RATED]
+    places, question = assign(table, replace(ENTRY, pairs=[*ENTRY.pairs, *rated]), choices)
+    if question:
+        raise InputError(question)
+    row, column, *rest = places
+    table.require_numbers(rest)
+    table.require_ids(places[:2])
+    labelled = labelled or any(
+        table.type(k) in (pa.large_string(), pa.large_binary()) for k in places[:2]
+    )
+    labelled = labelled or any(_is_label(cell) for k in places[:2] for cell in table.sample(k))
     if labelled:
-        table.require_ids(places[:2])
-        refuse_options(table.sources[0], "labelled entries", base=base)
+        refuse_options(table, "labelled entries", base=base)
     elif base is None:
         base = _zero_base(table, places[:2])
     how = "labels" if labelled else f"indices from {base}"
-    values = f"values in {table.name(rest[0])}" if rest else "every value 1"
+    values = f"values in {table.heading(rest[0])}" if rest else "every value 1"
     return MatrixFile(
         pieces=partial(table.pieces, places, partial(_read_entries, places, base, table.rows)),
-        summary=f"{table.summary}; entries at {table.name(row)} and {table.name(column)} "
+        summary=f"{table.summary}; entries at {table.heading(row)} and {table.heading(column)} "
         f"({how}), {values}",
         entries=table.rows,
         shape=None,
@@ -260,36 +278,19 @@ def _entries(table: Table, labelled: bool, base: int | None) -> MatrixFile:
     )
 
 
-def _unnamed_keys(table: Table, free: list[int]) -> list[int]:
-    """The first two columns, unless a column of row numbers or of other ids casts doubt on them."""
-    keys, names = _id_columns(table), table.names
-    if not names or (len(keys) < 2 and (len(free) < 4 or not numbers_rows(names[free[0]]))):
-        return free[:2]
-    others = [k for k in free if k != find(names, _VALUES)]
-    if len(others) == 2:
-        return others
-    first = [k for k in others if not numbers_rows(names[k])]
-    first = [k for k in first if k in keys or not is_time(names[k])][:2]
-    if len(keys) < 2 or keys[:2] != first or first[1] + 1 in keys:
-        raise table.error(
-            "it is not clear which columns place an entry; name them 'row' and 'column'"
-        )
-    return first
-
-
 def _is_label(cell: str) -> bool:
     return bool(cell) and (not is_number(cell) or (cell[0] == "0" and cell[1:2].isdigit()))
 
 
 def _zero_base(table: Table, places: list[int]) -> int:
     """Indices count from 0 if one of them is 0. Otherwise only the user knows."""
-    if any(cells[k] == "0" for cells in table.sample for k in places):
+    if any("0" in table.sample(k) for k in places):
         return 0
     for piece in table.pieces(places, partial(_read_entries, places, 0, table.rows)):
         entries = piece.read()
         if not (entries.rows.all() and entries.columns.all()):
             return 0
-    if not table.sample:
+    if not table.sample(places[0]):
         raise table.error("the file holds no entries, so the matrix has no size")
     raise table.error(
         "no index is 0, so they may count from 1 or from 0; set the base option to 1 or 0, or "

@@ -144,6 +144,7 @@ class MatrixFile(File):
     labelled: bool = False  # entries name their row and column by strings
     row_labels: pa.Array | None = None  # of a dense table that has a column of labels
     column_labels: pa.Array | None = None  # and the header of such a table
+    columns: Sequence[int] = ()  # those of a dense table that hold its values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +153,8 @@ class GraphFile(File):
 
     directed: bool
     weighted: bool
+    mirrored: bool = False  # it is a matrix, whose mirrored entries are one undirected edge
+    weight_question: str = ""  # if it is unweighted because the weights' column is in doubt
 
 
 def run_slabs(values: np.ndarray, start: int, length: int, by_column: bool) -> list[Slab]:

@@ -1,39 +1,43 @@
-"""From a path, glob, folder or URL to files, and from a file to its bytes."""
+"""A local or remote file, its bytes, and the errors of reading it."""
 
 from __future__ import annotations
 
-import atexit
 import bz2
+import errno
 import functools
-import glob
 import gzip
 import io
 import lzma
 import os
 import re
-import shutil
+import socket
 import stat
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
-from hama_ops.errors import HamaError, InputError, without_secrets
+from hama_ops.errors import HamaError, InputError, Unavailable, without_secrets
 
 PathLike = str | os.PathLike[str]
 
+SILENT_SECONDS = 300  # after which a web server counts as gone
 COMPRESSED_ENDINGS = {".gz": "gzip", ".bz2": "bzip2", ".zst": "zstd", ".xz": "xz"}
 _MAGIC = {
     "gzip": rb"\x1f\x8b",
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "xz": rb"\xfd7zXZ\0",
+}
+_KINDS = {
+    "npy": rb"\x93NUMPY",
+    "zip": rb"PK(\x03\x04|\x05\x06)",
+    "parquet": rb"PAR1\x15",
+    "mat": rb"MATLAB \d\.\d MAT-file",
 }
 _DAMAGE = (EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
@@ -47,6 +51,12 @@ def shown(path: PathLike) -> str:
 def quoted(value: str) -> str:
     """Text from a file, for a message."""
     return repr(value if len(value) <= 40 else value[:37] + "...")
+
+
+def as_path(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected a path, not a {type(path).__name__}: use ws.graph or ws.matrix")
+    return os.fspath(path)
 
 
 def is_url(path: str) -> bool:
@@ -78,7 +88,29 @@ def reported(path: str, verb: str = "read") -> Iterator[None]:
         elif verb == "read" and isinstance(error, _DAMAGE) and not is_url(path):
             cause = f"it is damaged or cut off ({cause})"
         cause = " ".join(shown(word) for word in cause.split())
-        raise InputError(f"cannot {verb} {shown(path)}: {cause}") from error
+        kind = Unavailable if is_url(path) and _is_transient(error) else InputError
+        raise kind(f"cannot {verb} {shown(path)}: {cause}") from error
+
+
+def _is_transient(error: BaseException | None) -> bool:
+    """Whether trying again may help. Back ends wrap the network's errors in their own."""
+    if error is None:
+        return False
+    response = getattr(error, "response", None)  # of botocore or requests; aiohttp has `status`
+    status = getattr(error, "status", None) or getattr(response, "status_code", None)
+    if isinstance(response, dict):
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    if isinstance(status, int):
+        return status in (408, 429, 500, 502, 503, 504)
+    dropped = type(error).__name__ in ("ServerDisconnectedError", "ClientPayloadError")
+    unreachable = getattr(error, "errno", None) in (errno.ENETUNREACH, errno.EHOSTUNREACH)
+    if (
+        dropped
+        or unreachable
+        or isinstance(error, ConnectionError | TimeoutError | socket.gaierror)
+    ):
+        return True
+    return _is_transient(error.__cause__ or error.__context__)
 
 
 def compressed(raw: Any, compression: str, mode: str) -> IO[bytes]:
@@ -98,7 +130,18 @@ def compressed(raw: Any, compression: str, mode: str) -> IO[bytes]:
 def file_system(url: str) -> tuple[Any, str]:
     import fsspec  # slow to import, and local files do without it
 
-    return fsspec.core.url_to_fs(url)
+    web = re.findall(r"(?:^|::)(https?)://", url)
+    system, path = fsspec.core.url_to_fs(url, **{name: {"get_client": _session} for name in web})
+    system.invalidate_cache()  # fsspec keeps listings for the life of the process
+    return system, path
+
+
+async def _session(**options: Any) -> Any:
+    """By default aiohttp ignores proxy variables, and ends any request after 300 seconds."""
+    import aiohttp
+
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=SILENT_SECONDS)
+    return aiohttp.ClientSession(**{"trust_env": True, "timeout": timeout, **options})
 
 
 @dataclass(frozen=True)
@@ -110,6 +153,7 @@ class Source:
     size: int
     stamp: tuple[str, int]  # when it was written, and a checksum of its first bytes
     compression: str | None
+    partition: tuple[tuple[str, str | None], ...] = ()  # the columns that its hive folders name
 
     @classmethod
     def at(cls, location: str, name: str) -> Source:
@@ -137,14 +181,18 @@ class Source:
         return InputError(f"{self.name}{f', line {line}' if line else ''}: {message}")
 
     def visible(self) -> bool:
-        try:
+        with suppress(Unavailable):  # a worker may have no way to a server that the driver reaches
+            return self._is_unchanged()
+        return False
+
+    def _is_unchanged(self) -> bool:
+        with suppress(InputError):
             now = Source.at(self.location, self.name)
-        except InputError:
-            return False
-        return (now.size, now.stamp) == (self.size, self.stamp)
+            return (now.size, now.stamp) == (self.size, self.stamp)
+        return False
 
     def _require_unchanged(self) -> None:
-        if not self.visible():
+        if not self._is_unchanged():
             raise self.error("the file changed or went away while it was being read")
 
     @contextmanager
@@ -166,13 +214,12 @@ class Source:
 
     @functools.cached_property
     def kind(self) -> str:
-        """The format that the first bytes show: npy, zip, parquet, or else text."""
-        start = self.read(0, 6)
-        magic = {b"\x93NUMPY": "npy", b"PK\3\4": "zip", b"PK\5\6": "zip", b"PAR1\x15": "parquet"}
-        kind = next((kind for mark, kind in magic.items() if start.startswith(mark)), "text")
+        """The format that the first bytes show: npy, zip, parquet, mat, or else text."""
+        start = self.read(0, 20)
+        kind = next((kind for kind, magic in _KINDS.items() if re.match(magic, start)), "text")
         if kind == "text" and self.ending in (".npy", ".npz", ".parquet"):
             raise self.error(f"the content is not that of a {self.ending} file")
-        if kind in ("zip", "parquet") and self.compression:
+        if kind in ("zip", "parquet", "mat") and self.compression:
             raise self.error(f"a {kind} file cannot be read through {self.compression}; unpack it")
         return kind
 
@@ -183,71 +230,6 @@ def _open(location: str) -> Iterator[IO[bytes]]:
     system, path = file_system(location) if is_url(location) else (io, location)
     with system.open(path, "rb") as stream:
         yield stream
-
-
-def resolve(path: PathLike) -> list[Source]:
-    """The files that a path, glob, folder or URL stands for: part-2 comes before part-10."""
-    given = os.fspath(path).removeprefix("file://")
-    with reported(given):
-        if given.startswith(("http://", "https://")):
-            return [Source.at(_download(given), given)]
-        names = _remote_files(given) if is_url(given) else _local_files(os.path.expanduser(given))
-    if not names:
-        raise InputError(f"cannot read {shown(given)}: there is no data file in it or matching it")
-    names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
-    sources = [Source.at(name if is_url(name) else os.path.abspath(name), name) for name in names]
-    return [source for source in sources if source.size] or sources[:1]
-
-
-def _is_data(relative: str) -> bool:
-    """Spark and Hadoop leave _SUCCESS, _temporary/ and .crc files beside their parts."""
-    return not any(part.startswith((".", "_")) for part in Path(relative).parts)
-
-
-def _local_files(path: str) -> list[str]:
-    if os.path.isdir(path):
-        files = (file for file in Path(path).rglob("*") if not file.is_dir())
-        return [str(file) for file in files if _is_data(os.path.relpath(file, path))]
-    if os.path.lexists(path) or not glob.has_magic(path):
-        return [path]
-    matches = glob.glob(path, recursive=True)
-    return [name for name in matches if os.path.isfile(name) and _is_data(os.path.basename(name))]
-
-
-def _remote_files(url: str) -> list[str]:
-    system, path = file_system(url)
-    if system.isdir(path):
-        found = [name for name in system.find(path) if _is_data(os.path.relpath(name, path))]
-    elif glob.has_magic(path) and not system.exists(path):
-        matches = system.glob(path, detail=True).items()
-        found = [
-            name
-            for name, info in matches
-            if info["type"] == "file" and _is_data(os.path.basename(name))
-        ]
-    else:
-        return [url]
-    # Keep the URL's host and the rest of a chain, which the file system's own names leave out.
-    first, chained, rest = url.partition("::")
-    prefix = first[: first.rindex(path.strip("/"))]
-    return [prefix + name.lstrip("/") + chained + rest for name in found]
-
-
-@functools.cache
-def _downloads(_process: int) -> str:
-    folder = tempfile.mkdtemp(prefix="hama-downloads-")
-    # A forked Airflow task runs only the exit handlers that it registered itself.
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
-
-
-def _download(url: str) -> str:
-    """Many web servers give neither sizes nor ranges, so fetch the file once."""
-    system, path = file_system(url)
-    handle, local = tempfile.mkstemp(dir=_downloads(os.getpid()))
-    os.close(handle)
-    system.get_file(path, local)
-    return local
 
 
 def only(sources: list[Source], what: str) -> Source:
@@ -266,10 +248,16 @@ class UnusedOption(InputError):
     option = ""
 
 
-def refuse_options(source: Source, what: str, /, **options: object) -> None:
-    """An option that cannot take effect must not look as if it did."""
+def refuse_options(source: Any, what: str, /, **options: object) -> None:
+    """An option that cannot take effect must not look as if it did. `source` has a `name`."""
     for name, value in options.items():
         if value is not None:
             error = UnusedOption(f"{source.name}: the {name} option does not apply to {what}")
             error.option = name
             raise error
+
+
+def refuse_unknown(opener: Callable, what: str, unknown: dict[str, Any]) -> None:
+    if unknown:
+        known = ", ".join(opener.__kwdefaults__ or ())
+        raise InputError(f"{what} has no option {quoted(min(unknown))}; its options are {known}")

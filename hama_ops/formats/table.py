@@ -1,4 +1,4 @@
-"""A table of any format, once it is open: its columns, a sample, and its parts."""
+"""A table from any file or frame, once it is open: its columns, a sample, and its parts."""
 
 from __future__ import annotations
 
@@ -13,32 +13,46 @@ import pyarrow as pa
 from hama_ops.errors import InputError
 from hama_ops.formats.cells import FORMULA, Cells, is_number
 from hama_ops.formats.pieces import Part, Piece
-from hama_ops.formats.sources import Source, quoted
+from hama_ops.formats.sources import quoted
 
 Column = str | int  # a name, or a number from 1
+SAMPLE_ROWS = 200
 
 # Meant as a number, such as $5 or 1 234: its column must be refused, not passed over as text.
 _AMOUNT = re.compile(r"[-($€£]*\d+([\s',.]\d{3})*([.,]\d+)?\s?[%)$€£]?")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Table:
-    sources: list[Source]
+    name: str  # for messages
     summary: str
-    width: int
-    names: list[str] | None
-    sample: list[list[str]]  # the first rows, as text
-    rows: int  # about how many there are
-    parts: Callable[[Sequence[int]], Iterator[Part]]  # given the columns that will be read
+    names: list[str]  # empty where a column has none
+    headed: bool = True  # False where the columns are only numbered
+    data: list[int]  # the columns that are no frame's index, in the order that the writer had
+    unplaced: Sequence[int] = ()  # those whose place in that order is lost, as a partition's is
+    sample: Callable[[int], list[str]]  # the first cells of a column, as text
+    type: Callable[[int], pa.DataType | None] = lambda _: None  # where it is declared
+    rows: int  # an estimate, for text
+    parts: Callable[[Sequence[int]], Iterator[Any]]  # given the columns that will be read
     cells: Callable[[Any, Sequence[int]], Cells]
     comments: list[str] = field(default_factory=list)  # those above the data
-    separator: str | None = None
-    types: list[pa.DataType] | None = None  # where the file declares them
-    counts: list[int] | None = None  # the rows of each part, where the file declares them
-    ordered: bool = True  # whether the order of the columns means anything
+    separator: str | None = None  # of text
+    integer_names: bool = False  # of a pandas frame, in which a number is then a name
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    @property
+    def index(self) -> list[int]:
+        return sorted({*range(self.width)} - {*self.data})
 
     def error(self, message: str) -> InputError:
-        return self.sources[0].error(message)
+        return InputError(f"{self.name}: {message}")
+
+    def question(self, doubt: str, remedy: str) -> InputError:
+        listed = [self.heading(k) for k in range(min(self.width, 20))] + ["..."] * (self.width > 20)
+        return self.error(f"{doubt}; {remedy}. The columns are {', '.join(listed)}")
 
     def pieces(self, columns: Sequence[int], decode: Callable[[Cells], Any]) -> Iterator[Piece]:
         return (self.piece(part, columns, decode) for part in self.parts(columns))
@@ -47,51 +61,60 @@ class Table:
         return Piece(part, partial(_decode, self.cells, columns, decode))
 
     def label(self, k: int) -> str:
-        name = self.names[k] if self.names else ""
-        if re.search("[\udc80-\udcff]", name):
+        if re.search("[\udc80-\udcff]", name := self.names[k]):
             raise self.error("the header is not UTF-8; set the encoding option")
         return re.sub(f"^'({FORMULA})", r"\1", name) if self.separator else name
 
     def column(self, choice: Column, role: str) -> int:
         """The place of the column that an option names."""
-        names, wanted = self.names or [], str(choice).strip()
-        for same in (str, str.casefold):
-            found = [k for k, name in enumerate(names) if same(name) == same(wanted)]
-            if found and isinstance(choice, str):
+        wanted = str(choice).strip()
+        for same in (str, str.casefold) if isinstance(choice, str) or self.integer_names else ():
+            found = [k for k, name in enumerate(self.names) if same(name.strip()) == same(wanted)]
+            if len(found) > 1:
+                raise self.question(f"two columns are named {quoted(wanted)}", "give a number")
+            if found:
                 return found[0]
-        if wanted.isdecimal() and 1 <= int(wanted) <= self.width:
+        if wanted.isdecimal() and 1 <= int(wanted) <= self.width and not self.integer_names:
             return int(wanted) - 1
-        known = f" or one of {', '.join(map(quoted, names[:12]))}" if names else ""
-        raise self.error(
-            f"there is no {role} column {quoted(wanted)}; give 1 to {self.width}{known}"
+        remedy = f"set the {role} option to a name" + ", or a number from 1" * (
+            not self.integer_names
         )
+        raise self.question(f"there is no {role} column {quoted(wanted)}", remedy)
 
-    def name(self, k: int) -> str:
-        return quoted(self.names[k]) if self.names else f"column {k + 1}"
+    def heading(self, k: int) -> str:
+        return quoted(self.names[k]) if self.names[k] else f"column {k + 1}"
 
-    def holds_strings(self, k: int) -> bool:
-        return self.types is not None and self.types[k] == pa.large_string()
+    def is_text(self, k: int) -> bool:
+        """Whether only its cells can tell what a column holds."""
+        return self.type(k) in (None, pa.large_string())
 
     def has_numbers(self, k: int) -> bool:
-        if self.types and not self.holds_strings(k):
-            return is_numeric(self.types[k])
-        return any(is_number(row[k]) or _AMOUNT.fullmatch(row[k]) for row in self.sample)
+        if not self.is_text(k):
+            return is_numeric(self.type(k))
+        return any(is_number(cell) or _AMOUNT.fullmatch(cell) for cell in self.sample(k))
 
-    def require(self, columns: Sequence[int], accepts: Callable[[Any], bool], what: str) -> None:
-        """Refuse Parquet columns of a type that cannot serve."""
+    def require(self, columns: Sequence[int], other: pa.DataType, what: str) -> None:
+        """Refuse columns whose type is neither text, a number nor `other`."""
         for k in columns:
-            if self.types and not (accepts(self.types[k]) or self.holds_strings(k)):
-                raise self.error(f"{self.name(k)} holds {self.types[k]}, which cannot be {what}")
+            kind = self.type(k)
+            if self.rows and not (is_numeric(kind) or kind == other or self.is_text(k)):
+                raise self.error(f"{self.heading(k)} holds {kind}, which cannot be {what}")
 
     def require_numbers(self, columns: Sequence[int]) -> None:
-        self.require(columns, lambda kind: is_numeric(kind) or kind == pa.bool_(), "values")
+        self.require(columns, pa.bool_(), "values")
 
     def require_ids(self, columns: Sequence[int]) -> None:
-        self.require(columns, pa.types.is_integer, "ids; save them as integers or strings")
+        self.require(columns, pa.large_binary(), "ids; save them as integers or strings")
 
 
-def is_numeric(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+def is_numeric(kind: pa.DataType | None) -> bool:
+    tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal
+    return kind is not None and any(test(kind) for test in tests)
+
+
+def is_numbering(names: Sequence[str]) -> bool:
+    """Whether these are the names that pandas, Spark, Arrow or NumPy give to unnamed columns."""
+    return all(re.fullmatch(f"(_c|f|arr_)?{k}", name) for k, name in enumerate(names))
 
 
 def _decode(cells: Callable, columns: Sequence[int], decode: Callable, part: Part) -> Any:

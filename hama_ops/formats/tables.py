@@ -1,24 +1,115 @@
-"""Delimited text, Parquet and NumPy columns as one kind of table."""
+"""Delimited text, Parquet, NumPy columns and frames as one kind of table."""
 
 from __future__ import annotations
 
-from hama_ops.formats.columnar import open_arrays, open_parquet
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from hama_ops.formats.cells import Cells
+from hama_ops.formats.columnar import is_frame, open_arrays, open_frame, open_parquet
 from hama_ops.formats.delimited import open_delimited
 from hama_ops.formats.headers import IsHeader, Options
+from hama_ops.formats.listing import resolve
 from hama_ops.formats.sources import Source, only, refuse_options
-from hama_ops.formats.table import Table
+from hama_ops.formats.table import SAMPLE_ROWS, Table
+
+# The endings of formats that would pass for tables, with each one's name and conversion.
+_CONVERSIONS = {
+    ".rua .hb": ("Harwell-Boeing", "ws.matrix(scipy.io.hb_read(PATH))"),
+    ".rsa .rra .rza .psa .pua .pra .csa .cua .cha .isa .iua .rb": (
+        "Harwell-Boeing",
+        "R's Matrix::writeMM(Matrix::readHB(PATH), 'a.mtx')",
+    ),
+    ".graph .metis": (
+        "METIS",
+        "ws.graph(networkit.nxadapter.nk2nx(networkit.readGraph(PATH, networkit.Format.METIS)))",
+    ),
+    ".libsvm .svm .svmlight": ("LIBSVM", "ws.matrix(sklearn.datasets.load_svmlight_file(PATH)[0])"),
+    ".gml": ("GML", "ws.graph(networkx.read_gml(PATH))"),
+    ".gexf": ("GEXF", "ws.graph(networkx.read_gexf(PATH))"),
+    ".graphml": ("GraphML", "ws.graph(networkx.read_graphml(PATH))"),
+    ".net .paj .pajek": ("Pajek", "ws.graph(networkx.read_pajek(PATH))"),
+    ".adjlist": ("adjacency list", "ws.graph(networkx.read_adjlist(PATH))"),
+}
+_LIBSVM = rb"[-+\d.,e]+( qid:\d+)?( \d+:[-+\d.e]+){3}"  # whose files often have no ending
 
 
-def open_table(sources: list[Source], options: Options, is_header: IsHeader) -> Table:
-    for source in sources:
-        if source.kind != sources[0].kind:
-            raise source.error(f"this part is not of the same format as {sources[0].name}")
-    if sources[0].kind == "parquet":
-        refuse_options(sources[0], "Parquet", **vars(options))
-        return open_parquet(sources)
-    if sources[0].kind == "zip":
-        refuse_options(sources[0], "NumPy arrays", **vars(options))
-        return open_arrays(only(sources, "a .npz"))
-    if sources[0].kind != "text":
-        raise sources[0].error("expected a text, Parquet or .npz file")
-    return open_delimited(sources, options, is_header)
+def files_of(given: Any) -> list[Source]:
+    """The files of a path, or none for a frame."""
+    return [] if is_frame(given) else resolve(given)
+
+
+def open_table(given: Any, options: Options, is_header: IsHeader, ids: Sequence[int] = ()) -> Table:
+    """From files or a frame. `ids` are the columns that hold ids if text has no header."""
+    if not isinstance(given, list):
+        table = open_frame(given)
+        refuse_options(table, "a frame", **vars(options))
+        return table
+    first = given[0]
+    for source in given:
+        if source.kind != first.kind:
+            raise source.error(f"this part is not of the same format as {first.name}")
+        if dict(source.partition).keys() != dict(first.partition).keys():
+            raise source.error(f"the partition folders differ from those of {first.name}")
+    if first.kind == "text":
+        if options.separator is None:
+            _refuse_other_formats(first)
+        return _with_partitions(open_delimited(given, options, is_header, ids), given)
+    if first.kind not in ("parquet", "zip"):
+        raise first.error("expected a text, Parquet or .npz file")
+    refuse_options(first, "Parquet or NumPy arrays", **vars(options))
+    if first.kind == "zip":
+        return open_arrays(only(given, "a .npz"))
+    table, written = open_parquet(given)
+    return _with_partitions(table, given, written)
+
+
+def _refuse_other_formats(file: Source) -> None:
+    ending = ".libsvm" if re.match(_LIBSVM, file.read(0, 256)) else file.ending
+    for endings, (name, call) in _CONVERSIONS.items():
+        if ending in endings.split():
+            raise file.error(
+                f"{name} files are not read; use {call.replace('PATH', repr(file.name))} or, if "
+                "this is a plain table, set the separator option"
+            )
+
+
+def _with_partitions(table: Table, files: list[Source], written: Sequence[str] = ()) -> Table:
+    """Add the columns that hive folders name. pandas notes the order of all as `written`."""
+    keys = [key for key, _ in files[0].partition if key not in table.names]
+    if not keys:
+        return table
+    stored, names = table.width, table.names + keys
+    added = list(range(stored, len(names)))
+    data, unplaced = table.data + added, added
+    if {*written} >= {names[k] for k in data}:
+        data, unplaced = sorted(data, key=lambda k: written.index(names[k])), []
+
+    def sample(k: int) -> list[str]:
+        values = (dict(file.partition)[names[k]] or "" for file in files[:SAMPLE_ROWS])
+        return table.sample(k) if k < stored else list(values)
+
+    return replace(
+        table,
+        summary=f"{table.summary}, partitioned by {', '.join(keys)}",
+        names=names,
+        data=data,
+        unplaced=[*table.unplaced, *unplaced],
+        sample=sample,
+        type=lambda k: table.type(k) if k < stored else None,
+        parts=lambda columns: table.parts([k for k in columns if k < stored] or [0]),
+        cells=partial(_partitioned, table.cells, dict(zip(added, keys, strict=True))),
+    )
+
+
+def _partitioned(read: Callable, keys: dict[int, str], part: Any, columns: Sequence[int]) -> Cells:
+    cells = read(part, [k for k in columns if k not in keys] or [0])
+    for k in keys.keys() & columns:
+        value = pa.scalar(dict(part.source.partition)[keys[k]], pa.string())
+        cells.columns[k] = pa.chunked_array([pa.repeat(value, len(cells))])
+    return cells

@@ -11,7 +11,7 @@ import functools
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -27,9 +27,11 @@ from hama_ops.formats.sources import quoted
 from hama_ops.formats.spans import Lines, Text, decode
 
 BLANKS = " "  # as a separator: any run of spaces and tabs
+MAX_COLUMNS = 1_000_000  # no line is split further, since each field takes memory
 RUN_BYTES = 1 << 18
 COMPILED_BYTES = 1 << 22  # less text is not worth loading compiled code
 _LINE = re.compile(r"\ufeff?([^\r\n]*)(?:\r\n|\r|\n|\Z)")
+_BLANK_RUN = re.compile("[ \t]+")
 _QUOTED = r'"((?:[^"]|"")*)"'
 # A spreadsheet's #N/A or #DIV/0! in the first column starts a bad row, not a comment.
 _NO_ERROR_CELL = r"(?!#(?:N/?[AVD]|[A-Z/0]{3,}[!?])(?:[,;|\t\r\n]|$))"
@@ -49,7 +51,8 @@ def _field_pattern(separator: str) -> re.Pattern[str]:
     if separator == BLANKS:
         return re.compile(rf'[ \t]*+(?:{_QUOTED}|(?!")([^ \t\r\n]++))(?:[ \t]*{end}|[ \t])')
     mark, pad = re.escape(separator), " *+" if separator == "\t" else "[ \t]*+"
-    return re.compile(rf'{pad}(?:{_QUOTED}{pad}|(?!")([^{mark}\r\n]*+))(?:{end}|{mark})')
+    other = rf"[^{mark}\r\n]" if len(separator) == 1 else rf"(?:(?!{mark})[^\r\n])"
+    return re.compile(rf'{pad}(?:{_QUOTED}{pad}|(?!")({other}*+))(?:{end}|{mark})')
 
 
 def records(text: str, separator: str, comment: str, quotes: bool = True) -> Iterator[Record]:
@@ -72,9 +75,9 @@ def records(text: str, separator: str, comment: str, quotes: bool = True) -> Ite
                 yield Record(line, position, [content], broken=True)
         else:
             if separator == BLANKS:
-                fields = [field for field in content.replace("\t", " ").split(" ") if field]
+                fields = _BLANK_RUN.split(content, MAX_COLUMNS)
             else:
-                fields = [field.strip(" \t") for field in match[1].split(separator)]
+                fields = [field.strip(" \t") for field in match[1].split(separator, MAX_COLUMNS)]
             if any(fields):
                 yield Record(line, position, fields)
         position, line = stop, line + lines
@@ -85,13 +88,17 @@ def _quoted_fields(text: str, position: int, separator: str) -> tuple[list[str],
     while match := pattern.match(text, position):
         fields.append(match[2].rstrip(" \t") if match[1] is None else match[1].replace('""', '"'))
         position = match.end()
-        if match[3] is not None:
+        if match[3] is not None or len(fields) > MAX_COLUMNS:
             return fields, position
     return None
 
 
 def head_records(text: Text, separator: str, comment: str, quotes: bool) -> Iterator[Record]:
-    return records(decode(text.head), separator, comment, quotes)
+    for record in records(decode(text.head), separator, comment, quotes):
+        if len(record.fields) > MAX_COLUMNS:
+            message = f"a row is past the limit of {MAX_COLUMNS:,} columns; save it as .npy"
+            raise text.source.error(message, record.line + 1)
+        yield record
 
 
 def byte_offset(text: Text, record: Record | None) -> int:
@@ -196,7 +203,8 @@ class Dialect:
 
     def _split_whole(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
         marks = " \t" if self.separator == BLANKS else self.separator
-        if len(data) < COMPILED_BYTES or re.search("[0-9]", marks + self.comment):
+        simple = len(self.separator) == 1 and not re.search("[0-9]", marks + self.comment)
+        if len(data) < COMPILED_BYTES or not simple:
             return None
         from hama_ops.formats.digits import whole_numbers
 
@@ -218,6 +226,11 @@ class Dialect:
             return None
         if _has_comment(data, self.comment):
             return None
+        if len(self.separator) > 1:  # Arrow splits at one character
+            if b'"' in data or b"\x1f" in data:
+                return None
+            single = data.replace(self.separator.encode(), b"\x1f")
+            return replace(self, separator="\x1f")._split_by_arrow(single, columns)
         if self.quotes and b'"' in data:
             if self.separator == BLANKS or not _strictly_quoted(data, self.separator):
                 return None

@@ -22,7 +22,7 @@ from numpy.lib import format as npy
 from hama_ops.errors import HamaError, InputError
 from hama_ops.formats import printing
 from hama_ops.formats.arrays import from_numpy, strings, text, to_numpy
-from hama_ops.formats.cells import are_years
+from hama_ops.formats.cells import are_years, is_number
 from hama_ops.formats.output import local_path, replacing, require_writable
 from hama_ops.formats.sources import PathLike, ending, reported, shown
 
@@ -35,12 +35,17 @@ _STEP = 1 << 20  # cells that are handled at a time
 _PRINTERS = 4  # threads that turn a table into text
 
 
-def check_output(path: PathLike, kind: Literal["matrix", "table"]) -> None:
+def check_output(path: PathLike, kind: Literal["matrix", "table"], labelled: bool = False) -> None:
     """Refuse, before any work is done, a file that could not be written."""
     form, compression = ending(os.fspath(path))
     if form not in _ENDINGS[kind]:
         known = ", ".join(_ENDINGS[kind])
         raise InputError(f"cannot write {shown(path)}: the name must end in one of {known}")
+    if labelled and form in (".mtx", ".npy", ".npz"):
+        raise InputError(
+            f"cannot write {shown(path)}: a {form} file has no place for the labels; write "
+            ".parquet or .csv, or drop them in Python by A.with_labels(None, None)"
+        )
     if compression and form in (".npz", ".parquet"):
         raise InputError(f"cannot write {shown(path)}: a {form} file takes no further ending")
     require_writable(os.fspath(path))
@@ -130,10 +135,9 @@ def write_matrix(
 ) -> None:
     """Write full-width panels of rows (NumPy or SciPy; n x 1 for a vector), one at a time.
 
-    `entries` may be an estimate. Labels go into CSV, TSV and Parquet; the other formats have no
-    place for them.
+    `entries` may be an estimate. Only text and Parquet take labels.
     """
-    check_output(path, "matrix")
+    check_output(path, "matrix", row_labels is not None or column_labels is not None)
     name = os.fspath(path)
     form, compression = ending(name)
     folder = os.path.dirname(local_path(name) or "") or None
@@ -151,8 +155,8 @@ def write_matrix(
             (_write_coordinate if sparse else _write_array)(stream, matrix)
         elif sparse:
             _write_tables(stream, form, _entry_tables(matrix, row_labels, column_labels))
-        elif form == ".parquet" or row_labels is not None:
-            _write_tables(stream, form, _dense_tables(matrix, row_labels, column_labels))
+        elif form == ".parquet" or row_labels is not None or column_labels is not None:
+            _write_tables(stream, form, _dense_tables(matrix, form, row_labels, column_labels))
         else:
             _write_dense_text(stream, matrix, _SEPARATORS[form])
 
@@ -292,10 +296,14 @@ def _entry_tables(
 
 
 def _dense_tables(
-    matrix: _Matrix, row_labels: pa.Array | None, column_labels: pa.Array | None
+    matrix: _Matrix, form: str, row_labels: pa.Array | None, column_labels: pa.Array | None
 ) -> Iterator[pa.Table]:
     names = ["value"] if len(matrix.shape) == 1 else list(map(str, range(matrix.width)))
     names = names if column_labels is None else text(column_labels).to_pylist()
+    if row_labels is None and form != ".parquet" and any(map(is_number, names)):
+        row_labels = text(
+            np.arange(matrix.shape[0])
+        )  # without `id`, the header would pass for a row
     for row, block in chain([(0, np.empty((0, matrix.width), matrix.dtype))], matrix.blocks()):
         table = pa.Table.from_arrays([_value_column(column) for column in block.T], names)
         if row_labels is not None:

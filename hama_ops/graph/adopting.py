@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import scipy.sparse as sp
 
 from hama_ops.engines.context import Context
@@ -16,8 +17,7 @@ from hama_ops.engines.dag import put
 from hama_ops.engines.origin import derived
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
-from hama_ops.formats import Edges, Piece
-from hama_ops.formats.columns import edge_places
+from hama_ops.formats import Edges, GraphFile, Piece, is_frame, open_graph
 from hama_ops.formats.pieces import Held
 from hama_ops.graph.build import Recipe, build, build_from
 from hama_ops.graph.graph import Graph
@@ -54,10 +54,14 @@ def adopt(
     partitions: int | None = None,
 ) -> Graph:
     """`names` choose the source, the target and the weight."""
-    if isinstance(value, pa.Table | pa.RecordBatch) or _is(value, "pandas", "DataFrame"):
-        edges = _columns(value, *names)
-        return from_edges(context, *edges, directed, vertices, partitions)
     source, target, weight = names
+    if is_frame(value):
+        file = open_graph(value, source=source, target=target, weight=weight, directed=directed)
+        if vertices is not None:
+            ids, pieces = as_ids(vertices, "vertices"), file.pieces
+            lone = Edges(ids[:0], ids[:0], np.empty(0) if file.weighted else None, ids, 0)
+            file = replace(file, pieces=lambda: chain(pieces(), [Piece(Held(lone), _content)]))
+        return from_file(context, file, partitions, Lineage("graph"))
     if source is not None or target is not None:
         raise InputError("source and target name the columns of a table")
     if _is(value, "networkx", "Graph"):
@@ -77,6 +81,11 @@ def adopt(
         "a graph is made from sources and targets, a table, a NetworkX graph or a square matrix, "
         f"not from one {type(value).__name__}"
     )
+
+
+def from_file(context: Context, file: GraphFile, partitions: int | None, lineage: Lineage) -> Graph:
+    recipe = Recipe(file.directed, file.weighted, partitions, file.mirrored, file.weight_question)
+    return Graph(context, *build(context.cluster, file.pieces, file.check, recipe), lineage)
 
 
 def from_edges(
@@ -135,27 +144,6 @@ def _as_weights(value: Any, count: int) -> np.ndarray:
     if np.isnan(weights).any():
         raise InputError(f"the weight of edge {np.isnan(weights).argmax()} is NaN or missing")
     return weights
-
-
-def _columns(table: Any, source: Any, target: Any, weight: Any) -> tuple[Any, Any, Any]:
-    arrow = isinstance(table, pa.Table | pa.RecordBatch)
-    labels = list(table.column_names if arrow else table.columns)
-    names = list(map(str, labels))
-    columns = [table.column(k) if arrow else table.iloc[:, k] for k in range(len(labels))]
-    chosen = {}
-    for role, choice in {"source": source, "target": target, "weight": weight}.items():
-        if choice is not None and not isinstance(choice, bool):
-            if labels.count(choice) != 1:
-                raise InputError(f"{choice!r} must name one of the columns: {', '.join(names)}")
-            chosen[role] = labels.index(choice)
-
-    def has_numbers(k: int) -> bool:
-        return _numbers(columns[k]).dtype.kind in "iuf"
-
-    places = edge_places(names, len(names), chosen, weight is not False, has_numbers)
-    if weight is True and len(places) == 2:
-        raise InputError("weights were asked for, and the table holds none")
-    return columns[places[0]], columns[places[1]], columns[places[2]] if places[2:] else None
 
 
 def _networkx_edges(graph: Any, weight: Any, mirror: bool) -> tuple[list, list, list | None]:

@@ -7,9 +7,9 @@ from typing import Any
 from hama_ops.engines.context import Context
 from hama_ops.engines.origin import Path, imported
 from hama_ops.errors import InputError
-from hama_ops.formats import open_graph
-from hama_ops.graph.adopting import adopt, from_edges
-from hama_ops.graph.build import Recipe, build, build_from, generators
+from hama_ops.formats import as_path, open_graph
+from hama_ops.graph.adopting import adopt, from_edges, from_file
+from hama_ops.graph.build import Recipe, build_from, generators
 from hama_ops.graph.build.generators import Weights
 from hama_ops.graph.graph import Graph
 from hama_ops.storage import Lineage
@@ -33,7 +33,7 @@ class GraphSources:
     ) -> Graph:
         """A graph from columns of integer or string ids. `vertices` adds ids that have no edge.
 
-        Or from one Arrow or pandas table, NetworkX graph or square matrix. Then `source`, `target`
+        Or from one frame, NetworkX graph or square matrix. Then `source`, `target`
         and `weight` name columns or attributes, and `vertices` gives a matrix's rows their ids.
         """
         names = source, target, weight
@@ -47,10 +47,8 @@ class GraphSources:
 
     def read_graph(self, path: Path, *, partitions: int | None = None, **options: Any) -> Graph:
         """Read a file on the workers, with options such as `directed`, `weight` and `vertices`."""
-        file = open_graph(path, **options)
-        recipe = Recipe(file.directed, file.weighted, partitions)
-        built = build(self.context.cluster, file.pieces, file.check, recipe)
-        return Graph(self.context, *built, imported(path, file.summary))
+        file = open_graph(as_path(path), **options)
+        return from_file(self.context, file, partitions, imported(path, file.summary))
 
     def rmat(
         self,

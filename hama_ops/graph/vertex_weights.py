@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral, Real
@@ -13,11 +12,6 @@ import numpy as np
 from hama_ops.engines.dag import keep_and_fetch, put
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
-from hama_ops.formats.columns import find
-from hama_ops.formats.graphs import ID_NAMES, id_column
-from hama_ops.formats.headers import Options
-from hama_ops.formats.sources import resolve
-from hama_ops.formats.tables import open_table
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
@@ -49,24 +43,6 @@ def amounts(
     if strict and sum(found) < count:
         graph.known_numbers(given.to_arrow()["id"] if ids is None else ids, name)
     return held
-
-
-def read_amounts(path: str) -> dict[Any, float]:
-    """From a table of ids, with their amounts in a second column or else 1 each."""
-    table = open_table(resolve(path), Options(), lambda names: find(names, ID_NAMES) is not None)
-    if table.width > 2 and not table.ordered:
-        raise table.error("expected an array of ids, and at most one of amounts")
-    first = 0 if table.ordered else id_column(table)
-    places = [first, 1 - first][: table.width]
-    table.require_ids(places[:1])
-    table.require_numbers(places[1:])
-    found: dict[Any, float] = defaultdict(float)
-    for piece in table.pieces(places, lambda cells: cells):
-        cells = piece.read()
-        values = cells.weights(places[1]) if places[1:] else np.ones(len(cells))
-        for name, value in zip(cells.ids(places[0])[0].tolist(), values.tolist(), strict=True):
-            found[name] += value
-    return found
 
 
 def _listed(given: Any, name: str) -> tuple[Ids, np.ndarray]:

@@ -79,8 +79,11 @@ def _matrix_file(
     *,
     block_size: Annotated[int | None, "The side of a block."] = None,
     layout: Annotated[str | None, "Whether a table is dense or lists entries."] = None,
+    row: Annotated[str | None, "The name or number of the column of row ids."] = None,
+    column: Annotated[str | None, "The name or number of the column of column ids."] = None,
+    value: Annotated[str | None, "The name or number of the values' column, or none."] = None,
     base: Annotated[int | None, "Whether a table of entries counts from 0 or 1."] = None,
-    array: Annotated[str | None, "The array to take from an .npz file."] = None,
+    array: Annotated[str | None, "The array to take from an .npz or .mat file."] = None,
 ) -> None: ...
 
 

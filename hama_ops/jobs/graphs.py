@@ -22,7 +22,7 @@ def _result(graph: Any, values: Any) -> Result:
 
 
 def _amounts(inputs: Inputs, operand: str | None) -> Any:
-    from hama_ops.graph.vertex_weights import read_amounts
+    from hama_ops.formats.graphs import read_amounts
 
     if operand is None:
         return None

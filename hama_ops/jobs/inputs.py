@@ -22,6 +22,7 @@ NOUNS = {
     "pairs": "keys and values",
 }
 SPLITS = ("partitions", "block_size")
+COLUMNS = ("source_column", "target_column", "weight", "row", "column", "value")
 
 
 class Inputs:
@@ -73,9 +74,6 @@ class Inputs:
                     f"and {operand} is stored: give it to `hama import`"
                 )
             return graph
-        for name in ("source_column", "target_column", "weight"):
-            if name in options:
-                options[name.removesuffix("_column")] = _column(options.pop(name))
         return self._noted(self.workspace.read_graph(operand, **options))
 
     def stored(self, name: str, kind: str | None = None) -> Any:
@@ -90,6 +88,8 @@ class Inputs:
         options = dict(self.options)
         if "header_line" in options:
             options["header"] = options.pop("header_line")
+        for name in options.keys() & COLUMNS:
+            options[name.removesuffix("_column")] = _column(options.pop(name))
         return options
 
     def _noted(self, value: Any) -> Any:

@@ -144,7 +144,7 @@ class Handle:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write a file in the format that its name ends in. It appears whole or not at all."""
-        check_output(path, "matrix")
+        check_output(path, "matrix", any(names is not None for names in self.labels))
         grid = self.persist().grid
         panels = arrays.panels(self.context.cluster, grid, "write")
         entries = sum(grid.entries.values())

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from hama_ops.engines.choice import run_on
 from hama_ops.engines.context import Context
 from hama_ops.errors import InputError
+from hama_ops.formats import is_frame, open_matrix
 from hama_ops.linalg import arithmetic, arrays, elementwise, indexing, plans, reductions, shuffled
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.handle import Handle
@@ -30,6 +31,7 @@ from hama_ops.linalg.labels import (
 )
 from hama_ops.linalg.layout import Layout, choose_layout
 from hama_ops.linalg.protocols import Protocols
+from hama_ops.linalg.reading import read_grid
 from hama_ops.linalg.reblock import reblock, transpose
 from hama_ops.storage import Lineage
 
@@ -192,9 +194,26 @@ class Matrix(Handle, Protocols):
 
 
 def from_value(
-    context: Context, value: Any, block_size: Any = None, partitions: int | None = None
+    context: Context,
+    value: Any,
+    /,
+    block_size: Any = None,
+    partitions: int | None = None,
+    **options: Any,
 ) -> Matrix:
-    """A Matrix from a NumPy, SciPy, dask.array or pandas object, or a nested list."""
+    """A Matrix from a NumPy, SciPy or dask.array object, a frame, a Series or a nested list."""
+    labels = None
+    if is_frame(value):
+        file = open_matrix(value, **options)
+        # One column of values is a vector, except that pandas has the Series for that.
+        vector = len(file.columns) == 1 and not (is_pandas(value) and value.shape[1] == 1)
+        if file.sparse or not is_pandas(value):
+            grid = read_grid(context.cluster, file, block_size, partitions)
+            return Matrix(context, grid, 1 if vector else 2, Lineage("matrix"))
+        value = value.iloc[:, file.columns[0] if vector else file.columns]  # faster than by Arrow
+        labels = file.row_labels, pandas_labels(value)[1]
+    elif options:
+        raise InputError(f"the {min(options)} option is for a frame, not a {type(value).__name__}")
     if _is_dask_array(value):
         value = Matrix(context, arrays.adopt(context.cluster, value), value.ndim, Lineage("matrix"))
     if isinstance(value, Matrix):
@@ -206,7 +225,9 @@ def from_value(
     layout = choose_layout(
         block.shape, sp.issparse(block), block.size, block_size, partitions, context.shrink
     )
-    grid = replace(arrays.scatter(context.cluster, block, layout), labels=pandas_labels(value))
+    grid = replace(
+        arrays.scatter(context.cluster, block, layout), labels=labels or pandas_labels(value)
+    )
     return Matrix(context, grid, array.ndim, Lineage("matrix"))
 
 

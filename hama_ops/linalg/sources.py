@@ -12,7 +12,7 @@ import numpy as np
 from hama_ops.engines.context import Context
 from hama_ops.engines.origin import Path, imported
 from hama_ops.errors import InputError, whole_number
-from hama_ops.formats import open_matrix
+from hama_ops.formats import as_path, open_matrix
 from hama_ops.formats.pieces import MAX_SIDE
 from hama_ops.linalg.generators import Random, Stencil, generate
 from hama_ops.linalg.grid import Grid
@@ -29,14 +29,20 @@ class MatrixSources:
     context: Context
 
     def matrix(
-        self, value: Any, block_size: BlockSize = None, partitions: int | None = None
+        self,
+        data: Any,
+        /,
+        block_size: BlockSize = None,
+        partitions: int | None = None,
+        **options: Any,
     ) -> Matrix:
-        """A copy of a NumPy array, SciPy sparse matrix or dask.array, on the workers.
+        """A copy of a NumPy array, SciPy sparse matrix, dask.array or frame, on the workers.
 
         `block_size` is the side of a block, or its (rows, columns). `partitions` sets the number of
-        rows of blocks instead. By default both follow from the size.
+        rows of blocks instead. By default both follow from the size. A frame is read as its
+        file would be, with options such as `row`, `column`, `value` and `layout`.
         """
-        return from_value(self.context, value, block_size, partitions)
+        return from_value(self.context, data, block_size, partitions, **options)
 
     def read_matrix(
         self,
@@ -46,7 +52,7 @@ class MatrixSources:
         **options: Any,
     ) -> Matrix:
         """Read a file on the workers. docs/formats.md has the formats and their options."""
-        file = open_matrix(path, **options)
+        file = open_matrix(as_path(path), **options)
         grid = read_grid(self.context.cluster, file, block_size, partitions)
         ndim = len(file.shape or grid.shape)
         return Matrix(self.context, grid, ndim, imported(path, file.summary))

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from hama_ops.errors import InputError
+from hama_ops.formats.columnar import UNNAMED_INDEX
 
 SPLITS = 8  # an input is cut into at least so many, unless they would be tiny
 SPLIT_RANGE = (1 << 20, 16 << 20)  # bytes of a file
@@ -26,7 +27,7 @@ def pieces_of(source: Any) -> Iterator[bytes]:
         reader = pa.table(source).to_reader()
     most = max(1, -(-len(source) // SPLITS)) if isinstance(source, Sized) else 1 << 62
     pending: list[pa.RecordBatch] = []
-    for batch in filter(len, reader):
+    for batch in map(without_index, filter(len, reader)):
         rows = max(1, min(most, len(batch) * OBJECT_SPLIT_BYTES // max(1, batch.nbytes)))
         for start in range(0, len(batch), rows):
             pending.append(batch.slice(start, rows))
@@ -35,6 +36,12 @@ def pieces_of(source: Any) -> Iterator[bytes]:
                 pending = []
     if pending:
         yield serialized(pending)
+
+
+def without_index(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The row numbers that pandas and Dask add are no part of a row. An index of names is."""
+    added = (field for field in batch.schema if UNNAMED_INDEX.fullmatch(field.name))
+    return batch.drop_columns([field.name for field in added if pa.types.is_integer(field.type)])
 
 
 def serialized(batches: Sequence[pa.RecordBatch]) -> bytes:

@@ -14,9 +14,19 @@ import pyarrow as pa
 from hama_ops.engines.blame import brief
 from hama_ops.engines.origin import imported
 from hama_ops.errors import InputError
-from hama_ops.formats.sources import Source, resolve, title
+from hama_ops.formats.cells import is_plain
+from hama_ops.formats.listing import resolve
+from hama_ops.formats.sources import Source, title
 from hama_ops.formats.spans import Lines, Text
-from hama_ops.programs.batches import BATCH_ROWS, SPLIT_RANGE, SPLITS, Rows, records_in, serialized
+from hama_ops.programs.batches import (
+    BATCH_ROWS,
+    SPLIT_RANGE,
+    SPLITS,
+    Rows,
+    records_in,
+    serialized,
+    without_index,
+)
 from hama_ops.programs.runner import Runner
 from hama_ops.storage import Lineage
 
@@ -46,13 +56,18 @@ class _RowGroup:
     source: Source
     number: int
     nbytes: int
+    partition: list[tuple[str, pa.Scalar]]  # the columns that the file's folders name
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         from pyarrow import parquet  # slow to import
 
         with self.source.open() as stream:
             file = parquet.ParquetFile(stream)
-            yield from file.iter_batches(BATCH_ROWS, [self.number], use_threads=False)
+            for batch in file.iter_batches(BATCH_ROWS, [self.number], use_threads=False):
+                for name, value in self.partition:
+                    if name not in batch.schema.names:
+                        batch = batch.append_column(name, pa.repeat(value, len(batch)))
+                yield without_index(batch)
 
     def loaded(self) -> _LoadedRows:
         batches = list(self.batches())
@@ -133,7 +148,10 @@ def file_splits(runner: Runner, given: Files, batches: bool) -> tuple[list[Any],
     size = min(most, max(least, -(-sum(source.size for source in sources) // SPLITS)))
     seen = runner.sees(partial(_all_visible, sources))
     splits: list[Any] = []
-    for group in _grouped(chain.from_iterable(_pieces(s, given, size) for s in sources), size):
+    named = (pair for source in sources for pair in source.partition)
+    text_keys = {key for key, value in named if value and not (is_plain(value) and len(value) < 19)}
+    pieces = chain.from_iterable(_pieces(source, given, size, text_keys) for source in sources)
+    for group in _grouped(pieces, size):
         split = _FileSplit(group if seen else [p.loaded() for p in group], given.named, batches)
         loaded = split.__sizeof__()
         splits.append(runner.hold_streamed(split, len(splits)) if loaded else split)
@@ -158,15 +176,19 @@ def _grouped(pieces: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield group
 
 
-def _pieces(source: Source, given: Files, size: int) -> Iterator[Any]:
+def _pieces(source: Source, given: Files, size: int, text_keys: set[str]) -> Iterator[Any]:
     if source.kind == "parquet":
         from pyarrow import parquet
 
         with source.open() as stream:
             about = parquet.ParquetFile(stream).metadata
+        partition = [
+            (key, pa.scalar(value, pa.string()).cast("string" if key in text_keys else "int64"))
+            for key, value in source.partition
+        ]
         for number in range(about.num_row_groups):
             if about.row_group(number).num_rows:
-                yield _RowGroup(source, number, about.row_group(number).total_byte_size)
+                yield _RowGroup(source, number, about.row_group(number).total_byte_size, partition)
     elif source.kind != "text":
         raise source.error("MapReduce reads text and Parquet files: unpack it, or read it first")
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from hama_ops.engines.blame import brief
 from hama_ops.engines.mapreduce.runs import batched, weigh
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
+from hama_ops.formats.columnar import is_dask_frame
 from hama_ops.graph import exporting
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
@@ -39,8 +40,8 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
         return file_splits(runner, source, batches)
     if isinstance(source, Pairs | Matrix | Graph | VertexValues):
         splits, lineage = _resident_splits(source), source.lineage
-    elif hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__"):
-        tables = pieces_of(source)
+    elif (frames := _frames(source)) is not None:
+        tables = chain.from_iterable(map(pieces_of, frames))
         rows = [Vertex("rows", Rows, t, batches, place=t.place) for t in _held(runner, tables)]
         return rows, Lineage("records")
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
@@ -52,6 +53,20 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
     if batches:
         splits = [Vertex("records", _Batched, split, place=split.place) for split in splits]
     return splits, lineage
+
+
+def _frames(source: Any) -> Iterable[Any] | None:
+    """A frame as tables that Arrow takes. Iterating over it would give its column names."""
+    kind = type(source)
+    if is_dask_frame(source):
+        return (part.compute() for part in source.persist().partitions)
+    if hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__"):
+        return [source]
+    if hasattr(kind, "scanner"):  # a dataset of pyarrow
+        return [source.scanner().to_reader()]
+    if hasattr(kind, "columns") or hasattr(kind, "data_vars"):
+        raise InputError(f"Arrow cannot read this {kind.__name__}: convert it to pandas or Arrow")
+    return None
 
 
 def _held(runner: Runner, values: Iterable[Any]) -> list[Vertex]:

@@ -22,8 +22,6 @@ VARIANTS = {
     "joined files with other names": "a,b,c\n" + ROWS.replace("-2\n", "-2\n\ufeffa, b, c\n"),
     "ends named in pairs": "km,To User,From User,weight\n"
     + "".join(f"1,{b},{a},{w}\n" for a, b, w in CLEAN),
-    "an id before the weight": "from,to,route_id,km\n"
-    + "".join(f"{a},{b},7,{w}\n" for a, b, w in CLEAN),
     "crlf": TABLE.replace("\n", "\r\n"),
     "cr": TABLE.replace("\n", "\r"),
     "no last line end": TABLE.strip(),
@@ -83,7 +81,7 @@ def test_variants_of_numbers_between_blanks(file, content):
         ("-1,18446744073709551615", [("-1", "18446744073709551615")]),
         ("NA,null\nnull,None", [("NA", "null"), ("null", "None")]),
         ("a,b\nb,c\n1,2\n2,3", [("a", "b"), ("b", "c"), ("1", "2"), ("2", "3")]),
-        ('" a",5" disk\n"x\ny","""q"""', [(" a", '5" disk'), ("x\ny", '"q"')]),
+        ('" a",5" disk\n"x\ny"," a"\nb,"""q"""', [(" a", '5" disk'), ("x\ny", " a"), ("b", '"q"')]),
         ("user 12,user 13\nuser 13,user 1", [("user 12", "user 13"), ("user 13", "user 1")]),
         ("1,2,friend\n2,3,foe", [(1, 2), (2, 3)]),
         ("0 1 0\n1 2 inf", [(0, 1, 0), (1, 2, np.inf)]),
@@ -107,7 +105,7 @@ def test_ids_come_back_as_written(file, content, expected):
         ("a,b\nb,c,1\nc,d,2\n", "line 1: expected 3 fields"),
         ("1,2\n,3\n", "line 2: column 1 is empty"),
         ("1,2,1\n2,3,NaN\n", "line 2: 'NaN' in column 3 is not a weight"),
-        ("a,b,n/a\nc,d,1\ne,f,2\n", "line 1: 'n/a' in column 3 is not a number"),
+        ("a,b,n/a\nc,a,1\ne,f,2\n", "line 1: 'n/a' in column 3 is not a number"),
         ("1,2,abc\n2,3,1\n", "line 1: 'abc'"),
         ('a,b\n"c,d\ne,f\n', "line 2: a quote is not closed"),
         ('a,b\n"c"x,d\ne,f\n', "line 2: a quote is not closed, or text follows"),
@@ -123,19 +121,11 @@ def test_ids_come_back_as_written(file, content, expected):
         ("id,user_id,friend_id\n1,10,20\n", "source option and the target option"),
         ("user_id,friend_id,valid_from,valid_to\n1,2,3,4\n", "source option and the target option"),
         ("valid_from,valid_to,user_id,friend_id\n1,2,3,4\n", "source option and the target option"),
-        ("caller,callee,from_year,to_year\n1,2,3,4\n", "source option and the target option"),
-        ("from_user,to_user,source\n1,2,web\n", "source option and the target option"),
         ("payment_id,payer_id,payee_id\n1,2,3\n", "source option and the target option"),
-        ("from_year,to_year,caller,callee\n1,2,3,4\n", "source option and the target option"),
         ("a_id,b_id,from_org_id,to_org_id\n1,2,3,4\n", "source option and the target option"),
         ("id,parent_id,valid_from,valid_to\n1,2,3,4\n", "source option and the target option"),
-        ("src_ip,src_port,dst_ip\na,80,b\n", "'src_port' may hold the weights"),
-        ("source,target,valid_from\n1,2,2020\n", "'valid_from' may hold the weights"),
         ("day,user_id,friend_id\nMon,10,20\n", "source option and the target option"),
-        ("from,to,road,km\n1,2,A1,5\n", "'km' may hold the weights"),
-        ("km,from,to\n5,1,2\n", "'km' may hold the weights"),
         ("a\nb\n", "separator option"),
-        ("0 1 {'weight': 3}\n", "NetworkX"),
         ("1,2,3\n1,2,\x1b[31m\n", r"line 2: '\\x1b"),
         ("", "no rows"),
         ("1,2,$5\n2,3,$7\n", "line 1: .* not a number"),
@@ -167,7 +157,7 @@ def test_bad_and_ambiguous_files_name_the_cause(file, content, cause):
         ("a,b:c\n", {"separator": ":"}, [("a,b", "c")]),
         ("Zoë,c\n".encode("cp1252"), {"encoding": "cp1252"}, [("Zoë", "c")]),
         ("a;b;1,234\n", {"decimal": ","}, [("a", "b", 1.234)]),
-        ("#rust,c\na,b\n", {"comment": ""}, [("#rust", "c"), ("a", "b")]),
+        ("#rust,c\na,c\n", {"comment": ""}, [("#rust", "c"), ("a", "c")]),
         ("#rust,c\n", {"comment": "none"}, [("#rust", "c")]),
         (TABLE.encode("utf-16"), {"encoding": "utf-16"}, CLEAN),
         ("source,target\nsource,target\n", {"header": 1}, [("source", "target")]),
@@ -176,7 +166,6 @@ def test_bad_and_ambiguous_files_name_the_cause(file, content, cause):
         ("day,from_user,to_user\nMon,1,2\n", {}, [(1, 2)]),
         ("day,from_user,to_user\nMon,1,2\n", {"source": "from_user"}, [(1, 2)]),
         ("day,from_user,to_user\nMon,1,2\n", {"source": "to_user"}, [(2, 1)]),
-        ("a,b,valid_from,valid_to\n1,2,x,y\n", {"source": "b"}, [(2, 1)]),
         ("block,hash,from_address,to_address,value\n9,h,a,b,4\n", {}, [("a", "b", 4)]),
         ("src_ip,dst_ip,src_mac,dst_mac\na,b,c,d\n", {"source": "src_mac"}, [("c", "d")]),
         ("source,target,days_to_ship\n1,2,3\n", {}, [(1, 2, 3)]),
@@ -198,7 +187,7 @@ def test_options(file, content, options, expected):
         ({"weight": 0}, "no weight column '0'"),
         ({"weight": True}, "holds none"),
         ({"source": 1, "target": "src"}, "different columns"),
-        ({"separator": "::"}, "one ASCII character"),
+        ({"separator": "ab"}, "one ASCII character"),
         ({"encoding": "rot13"}, "no text encoding"),
         ({"header": 9}, "line 9"),
     ],
@@ -286,8 +275,8 @@ def test_parquet(tmp_path, small_pieces):
     refused(edges, path, "row 3: column 3 is empty")
     pd.DataFrame({"a": np.array([2**64 - 1], np.uint64), "b": np.int8([3])}).to_parquet(path)
     assert edges(path) == [(2**64 - 1, 3)]
-    pd.DataFrame({"a": [1.0], "b": [2.0]}).to_parquet(path)
-    refused(edges, path, "'a' holds double, which cannot be ids")
+    pd.DataFrame({"a": [1.5], "b": [2.0]}).to_parquet(path)
+    refused(edges, path, "'1.5' in column 1 is not an id")
 
 
 @pytest.mark.parametrize("mark", ",;|")

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from hama_ops.errors import InputError
 from hama_ops.formats import open_matrix
 from tests.formats.reading import labelled, matrix, refused
 
@@ -137,7 +136,7 @@ REFUSED = {
     "names or values": "land,2020,2021\nfr,1.5,2\nde,3,4\n",
     "names or values; set": "2021,2020\n15,2\n3,4\n",
     "names or values; set the": "probe,10,20,50\nx,0.5,1.5,2.0\n",
-    "'userId' and 'movieId' .* layout": "userId,movieId,rating,time\n1,2,4.5,99\n",
+    "layout .* 'userId', 'movieId'": "userId,movieId,rating,time\n1,2,4.5,99\n",
     "base option": "row,col,value\n1,2,5\n",
     "line 3: '5000000000' .* layout option to labels": "i,j,v\n0,0,1\n5000000000,1,2\n",
     "line 2: '-1'": "i,j,v\n0,-1,1\n",
@@ -188,16 +187,3 @@ def test_integers_past_int64_are_exact_or_refused(file):
     assert matrix(file(frame.to_parquet(), "a.parquet")).tolist() == [[2**63 + 1, 1]]
     frame = pd.DataFrame({"a": np.array([200], "u1"), "b": [-1]})
     assert matrix(file(frame.to_parquet(), "a.parquet")).tolist() == [[200, -1]]
-
-
-@pytest.mark.parametrize(
-    "header",
-    [
-        "user,item,rating,genre_id,shop_id",
-        "order_id,user_id,item_id,count,v",
-        "id,user,item,rating,time",
-    ],
-)
-def test_further_ids_do_not_pass_for_the_place_of_an_entry(file, header):
-    with pytest.raises(InputError, match="name them 'row' and 'column'"):
-        open_matrix(file(f"{header}\n0,1,2,3,4\n"), layout="entries")

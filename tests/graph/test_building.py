@@ -14,9 +14,9 @@ import scipy.sparse as sp
 import hama_ops as hama
 from hama_ops.engines.dag import fetch
 from hama_ops.formats import spans
+from hama_ops.formats.graphs import read_amounts
 from hama_ops.graph import adopting
 from hama_ops.graph.build import generators
-from hama_ops.graph.vertex_weights import read_amounts
 from tests.graph.drawn import edges_of
 from tests.support import small_shares
 
@@ -94,11 +94,11 @@ def test_many_pieces_give_the_same_graph_as_one(ws, tmp_path, monkeypatch, direc
         ((np.array([[np.nan]]),), {}, r"\[0, 0\] is NaN"),
         ((np.eye(2) * 1j,), {}, "complex"),
         ((np.eye(2),), {"vertices": [4, 4]}, "its own id"),
-        ((pa.table({"a": [1]}),), {}, "needs a column"),
-        ((pa.table({"a": [1], "b": [2]}),), {"source": "c"}, "one of the columns: a, b"),
+        ((pa.table({"a": [1]}),), {}, "two columns of ids"),
+        ((pa.table({"a": [1], "b": [2]}),), {"source": "c"}, "columns are 'a', 'b'"),
         ((pd.DataFrame({"a": [1], "b": [2], "c": [np.nan]}),), {}, "NaN"),
         ((pa.table({"id": [1], "a": [2], "b": [3]}),), {}, "set the source option"),
-        ((pa.table({"a": [1], "b": [2], "road": ["x"], "km": [3]}),), {}, "'km' may hold"),
+        ((pa.table({"a": [1], "b": [2], "road": ["x"], "km": [3]}),), {}, "set the source option"),
         (([0], [1], np.ma.array([-9.0], mask=[1])), {}, "missing"),
         ((np.ma.array([-9], mask=[1]), [1]), {}, "masked"),
         ((nx.Graph([(7, "7")]),), {}, "written alike"),
@@ -112,7 +112,7 @@ def test_bad_input_is_named(ws, arguments, options, message):
 
 
 def test_tables(ws):
-    columns = {"id": [9], "To": ["b"], "From": ["a"], "km": [2.5], "toll": [4]}
+    columns = {"id": [9], "To": ["b"], "From": ["a"], "cost": [2.5], "toll": [4]}
     for table in (pa.table(columns), pd.DataFrame(columns)):
         assert edges_of(ws.graph(table)) == [("a", "b", 2.5)]
         assert edges_of(ws.graph(table, source="To", target="From", weight="toll")) == [
@@ -301,7 +301,7 @@ def test_an_id_that_would_not_read_back_is_not_written(ws, tmp_path, odd, name, 
         ([1], "one length"),
         ([[1, 2]], "one dimension"),
         ([None, 1], "holds object"),
-        ([0.5, 1], "cannot be ids"),
+        ([0.5, 1], "is not an id"),
         (["a\udc80", "b"], "damaged"),
     ],
 )
@@ -311,19 +311,10 @@ def test_arrays_that_are_no_edges_are_refused(ws, tmp_path, target, cause):
         ws.read_graph(tmp_path / "g.npz")
 
 
-def test_the_order_of_arrays_tells_nothing(ws, tmp_path):
+def test_arrays_go_by_their_names(ws, tmp_path):
     np.savez(path := tmp_path / "g.npz", data=[7, 8], row=[0, 1], col=[1, 2])
-    with pytest.raises(hama.InputError, match="set the source option"):
-        ws.read_graph(path)
-    graph = ws.read_graph(path, source="row", target="col", weight="data")
-    assert edges_of(graph) == [(0, 1, 7), (1, 2, 8)]
-    with pytest.raises(hama.InputError, match="'data' may hold the weights"):
-        ws.read_graph(path, source="row", target="col")
-    with pytest.raises(hama.InputError, match="which array holds the ids"):
-        ws.read_graph(path, source="row", target="col", weight=False, vertices=path)
-    np.savez(path, source=[0], target=[1], time=[5])
-    with pytest.raises(hama.InputError, match="'time' may hold the weights"):
-        ws.read_graph(path)
+    assert edges_of(ws.read_graph(path)) == [(0, 1), (1, 2)]
+    assert edges_of(ws.read_graph(path, weight="data")) == [(0, 1, 7), (1, 2, 8)]
     np.savez(path, share=[3, 4], id=[1, 2])
     assert read_amounts(str(path)) == {1: 3, 2: 4}
 

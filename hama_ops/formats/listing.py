@@ -1,0 +1,123 @@
+"""From a path, glob, folder or URL to the files that Spark would read there."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import glob
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hama_ops.errors import InputError
+from hama_ops.formats.sources import PathLike, Source, file_system, is_url, reported, shown
+
+# Spark and Hadoop leave _SUCCESS, _temporary/ and .crc files, but _day=1/ is a partition.
+_HIDDEN = re.compile(r"(^|/)(\.|_[^/=]*(/|$))|\._COPYING_$")
+# These keep deleted rows in their folders. Each has a path that marks it, and a call that reads it.
+_TABLE_FORMATS = {
+    "a Delta": ("_delta_log", "deltalake.DeltaTable(PATH).to_pyarrow_table()"),
+    "a Hudi": (".hoodie", "daft.read_hudi(PATH).to_arrow()"),
+    "an Iceberg": (
+        "metadata/*.metadata.json",
+        "pyiceberg.table.StaticTable.from_metadata(NEWEST_METADATA_FILE).scan().to_arrow()",
+    ),
+    "a Paimon": ("snapshot/snapshot-*", "spark.read.format('paimon').load(PATH).toArrow()"),
+}
+
+
+def resolve(path: PathLike) -> list[Source]:
+    """The files that a path, glob, folder or URL stands for: part-2 comes before part-10."""
+    given = os.fspath(path).removeprefix("file://")
+    with reported(given):
+        if given.startswith(("http://", "https://")):
+            return [Source.at(_download(given), given)]
+        files = _files(given if is_url(given) else os.path.expanduser(given))
+    if not files:
+        raise InputError(f"cannot read {shown(given)}: there is no data file in it or matching it")
+    sources = [
+        replace(
+            Source.at(name if is_url(name) else os.path.abspath(name), name),
+            partition=_partition(files[name]),
+        )
+        for name in sorted(files, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    ]
+    return [source for source in sources if source.size] or sources[:1]
+
+
+class _Local:
+    """The calls of fsspec that a listing needs. Its own local listing follows no link."""
+
+    async_impl = False
+    isdir, exists = staticmethod(os.path.isdir), staticmethod(os.path.lexists)
+    glob = staticmethod(functools.partial(glob.glob, recursive=True))
+
+    def find(self, folder: str, **_: str) -> Iterator[str]:
+        for entry in os.scandir(folder):
+            inside = entry.is_dir() and not _HIDDEN.search(entry.name)
+            yield from self.find(entry.path) if inside else [entry.path]
+
+
+def _files(given: str) -> dict[str, str]:
+    """Each file, with its path below the folder that was named or in which a glob starts."""
+    system, path = file_system(given) if is_url(given) else (_Local(), given)
+    # Object stores list a prefix at once. Other back ends walk, and would skip what fails.
+    strict = {} if system.async_impl else {"on_error": "raise"}
+    if system.isdir(path):
+        base, found = path.rstrip("/"), list(system.find(path, **strict))
+    elif glob.has_magic(path) and not system.exists(path):
+        base, found = os.path.dirname(re.split(r"[*?[]", path)[0]), []
+        for match in system.glob(path):
+            inside = system.isdir(match) and not _HIDDEN.search(os.path.basename(match))
+            found += system.find(match, **strict) if inside else [match]
+    else:
+        return {given: ""}
+    root = glob.escape(re.sub(r"(^|/)(data|[^/]*=[^/]*)(/[^/]*=[^/]*)*$", "", base))
+    below = {name: name[len(base) :].lstrip("/") for name in found}
+    for kind, (mark, call) in _TABLE_FORMATS.items():
+        nested = re.compile("(^|/)" + re.escape(mark).replace(r"\*", "[^/]*") + "(/|$)")
+        if any(map(nested.search, below.values())) or system.glob(os.path.join(root, mark)):
+            raise InputError(
+                f"{shown(given)} holds files of {kind} table, which keeps deleted rows; "
+                f"read it as a frame with {call}, and give that to ws.graph or ws.matrix"
+            )
+    below = {name: rest for name, rest in below.items() if not _HIDDEN.search(rest)}
+    if not is_url(given):
+        return below
+    # Keep the URL's host and the rest of a chain, which the file system's own names leave out.
+    first, chained, outer = given.partition("::")
+    prefix = first[: first.rindex(path.strip("/"))]
+    return {prefix + name.lstrip("/") + chained + outer: rest for name, rest in below.items()}
+
+
+def _partition(path: str) -> tuple[tuple[str, str | None], ...]:
+    """The values of folders such as day=1. They stay text, since Arrow would make 7 of 007."""
+    if not (keys := re.findall(r"([^/=]+)=[^/]*/", path)):
+        return ()
+    import pyarrow as pa
+    from pyarrow import dataset  # imports pandas, which is slow
+
+    hive = dataset.partitioning(pa.schema(dict.fromkeys(keys, pa.string())), flavor="hive")
+    with reported(path):
+        values = dataset.get_partition_keys(hive.parse(path))
+    return tuple((key, values.get(key)) for key in keys)
+
+
+@functools.cache
+def _downloads(_process: int) -> str:
+    folder = tempfile.mkdtemp(prefix="hama-downloads-")
+    # A forked Airflow task runs only the exit handlers that it registered itself.
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _download(url: str) -> str:
+    """Many web servers give neither sizes nor ranges, so fetch the file once."""
+    system, path = file_system(url)
+    handle, local = tempfile.mkstemp(dir=_downloads(os.getpid()))
+    os.close(handle)
+    system.get_file(path, local)
+    return local
