@@ -284,8 +284,9 @@ def multiply(left: Any, right: Any, method: str = "auto", engine: str = "auto") 
             f"shapes do not fit: cannot multiply {size_of(left)} by {size_of(right)}, "
             f"because {left.shape[-1]} is not {right.shape[0]}"
         )
+    sizes: dict[str, Any] = {"shrink": left.context.shrink, "limit": left.context.room}
     engines = {
-        "dag": partial(_product, partial(plans.multiply, shrink=left.context.shrink)),
+        "dag": partial(_product, partial(plans.multiply, **sizes)),
         "mapreduce": partial(_product, partial(shuffled.multiply, left.context.cluster)),
     }
     _, result = operands(left, run_on(engine, "multiply", engines, left, right, method))

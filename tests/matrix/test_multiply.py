@@ -238,3 +238,10 @@ def test_sparse_dask_chunks_are_priced_as_they_are(ws, declared):
 
     identity = ws.matrix(da.map_blocks(chunk, chunks=((10**6,) * 2,) * 2, meta=declared))
     assert (identity.sparse, identity.trace()) == (True, 2 * 10**6)
+
+
+def test_fill_that_was_not_foreseen_is_refused_before_it_takes_the_memory(ws, monkeypatch):
+    monkeypatch.setattr(ws.context, "room", 2e7)
+    A = ws.matrix(arrow(10_000))
+    with pytest.raises(hama.InputError, match=r"fills in to more than the 19 MiB.*persist"):
+        (A.T @ (2 * A)).persist()
