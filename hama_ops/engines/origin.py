@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from hama_ops.errors import without_secrets
@@ -10,10 +12,20 @@ from hama_ops.storage import Lineage
 
 Path = str | os.PathLike[str]
 
+# Told of each path, glob, folder or URL that is opened for reading, and of the files there.
+on_open: ContextVar[Callable[[str, Sequence[str]], None] | None] = ContextVar(
+    "hama_on_open", default=None
+)
+
+
+def input_name(path: Path) -> str:
+    """A file's name in a lineage."""
+    name = without_secrets(os.fspath(path)).removeprefix("file://")
+    return name if "://" in name else os.path.abspath(os.path.expanduser(name))
+
 
 def imported(path: Path, summary: str) -> Lineage:
-    name = without_secrets(os.fspath(path))
-    return Lineage("import", {"read": summary}, [name if "://" in name else os.path.abspath(name)])
+    return Lineage("import", {"read": summary}, [input_name(path)])
 
 
 def derived(operation: str, *sources: Lineage, **parameters: Any) -> Lineage:

@@ -7,16 +7,18 @@ import functools
 import glob
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 
+from hama_ops.engines.origin import on_open
 from hama_ops.errors import InputError
 from hama_ops.formats.sources import PathLike, Source, file_system, is_url, reported, shown
+from hama_ops.storage.scratch import scratch_folder
 
 # Spark and Hadoop leave _SUCCESS, _temporary/ and .crc files, but _day=1/ is a partition.
-_HIDDEN = re.compile(r"(^|/)(\.|_[^/=]*(/|$))|\._COPYING_$")
+HIDDEN = re.compile(r"(^|/)(\.|_[^/=]*(/|$))|\._COPYING_$")
 # These keep deleted rows in their folders. Each has a path that marks it, and a call that reads it.
 _TABLE_FORMATS = {
     "a Delta": ("_delta_log", "deltalake.DeltaTable(PATH).to_pyarrow_table()"),
@@ -33,9 +35,12 @@ def resolve(path: PathLike) -> list[Source]:
     """The files that a path, glob, folder or URL stands for: part-2 comes before part-10."""
     given = os.fspath(path).removeprefix("file://")
     with reported(given):
-        if given.startswith(("http://", "https://")):
+        web = given.startswith(("http://", "https://"))
+        files = {} if web else _files(given if is_url(given) else os.path.expanduser(given))
+        if tell := on_open.get():
+            tell(given, list(files))
+        if web:
             return [Source.at(_download(given), given)]
-        files = _files(given if is_url(given) else os.path.expanduser(given))
     if not files:
         raise InputError(f"cannot read {shown(given)}: there is no data file in it or matching it")
     sources = [
@@ -57,7 +62,7 @@ class _Local:
 
     def find(self, folder: str, **_: str) -> Iterator[str]:
         for entry in os.scandir(folder):
-            inside = entry.is_dir() and not _HIDDEN.search(entry.name)
+            inside = entry.is_dir() and not HIDDEN.search(entry.name)
             yield from self.find(entry.path) if inside else [entry.path]
 
 
@@ -71,7 +76,7 @@ def _files(given: str) -> dict[str, str]:
     elif glob.has_magic(path) and not system.exists(path):
         base, found = os.path.dirname(re.split(r"[*?[]", path)[0]), []
         for match in system.glob(path):
-            inside = system.isdir(match) and not _HIDDEN.search(os.path.basename(match))
+            inside = system.isdir(match) and not HIDDEN.search(os.path.basename(match))
             found += system.find(match, **strict) if inside else [match]
     else:
         return {given: ""}
@@ -84,7 +89,7 @@ def _files(given: str) -> dict[str, str]:
                 f"{shown(given)} holds files of {kind} table, which keeps deleted rows; "
                 f"read it as a frame with {call}, and give that to ws.graph or ws.matrix"
             )
-    below = {name: rest for name, rest in below.items() if not _HIDDEN.search(rest)}
+    below = {name: rest for name, rest in below.items() if not HIDDEN.search(rest)}
     if not is_url(given):
         return below
     # Keep the URL's host and the rest of a chain, which the file system's own names leave out.
@@ -108,9 +113,10 @@ def _partition(path: str) -> tuple[tuple[str, str | None], ...]:
 
 @functools.cache
 def _downloads(_process: int) -> str:
-    folder = tempfile.mkdtemp(prefix="hama-downloads-")
+    cleanup = ExitStack()
+    folder = cleanup.enter_context(scratch_folder())
     # A forked Airflow task runs only the exit handlers that it registered itself.
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register(cleanup.close)
     return folder
 
 

@@ -1,10 +1,11 @@
 """Jobs on graphs."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import hama_ops as hama
-from hama_ops.errors import InputError
-from hama_ops.jobs.definition import GRAPH_OPTIONS, Result, job
+from hama_ops.errors import InputError, without_secrets
+from hama_ops.jobs.definition import GRAPH_OPTIONS, Result, given, job
 from hama_ops.jobs.inputs import SCHEME, Inputs
 
 GraphOperand = Annotated[str, "A graph: a file, or hama://NAME."]
@@ -19,6 +20,13 @@ Partitions = Annotated[int | None, "Split into this many partitions."]
 def _result(graph: Any, values: Any) -> Result:
     figures = {name: fact for name, fact in values.facts.items() if name != "history"}
     return Result(values, {"edges": graph.edge_count, **figures})
+
+
+def _with_settings(value: Any, **settings: Any) -> Any:
+    """Adds to a result's lineage what the job alone knows, such as the role of each input."""
+    known = {n: without_secrets(s) if isinstance(s, str) else s for n, s in given(settings).items()}
+    value.lineage = replace(value.lineage, parameters=value.lineage.parameters | known)
+    return value
 
 
 def _amounts(inputs: Inputs, operand: str | None) -> Any:
@@ -47,7 +55,7 @@ def pagerank(
     """Rank the vertices of a graph."""
     if source and personalization:
         raise InputError("give --source or --personalization, not both")
-    given = {
+    amounts = {
         "personalization": source or _amounts(inputs, personalization),
         "start": _amounts(inputs, start),
     }
@@ -60,8 +68,9 @@ def pagerank(
         max_iterations=max_iterations,
         weighted=weighted,
         engine=engine,
-        **given,
+        **amounts,
     )
+    _with_settings(ranks, source=source, personalization=personalization, start=start)
     return _result(loaded, ranks)
 
 
@@ -159,12 +168,12 @@ def subgraph(
     at_least: Annotated[float | None, "Keep only ids with this in the second column."] = None,
 ) -> Result:
     """Keep some vertices of a graph, with the edges between them."""
-    given = _amounts(inputs, keep)
-    values = given if isinstance(given, dict) else given.to_dict()
+    listed = _amounts(inputs, keep)
+    values = listed if isinstance(listed, dict) else listed.to_dict()
     if at_least is not None and any(isinstance(value, str) for value in values.values()):
         raise InputError(f"--at-least needs numbers, and {keep} holds text")
     ids = [name for name, value in values.items() if at_least is None or value >= at_least]
-    return Result(inputs.graph(graph).subgraph(ids))
+    return Result(_with_settings(inputs.graph(graph).subgraph(ids), keep=keep, at_least=at_least))
 
 
 @job((), "any", "hama rmat 20 -o hama://social")

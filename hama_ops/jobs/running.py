@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -12,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 from hama_ops.engines.rehearsal import witness
 from hama_ops.errors import HamaError, InputError, without_secrets
 from hama_ops.jobs.attempts import Attempt
-from hama_ops.jobs.definition import PICTURE, Job, Result, given
+from hama_ops.jobs.definition import Job, Result, given
 from hama_ops.jobs.details import StageGraph, curve, glimpse, top
 from hama_ops.jobs.inputs import SCHEME, Inputs
+from hama_ops.jobs.outputs import check_outputs, protect_input
 from hama_ops.settings import log
 
 if TYPE_CHECKING:
@@ -23,47 +25,6 @@ if TYPE_CHECKING:
     from hama_ops.workspace import Workspace
 
 PREVIEW = 10
-
-
-def check_target(job: Job, output: str | None) -> None:
-    """Refuse an output that could not be written, before a cluster is started."""
-    from hama_ops.formats import check_output
-    from hama_ops.formats.output import require_writable
-    from hama_ops.storage.names import plain_name
-
-    if output is not None and output.startswith(SCHEME):
-        plain_name(output)
-    elif output is not None and job.output == "any":
-        require_writable(output)
-    elif output is not None and job.output in ("matrix", "table"):
-        check_output(output, job.output)
-
-
-def _check_outputs(job: Job, arguments: Mapping[str, Any], output: str | None = None) -> None:
-    """Each output must be writable, and none may overwrite another."""
-    from hama_ops.formats import plots
-
-    check_target(job, output)
-    targets = [] if output is None else [output]
-    for parameter in job.parameters:
-        if parameter.writes and (target := arguments.get(parameter.name)) is not None:
-            if parameter.writes == PICTURE:
-                plots.check(target)
-            else:
-                check_target(job, target)
-            targets.append(target)
-    if len(set(map(_place, targets))) < len(targets):
-        raise InputError("two results of the job would go to the same place: name another")
-
-
-def _place(target: str) -> str:
-    """One spelling of a file or a stored name."""
-    from hama_ops.formats.output import local_path
-    from hama_ops.storage.names import plain_name
-
-    if target.startswith(SCHEME):
-        return SCHEME + plain_name(target)
-    return local_path(target) or target
 
 
 def run(
@@ -79,13 +40,13 @@ def run(
     Runs with the same `attempt` read the same versions, and together publish each result once.
     """
     started = time.monotonic()
-    _check_outputs(job, arguments, output)
+    files = check_outputs(job, arguments, output)
     name = output if output and output.startswith(SCHEME) else None
     if attempt and name and (done := attempt.finished(workspace.catalog, name)):
         return _as_before(workspace, *done)
     graph, version = StageGraph(), None
     with workspace.job(job.name) as running, _following(workspace, graph, attempt):
-        inputs, result = _call(workspace, job, arguments, attempt)
+        inputs, result = _call(workspace, job, arguments, files, attempt)
         value = result.value
         read = {"read": inputs.notes} if inputs.notes else {}
         summary = {"job": job.name, **read, **_size(value), **result.figures}
@@ -113,24 +74,41 @@ def plan(workspace: Workspace, job: Job, arguments: Mapping[str, Any]) -> Plan:
     from hama_ops.engines.explain import rehearse
 
     def rehearsal() -> None:
-        _preview(_call(workspace, job, arguments)[1].value)
+        _preview(_call(workspace, job, arguments, files)[1].value)
 
-    _check_outputs(job, arguments)
+    files = check_outputs(job, arguments)
     if not (found := rehearse(rehearsal)):
         raise InputError(f"{job.name} has nothing to run on these inputs")
     return found
 
 
-class _Repeated(Inputs):
-    """Gives every try the versions that the first one read."""
+class _Recorded(Inputs):
+    """Lists all that a job reads, and gives every try the versions that the first one read."""
 
-    def __init__(self, workspace: Workspace, options: dict[str, Any], attempt: Attempt) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        options: dict[str, Any],
+        outputs: Sequence[str],
+        attempt: Attempt | None,
+    ) -> None:
         super().__init__(workspace, options)
+        self.read: list[str] = []
+        self._outputs = outputs
         self._attempt = attempt
 
     def stored(self, name: str, kind: str | None = None) -> Any:
-        read = self.workspace.context.read
-        return super().stored(self._attempt.exact(name, lambda n: read(n).version.uri), kind)
+        if self._attempt:
+            name = self._attempt.exact(name, lambda n: self.workspace.context.read(n).version.uri)
+        value = super().stored(name, kind)
+        self.read += value.lineage.inputs
+        return value
+
+    def opening(self, given: str, files: Sequence[str]) -> None:
+        from hama_ops.engines.origin import input_name
+
+        protect_input(self._outputs, given, files)
+        self.read.append(input_name(given))
 
 
 @contextmanager
@@ -180,14 +158,28 @@ def _annotate(workspace: Workspace, version: Version, value: Any, notes: dict[st
 
 
 def _call(
-    workspace: Workspace, job: Job, arguments: Mapping[str, Any], attempt: Attempt | None = None
+    workspace: Workspace,
+    job: Job,
+    arguments: Mapping[str, Any],
+    outputs: Sequence[str],
+    attempt: Attempt | None = None,
 ) -> tuple[Inputs, Result]:
+    from hama_ops.engines.origin import on_open
+
     arguments = given(arguments)
     options = {p.name: arguments.pop(p.name) for p in job.options if p.name in arguments}
     if unknown := arguments.keys() - {parameter.name for parameter in job.parameters}:
         raise InputError(f"{job.name} has no setting {min(unknown)!r}")
-    inputs = _Repeated(workspace, options, attempt) if attempt else Inputs(workspace, options)
-    return inputs, job.function(inputs, **arguments)
+    inputs = _Recorded(workspace, options, outputs, attempt)
+    watching = on_open.set(inputs.opening)
+    try:
+        result = job.function(inputs, **arguments)
+    finally:
+        on_open.reset(watching)
+    if lineage := getattr(result.value, "lineage", None):
+        every = dict.fromkeys([*lineage.inputs, *inputs.read])
+        result.value.lineage = replace(lineage, inputs=list(every))
+    return inputs, result
 
 
 def _size(value: Any) -> dict[str, Any]:
