@@ -172,6 +172,14 @@ services:
       <<: *health
       test: airflow jobs check --job-type DagProcessorJob --local
 
+  # A solve in rounds is deferred between them.
+  airflow-triggerer:
+    <<: *airflow
+    command: airflow triggerer --skip-serve-logs
+    healthcheck:
+      <<: *health
+      test: airflow jobs check --job-type TriggererJob --local
+
 volumes:
   airflow:
   credentials:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import time
 import types
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
-
-from airflow.sdk.exceptions import AirflowRescheduleException
 
 from hama_ops.airflow.arguments import convert, small
 from hama_ops.airflow.base import JobOperator, Typed, failing_fast
 from hama_ops.airflow.hooks import HamaHook
+from hama_ops.airflow.triggers import SchedulerLoopTrigger
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.jobs import JOBS, Parameter
 from hama_ops.jobs.attempts import Attempt
@@ -29,7 +28,8 @@ class HamaSolveOperator(_Solve):
     """Solve A x = b. It takes the parameters of `hama solve`.
 
     :param round_iterations: Give up the task's slot after each round of this many iterations, and
-        go on from the checkpoint, until it converges or reaches max_iterations.
+        go on from the checkpoint, until it converges or reaches max_iterations. The task is
+        deferred between rounds, so Airflow needs a triggerer.
     """
 
     template_fields: Sequence[str] = (*_Solve.template_fields, "round_iterations")
@@ -46,9 +46,10 @@ class HamaSolveOperator(_Solve):
             return super().run_job(workspace, arguments, target, attempt)
         if (most := arguments["max_iterations"]) is None:
             raise InputError("round_iterations needs max_iterations, or the rounds might never end")
-        number = attempt.memory.get("round", 1)
+        number, earlier = attempt.memory.get("round", 1), attempt.memory.get("seconds", 0)
         limit = min(most, number * whole_number("round_iterations", step, least=1))
         self.log.info("Round %d, up to iteration %d", number, limit)
+        started = time.monotonic()
         try:
             summary = super().run_job(
                 workspace, arguments | {"max_iterations": limit}, target, attempt
@@ -57,9 +58,18 @@ class HamaSolveOperator(_Solve):
             if limit == most or error.result.reason != "iteration limit":
                 raise
             self.log.info("Round %d ended at a residual of %.3g", number, error.result.residual)
-            attempt.remember("round", number + 1)
-            raise AirflowRescheduleException(datetime.now(UTC)) from None
-        return {**summary, "rounds": number}
+            attempt.remember(round=number + 1, seconds=earlier + time.monotonic() - started)
+            self.defer(trigger=SchedulerLoopTrigger(), method_name="next_round")
+        if "rounds" in summary:  # an earlier try has published it, with these totals
+            return summary
+        totals = {"rounds": number, "seconds": round(earlier + summary["seconds"], 3)}
+        if "version" in summary:
+            note = workspace.catalog.annotations(summary["output"]).get("run", {})
+            workspace.catalog.annotate(summary["output"], "run", note | totals)
+        return summary | totals
+
+    def next_round(self, context: Any, event: Any = None) -> dict[str, Any]:
+        return self.execute(context)
 
 
 class HamaGcOperator(Typed):

@@ -39,15 +39,15 @@ class Attempt:
         """The versions that this try and the earlier ones have published, in order."""
         return self._earlier + [draft.version.uri for draft in self._drafts if draft.version]
 
-    def remember(self, name: str, value: Any) -> None:
-        self.memory[name] = value
+    def remember(self, **values: Any) -> None:
+        self.memory.update(values)
         self.keep_memory()
 
     def exact(self, name: str, resolve: Callable[[str], str]) -> str:
         """The version that an input's name stood for at the first try."""
         versions = self.memory.get("versions", {})
         if name not in versions and (uri := resolve(name)) != name:
-            self.remember("versions", versions := {**versions, name: uri})
+            self.remember(versions=(versions := {**versions, name: uri}))
         return versions.get(name, name)
 
     def finished(self, catalog: Catalog, name: str) -> tuple[Version, dict[str, Any]] | None:

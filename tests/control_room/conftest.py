@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 
@@ -14,7 +16,29 @@ FOLDERS = [ROOT / "dags", Path(__file__).parent / "dags"]
 
 
 @pytest.fixture(scope="session")
-def airflow(tmp_path_factory, private_home):
+def health():
+    """Stands in for the API server's health route. It takes each answer from `beats`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path != "/under/api/v2/monitor/health" or not server.beats:
+                return self.send_error(404)
+            beat = server.beats.pop(0)
+            status = "healthy" if beat else "unhealthy"
+            self.send_response(200)
+            self.end_headers()
+            scheduler = {"status": status, "latest_scheduler_heartbeat": beat}
+            self.wfile.write(json.dumps({"scheduler": scheduler}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.beats = []
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory, private_home, health):
     """Airflow in this process, with a database of its own, the bundled DAGs and the tests'."""
     kind = "airflow.dag_processing.bundles.local.LocalDagBundle"
     bundles = [
@@ -24,6 +48,11 @@ def airflow(tmp_path_factory, private_home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AIRFLOW_HOME", str(tmp_path_factory.mktemp("airflow")))
         patch.setenv("AIRFLOW__CORE__LOAD_EXAMPLES", "False")
+        api = f"http://127.0.0.1:{health.server_port}/under/execution/"
+        patch.setenv("AIRFLOW__CORE__EXECUTION_API_SERVER_URL", api)
+        patch.setenv("no_proxy", "127.0.0.1", prepend=",")
+        for name in ("KUBERNETES_SERVICE_HOST", "AIRFLOW_IS_K8S_EXECUTOR_POD"):
+            patch.delenv(name, raising=False)
         patch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST", json.dumps(bundles))
         command = [sys.executable, "-m", "airflow", "db", "migrate"]
         subprocess.run(command, check=True, capture_output=True)

@@ -1,6 +1,9 @@
 """What operators promise about retries, versions, templates and connections."""
 
+import asyncio
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -118,6 +121,7 @@ def test_a_plain_asset_is_the_same_one_and_names_no_version(airflow):
         ({"a": "hama://absent"}, "nothing is stored as 'absent'"),
         ({"rtol": "tiny"}, "rtol cannot be 'tiny'"),
         ({"limit": 1}, "cg stopped after 1 iteration"),
+        ({"limit": 2, "round": 1}, "cg stopped after 2 iterations"),
     ],
 )
 def test_what_no_retry_would_mend_fails_at_once(run, stored, capfd, conf, reason):
@@ -206,3 +210,43 @@ def test_a_summary_never_carries_data(airflow):
     assert small({"sizes": [1] * 10**5, "k": 3}) == {"sizes": "left out: 300,000 bytes", "k": 3}
     with pytest.raises(hama.InputError, match="set target"):
         small({"result": [1] * 10**5})
+
+
+@pytest.mark.parametrize(
+    ("beats", "left"),
+    [
+        (["t0", "t0", "t0", "t0", "t1", "t1", "t1", "t2", "t3"], ["t3"]),  # a slow scheduler
+        (["t0", None, "t1"], ["t1"]),  # one that has stopped
+        ([], []),  # no such route
+    ],
+)
+def test_the_next_round_waits_for_a_whole_loop_of_the_scheduler(
+    airflow, health, monkeypatch, beats, left
+):
+    from hama_ops.airflow import triggers
+
+    async def events():
+        return [event async for event in triggers.SchedulerLoopTrigger().run()]
+
+    monkeypatch.setattr(triggers, "POLL_SECONDS", 0)
+    monkeypatch.setattr(health, "beats", list(beats))
+    with ThreadPoolExecutor(1) as pool:  # this thread may have a browser's event loop
+        assert len(pool.submit(asyncio.run, events()).result()) == 1
+    assert health.beats == left
+
+
+def test_rounds_end_with_the_bits_of_an_unbroken_solve_and_the_time_of_all(
+    run, stored, monkeypatch
+):
+    solve = hama.solve
+
+    def slow_at_first(*operands, max_iterations, **options):
+        time.sleep(max_iterations == 2)
+        return solve(*operands, max_iterations=max_iterations, **options)
+
+    monkeypatch.setattr(hama, "solve", slow_at_first)
+    summary = run("probe_solve", round=2, limit=9).summary("solve")
+    assert (summary["rounds"], summary["report"]["resumed"]["iteration"]) == (2, 2)
+    whole = solve(stored.load("a"), stored.load("b"), method="cg", preconditioner="none")
+    assert np.array_equal(whole.x.to_numpy(), stored.load("x").to_numpy())
+    assert stored.catalog.annotations("x")["run"]["seconds"] == summary["seconds"] > 1

@@ -179,6 +179,32 @@ def test_a_scheduled_run_and_an_asset_triggered_run_happen_by_themselves(api, on
     api("/dags/hama_daily_pagerank", "PATCH", is_paused=True)  # or midnight would start another run
 
 
+def test_a_solve_of_six_rounds_ends_on_its_first_try(api, on_stack):
+    # Plain CG takes as many iterations as the matrix has distinct eigenvalues.
+    diagonal = np.tile(np.arange(1.0, 7), 10)
+    on_stack.matrix(np.diag(diagonal), partitions=2).save("six")
+    on_stack.matrix(b := np.arange(1.0, 61), partitions=2).save("b")
+    run = api.trigger("probe_solve", a="hama://six", round=1, limit=99, target="hama://rounds")
+    until(lambda: "Round 4" in run.log("solve") or run.task("solve")["try_number"] > 1)
+    assert run.end() == "success"
+    assert (run.summary("solve")["rounds"], run.task("solve")["try_number"]) == (6, 1)
+    assert "Not waiting" not in run.log("solve")
+    assert on_stack.load("rounds").to_numpy() == pytest.approx(b / diagonal)
+
+
+def test_triggering_the_paused_garbage_dag_for_a_list_removes_nothing(api, on_stack):
+    for _ in range(2):
+        on_stack.identity(3).save("replaced")
+    assert api("/dags/hama_collect_garbage")["is_paused"]
+    run = api.trigger("hama_collect_garbage", days=0, list_only=True)  # it unpauses, as the UI does
+    assert run.end() == "success"
+    assert run.summary("collect")["removed"] > 0
+    assert len(on_stack.catalog.history("replaced")) == 2
+    assert api("/dags/hama_collect_garbage/dagRuns")["total_entries"] == 1
+    assert api("/dags/hama_collect_garbage")["next_dagrun_run_after"] is None
+    assert api("/dags/hama_nightly_garbage")["is_paused"]
+
+
 def test_a_task_killed_halfway_is_retried_and_resumes(api, on_stack):
     iterations = 20
     expected = hama.pagerank(on_stack.load("g"), iterations=iterations).to_dict()
