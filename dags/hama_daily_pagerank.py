@@ -3,8 +3,9 @@
 Ranks the graph `hama://example/social` every day, starting from the previous ranks. If neither the
 graph nor the damping has changed since those, the ranking is skipped.
 
-A file in the form becomes the graph's next version, which also starts **hama_user_clustering**. If
-there is no graph yet, a sample is stored. This DAG is paused until you turn it on.
+A file in the form becomes the graph's next version, which also starts **hama_user_clustering**,
+unless it is the local file that the current version came from, unchanged. If there is no graph yet,
+a sample is stored. This DAG is paused until you turn it on.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -21,10 +22,12 @@ GRAPH, RANKS = "hama://example/social", "hama://example/ranks"
 
 @task
 def previous_ranks(loaded: dict) -> str:
-    hook, params = HamaHook(), get_current_context()["params"]
+    hook, context = HamaHook(), get_current_context()
     ranks = hook.stored(RANKS)
-    if ranks and hook.made_from(ranks, loaded["result"], damping=params["damping"]):
-        raise AirflowSkipException(f"{ranks.uri} already ranks this graph")
+    if ranks and hook.made_from(ranks, loaded["result"], damping=context["params"]["damping"]):
+        # Airflow logs the exception's reason in a group that the log's page keeps folded.
+        context["task"].log.info("Skipping: %s already ranks this graph", ranks.uri)
+        raise AirflowSkipException
     return ranks.uri if ranks else ""
 
 

@@ -16,11 +16,12 @@ GRAPH = asset("example/social")
 
 
 @task
-def announced() -> str:
-    """The newest version among the events that started this run. A manual run has none."""
+def announced() -> dict | str:
+    """The newest event that started this run, with its version and store. A manual run has none."""
     by_asset = get_current_context()["triggering_asset_events"]
     extras: list[dict] = [event.extra for events in by_asset.values() for event in events]
-    return max(extras, key=lambda extra: extra.get("version", 0), default={}).get("output", "")
+    newest = max(extras, key=lambda extra: extra.get("version", 0), default={})
+    return newest if "store" in newest else newest.get("output", "")
 
 
 with DAG(

@@ -2,23 +2,27 @@
 
 import inspect
 import json
+import os
 from collections.abc import Callable, Mapping
-from os import PathLike, fspath
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from hama_ops.errors import InputError
 from hama_ops.jobs import Parameter
+from hama_ops.jobs.inputs import SCHEME
 
 FIELD_BYTES = 32_000
 
 
-def convert(parameter: Parameter, value: Any) -> Any:
-    """The value in the parameter's type. An empty field of a form means the default."""
+def convert(parameter: Parameter, value: Any, store: str | None = None) -> Any:
+    """The value in the parameter's type. An empty field of a form means the default.
+
+    `store` is the one in which the task will look for a stored name.
+    """
     if parameter.name == "arguments" and isinstance(value, Mapping):  # of a user's function
-        return {name: exact(item) for name, item in value.items()}
-    value = exact(value)
+        return {name: exact(item, store) for name, item in value.items()}
+    value = exact(value, store)
     if value is None or value == "":
         if parameter.default is inspect.Parameter.empty:
             raise InputError(f"{parameter.name} is empty. {parameter.help}")
@@ -27,19 +31,53 @@ def convert(parameter: Parameter, value: Any) -> Any:
         value = [value]
     adapter = TypeAdapter(parameter.type, config=ConfigDict(coerce_numbers_to_str=True))
     try:
-        return adapter.validate_python(fspath(value) if isinstance(value, PathLike) else value)
+        return adapter.validate_python(
+            os.fspath(value) if isinstance(value, os.PathLike) else value
+        )
     except ValidationError as error:
         reason = error.errors()[0]["msg"]
         raise InputError(f"{parameter.name} cannot be {value!r:.200}: {reason}") from None
 
 
-def exact(value: Any) -> Any:
-    """An earlier task's summary stands for what it made: a version, a file or a returned value."""
-    if isinstance(value, Mapping) and "job" in value and value.keys() & {"report", "output"}:
-        if not {"output", "result"} & value.keys():
-            raise InputError(f"the earlier {value['job']} task kept nothing: set its target")
-        return value.get("output", value.get("result"))
-    return value
+def exact(value: Any, store: str | None) -> Any:
+    """An earlier task's summary, or an asset event's extra, stands for what that task made.
+
+    That is a version, a file or a returned value. It is an error if the text now means another.
+    """
+    kinds = {"job", "report"}, {"job", "output"}, {"output", "version", "store"}
+    if not isinstance(value, Mapping) or not any(keys <= value.keys() for keys in kinds):
+        return value
+    if not {"output", "result"} & value.keys():
+        raise InputError(f"the earlier {value['job']} task kept nothing: set its target")
+    made, theirs = value.get("output", value.get("result")), value.get("store")
+    names_a_version = f'"{SCHEME}' in json.dumps(
+        made, default=str
+    )  # a function may return one at any depth
+    if names_a_version and store and theirs and os.path.realpath(theirs) != os.path.realpath(store):
+        raise InputError(
+            f"{made!s:.300} is in the store {theirs}, and this task uses {store}: "
+            "give both tasks one connection, or pass a file"
+        )
+    if value.get("stamp") and stamp(made) not in (value["stamp"], None):
+        raise InputError(
+            f"{made} has changed since the earlier task wrote it: "
+            "give each run's file its own name, or use hama://NAME"
+        )
+    return made
+
+
+def stamp(file: str) -> str | None:
+    """A file's size and time, which stand in for a version. None if its file system won't tell."""
+    import fsspec
+
+    try:
+        if "://" in file:
+            system, file = fsspec.url_to_fs(file, skip_instance_cache=True)
+        else:
+            system = fsspec.filesystem("file")
+        return f"{system.size(file)} bytes, {system.modified(file).isoformat()}"
+    except (OSError, NotImplementedError):
+        return None
 
 
 def reference(function: Callable[..., Any]) -> str:

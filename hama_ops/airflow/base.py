@@ -8,14 +8,16 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import AssetAlias, BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from hama_ops import jobs
-from hama_ops.airflow.arguments import convert, reference, small
+from hama_ops.airflow.arguments import convert, reference, small, stamp
 from hama_ops.airflow.assets import asset
+from hama_ops.airflow.connections import require_lasting
 from hama_ops.airflow.hooks import HamaHook
 from hama_ops.airflow.links import DashboardLink, ResultLink, page_url
 from hama_ops.errors import Cancelled, InputError, NotConverged
@@ -82,8 +84,8 @@ class JobOperator(Typed):
         self._killed = False
         self._logged = "", 0.0
         literal = isinstance(target, str) and not re.search(r"\{[{%]", target)
-        if literal and (name := self._target() or "").startswith(SCHEME):
-            self._declare(name)
+        if literal and (name := self._target() or "").startswith(SCHEME) and not self._outlet(name):
+            self.outlets = [*self.outlets, asset(name)]
 
     def __init_subclass__(cls, job: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -116,17 +118,29 @@ class JobOperator(Typed):
 
     def execute(self, context: Any) -> dict[str, Any]:
         with failing_fast():
+            hook = HamaHook(self.hama_conn_id)
             parameters = self.job.parameters + self.job.options
-            arguments = {p.name: convert(p, getattr(self, p.name)) for p in parameters}
+            arguments = {p.name: convert(p, getattr(self, p.name), hook.store) for p in parameters}
             target = self._target()
             if target is None and self.job.name in ("import", "export"):
                 raise InputError(f"{self.job.name} needs a target")
+            for place in filter(
+                None, [target, *(arguments[p.name] for p in parameters if p.writes)]
+            ):
+                require_lasting(place)
             jobs.check_target(self.job, target)
-            stored = target if target and target.startswith(SCHEME) else None
-            RESULT.show(context, page_url(stored, self.hama_conn_id))
-            attempt = self._attempt(context)
-            with self._workspace(context) as workspace, watching(self._watch):
-                summary = self.run_job(workspace, arguments, target, attempt)
+            name = target if target and target.startswith(SCHEME) else None
+            attempt = self._attempt(context, hook.store)
+            which = {"name": name, "attempt": attempt.key, "since": int(attempt.since)}
+            RESULT.show(context, self._page("result", **(which if name else {})))
+            with self._workspace(context, hook, attempt) as workspace, watching(self._watch):
+                summary = self.run_job(workspace, arguments, target, attempt) | {
+                    "store": hook.store
+                }
+                attempt.recall(workspace.catalog)
+            if target and not name:
+                self.log.info("Wrote %s", summary["output"])
+                summary["stamp"] = stamp(target)
             self._announce(context, attempt.published, summary)
             return small(summary)
 
@@ -143,23 +157,31 @@ class JobOperator(Typed):
         target = convert(TARGET, self.target)
         if target and self.job.name == "import":
             return SCHEME + target.removeprefix(SCHEME)
+        if target and "://" not in target:  # nobody knows a task's working folder
+            return str(Path(target).expanduser().absolute())
         return target
 
-    def _attempt(self, context: Any) -> Attempt:
-        """Retries share one. Clearing a task raises its max_tries, and so starts a new one."""
-        ti, store = context["ti"], context["task_state_store"]
-        state = store.get(STATE, {})
-        if state.get("max_tries") != ti.max_tries:
+    def _page(self, route: str, **query: Any) -> str:
+        """Naming a connection needs the right to it, which the default store's pages do not."""
+        named = self.hama_conn_id != HamaHook.default_conn_name and self.hama_conn_id
+        return page_url(route, **query, connection=named)
+
+    def _attempt(self, context: Any, store: str) -> Attempt:
+        """Retries on one store share one. Clearing raises max_tries, and so starts a new one."""
+        ti, states = context["ti"], context["task_state_store"]
+        state = states.get(STATE, {})
+        if (state.get("max_tries"), state.get("store", store)) != (ti.max_tries, store):
             fresh = {"key": uuid.uuid4().hex, "since": time.time(), "memory": {}}
-            store.set(STATE, state := {"max_tries": ti.max_tries, **fresh})
+            states.set(STATE, state := {"max_tries": ti.max_tries, "store": store, **fresh})
         origin = {"dag": ti.dag_id, "run": ti.run_id, "task": ti.task_id, "index": ti.map_index}
         key, since, memory = state["key"], state["since"], state["memory"]
-        return Attempt(key, since, origin, memory, lambda: store.set(STATE, state))
+        return Attempt(key, since, origin, memory, lambda: states.set(STATE, state))
 
     @contextmanager
-    def _workspace(self, context: Any) -> Iterator[Workspace]:
-        hook = HamaHook(self.hama_conn_id)
-        with hook.get_conn() as workspace:
+    def _workspace(self, context: Any, hook: HamaHook, attempt: Attempt) -> Iterator[Workspace]:
+        from hama_ops.airflow.workspace import TaskWorkspace
+
+        with TaskWorkspace(hook.get_conn().context, attempt) as workspace:
             self.log.info("Running on %r", workspace)
             private = workspace.context.settings.scheduler is None
             url = workspace.dashboard if private else hook.fields.get("dashboard")
@@ -185,18 +207,23 @@ class JobOperator(Typed):
     def _announce(self, context: Any, published: list[str], summary: dict[str, Any]) -> None:
         if resumed := summary["report"]["resumed"]:
             self.log.info("Went on from a checkpoint: %s", resumed)
+        newest = {}
         for uri in published:
             name, _, number = uri.rpartition("@")
-            event = context["outlet_events"][self._declare(name)]
-            event.extra = {"output": uri, "version": int(number)}
+            newest[name] = {"output": uri, "version": int(number), "store": summary["store"]}
             self.log.info("Published %s", uri)
-            self.urls[RESULT.name] = page_url(uri, self.hama_conn_id)
+            self.urls[RESULT.name] = self._page("object", name=uri)
+        # Airflow drops the event of an asset that no DAG declares, unless it comes by an alias.
+        # It reads the outlets again after the task, so the alias is added only where it is needed.
+        alias, events = AssetAlias(f"{self.dag_id}.{self.task_id}"), context["outlet_events"]
+        for name, extra in newest.items():
+            if outlet := self._outlet(name):
+                events[outlet].extra = extra
+                continue
+            if alias not in self.outlets:
+                self.outlets = [*self.outlets, alias]
+            events[alias].add(asset(name), extra)
 
-    def _declare(self, name: str) -> Any:
-        """Airflow reads the outlets again after the task, so a name may be learnt as it runs."""
-        new = asset(name)
-        for outlet in self.outlets:
-            if getattr(outlet, "uri", None) == new.uri:
-                return outlet
-        self.outlets = [*self.outlets, new]
-        return new
+    def _outlet(self, name: str) -> Any:
+        uri = asset(name).uri
+        return next((each for each in self.outlets if getattr(each, "uri", None) == uri), None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
+from hama_ops.airflow.connections import find_connection, require_lasting, require_one_machine
 from hama_ops.errors import HamaError, InputError
 from hama_ops.jobs.inputs import SCHEME
-from hama_ops.settings import credentials_in, resolve, resolve_store
+from hama_ops.settings import credentials_in, default_store, resolve, resolve_store
 
 if TYPE_CHECKING:
     from hama_ops.storage import Catalog, Version
@@ -36,18 +39,35 @@ class HamaHook(BaseHook):
     @cached_property
     def fields(self) -> dict[str, Any]:
         """The connection's fields that are filled in."""
-        try:
-            found = self.get_connection(self.hama_conn_id or self.default_conn_name)
-        except AirflowNotFoundException:
+        found = find_connection(self.hama_conn_id or self.default_conn_name)
+        if found is None:
             if self.hama_conn_id:
-                raise
+                raise AirflowNotFoundException(f"there is no connection {self.hama_conn_id!r}")
             return {}
         if found.conn_type != self.conn_type:
             raise InputError(f"the connection {found.conn_id!r} is not of the type hama")
         scheduler = f"{found.host}:{found.port}" if found.host and found.port else found.host
-        given = {**found.extra_dejson, "scheduler": scheduler}
+        try:  # `extra_dejson` would take a damaged text for an empty one
+            given = {**json.loads(found.extra or "{}"), "scheduler": scheduler}
+        except (ValueError, TypeError):
+            raise InputError(f"the Extra of {found.conn_id!r} is not a JSON object") from None
         texts = {name: str(value).strip() for name, value in given.items() if value is not None}
         return {name: text for name, text in texts.items() if text}
+
+    @cached_property
+    def _store_and_locks(self) -> tuple[str, str | None]:
+        named = self.fields.get("store") or os.environ.get("HAMA_STORE")
+        store, locks = resolve_store(named, self.fields.get("locks"))
+        if not named and store == default_store():
+            require_one_machine()
+        require_lasting(store)
+        return store, locks
+
+    @cached_property
+    def store(self) -> str:
+        """The store's folder or URL, as summaries give it."""
+        with self.catalog() as catalog:
+            return catalog.url
 
     def get_conn(self) -> Workspace:
         """A workspace, to be closed by the caller."""
@@ -56,7 +76,8 @@ class HamaHook(BaseHook):
 
         get = self.fields.get
         workers = int(get("workers", "")) if get("workers", "").isdecimal() else get("workers")
-        settings = resolve(get("store"), get("scheduler"), get("locks"), workers)
+        store, locks = self._store_and_locks
+        settings = resolve(store, get("scheduler"), locks, workers)
         if settings.scheduler and "tls_folder" in self.fields:
             folder = credentials_in(self.fields["tls_folder"], "the TLS folder")
             settings = replace(settings, credentials=folder)
@@ -66,7 +87,7 @@ class HamaHook(BaseHook):
         """The stored names, with no cluster. To be closed by the caller."""
         from hama_ops.storage import open_catalog
 
-        return open_catalog(*resolve_store(self.fields.get("store"), self.fields.get("locks")))
+        return open_catalog(*self._store_and_locks)
 
     def stored(self, name: str) -> Version | None:
         """The version that NAME or NAME@N stands for, if there is one."""

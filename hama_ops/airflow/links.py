@@ -8,11 +8,11 @@ from airflow.sdk import BaseOperatorLink, conf
 PREFIX = "/hama"  # where the catalog's pages are served
 
 
-def page_url(name: str | None = None, connection: str | None = None) -> str:
-    """The page of a stored name or version, or else the catalog's."""
+def page_url(route: str = "", **given: Any) -> str:
+    """The address of one of the catalog's pages."""
     base = conf.get("api", "base_url", fallback="").rstrip("/")
-    query = urlencode({k: v for k, v in {"name": name, "connection": connection}.items() if v})
-    return f"{base}{PREFIX}/{'object' if name else ''}{query and '?'}{query}"
+    query = urlencode({name: value for name, value in given.items() if value})
+    return f"{base}{PREFIX}/{route}{query and '?'}{query}"
 
 
 class _Shown(BaseOperatorLink):

@@ -3,10 +3,15 @@
 Each returns the exact version that the rest of the run must use.
 """
 
+import hashlib
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from hama_ops.jobs.inputs import SCHEME
+
+DIGEST = "source digest"  # an annotation of a graph that was read from a file
 
 
 def random_matrix(ws: Any, source: str | None, name: str, size: int, seed: int) -> str:
@@ -22,10 +27,25 @@ def right_side(ws: Any, source: str | None, name: str, a: str) -> str:
 
 
 def graph(ws: Any, source: str | None, name: str) -> str:
-    """With no source, what is stored under the name stays."""
-    if not source and name.removeprefix(SCHEME) in ws.catalog.names():
-        source = name
-    return _load(ws, source, name, ws.read_graph, lambda: ws.rmat(12, 8))
+    """What is stored under the name stays if there is no source, or it came from the same bytes."""
+    source = (source or "").strip()
+    digest = _digest(Path(source).expanduser())
+    if name.removeprefix(SCHEME) in ws.catalog.names():
+        current = ws.context.read(name).version.uri
+        if not source or (digest and ws.catalog.annotations(current).get(DIGEST) == digest):
+            return current
+    uri = _load(ws, source, name, ws.read_graph, lambda: ws.rmat(12, 8))
+    if digest and digest == _digest(Path(source).expanduser()):  # it did not change meanwhile
+        ws.catalog.annotate(uri, DIGEST, digest)
+    return uri
+
+
+def _digest(file: Path) -> str | None:
+    """Of a local file's bytes, and of its ending, which says how they are read."""
+    if not os.path.isfile(file):
+        return None
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest() + "".join(file.suffixes)
 
 
 def _load(

@@ -35,10 +35,16 @@ class HamaSensor(Typed, BaseSensorOperator):
 
     def poke(self, context: Any) -> PokeReturnValue:
         with failing_fast():
-            name, after = convert(NAME, self.name), convert(AFTER, self.after)
-            version = HamaHook(self.hama_conn_id).stored(name)
+            hook = HamaHook(self.hama_conn_id)
+            name, after = convert(NAME, self.name, hook.store), convert(AFTER, self.after)
+            version = hook.stored(name)
         if not version or (after and version.created <= after.replace(tzinfo=after.tzinfo or UTC)):
             self.log.info("Waiting for %r", name)
             return PokeReturnValue(False)
-        found = {"job": "wait", "output": version.uri, "version": version.number}
+        found = {
+            "job": "wait",
+            "output": version.uri,
+            "version": version.number,
+            "store": hook.store,
+        }
         return PokeReturnValue(True, found)

@@ -57,6 +57,7 @@ class Job:
         self.id = new_token()[:JOB_DIGITS]
         self.name = name
         self.report = Report()
+        self.origin: dict[str, Any] = {}  # the Airflow task that runs it, if any
         self._journal = cluster.journal
         self._reported = reported
         self._created = datetime.now(UTC)
@@ -73,6 +74,7 @@ class Job:
             "name": self.name,
             "driver": f"{socket.gethostname()}:{os.getpid()}",
             "started": self._created.isoformat(timespec="seconds"),
+            "origin": self.origin,
             **asdict(self._progress),
         }
 

@@ -33,6 +33,7 @@ class Attempt:
     _earlier: list[str] = field(default_factory=list)
     _drafts: list[Draft] = field(default_factory=list)
     _saves: Counter[str] = field(default_factory=Counter)
+    _loads: Counter[str] = field(default_factory=Counter)
 
     @property
     def published(self) -> list[str]:
@@ -50,6 +51,19 @@ class Attempt:
             self.remember(versions=(versions := {**versions, name: uri}))
         return versions.get(name, name)
 
+    def loaded(self, name: str, resolve: Callable[[], str]) -> str:
+        """The version that this load of a name gave at the first try.
+
+        Loads are counted, since a function may save a name and then load it again.
+        """
+        from hama_ops.storage import parse_name
+
+        plain, number = parse_name(name)
+        if number is not None:
+            return name
+        self._loads[plain] += 1
+        return self.exact(f"load {self._loads[plain]} of {plain}", lambda _: resolve())
+
     def finished(self, catalog: Catalog, name: str) -> tuple[Version, dict[str, Any]] | None:
         """The job's own output and its annotations, if an earlier try has published it."""
         if found := self._find(catalog, name, RESULT):
@@ -65,11 +79,20 @@ class Attempt:
         if found := self._find(catalog, draft.name, part):
             self._earlier.append(found[0].uri)
             return found[0]
+        self.remember(saves=[*self.memory.get("saves", []), [draft.name, part]])
         mark = {**self.origin, "key": f"{self.key}/{part}", "published": self.published}
         for key, value in {NOTE: mark, **(self.result_notes or {})}.items():
             catalog.store.annotate(draft.blocks.object_id, key, encode([key, value]))
         self._drafts.append(draft)
         return None
+
+    def recall(self, catalog: Catalog) -> None:
+        """Add to `published` what earlier tries did, and this one saw no need to save again."""
+        saves = self.memory.get("saves", [])
+        for name, part in reversed(saves[: len(saves) - len(self._drafts)]):
+            found = self._find(catalog, name, part)
+            if found and found[0].uri not in self.published:
+                self._earlier.insert(0, found[0].uri)
 
     def _find(
         self, catalog: Catalog, name: str, part: int | str

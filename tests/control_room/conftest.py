@@ -1,6 +1,7 @@
 """Airflow reads its settings when it is imported, so tests import it only after these fixtures."""
 
 import json
+import secrets
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -50,6 +51,7 @@ def airflow(tmp_path_factory, private_home, health):
         patch.setenv("AIRFLOW__CORE__LOAD_EXAMPLES", "False")
         api = f"http://127.0.0.1:{health.server_port}/under/execution/"
         patch.setenv("AIRFLOW__CORE__EXECUTION_API_SERVER_URL", api)
+        patch.setenv("AIRFLOW__API_AUTH__JWT_SECRET", secrets.token_hex(32))
         patch.setenv("no_proxy", "127.0.0.1", prepend=",")
         for name in ("KUBERNETES_SERVICE_HOST", "AIRFLOW_IS_K8S_EXECUTOR_POD"):
             patch.delenv(name, raising=False)
@@ -81,10 +83,21 @@ class Run:
 
     def __init__(self, run):
         self.state = run.state
+        self.id = run.run_id
         self.tasks = {(ti.task_id, ti.map_index): ti for ti in run.get_task_instances()}
 
     def __getitem__(self, task):
         return self.tasks[task if isinstance(task, tuple) else (task, -1)]
+
+    def events(self):
+        """The URI and the extra of each asset event that its tasks made."""
+        from airflow.models.asset import AssetEvent
+        from airflow.utils.session import create_session
+        from sqlalchemy import select
+
+        with create_session() as session:
+            found = session.scalars(select(AssetEvent).filter_by(source_run_id=self.id))
+            return {event.asset.uri: event.extra for event in found}
 
     def summary(self, task, key="return_value"):
         ti = self[task]

@@ -78,6 +78,13 @@ class Run:
         return json.dumps(self.task(name, f"/logs/{number}")["content"])
 
 
+def log_in(page, api):
+    for field, text in api.login.items():
+        page.fill(f"[name={field}]", text)
+    page.press("[name=password]", "Enter")
+    page.wait_for_url(lambda url: "/auth/" not in url)
+
+
 @contextmanager
 def logged_in(api):
     """A page of Chromium, past the login form."""
@@ -91,9 +98,6 @@ def logged_in(api):
         context.set_default_timeout(PATIENCE * 1000)
         page = context.new_page()
         page.goto(api.url)
-        for field, text in api.login.items():
-            page.fill(f"[name={field}]", text)
-        page.press("[name=password]", "Enter")
-        page.wait_for_url(lambda url: "/auth/" not in url)
+        log_in(page, api)
         yield page
         browser.close()

@@ -84,9 +84,11 @@ def test_cg_solve(run):
     assert np.linalg.norm(b - sp.kronsum(line, line) @ x) <= 1e-8 * np.linalg.norm(b)
 
 
-def test_daily_pagerank_starts_warm_and_skips_what_has_not_changed(run, tmp_path):
+def test_daily_pagerank_starts_warm_and_skips_what_has_not_changed(run, tmp_path, capfd):
     first = run("hama_daily_pagerank").summary("rank")
     assert run("hama_daily_pagerank")["rank"].state == "skipped"
+    unfolded = capfd.readouterr().out.rpartition("::group::Post Execute")[0]
+    assert "Skipping: hama://example/ranks@1 already ranks this graph" in unfolded
 
     with hama.connect() as ws:
         ws.load("example/social").write(file := str(tmp_path / "edges.csv"))
@@ -97,7 +99,9 @@ def test_daily_pagerank_starts_warm_and_skips_what_has_not_changed(run, tmp_path
     graph = nx.DiGraph(np.loadtxt(file, int, delimiter=",", skiprows=1).tolist())
     assert load("example/ranks") == [pytest.approx(nx.pagerank(graph, tol=1e-13), abs=1e-7)]
 
-    assert run("hama_daily_pagerank", graph=file)["rank"].state == "skipped"
+    unchanged = run("hama_daily_pagerank", graph=file)
+    assert unchanged.summary("load")["result"] == "hama://example/social@2"
+    assert (unchanged["rank"].state, unchanged.events()) == ("skipped", {})
     assert run("hama_daily_pagerank", damping=0.5).summary("rank")["version"] == 3
 
 

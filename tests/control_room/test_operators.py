@@ -250,3 +250,31 @@ def test_rounds_end_with_the_bits_of_an_unbroken_solve_and_the_time_of_all(
     whole = solve(stored.load("a"), stored.load("b"), method="cg", preconditioner="none")
     assert np.array_equal(whole.x.to_numpy(), stored.load("x").to_numpy())
     assert stored.catalog.annotations("x")["run"]["seconds"] == summary["seconds"] > 1
+
+
+def test_a_retry_of_a_function_loads_the_versions_of_the_first_try(run, stored, monkeypatch):
+    def replace_b():
+        stored.catalog.copy("a", stored.catalog, "b")
+
+    crash_once(monkeypatch, "x", published=False, meanwhile=replace_b)
+    assert run("probe_loads")["double"].try_number == 2
+    assert np.array_equal(stored.load("x").to_numpy(), B)
+    assert np.array_equal(stored.load("a").to_numpy(), 4 * A)
+    assert len(stored.catalog.history("a")) == 3
+
+
+def test_every_published_name_gets_an_event(run, stored):
+    def extra(name, number=1):
+        uri = f"hama://{name}@{number}"
+        return {f"hama://{name}": {"output": uri, "version": number, "store": stored.catalog.url}}
+
+    assert run("probe_save", target="hama://from-a-template").events() == extra("from-a-template")
+    assert run("probe_loads").events() == extra("a", 3) | extra("x")
+
+
+def test_a_retry_announces_what_only_the_first_try_saved(run, catalog, monkeypatch):
+    crash_once(monkeypatch, "example/social")
+    monkeypatch.setattr("airflow.models.TaskInstance.next_retry_datetime", lambda ti: ti.end_date)
+    done = run("hama_daily_pagerank")
+    assert done["load"].try_number == 2
+    assert done.events()["hama://example/social"]["output"] == "hama://example/social@1"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.parse import parse_qs, quote, urlsplit
 
 import numpy as np
 import pytest
@@ -24,6 +25,27 @@ def page(airflow, catalog):
         return response.body.decode()
 
     return page
+
+
+@pytest.fixture
+def visit(airflow, catalog):
+    """Gets an address as a browser would, with the login of a role or with none."""
+    from airflow.api_fastapi.app import init_auth_manager
+    from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
+    from fastapi import FastAPI
+    from fastapi.testclient import TestClient
+
+    from hama_ops.airflow.page.routes import app
+
+    manager, server = init_auth_manager(), FastAPI()
+    server.mount("/hama", app)
+    client = TestClient(server, follow_redirects=False, headers={"Accept": "text/html"})
+
+    def visit(url, role="viewer"):
+        token = role and manager.generate_jwt(SimpleAuthManagerUser(username=role, role=role))
+        return client.get(url, headers={"Cookie": f"_token={token}"} if role else {})
+
+    return visit
 
 
 def cells(html):
@@ -105,3 +127,69 @@ def test_whatever_python_saves_has_a_page(page, monkeypatch):
     assert f"<td>{2**64 - 1}</td>" in page("ranks")
     assert "1j" in page("complex")
     assert all("version 2" in page(name) for name in saved)
+
+
+def test_another_connections_store_needs_the_right_to_the_connection(visit, monkeypatch, tmp_path):
+    from hama_ops.airflow.page.routes import app
+
+    fields = {"conn_type": "hama", "extra": {"store": str(tmp_path / "payroll")}}
+    monkeypatch.setenv("AIRFLOW_CONN_OTHER", json.dumps(fields))
+    with hama.connect(store=tmp_path / "payroll") as ws:
+        ws.identity(2).save("salaries")
+    for route in app.routes:
+        for connection in ("other", "absent"):
+            refused = visit(f"/hama{route.path}?name=salaries&connection={connection}")
+            assert (refused.status_code, "payroll" in refused.text) == (403, False)
+    assert "may not read the connection" in refused.text
+    assert "salaries" in visit("/hama/?connection=other", "op").text
+    assert visit("/hama/").status_code == 200
+
+
+def test_a_visitor_is_sent_to_the_login_and_back(visit):
+    login = urlsplit(visit("/hama/object?name=a%26b", None).headers["location"])
+    assert login.path == "/auth/login"
+    assert parse_qs(login.query) == {"next": ["/hama/object?name=a%26b"]}
+
+
+def test_the_result_link_shows_only_this_tasks_result(visit, run, monkeypatch, tmp_path):
+    def linked(state="success", **conf):
+        return visit(run("probe_save", state, **conf).summary("save", "_link_ResultLink"))
+
+    def crash(*_):
+        raise OSError
+
+    assert "hama://m@1</code>" in linked().text
+    assert "has no result in the catalog" in linked(target=str(tmp_path / "m.npy")).text
+    with monkeypatch.context() as patch:
+        patch.setattr("hama_ops.storage.Draft.publish", crash)
+        failed = linked("failed")
+    assert (failed.status_code, "This task has no result" in failed.text) == (404, True)
+
+    monkeypatch.setattr("hama_ops.airflow.base.JobOperator._announce", crash)
+    failed_after_publishing = linked("failed")
+    with hama.connect() as ws:
+        ws.identity(2).save("m")
+    assert "hama://m@2</code>" in visit(failed_after_publishing.url).text
+
+
+def test_a_pasted_uri_a_collected_version_and_a_copy(visit, catalog):
+    with hama.connect() as ws:
+        ws.identity(2).save("example/ranks")
+        ws.load("example/ranks").save("example/ranks")
+    catalog.collect(days=0)
+    for text in ("hama://example/ranks", " hama://example/ranks@2 ", "RANKS"):
+        assert ">example/ranks</a>" in visit(f"/hama/?search={text}").text
+    collected = visit("/hama/object?name=example/ranks@1").text
+    assert "Garbage collection removes" in collected
+    assert "awaited" not in collected
+    assert "<dt>Made by</dt><dd>copy</dd>" in visit("/hama/object?name=example/ranks").text
+
+
+def test_a_stopped_job_is_listed_apart_with_its_task(visit, run):
+    with hama.connect() as ws:
+        ws.matrix(np.diag([1.0, 2, 3])).save("a")
+        ws.matrix(np.ones(3)).save("b")
+    failed = run("probe_solve", "failed", limit=1)
+    running, stopped = visit("/hama/jobs").text.split("Stopped jobs")
+    assert "No job is running" in running
+    assert f'"../dags/probe_solve/runs/{quote(failed.id, safe="")}/tasks/solve"' in stopped

@@ -20,12 +20,20 @@ from hama_ops import jobs, settings
 from hama_ops.stack import control
 from hama_ops.stack.processes import Process
 from hama_ops.stack.services import PORTS
-from tests.control_room.driving import Api, logged_in, until
+from tests.control_room.driving import Api, log_in, logged_in, until
 from tests.servers import require_java
 from tests.support import living
 
 STAGES = """() => window.Bokeh?.documents.flatMap(document => [...document._all_models.values()])
     .flatMap(model => model.data ? [...(model.get_column("name") ?? [])] : []) ?? []"""
+BROKEN_WORDS = """body => [...body.querySelectorAll("td, td *, dt")].flatMap(e => [...e.childNodes])
+    .filter(node => node.nodeType === Node.TEXT_NODE)
+    .flatMap(node => [...node.data.matchAll(/[\\w.,]+/g)].filter(word => {
+        const range = new Range();
+        range.setStart(node, word.index);
+        range.setEnd(node, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+    }).map(word => word[0]))"""
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +102,7 @@ def test_every_route_of_the_plugin_refuses_a_stranger(airflow, api, on_stack):
     def status(path, token=None):
         with closing(HTTPConnection(urlsplit(api.url).netloc)) as link:
             headers = {"Authorization": f"Bearer {token}"} if token else {}
-            link.request("GET", f"/hama{path}?name=g", headers=headers)
+            link.request("GET", f"/hama{path}{'?name=g' * (path == '/object')}", headers=headers)
             return link.getresponse().status
 
     assert len(app.routes) > 3
@@ -108,6 +116,7 @@ def test_every_route_of_the_plugin_refuses_a_stranger(airflow, api, on_stack):
 
 
 def test_a_solve_from_the_form_to_the_dashboard_and_the_catalog(stack, api, page, on_stack):
+    on_stack.identity(2).save("example/solution")  # an earlier run's
     page.goto(f"{api.url}/dags/hama_cg_solve")
     page.get_by_test_id("trigger-dag-button").click()
     page.fill("[name=element_side]", "37")
@@ -125,6 +134,8 @@ def test_a_solve_from_the_form_to_the_dashboard_and_the_catalog(stack, api, page
         assert dashboard.url == stack["dashboard"]
         dashboard.close()
         page.get_by_role("link", name="Result", exact=True).click()
+        page.get_by_role("heading", name="This task has no result").wait_for()
+        page.get_by_role("link", name="hama_cg_solve / solve").wait_for()
         page.get_by_role("cell", name="running").wait_for()
         assert run.task("solve")["state"] == "running"
     page.get_by_text("vector of 1,369").first.wait_for()  # it appears by itself
@@ -133,15 +144,26 @@ def test_a_solve_from_the_form_to_the_dashboard_and_the_catalog(stack, api, page
     page.get_by_role("link", name="Airflow", exact=True).click()
     page.locator("a[href$='plugin/hama']").click()
     frame = page.frame_locator("iframe")
+    page.set_viewport_size({"width": 1280, "height": 860})
+    frame.get_by_role("link", name="example/solution").wait_for()
+    assert frame.locator("body").evaluate(BROKEN_WORDS) == []
     frame.get_by_role("link", name="example/solution").click()
     frame.get_by_role("img", name="Convergence").wait_for()
     frame.locator("svg").get_by_text("cg (loop)").wait_for()
+    assert frame.locator("body").evaluate(BROKEN_WORDS) == []
     frame.get_by_role("link", name="hama://example/solve/a@1").first.click()
     # A matrix of 5 diagonals, in bins of 21 or 22 rows, reaches two bins to either side.
     cells = frame.get_by_role("img", name="Sparsity pattern").locator("rect")
     cells.first.wait_for()
     offsets = cells.evaluate_all("all => all.map(c => c.x.baseVal.value - c.y.baseVal.value)")
     assert set(offsets) == {-2, -1, 0, 1, 2}
+    frame.get_by_role("link", name="hama_cg_solve / load_a").click()
+    page.wait_for_url("**/tasks/load_a*")
+
+    page.context.clear_cookies()
+    page.goto(wanted := f"{api.url}/hama/object?name=g")
+    log_in(page, api)
+    assert page.url == wanted
 
 
 def test_names_and_ids_stay_text_and_nothing_comes_from_other_hosts(api, page, on_stack, tmp_path):
@@ -175,7 +197,10 @@ def test_a_scheduled_run_and_an_asset_triggered_run_happen_by_themselves(api, on
         version = on_stack.catalog.read(run.summary(task)["output"]).version
         assert version.lineage.inputs == ["hama://example/social@1"]
     announced = clustering.summary("announced")
-    assert announced == "hama://example/social@1"
+    assert (announced["output"], announced["store"]) == (
+        "hama://example/social@1",
+        on_stack.catalog.url,
+    )
     api("/dags/hama_daily_pagerank", "PATCH", is_paused=True)  # or midnight would start another run
 
 

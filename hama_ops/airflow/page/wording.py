@@ -24,6 +24,11 @@ def size(version: Version) -> str:
     return ", ".join(f"{meta[u]:,} {u}" for u in ("vertices", "edges", "pairs") if u in meta)
 
 
+def maker(version: Version) -> str:
+    """A version that was loaded and saved again is a copy of its input."""
+    return "copy" if version.lineage.operation == "load" else version.lineage.operation
+
+
 def figure(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -70,5 +75,5 @@ def task_link(mark: Mapping[str, Any]) -> str:
 
 FILTERS: dict[str, Any] = {
     function.__name__: function
-    for function in (size, figure, duration, moment, link, is_version, task_link)
+    for function in (size, maker, figure, duration, moment, link, is_version, task_link)
 }

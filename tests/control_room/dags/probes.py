@@ -17,6 +17,17 @@ def echo(ws, **given):
     return given
 
 
+def identity(ws):
+    return ws.matrix([[1.0, 0], [0, 1]])
+
+
+def double_twice(ws):
+    ws.load("b")
+    for _ in range(2):
+        (2 * ws.load("a")).save("a")
+    return ws.load("b")
+
+
 class Halfway(ops.HamaPageRankOperator):
     """Saves after every iteration, and on its first try stays at the tenth."""
 
@@ -46,6 +57,23 @@ with DAG("probe_solve", default_args=RETRIED):
         target="{{ params.target | default('hama://x') }}",
         hama_conn_id="{{ params.connection | default(None) }}",
     )
+
+with DAG("probe_save", default_args=RETRIED):
+    target = "{{ params.target | default('hama://m') }}"
+    ops.HamaRunOperator(task_id="save", function=identity, target=target)
+
+with DAG("probe_loads", default_args=RETRIED):
+    ops.HamaRunOperator(task_id="double", function=double_twice, target="hama://x")
+
+with DAG("probe_two_stores"):
+    saved = ops.HamaRunOperator(task_id="save", function=identity, target="hama://m").output
+    waited = HamaSensor(task_id="wait", name=saved).output
+    returned = ops.HamaRunOperator(task_id="echo", function=echo, arguments={"m": saved}).output
+    there = {"hama_conn_id": "other"}
+    ops.HamaExportOperator(task_id="export", name=saved, target="{{ params.file }}", **there)
+    HamaSensor(task_id="wait_there", name=saved, **there)
+    for task, given in {"from_sensor": waited, "from_function": returned}.items():
+        ops.HamaRunOperator(task_id=task, function=echo, arguments={"given": given}, **there)
 
 with DAG("probe_two_outputs", default_args=RETRIED):
     ops.HamaQrOperator(task_id="qr", a="hama://a", r_output="hama://r", target="hama://q")

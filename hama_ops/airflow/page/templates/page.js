@@ -7,6 +7,15 @@ if (parent !== window) {
   const follow = () => (root.className = outer.classList.contains("dark") ? "dark" : "light");
   new MutationObserver(follow).observe(outer, { attributeFilter: ["class"] });
   follow();
+
+  // The frame may not lead Airflow's window elsewhere, so a link of that window does.
+  document.addEventListener("click", (event) => {
+    const link = event.target.closest("a[target=_top]");
+    if (!link) return;
+    event.preventDefault();
+    const target = event.ctrlKey || event.metaKey || event.shiftKey ? "_blank" : "";
+    Object.assign(parent.document.createElement("a"), { href: link.href, target }).click();
+  });
 }
 
 async function refresh() {
