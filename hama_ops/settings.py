@@ -79,7 +79,7 @@ def resolve_worker_timeout(given: float | str | None, default: float = WORKER_TI
     name = "worker_timeout"
     if given is None:
         name, given = "HAMA_WORKER_TIMEOUT", os.environ.get("HAMA_WORKER_TIMEOUT") or default
-    with suppress(ValueError, TypeError, KeyError, IndexError):
+    with suppress(ValueError, TypeError, LookupError, AttributeError):
         seconds = math.inf if given in ("inf", math.inf) else parse_timedelta(given)
         if seconds > 0 and given is not True:
             return float(seconds)

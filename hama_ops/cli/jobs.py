@@ -9,7 +9,16 @@ import typer
 import hama_ops as hama
 from hama_ops import jobs
 from hama_ops.cli import running
-from hama_ops.cli.options import Command, Json, Locks, Memory, Scheduler, Store, Workers
+from hama_ops.cli.options import (
+    Command,
+    Json,
+    Locks,
+    Memory,
+    Scheduler,
+    Store,
+    Workers,
+    WorkerTimeout,
+)
 from hama_ops.cli.output import add_commands, progress_bar, show
 from hama_ops.cli.shell import shell
 from hama_ops.errors import InputError
@@ -46,6 +55,7 @@ def _execute(
     scheduler: Scheduler = None,
     workers: Workers = None,
     memory: Memory = None,
+    worker_timeout: WorkerTimeout = None,
     explain: Annotated[bool, typer.Option("--explain", help="Show the plan; run nothing.")] = False,
     report: Annotated[bool, typer.Option("--report", help="Show the cost by stage.")] = False,
     as_json: Json = False,
@@ -56,6 +66,7 @@ def _execute(
         output = SCHEME + output.removeprefix(SCHEME)
     jobs.check_target(job, output)
     cluster: dict[str, Any] = {"scheduler": scheduler, "workers": workers, "memory": memory}
+    cluster["worker_timeout"] = worker_timeout
     with progress_bar(), hama.connect(store=store, locks=locks, **cluster) as workspace:
         if explain:
             plan = jobs.plan(workspace, job, arguments)

@@ -13,6 +13,9 @@ Locks = Annotated[str | None, Option(help="zookeeper://HOST:PORT,... [env: HAMA_
 Scheduler = Annotated[str | None, Option(help="A Dask scheduler's address. [env: HAMA_SCHEDULER]")]
 Workers = Annotated[int | None, Option(help="Start this many worker processes.")]
 Memory = Annotated[str | None, Option(help="The limit of each, such as 4GB.")]
+WorkerTimeout = Annotated[
+    str | None, Option(help="How long to wait for workers, such as 2h. [env: HAMA_WORKER_TIMEOUT]")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

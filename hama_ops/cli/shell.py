@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import hama_ops as hama
-from hama_ops.cli.options import Locks, Memory, Scheduler, Store, Workers
+from hama_ops.cli.options import Locks, Memory, Scheduler, Store, Workers, WorkerTimeout
 from hama_ops.engines.drawing import printable
 from hama_ops.errors import HamaError, InputError
 
@@ -36,6 +36,7 @@ def shell(
     scheduler: Scheduler = None,
     workers: Workers = None,
     memory: Memory = None,
+    worker_timeout: WorkerTimeout = None,
 ) -> None:
     """Open IPython with a workspace, `ws`."""
     if find_spec("IPython") is None:
@@ -48,6 +49,7 @@ def shell(
     # As Ctrl-C, which is what other commands make of it, it would only clear the line.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     cluster: dict[str, Any] = {"scheduler": scheduler, "workers": workers, "memory": memory}
+    cluster["worker_timeout"] = worker_timeout
     with hama.connect(store=store, locks=locks, **cluster) as workspace:
         names = {"ws": workspace, "hama": hama, "np": np}
         app = TerminalIPythonApp.instance(user_ns=names, display_banner=False)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hama_ops.cli.options import Json, Locks, Scheduler, Store
+from hama_ops.cli.options import Json, Locks, Scheduler, Store, WorkerTimeout
 from hama_ops.cli.output import add_commands, show, table
 from hama_ops.settings import log
 
@@ -77,12 +77,16 @@ def down(as_json: Json = False) -> None:
 
 
 def doctor(
-    store: Store = None, locks: Locks = None, scheduler: Scheduler = None, as_json: Json = False
+    store: Store = None,
+    locks: Locks = None,
+    scheduler: Scheduler = None,
+    worker_timeout: WorkerTimeout = None,
+    as_json: Json = False,
 ) -> None:
     """Check each setting, and say how to mend it."""
     from hama_ops.stack.doctor import examine
 
-    findings = examine(store, locks, scheduler)
+    findings = examine(store, locks, scheduler, worker_timeout)
     healthy = all(finding.result != "problem" for finding in findings)
     if as_json:
         show({"ok": healthy, "checks": [vars(finding) for finding in findings]}, as_json)

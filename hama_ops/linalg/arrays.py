@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import partial
 from numbers import Integral
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from dask.task_spec import Task
 
 from hama_ops.engines.dag import fetch, keep, put, stream
 from hama_ops.engines.vertex import Held, Vertex
@@ -168,17 +170,17 @@ def to_dask(cluster: Cluster, grid: Grid, ndim: int) -> Any:
     """A resident grid as a dask.array."""
     import dask.array
     from dask.base import get_scheduler
-    from dask.task_spec import Task
 
     shares_workers = getattr(get_scheduler(), "__self__", None) is cluster.client
     name, tasks = f"matrix-{new_token()}", {}
     for index in grid.layout.indices():
         key, block = (name, *index[:ndim]), grid.blocks.get(index)
         if not isinstance(block, Held):
-            empty = Task(None, zeros, grid.layout.block_shape(index), grid.dtype, grid.sparse)
-            tasks[key] = Task(key, _chunk, empty, ndim)
+            shape = grid.layout.block_shape(index)
+            empty = partial(sp.csr_array if grid.sparse else np.zeros, shape, dtype=grid.dtype)
+            tasks[key] = _chunk_task(key, Task(None, empty), ndim)
         elif shares_workers:
-            tasks[key] = Task(key, _chunk, block.future, ndim)
+            tasks[key] = _chunk_task(key, cluster.share(block.future), ndim)
         else:
             tasks[key] = Task(key, _Fetch(block, ndim))
     chunks = [tuple(np.diff(s).tolist()) for s in (grid.layout.rows, grid.layout.columns)]
@@ -209,13 +211,12 @@ def _in_place(cluster: Cluster, array: Any) -> Any:
     Fetching them while the same client sends the graph would deadlock on the client's lock.
     """
     from dask.highlevelgraph import HighLevelGraph
-    from dask.task_spec import Task
 
     def direct(key: Any, task: Any) -> Any:
         fetcher = getattr(task, "func", None)
         if not isinstance(fetcher, _Fetch) or fetcher.block.cluster is not cluster:
             return task
-        return Task(key, _chunk, keep(cluster, [fetcher.block])[0].future, fetcher.ndim)
+        return _chunk_task(key, keep(cluster, [fetcher.block])[0].future, fetcher.ndim)
 
     layers = {
         name: {key: direct(key, task) for key, task in layer.items()}
@@ -225,6 +226,12 @@ def _in_place(cluster: Cluster, array: Any) -> Any:
     }
     graph = HighLevelGraph(layers, array.dask.dependencies)
     return type(array)(graph, array.name, array.chunks, meta=array._meta)
+
+
+def _chunk_task(key: Any, block: Any, ndim: int) -> Task:
+    """As `_chunk`, for the user's own graph, which may run on workers that lack our package."""
+    column = block if ndim == 2 else Task(None, itemgetter((slice(None), 0)), block)
+    return Task(key, methodcaller("copy"), column)
 
 
 def _chunk(block: Block, ndim: int) -> Block:

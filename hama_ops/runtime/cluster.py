@@ -24,6 +24,7 @@ from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, KilledWorker, Security, get_worker
 from distributed.comm import CommClosedError
+from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
 from hama_ops.runtime import internals, local_cluster, prefetch, worker_memory
@@ -44,6 +45,7 @@ ANSWER_SECONDS = 120  # a scheduler may be busy with a large graph
 PAUSE_SECONDS = 600  # for a worker that has paused to spill
 PUT_BYTES = 32 << 20
 POLL_SECONDS = 0.2
+LOSSES = CancelledError, KilledWorker, CommClosedError, NoWorkerError, NoValidWorkerError
 # Dask batches messages for up to 10 ms, which is most of the time of a small job or of an epoch.
 SMALL_GRAPH = 64  # tasks, whose messages leave at once
 
@@ -84,8 +86,10 @@ class Cluster:
     ) -> None:
         self.embedded = settings.scheduler is None and settings.workers is None
         self.journal = journal  # where its jobs keep their records and checkpoints
-        self._closed = False
+        self._closed = self._detached = False
         self._worker_timeout = settings.worker_timeout
+        self._private = settings.scheduler is None
+        self._token = new_token()
         self._named: set[str] = set()  # workers that we have warned of
         self._futures: WeakSet[Future] | None = None
         with ExitStack() as cleanup:
@@ -108,40 +112,43 @@ class Cluster:
             elif dashboard:
                 port = self.client.scheduler_info()["services"]["dashboard"]
                 self.dashboard = f"http://{local_cluster.LOOPBACK}:{port}/status"
-            self.own, host = self._attach(cleanup, private=settings.scheduler is None)
+            with ExitStack() as failing:  # as by Ctrl-C, with a Client that stays open
+                failing.callback(self.detach)
+                self.own, host = self._attach()
+                failing.pop_all()
             # Workers may be out of the driver's reach, as behind a tunnel: then Dask decides.
             beside = is_local(self.address) and host == socket.gethostname()
             self._direct = (beside and not self.address.startswith("gateway:")) or None
             self._cleanup = cleanup.pop_all()
 
-    def _attach(self, cleanup: ExitStack, private: bool) -> tuple[bool, str]:
-        workspace, client = new_token(), str(self.client.id)
-        self._attached = False
-        while not self._attached:  # another driver's last workspace may just take the plugin away
+    def _attach(self) -> tuple[bool, str]:
+        workspace, client = self._token, str(self.client.id)
+        answer = None
+        while answer is None:  # another driver's last workspace may just take the plugin away
             try:
                 with self._talking():
-                    self.client.register_plugin(HamaPlugin(workspace, client, private))
+                    self.client.register_plugin(HamaPlugin(workspace, client, self._private))
             except (ImportError, AttributeError) as error:
                 raise Unavailable(
                     f"the scheduler at {self.address} cannot import hama-ops {VERSION} ({error}): "
                     "install that on the scheduler and on every worker"
                 ) from error
             answer = self._call("attach", workspace=workspace, client=client)
-            self._attached = answer is not None
-        if not private:
-            cleanup.callback(self._detach, workspace)
         return answer[0]
 
-    def _detach(self, workspace: str) -> None:
-        deadline = time.monotonic() + CONNECT_SECONDS
+    def detach(self) -> bool:
+        """Drop our data, and our claim on the plugin. Returns whether others still keep that."""
+        poll = partial(self._answers_by, time.monotonic() + CONNECT_SECONDS)
+        self._detached = True
         release(list(self._futures or ()))
         with suppress(HamaError):
-            self._call("detach", partial(self._answers_by, deadline), workspace=workspace)
+            return self.ask("detach", poll, workspace=self._token)
+        return False
 
     def close(self) -> None:
-        try:
-            self._cleanup.close()
-        finally:
+        with self._cleanup:
+            if not (self._private or self._detached):
+                self.detach()
             self._closed = True
 
     def _gone(self) -> Unavailable:
@@ -161,7 +168,7 @@ class Cluster:
         self._answers_by()
         try:
             yield
-        except (CancelledError, KilledWorker, CommClosedError) as error:
+        except LOSSES as error:
             # The future keeps its error, and the traceback's frames would keep the future.
             error.__traceback__ = None
             if self.client.status != "running":
@@ -202,7 +209,6 @@ class Cluster:
     def ask(self, operation: str, poll: Callable[[], None] | None = None, **arguments: Any) -> Any:
         """Call our plugin of the scheduler. An operation that may take long needs a `poll`."""
         if (answer := self._call(operation, poll, **arguments)) is None:
-            self._attached = False
             raise Unavailable(
                 f"the scheduler at {self.address} was restarted, or its plugin {PLUGIN} removed: "
                 "connect again, and the same job resumes"
@@ -210,9 +216,9 @@ class Cluster:
         return answer[0]
 
     def end_gang(self, gang: str) -> None:
-        """In order with our other messages, and with no wait for an answer."""
-        if self.client.status == "running" and self._attached and not self._closed:
-            internals.send_to_scheduler(self.client, {"op": PLUGIN, "gang": gang})
+        poll = partial(self._answers_by, time.monotonic() + CONNECT_SECONDS)
+        with suppress(HamaError):  # without the scheduler, the gang has ended already
+            self.ask("end", poll, gang=gang)
 
     def _transfer(
         self, call: Callable[[], Any], workers: Sequence[str] = (), keys: Sequence[Any] = ()
@@ -251,8 +257,10 @@ class Cluster:
         held: list[Future] = []
 
         def ask_for(count: int) -> None:
-            release(held[count:])
-            del held[count:]
+            # Dask's no-workers-timeout may have failed some.
+            kept = [future for future in held if future.status == "pending"][:count]
+            release(list({*held} - {*kept}))
+            held[:] = kept
             if count > len(held) and not self.own:
                 name = f"waiting-for-workers-{new_token()}"
                 tasks = {(name, i): Task((name, i), int) for i in range(count - len(held))}
@@ -325,6 +333,10 @@ class Cluster:
     def expect(self, key: Key) -> Future:
         """A future for data that a worker will hand over."""
         return self._ours([Future(key, self.client)])[0]
+
+    def share(self, future: Future) -> Future:
+        """The user's own claim on a result, which may outlive the workspace."""
+        return Future(future.key, self.client)
 
     def _ours(self, futures: list[Future]) -> list[Future]:
         if self._futures is not None:

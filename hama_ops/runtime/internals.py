@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import pickle
+import socket
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -62,11 +63,6 @@ def unhashed_graph(tasks: Mapping[Any, Any], token: str) -> Any:
     return LLGExpr(tasks, _determ_token=token)
 
 
-def send_to_scheduler(client: Client, message: dict[str, Any]) -> None:
-    """In order with the client's other messages. One that has no handler ends the connection."""
-    client._send_to_scheduler(message)
-
-
 def flush_client(client: Client) -> None:
     flush(client.scheduler_comm)
 
@@ -110,6 +106,17 @@ async def run_at(
     if answer["status"] != "OK":
         raise RuntimeError(answer["exception_text"])
     return _nested_deserialize(answer)["result"]  # the scheduler leaves messages serialised
+
+
+def screen_http(server: Scheduler, welcome: Callable[[socket.socket], bool]) -> None:
+    """Close each connection to the dashboard that is not `welcome`."""
+    http: Any = server.http_server
+    serve = http.handle_stream
+
+    def screened(stream: IOStream, address: Any) -> Any:
+        return serve(stream, address) if welcome(stream.socket) else stream.close()
+
+    http.handle_stream = screened
 
 
 def stop_idle_checks(scheduler: Scheduler) -> None:

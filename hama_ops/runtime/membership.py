@@ -45,7 +45,9 @@ class Membership:
     def close(self) -> None:
         for check in self._checks.values():
             check.cancel()
-        self.usable.clear()
+        self.usable.clear()  # tasks that outlive us may run anywhere
+        self.usable = {NOBODY}
+        self.fit.clear()
 
     def is_ours(self, task: TaskState) -> bool:
         return self._name in (task.annotations or ())
@@ -170,6 +172,16 @@ class Membership:
         reasons = dict.fromkeys(self._checks, "is importing hama-ops") | self.unfit | self.left_out
         return describe(reasons) or "the cluster has no workers"
 
+    def awaited(self) -> set[str]:
+        """The workers that have a task of ours, or for which one waits while they are paused."""
+        workers, unplaced = self.scheduler.workers, self._unplaced()
+        busy = {address for address, w in workers.items() if any(map(self.is_ours, w.processing))}
+        wanted = {id(task.worker_restrictions): task.worker_restrictions for task in unplaced}
+        return busy.union(*filter(None, wanted.values()))
+
+    def _unplaced(self) -> list[TaskState]:
+        return list(filter(self.is_ours, self.scheduler.unrunnable))
+
     def blocked(self) -> dict[TaskState, str]:
         """Our results and tasks that depend on a worker that is left out, with that worker."""
         found: dict[TaskState, str] = {}
@@ -177,6 +189,7 @@ class Membership:
             worker = self.scheduler.workers[address]
             held = worker.has_what if address in self.unreachable else ()
             stack = [t for t in (*worker.processing, *held) if self.is_ours(t) or not t.run_spec]
+            stack += (t for t in self._unplaced() if address in (t.worker_restrictions or ()))
             while stack:
                 if (task := stack.pop()) not in found:
                     found[task] = address

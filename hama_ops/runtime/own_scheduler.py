@@ -3,19 +3,37 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import socket
 import time
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
 from typing import Any
 
+import dask
 from distributed import Scheduler
 from distributed.active_memory_manager import ReduceReplicas
 
+from hama_ops.runtime import internals
 from hama_ops.runtime.release import PLUGIN
 
 LEAVE_SECONDS = 15
+SOCKET_TABLES = "/proc/net/tcp", "/proc/net/tcp6"
 
 
 class OwnScheduler(Scheduler):
     started_by_hama = True  # so our plugin removes frozen workers, and manages workers' memory
+
+    def __init__(self, **options: Any) -> None:
+        # Dask would look this setting up under the name of the class.
+        blocked = dask.config.get("distributed.scheduler.blocked-handlers")
+        super().__init__(blocked_handlers=blocked, **options)
+
+    def start_http_server(self, *arguments: Any, **named: Any) -> None:
+        """The dashboard has no login, and its logs and tracebacks can show users' data."""
+        super().start_http_server(*arguments, **named)
+        internals.screen_http(self, _from_no_other_user)
 
     async def retire_workers(self, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
         """Dask closes a retiring worker under its running tasks, so let its gangs leave first."""
@@ -32,6 +50,24 @@ class OwnScheduler(Scheduler):
             return await super().retire_workers(*arguments, **named)
         finally:
             plugin.members.leaving -= leaving
+
+
+def _from_no_other_user(connection: socket.socket) -> bool:
+    """False for a loopback connection from another account than ours or root. Only Linux tells."""
+    tables = [table.read_text() for table in map(Path, SOCKET_TABLES) if table.exists()]
+    rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+    with suppress(OSError):
+        (host, port, *_), (_, own_port, *_) = connection.getpeername(), connection.getsockname()
+        if not (rows and ip_address(host).is_loopback):
+            return True
+        owners = {
+            int(row[7])
+            for row in rows  # a closed socket has no inode, and is shown as root's
+            if row[1].endswith(f":{port:04X}") and row[2].endswith(f":{own_port:04X}")
+            if row[9] != "0"
+        }
+        return bool(owners) and owners <= {os.geteuid(), 0}
+    return False
 
 
 class KeepSpareReplica(ReduceReplicas):

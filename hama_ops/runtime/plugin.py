@@ -43,13 +43,13 @@ class HamaPlugin(SchedulerPlugin):
             *(self.attach, self.detach, self.survey),
             *(members.workers, members.sizes, members.disturbed),
             *(watchdog.check, watchdog.leave_out),
-            *(gangs.form, gangs.admit, gangs.meet, gangs.keep, gangs.alive, gangs.ended),
+            *(gangs.form, gangs.admit, gangs.meet, gangs.keep),
+            *(gangs.alive, gangs.end, gangs.ended),
             *(metrics.track, metrics.account, metrics.stragglers),
         )
         self._operations: dict[str, Any] = {method.__name__: method for method in operations}
         self._installed = undo = ExitStack()
         undo.enter_context(internals.handling(scheduler.handlers, self.name, self._answer))
-        undo.enter_context(internals.handling(scheduler.stream_handlers, self.name, self._end))
         undo.callback(members.close)
         undo.callback(gangs.close)
         timer = PeriodicCallback(self._tick, TICK_SECONDS * 1000)
@@ -64,18 +64,17 @@ class HamaPlugin(SchedulerPlugin):
         answer = self._operations[operation](**arguments)
         return [await answer if inspect.isawaitable(answer) else answer]
 
-    def _end(self, gang: str, client: str) -> None:
-        self.gangs.end(gang)
-
     async def attach(self, workspace: str, client: str) -> tuple[bool, str]:
         """Whether we started this scheduler, and its host's name."""
         self.workspaces[workspace] = client
         await self.members.check_all()
         return self.own, socket.gethostname()
 
-    def detach(self, workspace: str) -> None:
+    def detach(self, workspace: str) -> bool:
+        """Whether the plugin stays."""
         self.workspaces.pop(workspace, None)
         self._leave_if_unused()
+        return self.name in (*self.scheduler.plugins, *self.scheduler.handlers)
 
     def survey(self) -> dict[str, Any]:
         """For `hama doctor`."""
@@ -83,8 +82,8 @@ class HamaPlugin(SchedulerPlugin):
             "version": VERSION,
             "workspaces": len(self.workspaces),
             "unfit": self.members.unfit,
-            "troubles": self.watchdog.troubles,
-            "no_workers_timeout": self.scheduler.no_workers_timeout,
+            "troubles": self.watchdog.survey(),
+            "without_nanny": [w.address for w in self.scheduler.workers.values() if not w.nanny],
         }
 
     def _leave_if_unused(self) -> None:

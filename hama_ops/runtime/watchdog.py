@@ -53,13 +53,14 @@ def is_stopped(pid: int, kill: bool = False) -> bool:
 
 class Watchdog:
     def __init__(self, members: Membership, evicts: bool) -> None:
-        self.troubles: dict[str, str] = {}  # by worker
+        self._troubles: dict[str, str] = {}  # by worker
         self._members = members
         self._scheduler = members.scheduler
         self._evicts = evicts
         self._since: dict[str, float] = {}  # of each trouble
         self._banned: dict[str, tuple[str, float]] = {}  # why, and when
         self._given_up: list[tuple[str, str, float]] = []  # worker, trouble and time
+        self._awaited: set[str] = set()
         self._moved = time.monotonic()
         self._standstill = ""  # its reason
 
@@ -78,6 +79,12 @@ class Watchdog:
         }
         still = time.monotonic() - self._moved if self._standstill else 0.0
         return describe(lost), still, self._standstill
+
+    def survey(self) -> dict[str, str]:
+        """Any worker seems stalled for a moment, so that counts only once it is left out."""
+        return {
+            w: why for w, why in self._troubles.items() if why != STALLED
+        } | self._members.left_out
 
     def leave_out(self, worker: str, reason: str) -> None:
         """Do without a worker and its data for some minutes, unless it is the last."""
@@ -102,16 +109,17 @@ class Watchdog:
                 await self._scheduler.remove_worker(
                     worker.address, expected=True, stimulus_id=f"hama-frozen-{heard}"
                 )
+        self._awaited = members.awaited()
         troubles = {
             worker.address: trouble
             for worker in workers
-            if (trouble := self._trouble(worker, frozen)) and worker.address in members.fit
+            if worker.address in members.fit and (trouble := self._trouble(worker, frozen))
         }
         self._since = {
-            worker: self._since.get(worker, began) if self.troubles.get(worker) == why else began
+            worker: self._since.get(worker, began) if self._troubles.get(worker) == why else began
             for worker, why in troubles.items()
         }
-        self.troubles = troubles
+        self._troubles = troubles
         self._judge()
         self._standstill = self._why_nothing_runs()
         if not self._standstill:
@@ -145,10 +153,7 @@ class Watchdog:
             return PAUSED
         if len(worker.executing.keys() - worker.long_running) >= worker.nthreads:
             return BUSY
-        return STALLED if self._has_work(worker.address) else None
-
-    def _has_work(self, address: str) -> bool:
-        return any(map(self._members.is_ours, self._scheduler.workers[address].processing))
+        return STALLED if worker.address in self._awaited else None
 
     def _judge(self) -> None:
         members, now = self._members, time.monotonic()
@@ -158,7 +163,7 @@ class Watchdog:
 
         self._banned = {w: ban for w, ban in self._banned.items() if remembered(w, ban[1])}
         self._given_up = [entry for entry in self._given_up if remembered(entry[0], entry[2])]
-        troubles = {w: why for w, why in self.troubles.items() if w in members.fit}
+        troubles = {w: why for w, why in self._troubles.items() if w in members.fit}
         able = {worker for worker in members.fit if troubles.get(worker) in (None, STALLED)}
         out: dict[str, str] = {}
         for worker, why in ({w: why for w, (why, _) in self._banned.items()} | troubles).items():
@@ -167,7 +172,7 @@ class Watchdog:
             known = worker in self._banned or members.left_out.get(worker) == why
             if why == FROZEN or ((known or not patient) and able - {worker, *out}):
                 out[worker] = why
-                if not known and self._has_work(worker):
+                if not known and worker in self._awaited:
                     self._given_up.append((worker, why, now))
                 if not known and why == STALLED:  # with its tasks gone, it would seem well at once
                     self._banned[worker] = why, now
@@ -177,8 +182,8 @@ class Watchdog:
     def _why_nothing_runs(self) -> str:
         if not (willing := self._members.willing()):
             return self._members.absence()
-        if assigned := list(filter(self._has_work, willing)):
-            held_up = {w: self.troubles[w] for w in assigned if w in self.troubles}
+        if assigned := self._awaited.intersection(willing):
+            held_up = {w: self._troubles[w] for w in assigned if w in self._troubles}
             return describe(held_up) if len(held_up) == len(assigned) else ""
         # The job may be waiting for a user's own dask.array.
         busy = any(worker.executing for worker in self._scheduler.workers.values())

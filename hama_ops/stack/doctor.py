@@ -3,34 +3,42 @@
 from __future__ import annotations
 
 import shutil
-import sysconfig
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from importlib import metadata
+from functools import partial
 from pathlib import Path
 
 from hama_ops.errors import HamaError, InputError, Unavailable
 from hama_ops.runtime.cluster import Cluster
-from hama_ops.settings import Settings, resolve_scheduler, resolve_store, stack_state
-from hama_ops.stack import control, java
+from hama_ops.settings import (
+    Settings,
+    resolve_scheduler,
+    resolve_store,
+    resolve_worker_timeout,
+    stack_state,
+)
+from hama_ops.stack import cluster_checks, control, java
 from hama_ops.stack.processes import is_free
 from hama_ops.stack.services import PORTS
 from hama_ops.storage import Blocks, open_catalog
 from hama_ops.storage.local import LocalStore
 
-PACKAGES = ("hama-ops", "distributed", "numpy", "scipy", "numba", "pyarrow")
+WORKER_SECONDS = 20  # unless the user allows another time
 
 
 @dataclass(frozen=True)
 class Finding:
     check: str
-    result: str  # "ok"; "problem"; or "note", for what only `hama up` would meet
+    result: str  # "ok"; "problem"; or "note", for what need not stop a job
     detail: str
 
 
-def examine(store: str | None, locks: str | None, scheduler: str | None) -> list[Finding]:
+def examine(
+    store: str | None, locks: str | None, scheduler: str | None, worker_timeout: str | None = None
+) -> list[Finding]:
+    timeout = resolve_worker_timeout(worker_timeout, WORKER_SECONDS)
     findings = []
 
     def check(name: str, test: Callable[[], str], failure: str = "problem") -> bool:
@@ -40,16 +48,27 @@ def examine(store: str | None, locks: str | None, scheduler: str | None) -> list
             findings.append(Finding(name, failure, str(error)))
         return findings[-1].result == "ok"
 
+    def on_cluster(test: Callable[..., str], failure: str = "problem") -> bool:
+        return check(test.__name__, partial(test, trial.cluster), failure)
+
     with ExitStack() as cleanup:
         trial = _Trial(cleanup)
         check("stack", _stack)
         writable = check("store", lambda: trial.write(store, locks))
-        if check("scheduler", lambda: trial.connect(scheduler)) and trial.cluster:
-            same = check("versions", trial.compare_versions)
-            if same and writable:
-                shared = check("shared store", trial.share)
+        if check("scheduler", lambda: trial.connect(scheduler, timeout)) and trial.cluster:
+            on_cluster(cluster_checks.plugin)
+            present = on_cluster(cluster_checks.workers)
+            on_cluster(cluster_checks.package)
+            if present and on_cluster(cluster_checks.versions):
+                # Workers that others keep busy would also make these trials fail.
+                failure = "problem" if on_cluster(cluster_checks.health, "note") else "note"
+                on_cluster(cluster_checks.code, failure)
+                on_cluster(cluster_checks.loops, failure)
+                on_cluster(cluster_checks.recovery, "note")
+                shared = writable and check("shared store", trial.share)
                 if shared and isinstance(trial.blocks.store, LocalStore):
                     check("shared locks", trial.contend)
+            on_cluster(cluster_checks.cleanup)
     check("java", java.java, "note")
     check("jars", _jars, "note")
     check("ports", _ports, "note")
@@ -72,36 +91,15 @@ class _Trial:
         self.blocks = Blocks(catalog.store, draft.object_id, "a trial")
         return f"{catalog.url} can be written, with locks in {catalog.locks.url}"
 
-    def connect(self, scheduler: str | None) -> str:
+    def connect(self, scheduler: str | None, worker_timeout: float) -> str:
         address, credentials = resolve_scheduler(scheduler)
         if address is None:
             return "none is set, so each job starts a private cluster"
-        settings = Settings("", scheduler=address, credentials=credentials)
+        settings = Settings(
+            "", scheduler=address, credentials=credentials, worker_timeout=worker_timeout
+        )
         self.cluster = self.cleanup.enter_context(closing(Cluster(settings)))
-        return f"{address} has {len(self.cluster.workers())} workers"
-
-    def compare_versions(self) -> str:
-        assert self.cluster
-        # Only the standard library is called there, since a worker may lack everything else.
-        ours = {"Python": sysconfig.get_python_version()}
-        theirs = {"Python": set(self.cluster.everywhere(sysconfig.get_python_version))}
-        for package in PACKAGES:
-            ours[package] = metadata.version(package)
-            try:
-                theirs[package] = set(self.cluster.everywhere(metadata.version, package))
-            except metadata.PackageNotFoundError:
-                theirs[package] = {"missing"}
-        differences = [
-            f"{name} is {ours[name]} here and {min(other)} on a worker"
-            for name in ours
-            if (other := theirs[name] - {ours[name]})
-        ]
-        if differences:
-            raise InputError(
-                f"{'; '.join(differences)}; install the same versions everywhere, "
-                "and restart the workers"
-            )
-        return "the workers have the same Python and packages"
+        return f"{address} answers"
 
     def share(self) -> str:
         assert self.cluster

@@ -17,7 +17,7 @@ from distributed import Client
 import hama_ops as hama
 from hama_ops.runtime import daemons, unix
 from hama_ops.stack.processes import free_ports
-from tests.support import eventually, living
+from tests.support import eventually, living, missing
 
 
 def listening(pids):
@@ -54,6 +54,25 @@ def test_a_private_cluster_listens_on_loopback_only_and_leaves_nothing(kind, mon
     assert not os.path.exists(folder)
     with pytest.raises(hama.HamaError, match="workspace is closed"):
         hama.pagerank(graph)
+
+
+def test_the_dashboard_is_closed_to_other_accounts_of_the_machine():
+    if os.geteuid() or sys.platform != "linux":
+        missing("acting as another account needs root on Linux")
+    code = (
+        "import os, sys, encodings.idna, http.client\n"
+        "page = http.client.HTTPConnection(sys.argv[1])\n"
+        "os.setuid(int(sys.argv[2]))\n"
+        "page.request('GET', '/info/main/logs.html')\n"
+        "print(page.getresponse().status)\n"
+    )
+    with hama.connect(dashboard=True) as workspace:
+        command = [sys.executable, "-c", code, workspace.dashboard.split("/")[2]]
+        own, other = (
+            subprocess.run([*command, uid], capture_output=True) for uid in ("0", "65534")
+        )
+    assert (own.stdout, other.stdout) == (b"200\n", b"")
+    assert b"onnection" in other.stderr.splitlines()[-1]
 
 
 def test_workers_do_not_run_a_script_without_a_main_guard_again(tmp_path):

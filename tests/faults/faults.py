@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from distributed.utils import key_split
 
 import hama_ops as hama
 from hama_ops.engines import salvage
+from hama_ops.engines.bsp import Outcome
 from hama_ops.linalg import plans
 from hama_ops.runtime import gang_worker
 from hama_ops.runtime.links import Links
@@ -32,6 +34,8 @@ class Fault:
     event: str
     nth: int
     signal: int
+    everyone: bool = False  # it strikes all workers at once
+    victims: tuple = ()
     claim: str = ""
     seen: int = 0
 
@@ -42,7 +46,9 @@ class Fault:
                 os.close(os.open(self.claim, os.O_CREAT | os.O_EXCL))
             except OSError:
                 return
-            os.kill(os.getpid(), self.signal)
+            for pid in [*({*self.victims} - {os.getpid()}), os.getpid()]:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, self.signal)
 
     def transition(self, key, start, finish, **_):  # called by Dask, as on any plugin
         if finish == "executing":
@@ -67,10 +73,12 @@ def _arm(faults, dask_worker):
 @contextmanager
 def striking(workspace, *faults, workers=3):
     """Gives a function that counts the faults that have struck."""
-    eventually(lambda: len(workspace.client.nthreads()) == workers, 60)
+    eventually(lambda: len(workspace.context.cluster.workers()) == workers, 60)
     with tempfile.TemporaryDirectory() as folder:
         for number, fault in enumerate(faults):
             fault.claim = f"{folder}/{number}"
+            if fault.everyone:
+                fault.victims = tuple(workspace.client.run(os.getpid).values())
         workspace.client.run(_arm, faults)
         yield lambda: len(list(Path(folder).iterdir()))
     # With the folder gone, a fault that is still armed can claim nothing.
@@ -111,6 +119,18 @@ def assert_nothing_left(workspace):
             pass
     children = psutil.Process().children()
     eventually(lambda: "stopped" not in map(state, children))
+
+
+async def count_up(peer, until, seconds=0.0):
+    state = peer.restored or {"steps": 0}
+    began = state["steps"]
+    while state["steps"] < until:
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            time.sleep(float(os.environ.get("SLOWED", 0)))
+        state["steps"] += await peer.max(1)
+        await peer.tick(state, iteration=int(state["steps"]))
+    return Outcome(told=(began, os.getpid()))
 
 
 def multiply(ws):

@@ -27,6 +27,7 @@ from tests.faults.faults import (
     STOP,
     Fault,
     assert_nothing_left,
+    count_up,
     eager_checkpoints,
     striking,
 )
@@ -122,18 +123,6 @@ def test_only_what_was_lost_runs_again(frail, tmp_path, steady):
     for index in range(9):
         runs = (tmp_path / str(index)).read_text().split()
         assert len(runs) == (2 if runs[0] == workers[struck[0]] else 1)
-
-
-async def count_up(peer, until, seconds=0.0):
-    state = peer.restored or {"steps": 0}
-    began = state["steps"]
-    while state["steps"] < until:
-        end = time.thread_time() + seconds
-        while time.thread_time() < end:
-            time.sleep(float(os.environ.get("SLOWED", 0)))
-        state["steps"] += await peer.max(1)
-        await peer.tick(state, iteration=int(state["steps"]))
-    return Outcome(told=(began, os.getpid()))
 
 
 def test_a_loop_goes_on_from_its_last_checkpoint(frail, steady):
