@@ -97,7 +97,9 @@ def _covers(given: str, place: str) -> bool:
     from hama_ops.formats.listing import HIDDEN
 
     where = _place(given)
-    pattern = re.compile(glob_translate(where))
+    # As in a shell, ** is only special between slashes. fsspec would refuse any other.
+    plain = [part if part == "**" else re.sub(r"\*+", "*", part) for part in where.split("/")]
+    pattern = re.compile(glob_translate("/".join(plain)))
     parts = place.split("/")
     for count in range(len(parts), 1, -1):
         above, below = "/".join(parts[:count]), "/".join(parts[count:])

@@ -37,6 +37,8 @@ def files(monkeypatch, tmp_path):
         "pagerank days -o days/1.csv",
         "pagerank days/ -o week/old/ranks.csv",
         "pagerank *.csv -o ranks.csv",
+        "pagerank days/**.csv -o days/ranks.csv",
+        "pagerank days/**/*.csv -o days/old/ranks.csv",
         "pagerank d* -o days/ranks.csv",
         "pagerank e.csv --start start.csv -o start.csv",
         "pagerank e.csv --personalization ids.csv -o ids.csv",
