@@ -237,8 +237,8 @@ def _open_mat(source: Source, name: str | None) -> MatrixFile:
         with reported(source.name):
             matrix.check_format()
         matrix = matrix.tocoo()
-        columns = matrix.row.astype(np.int64), matrix.col.astype(np.int64), matrix.data
-        contents = [Entries(*(c[a:b] for c in columns), b - a) for a, b in _runs(matrix.nnz)]
+        i, j, values = matrix.row.astype(np.int64), matrix.col.astype(np.int64), matrix.data
+        contents = [Entries(i[a:b], j[a:b], values[a:b], b - a) for a, b in _runs(matrix.nnz)]
     else:
         cells = matrix.ravel("F")
         contents = [run_slabs(cells[a:b], a, height, True) for a, b in _runs(matrix.size)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,9 +17,8 @@ from hama_ops.formats.binary import read_columns
 from hama_ops.formats.cells import Cells
 from hama_ops.formats.pieces import Part
 from hama_ops.formats.sources import Source, quoted, reported, title
-from hama_ops.formats.table import SAMPLE_ROWS, Table, is_numbering, is_numeric
+from hama_ops.formats.table import SAMPLE_ROWS, UNNAMED_INDEX, Table, is_numbering, is_numeric
 
-UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 FRAME = "the frame"
 
 
@@ -44,11 +42,7 @@ class RowGroups:
         with self.source.open() as stream:
             file = _parquet(stream)
             table = file.read_row_groups(self.groups, self.names, use_threads=False)
-            for name, index in _ranges(file).items():
-                run = index[self.first_row : self.first_row + self.count]
-                table = table.append_column(
-                    name, from_numpy(np.arange(run.start, run.stop, run.step))
-                )
+            table = _with_ranges(table, file.schema_arrow, file.metadata.num_rows, self.first_row)
             return replace(self, columns=[_simplified(table[name]) for name in self.names])
 
     def cells(self, columns: Sequence[int]) -> Cells:
@@ -66,13 +60,24 @@ def _parquet(stream: Any) -> Any:
     return parquet.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
 
 
-def _ranges(file: Any) -> dict[str, range]:
+def _ranges(schema: pa.Schema, rows: int) -> dict[str, range]:
     """pandas writes no column for an index that counts, even if it was made of one."""
-    indices = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+    indices = (schema.pandas_metadata or {}).get("index_columns", ())
     counting = [index for index in indices if isinstance(index, dict) and index["name"]]
     found = {str(i["name"]): range(i["start"], i["stop"], i["step"]) for i in counting}
-    whole = (name for name in found if len(found[name]) == file.metadata.num_rows)
-    return {name: found[name] for name in whole if name not in file.schema_arrow.names}
+    return {name: r for name, r in found.items() if len(r) == rows and name not in schema.names}
+
+
+def _with_ranges(table: pa.Table, schema: pa.Schema, rows: int, first_row: int = 0) -> pa.Table:
+    for name, index in _ranges(schema, rows).items():
+        values = index.start + index.step * np.arange(first_row, first_row + len(table))
+        table = table.append_column(name, from_numpy(values))
+    return table
+
+
+def _index_names(schema: pa.Schema) -> list[str]:
+    indices = (schema.pandas_metadata or {}).get("index_columns", ())
+    return [index if isinstance(index, str) else index["name"] for index in indices]
 
 
 def _simple_type(kind: pa.DataType) -> pa.DataType:
@@ -112,12 +117,13 @@ def open_parquet(sources: list[Source]) -> tuple[Table, list[str]]:
     for source in sources:
         with source.open() as stream:
             file = _parquet(stream)
-            schema, counting = file.schema_arrow, dict.fromkeys(_ranges(file), pa.int64())
+            schema = file.schema_arrow
             groups = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
-            if source is sources[0]:
-                pandas = schema.pandas_metadata or {}
+        if source is sources[0]:
+            index, pandas = _index_names(schema), schema.pandas_metadata or {}
         if len(set(schema.names)) < len(schema.names) or not schema.names:
             raise source.error("the columns must have distinct names")
+        counting = dict.fromkeys(_ranges(schema, sum(groups)), pa.int64())
         schemas.append({column.name: _simple_type(column.type) for column in schema} | counting)
         start = first_row = taken = 0
         for stop, count in enumerate(groups or [0], 1):
@@ -148,7 +154,6 @@ def open_parquet(sources: list[Source]) -> tuple[Table, list[str]]:
             batch = next(_parquet(stream).iter_batches(SAMPLE_ROWS, cut.groups, cut.names))
         return batch[0] if batch.num_columns else cut.cells([k]).columns[k][:SAMPLE_ROWS]
 
-    index = [i if isinstance(i, str) else i["name"] for i in pandas.get("index_columns", ())]
     table = _table(
         names,
         index,
@@ -178,8 +183,12 @@ def _held(
             ]
             yield RowGroups(source, start, len(copies[0]), columns=copies)
 
-    rest = {"index": (), "type": lambda k: column(k).type, "name": FRAME, "summary": FRAME} | rest
-    return _table(names, first=lambda k: column(k)[:SAMPLE_ROWS], rows=rows, parts=parts, **rest)
+    rest.setdefault("type", lambda k: column(k).type)
+    name = source.name if source else FRAME
+    rest |= {"name": name, "summary": name + ": NumPy arrays" * bool(source), "rows": rows}
+    return _table(
+        names, rest.pop("index", ()), lambda k: column(k)[:SAMPLE_ROWS], parts=parts, **rest
+    )
 
 
 def open_arrays(source: Source) -> Table:
@@ -195,8 +204,7 @@ def open_arrays(source: Source) -> Table:
 
     # savez puts the arrays that have names in front of the others.
     unplaced = range(names.index("arr_0")) if "arr_0" in names else ()
-    about = {"name": source.name, "summary": f"{source.name}: NumPy arrays", "unplaced": unplaced}
-    return _held(source, names, len(arrays[names[0]]), column, **about)
+    return _held(source, names, len(arrays[names[0]]), column, unplaced=unplaced)
 
 
 def is_dask_frame(value: Any) -> bool:
@@ -215,7 +223,7 @@ def open_frame(frame: Any) -> Table:
     frame = frame.compute() if is_dask_frame(frame) else frame
     if not hasattr(frame, "iloc"):
         arrow = pa.table(frame)
-        index = (arrow.schema.pandas_metadata or {}).get("index_columns", ())
+        arrow, index = _with_ranges(arrow, arrow.schema, len(arrow)), _index_names(arrow.schema)
         column = functools.cache(lambda k: _simplified(arrow.column(k)))
         kinds = list(map(_simple_type, arrow.schema.types))
         return _held(

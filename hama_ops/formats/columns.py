@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from hama_ops.formats.cells import is_number
 from hama_ops.formats.table import Table, is_numeric
 
 Pairs = Sequence[tuple[Collection[str], Collection[str]]]
@@ -18,7 +19,7 @@ _SOURCES = ("src", "source", "from", "origin", "node1", "vertex1", "id1")
 _TARGETS = ("dst", "dest", "target", "tgt", "to", "destination", "node2", "vertex2", "id2")
 _ENDS: Pairs = (
     (_SOURCES, _TARGETS),
-    (["row", "rows", "i"], ["column", "col", "columns", "cols", "j"]),
+    (["row", "rows"], ["column", "col", "columns", "cols"]),
     ([":start"], [":end"]),
     (["caller"], ["callee"]),
     (["follower"], ["followee", "followed"]),
@@ -46,7 +47,7 @@ EDGE = Roles(
 )
 ENTRY = Roles(
     ("row", "column", "value"),
-    _ENDS,
+    (*_ENDS, (["i"], ["j"])),
     ("value", "val", "values", "data", "weight", "rating", "score", "count", "v", "x"),
 )
 
@@ -193,16 +194,24 @@ def _side(roles: Roles, name: str) -> int:
 
 
 def _are_placed(table: Table, roles: Roles, columns: list[int], rest: list[int]) -> bool:
-    """Whether the first two of the `rest` are the ends: no name says otherwise, and no more fit."""
+    """Whether the first two of the `rest` are the ends: nothing says otherwise, and no more fit."""
     if any(k in table.unplaced for k in rest) or any(table.names[k] for k in table.index):
+        return False
+    if _is_amount(table, rest[0]) != _is_amount(table, rest[1]):
         return False
     if len(rest) == 2 or not table.headed:
         return True
     one, two, three = (table.names[k] for k in rest[:3])
-    unlikely = _is_time(one) or _is_time(two) or key(one) in _ROW_NUMBERS
-    return len(columns) == 3 and not (
-        unlikely or (is_id(two) and is_id(three)) or _side(roles, three)
-    )
+    numbered = _is_time(one) or _is_time(two) or key(one) in _ROW_NUMBERS
+    rival = (is_id(two) and is_id(three)) or _side(roles, three)
+    return len(columns) == 3 and not (numbered or rival)
+
+
+def _is_amount(table: Table, k: int) -> bool:
+    """Whether a column is named as a weight, or holds numbers of which some have fractions."""
+    cells = table.sample(k)
+    fractions = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]0*", cell) for cell in cells)
+    return _plain(table.names[k]) in EDGE.amounts or (fractions and all(map(is_number, cells)))
 
 
 def _is_third(table: Table, ends: list[int], k: int) -> bool:

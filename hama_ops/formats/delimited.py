@@ -22,7 +22,7 @@ from hama_ops.formats.headers import (
 from hama_ops.formats.pieces import Part
 from hama_ops.formats.sources import Source, quoted, title
 from hama_ops.formats.spans import Text
-from hama_ops.formats.table import Table, is_numbering
+from hama_ops.formats.table import UNNAMED_INDEX, Table, is_numbering
 from hama_ops.formats.tokens import BLANKS, Dialect, Record, byte_offset, records
 
 
@@ -84,9 +84,8 @@ def open_delimited(
     notes += ["decimal comma"] * (decimal == ",")
     size = text.size + sum(s.size * (4 if s.compression else 1) for s in sources[skipped + 1 :])
     lines = text.head.count(b"\n", start) + (not text.head.endswith(b"\n"))
-    # pandas writes its index first, without a name, and calls that "Unnamed: 0" when it reads it.
-    known = [re.sub(r"^Unnamed: 0(\.\d+)?$", "", name) for name in names or [""] * width]
-    data = [k for k in range(width) if known[k] or not names]
+    known = ["" if UNNAMED_INDEX.fullmatch(name) else name for name in names or [""] * width]
+    data = list(range(next((k for k in range(width) if known[k]), 0), width))  # after any index
     table = Table(
         name=sources[0].name,
         summary=f"{title(sources)}: {', '.join(notes)}",

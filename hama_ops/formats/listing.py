@@ -9,7 +9,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from hama_ops.engines.origin import on_open
@@ -27,7 +27,7 @@ _TABLE_FORMATS = {
         "metadata/*.metadata.json",
         "pyiceberg.table.StaticTable.from_metadata(NEWEST_METADATA_FILE).scan().to_arrow()",
     ),
-    "a Paimon": ("snapshot/snapshot-*", "spark.read.format('paimon').load(PATH).toArrow()"),
+    "a Paimon": ("manifest/manifest-list-*", "spark.read.format('paimon').load(PATH).toArrow()"),
 }
 
 
@@ -80,15 +80,19 @@ def _files(given: str) -> dict[str, str]:
             found += system.find(match, **strict) if inside else [match]
     else:
         return {given: ""}
-    root = glob.escape(re.sub(r"(^|/)(data|[^/]*=[^/]*)(/[^/]*=[^/]*)*$", "", base))
     below = {name: name[len(base) :].lstrip("/") for name in found}
+    # A path may lead into a table: to its data/, or to one of its partitions.
+    root = re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", base if is_url(given) else os.path.abspath(base))
     for kind, (mark, call) in _TABLE_FORMATS.items():
         nested = re.compile("(^|/)" + re.escape(mark).replace(r"\*", "[^/]*") + "(/|$)")
-        if any(map(nested.search, below.values())) or system.glob(os.path.join(root, mark)):
-            raise InputError(
-                f"{shown(given)} holds files of {kind} table, which keeps deleted rows; "
-                f"read it as a frame with {call}, and give that to ws.graph or ws.matrix"
-            )
+        with suppress(PermissionError):  # the folder above may be someone else's
+            if any(map(nested.search, below.values())) or (
+                root and system.glob(f"{glob.escape(root)}/{mark}")
+            ):
+                raise InputError(
+                    f"{shown(given)} holds files of {kind} table, which keeps deleted rows; "
+                    f"read it as a frame with {call}, and give that to ws.graph or ws.matrix"
+                )
     below = {name: rest for name, rest in below.items() if not HIDDEN.search(rest)}
     if not is_url(given):
         return below

@@ -15,6 +15,7 @@ from hama_ops.errors import InputError
 from hama_ops.formats.arrays import strings, text
 from hama_ops.formats.binary import open_binary
 from hama_ops.formats.cells import Cells, are_years, is_number, is_plain
+from hama_ops.formats.columnar import FRAME
 from hama_ops.formats.columns import (
     ENTRY,
     assign,
@@ -105,17 +106,19 @@ def _is_dense(table: Table, has_base: bool) -> bool:
     lettered = {"h", "k"} & set(map(key, names))  # beside which i and j are no indices
     if usual_pairs(names, ENTRY.pairs, affixed=len(data) == 3) and not lettered:
         return False
-    three = len(data) == 3 and _label_index(table) is None and (table.headed or not any(names))
+    three = len(data) == 3 and _label_index(table) is None
     if three and not table.unplaced and table.sample(data[1]) and not table.has_numbers(data[1]):
         return False
     keyed = sum(is_id(names[k]) for k in data) > 1 or usual_pairs(names, [_RATED], affixed=False)
-    if not keyed and not (three and _may_be_entries(table, has_base)):
+    numbered = any(names) and not table.headed  # as an array's columns are
+    if not keyed and (numbered or not (three and _may_be_entries(table, has_base))):
         return True
     if has_base:
         return False
     raise table.question(
         "this may be a dense matrix or (row, column, value) entries",
-        "set the layout option to dense or entries, or to labels",
+        "set the layout option to dense or entries, or to labels"
+        + ", in ws.matrix" * (table.name == FRAME),
     )
 
 
@@ -154,7 +157,7 @@ def _label_column(table: Table) -> int | None:
         for k in data:
             if names[k].lower() in _LABELS and is_words(k):
                 return k
-    return table.index[0] if table.separator and table.index else _label_index(table)
+    return table.index[0] if table.separator and len(table.index) == 1 else _label_index(table)
 
 
 def _refuse_totals(table: Table, file: MatrixFile) -> None:
@@ -183,9 +186,8 @@ def _dense(table: Table, header: bool | int | None) -> MatrixFile:
         repeats = labels.null_count or len(pc.unique(labels)) < len(labels)
         if repeats and label in table.data:
             raise table.question(
-                f"{table.heading(label)} holds text that repeats, so it neither labels the rows "
-                "nor holds values",
-                "for (row, column, value) entries, set the layout option to entries",
+                f"{table.heading(label)} would label the rows, but holds a label that repeats",
+                "drop or rename it or, for (row, column, value) entries, set the layout option",
             )
         counting = any(labels.equals(text(np.arange(len(labels)) + first)) for first in (0, 1))
         if repeats or (

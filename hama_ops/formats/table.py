@@ -17,6 +17,8 @@ from hama_ops.formats.sources import quoted
 
 Column = str | int  # a name, or a number from 1
 SAMPLE_ROWS = 200
+# What pandas and Dask call an index that has no name, in Parquet and after reading it from CSV.
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?")
 
 # Meant as a number, such as $5 or 1 234: its column must be refused, not passed over as text.
 _AMOUNT = re.compile(r"[-($€£]*\d+([\s',.]\d{3})*([.,]\d+)?\s?[%)$€£]?")

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from hama_ops.errors import InputError
-from hama_ops.formats.columnar import UNNAMED_INDEX
+from hama_ops.formats.table import UNNAMED_INDEX
 
 SPLITS = 8  # an input is cut into at least so many, unless they would be tiny
 SPLIT_RANGE = (1 << 20, 16 << 20)  # bytes of a file

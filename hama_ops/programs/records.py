@@ -64,7 +64,7 @@ def _frames(source: Any) -> Iterable[Any] | None:
         return [source]
     if hasattr(kind, "scanner"):  # a dataset of pyarrow
         return [source.scanner().to_reader()]
-    if hasattr(kind, "columns") or hasattr(kind, "data_vars"):
+    if hasattr(kind, "dtypes") and (hasattr(kind, "columns") or hasattr(kind, "data_vars")):
         raise InputError(f"Arrow cannot read this {kind.__name__}: convert it to pandas or Arrow")
     return None
 

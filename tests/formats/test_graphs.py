@@ -275,7 +275,7 @@ def test_parquet(tmp_path, small_pieces):
     refused(edges, path, "row 3: column 3 is empty")
     pd.DataFrame({"a": np.array([2**64 - 1], np.uint64), "b": np.int8([3])}).to_parquet(path)
     assert edges(path) == [(2**64 - 1, 3)]
-    pd.DataFrame({"a": [1.5], "b": [2.0]}).to_parquet(path)
+    pd.DataFrame({"src": [1.5], "dst": [2.0]}).to_parquet(path)
     refused(edges, path, "'1.5' in column 1 is not an id")
 
 

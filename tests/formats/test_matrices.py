@@ -140,7 +140,7 @@ REFUSED = {
     "base option": "row,col,value\n1,2,5\n",
     "line 3: '5000000000' .* layout option to labels": "i,j,v\n0,0,1\n5000000000,1,2\n",
     "line 2: '-1'": "i,j,v\n0,-1,1\n",
-    "text that repeats": "x,1\nx,2\n",
+    "label that repeats": "x,1\nx,2\n",
     "no rows": "\n\n",
     "cut off": saved(np.save, A)[:-1],
     "too long": saved(np.save, A) + b"more",

@@ -54,6 +54,7 @@ def table(request, tmp_path):
 EDGES = {
     "a,b / 1,2": [(1, 2)],
     "a,b,km / 1,2,5": [(1, 2, 5)],
+    "Unnamed: 0,a,b,km / 0,1,2,5": [(1, 2, 5)],
     "a,b,kind / 1,2,road": [(1, 2)],
     "weight,a,b / 5,1,2": [(1, 2, 5)],
     "target,regulator / 2,1": [(1, 2)],
@@ -83,6 +84,7 @@ ENDS_IN_DOUBT = [
     "id,A,B / 0,10,20",
     "date,A,B / 0,10,20",
     "A,n,target / 10,0,20",
+    "km,A,B / 0.5,10,20",
     "source,from,to / 0,10,20",
     "src_ip,dst_ip,src_mac,dst_mac / 1,2,3,4",
 ]
@@ -109,7 +111,7 @@ def test_ends_in_doubt_are_asked_for(table, lines):
     given, names = table(lines), lines.split(" / ")[0].split(",")
     with pytest.raises(InputError, match=f"source option.*{', '.join(map(repr, names))}"):
         open_graph(given)
-    row = list(map(int, lines.split(" / ")[1].split(",")))
+    row = list(map(float, lines.split(" / ")[1].split(",")))
     assert edges(given, source=names[2], target=names[1], weight=False) == [(row[2], row[1])]
 
 
@@ -132,6 +134,7 @@ def test_a_first_row_of_text(file, small_pieces):
     refused(edges, file(f"fan,idol\n{others}fan,idol\n"), "line 1: .* set the header option")
     assert edges(file("fan,idol\nann,bo\n"), header=True) == [("ann", "bo")]
     assert edges(file("fan,idol\nann,bo\n"), source="idol") == [("bo", "ann")]
+    assert edges(file("i,j\nj,k\n")) == [("i", "j"), ("j", "k")]
     assert edges(file("ann,bo\n")) == [("ann", "bo")]
     assert len(edges(file(f"ann,bo\n{others}bo,cy\n"))) == 302
 
@@ -165,11 +168,11 @@ def test_partition_columns_are_columns(tmp_path, file):
     assert edges(tmp_path / "days") == [(1, 2, 5)]
 
 
-@pytest.mark.parametrize("sources", [[1, 2, 3], [3, 1, 7]])
+@pytest.mark.parametrize("sources", [range(1, 4), [3, 1, 7]])
 def test_a_named_index_is_a_column_by_its_name(tmp_path, sources):
-    frame = pd.DataFrame({"src": sources, "dst": 4, "km": 5}).set_index("src")
+    frame = pd.DataFrame({"dst": 4, "km": 5}, pd.Index(sources, name="src"))
     frame.to_parquet(tmp_path / "g.parquet", row_group_size=2)
-    for given in (frame, tmp_path / "g.parquet"):
+    for given in (frame, pa.table(frame), tmp_path / "g.parquet"):
         assert edges(given, weight="km") == [(source, 4, 5) for source in sources]
     with pytest.raises(InputError, match="source option"):
         open_graph(frame.rename_axis("u"))
