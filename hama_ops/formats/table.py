@@ -116,7 +116,7 @@ def is_numeric(kind: pa.DataType | None) -> bool:
 
 def is_numbering(names: Sequence[str]) -> bool:
     """Whether these are the names that pandas, Spark, Arrow or NumPy give to unnamed columns."""
-    return all(re.fullmatch(f"(_c|f|arr_)?{k}", name) for k, name in enumerate(names))
+    return all(name in (f"{k}", f"_c{k}", f"f{k}", f"arr_{k}") for k, name in enumerate(names))
 
 
 def _decode(cells: Callable, columns: Sequence[int], decode: Callable, part: Part) -> Any:

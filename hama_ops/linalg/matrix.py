@@ -202,17 +202,9 @@ def from_value(
     **options: Any,
 ) -> Matrix:
     """A Matrix from a NumPy, SciPy or dask.array object, a frame, a Series or a nested list."""
-    labels = None
     if is_frame(value):
-        file = open_matrix(value, **options)
-        # One column of values is a vector, except that pandas has the Series for that.
-        vector = len(file.columns) == 1 and not (is_pandas(value) and value.shape[1] == 1)
-        if file.sparse or not is_pandas(value):
-            grid = read_grid(context.cluster, file, block_size, partitions)
-            return Matrix(context, grid, 1 if vector else 2, Lineage("matrix"))
-        value = value.iloc[:, file.columns[0] if vector else file.columns]  # faster than by Arrow
-        labels = file.row_labels, pandas_labels(value)[1]
-    elif options:
+        return _from_frame(context, value, block_size, partitions, options)
+    if options:
         raise InputError(f"the {min(options)} option is for a frame, not a {type(value).__name__}")
     if _is_dask_array(value):
         value = Matrix(context, arrays.adopt(context.cluster, value), value.ndim, Lineage("matrix"))
@@ -225,10 +217,27 @@ def from_value(
     layout = choose_layout(
         block.shape, sp.issparse(block), block.size, block_size, partitions, context.shrink
     )
-    grid = replace(
-        arrays.scatter(context.cluster, block, layout), labels=labels or pandas_labels(value)
-    )
+    grid = replace(arrays.scatter(context.cluster, block, layout), labels=pandas_labels(value))
     return Matrix(context, grid, array.ndim, Lineage("matrix"))
+
+
+def _from_frame(
+    context: Context, frame: Any, block_size: Any, partitions: int | None, options: dict[str, Any]
+) -> Matrix:
+    """As from the frame's file, except that pandas' columns keep their names and their axis."""
+    file = open_matrix(frame, **options)
+    if file.sparse or not is_pandas(frame):
+        grid = read_grid(context.cluster, file, block_size, partitions)
+        return Matrix(context, grid, len(file.shape or grid.shape), Lineage("matrix"))
+    vector = len(file.columns) == 1 < frame.shape[1]
+    values = frame.iloc[:, file.columns]
+    # NumPy makes objects of nullable and Arrow columns. For the others it is the faster way.
+    if any(dtype.kind == "O" or hasattr(dtype, "numpy_dtype") for dtype in values.dtypes):
+        grid = read_grid(context.cluster, file, block_size, partitions)
+    else:
+        grid = from_value(context, arrays.as_array(values), block_size, partitions).grid
+    labels = file.row_labels, None if vector else pandas_labels(values)[1]
+    return Matrix(context, replace(grid, labels=labels), 1 if vector else 2, Lineage("matrix"))
 
 
 def operands(*values: Any) -> list[Matrix]:

@@ -85,8 +85,20 @@ def test_a_frame_is_read_as_its_file_is(ws):
     turned = ws.matrix(frame.astype({"item_id": str}), row="item_id", column=1, value="rating")
     assert turned.to_numpy().tolist() == [[4.5, 2], [0, 1]]
     assert ws.matrix(frame[["rating"]]).shape == (3, 1)
+    nullable = pd.DataFrame({"p": [1], "q": [2.5]}).convert_dtypes()
+    assert ws.matrix(nullable).to_numpy().tolist() == [[1, 2.5]]
     vector = ws.matrix(pd.DataFrame({"id": ["x", "y"], "load": [1.0, 2.0]}))
     assert (vector.to_numpy().tolist(), vector.labels[0].to_pylist()) == ([1, 2], ["x", "y"])
+
+
+def test_dasks_index_is_no_feature(ws, tmp_path):
+    frame = pd.DataFrame(np.arange(16).reshape(4, 4) / 2, columns=list("abcd"))
+    lazy = dd.from_pandas(frame, 2).reset_index(drop=True)  # each partition counts from 0
+    lazy.to_parquet(tmp_path / "parquet")
+    lazy.to_csv(tmp_path / "text")
+    for found in (ws.read_matrix(tmp_path / "parquet"), ws.read_matrix(tmp_path / "text")):
+        assert np.array_equal(found.to_numpy(), frame)
+        assert found.labels == (None, None)
 
 
 def test_the_columns_of_entries_as_flags(cli, csv, tmp_path):
