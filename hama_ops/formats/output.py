@@ -82,14 +82,14 @@ def _replacing_remote(url: str) -> Iterator[IO[bytes]]:
     try:
         with system.open(draft, "wb") as raw:
             yield raw
-        if not _moved(system, draft, target):  # HDFS renames onto no file that exists
-            aside = _moved(system, target, old)
+        if not moved(system, draft, target):  # HDFS renames onto no file that exists
+            aside = moved(system, target, old)
             try:
-                if not (aside and _moved(system, draft, target)):
+                if not (aside and moved(system, draft, target)):
                     raise OSError("the server refused to put the new file in its place")
             except BaseException:
                 if aside:
-                    _moved(system, old, target)
+                    moved(system, old, target)
                 raise
     except BaseException:
         with suppress(OSError):
@@ -101,7 +101,7 @@ def _replacing_remote(url: str) -> Iterator[IO[bytes]]:
             system.rm_file(leftover)
 
 
-def _moved(system: Any, source: str, target: str) -> bool:
+def moved(system: Any, source: str, target: str) -> bool:
     from fsspec import AbstractFileSystem
 
     if type(system).mv is AbstractFileSystem.mv:  # which would take a * or [ for a pattern

@@ -3,30 +3,45 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from hama_ops.engines.dag import fetch, stream
+from hama_ops.engines.dag import fetch, keep, stream
 from hama_ops.engines.stages import all_to_all, pointwise
-from hama_ops.engines.vertex import Vertex
+from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError
-from hama_ops.formats import Edges, check_output, printing, write_table
+from hama_ops.formats import Edges, folders, printing
 from hama_ops.formats.output import replacing, require_writable
 from hama_ops.formats.sources import ending, reported, shown
-from hama_ops.graph.adjacency import stack_up, total_weights
-from hama_ops.graph.build import Shape
+from hama_ops.graph.adjacency import total_weights
 from hama_ops.graph.part import Part
+from hama_ops.graph.values import Shard, tables_by_id
+from hama_ops.kernels.positions import locate
 from hama_ops.linalg.blocks import or_none
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout, choose_layout
 from hama_ops.parallel.ids import Ids, concatenate, take, to_arrow
-from hama_ops.runtime.cluster import Cluster
+from hama_ops.parallel.output import write_tables
+from hama_ops.parallel.shuffle import (
+    Columns,
+    joined,
+    owners_by_range,
+    owners_for,
+    share_bytes,
+    split,
+    take_at,
+)
+
+if TYPE_CHECKING:
+    from hama_ops.graph.graph import Graph
 
 LDBC = re.compile(r"(?is)(.*)\.e(\.(?:gz|bz2|xz|zst))?")
 
@@ -36,40 +51,68 @@ def column(name: str, parts: Sequence[Vertex]) -> Vertex:
     return Vertex(name, concatenate, pointwise(name, attrgetter(name), parts), place=0.0)
 
 
-def edges_of(part: Part, first: int, once: bool) -> dict[str, np.ndarray]:
-    """The edges by number, with repeats. `once` drops the mirror images of undirected edges."""
-    edges = {
-        "source": np.append(part.sources, part.repeat_sources),
-        "target": np.append(part.rows(), part.repeat_rows) + first,
-    }
-    if part.weights is not None and part.repeat_weights is not None:
-        edges["weight"] = np.append(part.weights, part.repeat_weights)
-    return _only(edges, edges["source"] <= edges["target"]) if once else edges
+def at_needs(graph: Graph, columns: Sequence[Vertex], nbytes: int) -> list[Vertex]:
+    """From a value for each row of each partition, one for each of its `needs`."""
+    share = share_bytes(graph.context.cluster)
+    return take_at(columns, graph.shape.splits, graph.field("needs"), nbytes, share)
 
 
-def _only(edges: dict[str, np.ndarray], kept: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: values[kept] for name, values in edges.items()}
+def source_ids(graph: Graph) -> list[Vertex]:
+    return at_needs(graph, graph.field("ids"), graph.id_bytes())
 
 
-def write(cluster: Cluster, shape: Shape, parts: Sequence[Vertex], path: str) -> None:
-    ldbc = LDBC.fullmatch(path)
-    if ldbc:
-        paths = [path, f"{ldbc[1]}.v{ldbc[2] or ''}", f"{ldbc[1]}.properties"]
-        for each in paths:
-            require_writable(each)
-    else:
-        check_output(path, "table")
-        if alone := sum(fetch(cluster, pointwise("count", _isolated, parts))):
+def sorted_ids(graph: Graph) -> list[Held]:
+    """Tables with the one column `id`."""
+    shards = pointwise("ids", _bare, graph.parts())
+    return tables_by_id(graph.context.cluster, shards, [], graph.vertex_count)
+
+
+def _bare(part: Part) -> Shard:
+    return Shard(part.ids, part.order, {})
+
+
+def edges_of(part: Part, first: int, once: bool, piece: int = 0, pieces: int = 1) -> Columns:
+    """Sources as indices into `needs`, rows, and any weights, with repeats.
+
+    `once` drops the mirror images of undirected edges.
+    """
+    own, repeats = (
+        slice(len(edges) * piece // pieces, len(edges) * (piece + 1) // pieces)
+        for edges in (part.sources, part.repeat_sources)
+    )
+    lengths = np.diff(part.indptr.clip(own.start, own.stop)).astype(int)
+    rows = np.repeat(np.arange(len(part), dtype=np.uint32), lengths)
+    sources = np.append(part.sources[own], part.repeat_sources[repeats])
+    edges = [locate(part.needs, sources), np.append(rows, part.repeat_rows[repeats])]
+    if part.weights is not None:
+        edges.append(np.append(part.costs[own], part.repeat_costs[repeats]))
+    return _only(edges, sources <= edges[1] + first) if once else tuple(edges)
+
+
+def _only(edges: Sequence[np.ndarray], kept: np.ndarray) -> Columns:
+    return tuple(values[kept] for values in edges)
+
+
+def _named(part: Part, needed: Ids, edges: Columns) -> Columns:
+    return take(needed, edges[0]), take(part.ids, edges[1]), *edges[2:]
+
+
+def write(graph: Graph, path: str) -> None:
+    cluster, shape = graph.context.cluster, graph.shape
+    if not (ldbc := LDBC.fullmatch(path)):
+        folders.check_table_output(path)
+        name = folders.part_name(path, 0) if folders.is_folder(path) else path
+        checks = partial(_check, path, ending(name)[0])
+        if alone := sum(fetch(cluster, pointwise("count", checks, graph.parts()))):
             raise InputError(
                 f"a table of edges would lose {alone:,} of the vertices, which have none: "
                 "write a file that ends in .e, which gets a list of vertices beside it"
             )
-    [ids] = fetch(cluster, [column("ids", parts)])
-    if shape.id_kind == "string":
-        _require_readable(ids, path)
-    tables = _tables(cluster, shape, parts, ids, once=bool(ldbc) and not shape.directed)
-    if not ldbc:
-        return write_table(path, tables)
+        return write_tables(cluster, path, _tables(graph, once=False))
+    paths = [path, f"{ldbc[1]}.v{ldbc[2] or ''}", f"{ldbc[1]}.properties"]
+    for each in paths:
+        require_writable(each)
+    fetch(cluster, pointwise("count", partial(_check, path, ".e"), graph.parts()))
     with reported(path, "write"), ExitStack() as files:  # all are complete before any appears
         edges, vertices, properties = (files.enter_context(replacing(each)) for each in paths)
         properties.write(f"graph.hama.directed = {str(shape.directed).lower()}\n".encode())
@@ -77,71 +120,86 @@ def write(cluster: Cluster, shape: Shape, parts: Sequence[Vertex], path: str) ->
         if shape.id_kind == "string":
             vertices.write(b"vertex_id\n")  # a graph of words may well have a vertex "id"
             edges.write(b"source target" + b" weight" * shape.weighted + b"\n")
-        vertices.write(printing.lines([printing.fields(to_arrow(ids).sort(), " ")], " "))
-        for table in tables:
-            edges.write(printing.table_lines(" ", table))
+        for file, tables in (
+            (vertices, sorted_ids(graph)),
+            (edges, _tables(graph, once=not shape.directed)),
+        ):
+            for table in stream(cluster, tables, "write", 1):
+                file.write(printing.table_lines(" ", table))
 
 
-def _require_readable(ids: pa.Array, path: str) -> None:
-    """Refuse ids that the file would change, or that no reader would take back."""
+def _check(path: str, form: str, part: Part) -> int:
+    """Refuse ids that would not read back. Returns the number of vertices without an edge."""
     fault = None
-    if pc.min(pc.binary_length(ids)).as_py() == 0:
-        fault = "an empty id: rename that vertex, or save the graph in the store"
-    elif ending(path)[0] != ".parquet" and pc.any(pc.match_substring(ids, "\0")).as_py():
-        fault = "an id with a NUL character: write a .parquet file"
+    if not isinstance(part.ids, np.ndarray):
+        if pc.min(pc.binary_length(part.ids)).as_py() == 0:
+            fault = "an empty id: rename that vertex, or save the graph in the store"
+        elif form != ".parquet" and pc.any(pc.match_substring(part.ids, "\0")).as_py():
+            fault = "an id with a NUL character: write a .parquet file"
     if fault:
         raise InputError(f"{shown(path)} cannot hold {fault}")
-
-
-def _isolated(part: Part) -> int:
     return int(np.count_nonzero((np.diff(part.indptr) == 0) & (part.out_degree == 0)))
 
 
-def _tables(
-    cluster: Cluster, shape: Shape, parts: Sequence[Vertex], ids: Ids, once: bool
-) -> Iterator[pa.Table]:
-    for part, first in zip(stream(cluster, parts, "write", 1), shape.splits, strict=False):
-        edges = edges_of(part, first, once)
-        edges |= {end: take(ids, edges[end]) for end in ("source", "target")}
-        yield pa.Table.from_arrays(list(map(to_arrow, edges.values())), list(edges))
-
-
-def among(shape: Shape, parts: Sequence[Vertex], numbers: np.ndarray) -> list[Vertex]:
-    """The `Edges` of the subgraph on these vertices."""
-    chosen = np.zeros(shape.splits[-1], bool)
-    chosen[numbers] = True
-    shared = column("ids", parts), Vertex("choose", np.unpackbits, np.packbits(chosen), place=0.0)
+def _tables(graph: Graph, once: bool) -> list[Vertex]:
+    """The edges, in tables that are small even where partitions are not."""
+    cluster, shape = graph.context.cluster, graph.shape
+    stored = (shape.edges + shape.repeats) * (1 if shape.directed else 2)
+    each = 2 * graph.id_bytes() / max(1, graph.vertex_count) + 8 * shape.weighted
+    pieces = owners_for(stored * each / graph.partitions, share_bytes(cluster) / 2)
+    needed = keep(cluster, source_ids(graph))
     return [
-        Vertex("subgraph", _among, part, first, not shape.directed, *shared, place=part.place)
-        for part, first in zip(parts, shape.splits, strict=False)
+        Vertex("edges", _table, part, ids, first, once, piece, pieces, place=part.place)
+        for part, ids, first in zip(graph.parts(), needed, shape.splits, strict=False)
+        for piece in range(pieces)
     ]
 
 
-def _among(part: Part, first: int, once: bool, ids: Ids, chosen: np.ndarray) -> Edges:
+def _table(part: Part, needed: Ids, *which: Any) -> pa.Table:
+    columns = list(map(to_arrow, _named(part, needed, edges_of(part, *which))))
+    return pa.Table.from_arrays(columns, ["source", "target", "weight"][: len(columns)])
+
+
+def among(graph: Graph, chosen: Sequence[Vertex]) -> list[Vertex]:
+    """The `Edges` of the subgraph on the rows that are marked true."""
+    given = graph.parts(), source_ids(graph), chosen, at_needs(graph, chosen, graph.vertex_count)
+    return [
+        Vertex("subgraph", _among, first, not graph.directed, *inputs, place=inputs[0].place)
+        for first, *inputs in zip(graph.shape.splits, *given, strict=False)
+    ]
+
+
+def _among(
+    first: int, once: bool, part: Part, needed: Ids, rows: np.ndarray, needs: np.ndarray
+) -> Edges:
     edges = edges_of(part, first, once)
-    edges = _only(edges, (chosen[edges["source"]] & chosen[edges["target"]]).view(bool))
-    own = take(part.ids, np.flatnonzero(chosen[first : first + len(part)]))
-    ends = take(ids, edges["source"]), take(ids, edges["target"])
-    return Edges(*ends, edges.get("weight"), own, 0)
+    sources, targets, *weights = _named(
+        part, needed, _only(edges, needs[edges[0]] & rows[edges[1]])
+    )
+    own = take(part.ids, np.flatnonzero(rows))
+    return Edges(sources, targets, weights[0] if weights else None, own, 0)
 
 
-def adjacency(shape: Shape, parts: Sequence[Vertex]) -> Grid:
+def adjacency(graph: Graph) -> Grid:
     """Rows and columns go by rising id."""
-    count, entries = shape.splits[-1], shape.edges * (1 if shape.directed else 2)
-    layout = choose_layout((count, count), sparse=True, partitions=len(parts))
-    grid, order = Grid(layout, np.dtype(np.float64), sparse=True), column("order", parts)
-    panels = [Vertex("edges-to-rows", _panels, p, order, layout, place=p.place) for p in parts]
-    for i, inbox in enumerate(all_to_all(panels, layout.counts[0])):
-        grid.add((i, 0), "adjacency", _panel, inbox, entries=max(1, entries / layout.counts[0]))
+    count, entries = graph.vertex_count, graph.edge_count * (1 if graph.directed else 2)
+    layout = choose_layout((count, count), sparse=True, partitions=graph.partitions)
+    grid, down = Grid(layout, np.dtype(np.float64), sparse=True), layout.counts[0]
+    orders = at_needs(graph, graph.field("order"), 4 * count)
+    sent = pointwise("edges-to-rows", partial(_entries, layout), graph.parts(), orders)
+    for i, inbox in enumerate(all_to_all(sent, down)):
+        grid.add((i, 0), "adjacency", _panel, layout, i, inbox, entries=max(1, entries / down))
     return grid
 
 
-def _panels(part: Part, order: np.ndarray, layout: Layout) -> list[sp.coo_array]:
+def _entries(layout: Layout, part: Part, needed: np.ndarray) -> list[Columns]:
     values = np.ones(len(part.sources)) if part.weights is None else total_weights(part)
-    ends = order[part.sources], part.order[part.rows()]
-    matrix = sp.csr_array((values, ends), shape=layout.shape)
-    return [matrix[layout.ranges(index)[0]].tocoo() for index in layout.indices()]
+    rows, columns = needed[locate(part.needs, part.sources)], part.order[part.rows()]
+    return split((rows, columns, values), owners_by_range(layout.rows, rows), layout.counts[0])
 
 
-def _panel(inbox: list[sp.coo_array]) -> sp.csr_array | None:
-    return or_none(stack_up(inbox))
+def _panel(layout: Layout, index: int, inbox: list[Columns]) -> sp.csr_array | None:
+    rows, columns, values = joined(inbox)
+    dtype = np.int32 if layout.shape[1] < 2**31 else np.int64
+    ends = (rows - layout.rows[index]).astype(dtype), columns.astype(dtype)
+    return or_none(sp.csr_array((values, ends), shape=layout.block_shape((index, 0))))

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,18 +15,31 @@ import pyarrow as pa
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import fetch, keep
 from hama_ops.engines.origin import derived
-from hama_ops.engines.rehearsal import is_rehearsal, rehearsing
+from hama_ops.engines.rehearsal import is_rehearsal, preparing, rehearsing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.pages import html_table
 from hama_ops.graph import exporting
 from hama_ops.graph.build import Recipe, Shape, build_from
+from hama_ops.graph.lookup import line_up, scattered
 from hama_ops.graph.part import Part
 from hama_ops.graph.stored import save_graph
 from hama_ops.graph.transpose import transpose
+from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.linalg.matrix import Matrix
-from hama_ops.parallel.ids import Ids, as_ids, convert, search, take, to_arrow
+from hama_ops.parallel.ids import (
+    Ids,
+    argsort,
+    as_ids,
+    concatenate,
+    convert,
+    first_appearances,
+    search,
+    take,
+    to_arrow,
+)
+from hama_ops.parallel.shuffle import Columns
 from hama_ops.storage import Lineage, Version
 
 T = TypeVar("T")
@@ -128,6 +142,16 @@ class Graph:
             raise InputError(f"{name} holds {unknown!r}, which is not a vertex of the graph")
         return numbers
 
+    def field(self, name: str) -> list[Vertex]:
+        """One array of each `Part`."""
+        return pointwise(name, attrgetter(name), self.parts())
+
+    def id_bytes(self) -> int:
+        if self.shape.id_kind != "string":
+            return 8 * self.vertex_count
+        sizes = pointwise("count", attrgetter("ids.nbytes"), self.parts())
+        return self.cached("id_bytes", lambda: sum(fetch(self.context.cluster, sizes)))
+
     def persist(self) -> Graph:
         """Keep the partitions on the workers. Only a loaded graph is not there already."""
         self.parts()
@@ -141,14 +165,15 @@ class Graph:
         """Write the edges, repeats included, as a table of source, target and any weight.
 
         An undirected edge is written both ways. A name that ends in .e gives LDBC's three files
-        instead, which also hold the direction and the vertices without edges.
+        instead, which also hold the direction and the vertices without edges. A name that ends in
+        a slash gives a folder of parts.
         """
-        exporting.write(self.context.cluster, self.shape, self.parts(), os.fspath(path))
+        exporting.write(self, os.fspath(path))
 
     def ids(self) -> pa.Array:
         """Every id, rising: the order of the rows of results and of `to_matrix`."""
-        [ids] = fetch(self.context.cluster, [exporting.column("ids", self.parts())])
-        return to_arrow(ids).sort()
+        ids = concatenate(fetch(self.context.cluster, self.field("ids")))
+        return to_arrow(take(ids, argsort(ids)))
 
     def to_matrix(self) -> Matrix:
         """The lazy sparse matrix whose [i, j] is the weight from the i-th id to the j-th.
@@ -156,7 +181,7 @@ class Graph:
         Repeated weights add, and an edge without a weight is 1. String ids become its labels.
         """
         self.use_weights()
-        grid = exporting.adjacency(self.shape, self.parts())
+        grid = exporting.adjacency(self)
         if self.shape.id_kind == "string":
             grid = replace(grid, labels=(ids := self.ids(), ids))
         return Matrix(self.context, grid, 2, derived("adjacency", self.lineage))
@@ -170,12 +195,26 @@ class Graph:
         return result
 
     def subgraph(self, vertices: Any, *, partitions: int | None = None) -> Graph:
-        """These vertices, with all the edges between them."""
-        question, ids = self.shape.weight_question, as_ids(vertices, "vertices")
+        """These vertices, with all the edges between them: ids, or VertexValues of booleans."""
+        cluster, question = self.context.cluster, self.shape.weight_question
         recipe = Recipe(self.directed, self.weighted, partitions, weight_question=question)
-        pieces = exporting.among(self.shape, self.parts(), self.known_numbers(ids, "vertices"))
-        built = build_from(self.context.cluster, pieces, recipe)
+        if isinstance(vertices, VertexValues):
+            shards = vertices.shards
+        else:
+            ids = as_ids(vertices, "vertices")
+            ids = take(ids, first_appearances(ids)[0])
+            shards = scattered(cluster, "vertices", ids, np.ones(len(ids), bool))
+        with preparing():
+            chosen = line_up(self, "vertices", shards, _marked, absent=False, strict=True)
+        built = build_from(cluster, exporting.among(self, chosen), recipe)
         return Graph(self.context, *built, derived("subgraph", self.lineage))
+
+
+def _marked(shard: Shard) -> Columns:
+    if not isinstance(shard.values, np.ndarray) or shard.values.dtype != bool:
+        raise InputError("values that choose the vertices of a subgraph must be booleans")
+    rows = np.flatnonzero(shard.values)
+    return take(shard.ids, rows), shard.values[rows]
 
 
 def _find(wanted: Ids, part: Part) -> tuple[np.ndarray, np.ndarray]:

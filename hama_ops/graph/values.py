@@ -15,15 +15,27 @@ import pyarrow.compute as pc
 
 from hama_ops.engines import saving
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import fetch, keep
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Vertex
+from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import whole_number
-from hama_ops.formats import check_output, write_table
 from hama_ops.formats.arrays import to_numpy
+from hama_ops.formats.folders import check_table_output
 from hama_ops.formats.packing import pack, unpack
 from hama_ops.formats.pages import html_table
-from hama_ops.parallel.ids import Ids, concatenate, take, to_arrow
+from hama_ops.linalg.layout import even_splits
+from hama_ops.parallel.ids import Ids, concatenate, inverse, take, to_arrow
+from hama_ops.parallel.output import write_tables
+from hama_ops.parallel.shuffle import (
+    Columns,
+    Shuffle,
+    bytes_of,
+    joined,
+    owners_by_range,
+    owners_for,
+    share_bytes,
+)
+from hama_ops.runtime.cluster import Cluster
 from hama_ops.storage import Arrays, Lineage, Reading, Version
 
 
@@ -37,6 +49,11 @@ class Shard:
 
     def __sizeof__(self) -> int:
         return sum(column.nbytes for column in (self.ids, self.order, *self.columns.values()))
+
+    @property
+    def values(self) -> Any:
+        """The first column."""
+        return next(iter(self.columns.values()))
 
     def take(self, rows: np.ndarray) -> Shard:
         columns = {name: take(column, rows) for name, column in self.columns.items()}
@@ -91,10 +108,8 @@ class VertexValues:
 
     def to_arrow(self) -> pa.Table:
         """A table of `id` and the columns, by rising id."""
-        whole = _join(fetch(self.context.cluster, self.shards, "fetch"))
-        rows = np.empty_like(whole.order)
-        rows[whole.order] = np.arange(len(rows))
-        return _table(whole.take(rows))
+        shards = fetch(self.context.cluster, self.shards, "fetch")
+        return _in_order(self.columns, list(map(_columns, shards)))
 
     def to_dict(self) -> dict[Any, Any]:
         table = self.to_arrow()
@@ -105,9 +120,13 @@ class VertexValues:
         return Vertex("gather-values", _join, list(self.shards), place=0.0)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_arrow()` in the format that the name ends in, whole or not at all."""
-        check_output(path, "table")
-        write_table(path, self.to_arrow())
+        """Write the rows of `to_arrow()`, whole or not at all, without gathering them.
+
+        The name's ending gives the format. A name that ends in a slash is a folder of parts.
+        """
+        check_table_output(path := os.fspath(path))
+        cluster = self.context.cluster
+        write_tables(cluster, path, tables_by_id(cluster, self.shards, self.columns, len(self)))
 
     def save(self, name: str, purpose: str = "") -> Version:
         """Publish as the next version of `name` in the workspace's store."""
@@ -128,6 +147,33 @@ def load_values(context: Context, reading: Reading, lineage: Lineage) -> VertexV
     meta = reading.version.meta
     shards = saving.loaders(reading, partial(_decode, meta["columns"]))
     return VertexValues(context, shards, meta["columns"], meta["vertices"], lineage, meta["facts"])
+
+
+def tables_by_id(
+    cluster: Cluster, shards: Sequence[Vertex], names: Sequence[str], count: int
+) -> list[Held]:
+    """The `count` rows by rising id, in small tables that the workers hold."""
+    held = keep(cluster, shards)
+    nbytes = bytes_of(cluster, held)
+    splits = even_splits(count, owners_for(nbytes, share_bytes(cluster) / 2))
+    owners = pointwise("place-rows", partial(_owners, splits), held)
+    shuffle = Shuffle("sort-rows", owners, len(splits) - 1, nbytes)
+    return keep(cluster, shuffle.send(_columns, list(zip(held)), partial(_in_order, names)))
+
+
+def _owners(splits: Sequence[int], shard: Shard) -> np.ndarray:
+    return owners_by_range(splits, shard.order)
+
+
+def _columns(shard: Shard) -> Columns:
+    return shard.order, shard.ids, *shard.columns.values()
+
+
+def _in_order(names: Sequence[str], inbox: list[Columns]) -> pa.Table:
+    """The rows of a range of ids."""
+    order, *columns = joined(inbox)
+    rows = inverse(order - order.min(initial=2**32 - 1))
+    return pa.Table.from_arrays([to_arrow(take(c, rows)) for c in columns], ["id", *names])
 
 
 def _join(shards: list[Shard]) -> Shard:

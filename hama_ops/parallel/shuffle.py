@@ -16,7 +16,7 @@ import numpy as np
 
 from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import all_to_all, pick, pointwise
-from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import owner_of
 from hama_ops.parallel.ids import concatenate, inverse, take
@@ -32,7 +32,13 @@ def share_bytes(cluster: Cluster) -> int:
     return SHARE_BYTES // math.isqrt(shrink_for(cluster))
 
 
-def owners_for(nbytes: float, share: int) -> int:
+def bytes_of(cluster: Cluster, held: Sequence[Held]) -> int:
+    """A result that has just been lost counts as the largest of the others."""
+    sizes = [max(size or 0, 0) for size in cluster.sizes([result.future for result in held])]
+    return sum(size or max(sizes) for size in sizes)
+
+
+def owners_for(nbytes: float, share: float) -> int:
     return min(MAX_OWNERS, max(1, math.ceil(nbytes / share)))
 
 
@@ -130,7 +136,12 @@ def _send_all(table: Callable[..., Columns], sources: list[Any], receive: Callab
 
 
 def _split(count: int, owners: np.ndarray, table: Callable, *source: Any) -> list[Columns]:
-    columns, later = table(*source), np.arange(1, count, dtype=np.uint16)
+    return split(table(*source), owners, count)
+
+
+def split(columns: Columns, owners: np.ndarray, count: int) -> list[Columns]:
+    """Each owner's rows, in their order."""
+    later = np.arange(1, count, dtype=np.uint16)
     if _rising(owners):
         runs = pairwise([0, *np.searchsorted(owners, later).tolist(), len(owners)])
         return [tuple(_copy(column, *run) for column in columns) for run in runs]

@@ -1,0 +1,90 @@
+"""Values that are given by id, lined up with the rows of a graph's partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hama_ops.engines.dag import fetch, keep, keep_and_fetch, put
+from hama_ops.engines.stages import pointwise
+from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.errors import InputError
+from hama_ops.graph.values import Shard
+from hama_ops.parallel.directory import join
+from hama_ops.parallel.ids import Ids, as_kind, convert, take
+from hama_ops.parallel.shuffle import Columns, bytes_of, owners_for, share_bytes
+from hama_ops.runtime.cluster import Cluster
+
+if TYPE_CHECKING:
+    from hama_ops.graph.graph import Graph
+
+
+def scattered(cluster: Cluster, name: str, ids: Ids, values: np.ndarray) -> list[Held]:
+    """Distinct ids with a value each, as shards on the workers."""
+    count = owners_for(ids.nbytes + values.nbytes, share_bytes(cluster))
+    runs = np.array_split(np.arange(len(ids)), count)
+    return put(cluster, name, [Shard(take(ids, run), run, {name: values[run]}) for run in runs])
+
+
+def line_up(
+    graph: Graph,
+    name: str,
+    shards: Sequence[Vertex],
+    read: Callable[[Shard], Columns],
+    absent: Any,
+    strict: bool,
+) -> list[Held]:
+    """An array for each partition, with `absent` for a vertex that has no value.
+
+    `read(shard)` gives distinct ids and their values, of which none is NaN. With `strict`, each
+    of those ids must be in the graph.
+    """
+    cluster, held = graph.context.cluster, keep(graph.context.cluster, shards)
+    sizes, share = (graph.id_bytes(), bytes_of(cluster, held)), share_bytes(cluster)
+    given = pointwise(name, read, held)
+    tables = pointwise(name, partial(_converted, graph.shape.id_kind), given)
+    found = join(graph.field("ids"), tables, np.nan, sizes, share)
+    counts = [*pointwise(name, _count_found, found), *pointwise(name, _count_given, given)]
+    aligned, told = keep_and_fetch(
+        cluster, pointwise(name, partial(_filled, absent), found), counts
+    )
+    if strict and sum(told[: len(found)]) < sum(told[len(found) :]):
+        # An id is its text, so as text both sides have one type.
+        known = pointwise(name, _as_known, graph.field("ids"))
+        marks = join(pointwise(name, _text, given), known, False, sizes[::-1], share)
+        strays = fetch(cluster, pointwise(name, _first_stray, given, marks))
+        unknown = next(stray for some in strays for stray in some)
+        raise InputError(f"{name} holds {unknown!r}, which is not a vertex of the graph")
+    return aligned
+
+
+def _converted(kind: str, given: Columns) -> Columns:
+    ids, positions = convert(given[0], kind)
+    return ids, given[1][positions].astype(np.float64)
+
+
+def _count_found(found: np.ndarray) -> int:
+    return int(np.count_nonzero(~np.isnan(found)))
+
+
+def _count_given(given: Columns) -> int:
+    return len(given[0])
+
+
+def _filled(absent: Any, found: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(found), absent, found).astype(type(absent), copy=False)
+
+
+def _as_known(ids: Ids) -> Columns:
+    return as_kind(ids, "string"), np.ones(len(ids), bool)
+
+
+def _text(given: Columns) -> Ids:
+    return as_kind(given[0], "string")
+
+
+def _first_stray(given: Columns, known: np.ndarray) -> list[Any]:
+    return take(given[0], np.flatnonzero(~known)[:1]).tolist()

@@ -1,0 +1,113 @@
+"""Results and edges go out, and values come in, in pieces that no process holds together."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import scipy.sparse as sp
+from pyarrow import parquet
+
+import hama_ops as hama
+from hama_ops.formats import folders
+from tests.graph.drawn import edges_of
+from tests.support import small_shares
+
+ENDS = (300 * np.random.default_rng(0).random((2, 500)) ** 4).astype(int)
+FRAME = pd.DataFrame({"source": ENDS[0], "target": ENDS[1]}).map("v{}".format)
+FRAME["weight"] = np.arange(500.0)
+IDS = sorted({*FRAME.source, *FRAME.target})
+DISTINCT = FRAME.drop_duplicates(["source", "target"])
+DEGREES = {v: int((DISTINCT.source == v).sum() + (DISTINCT.target == v).sum()) for v in IDS}
+
+
+def rows(frame):
+    return sorted(frame.itertuples(index=False, name=None))
+
+
+@pytest.fixture(scope="module")
+def graph(three):
+    return three.graph(FRAME, partitions=3)
+
+
+@pytest.fixture(autouse=True)
+def in_pieces(graph):
+    with small_shares(2500):
+        yield
+
+
+@pytest.mark.parametrize("name", ["d.csv", "d.npz", "d/", "d.csv.gz/"])
+def test_a_result_is_written_by_rising_id(graph, tmp_path, name):
+    hama.degrees(graph).write(path := f"{tmp_path}/{name}")
+    files = sorted((tmp_path / name).glob("part-*")) if name[-1] == "/" else [path]
+    assert (len(files) > 1) == (name[-1] == "/")
+    read = {"d/": pd.read_parquet, "d.npz": lambda f: pd.DataFrame(dict(np.load(f)))}
+    written = pd.concat(map(read.get(name, pd.read_csv), files))
+    assert list(written.itertuples(index=False, name=None)) == list(DEGREES.items())
+
+
+def test_edges_are_written_in_pieces(graph, three, tmp_path):
+    assert edges_of(graph) == rows(FRAME)
+    graph.write(f"{tmp_path}/edges/")
+    assert rows(pd.read_parquet(tmp_path / "edges")) == rows(FRAME)
+    graph.write(tmp_path / "g.e")
+    assert (tmp_path / "g.v").read_text().split() == ["vertex_id", *IDS]
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_folder_replaces_only_an_earlier_result(ws, tmp_path, monkeypatch, shared):
+    monkeypatch.setattr(ws.context.cluster, "sees", lambda _: shared)
+    folder = tmp_path / "out[1]"
+    hama.degrees(ws.graph(FRAME)).write(f"{folder}/")
+    small = hama.degrees(ws.graph([1], [2]))
+    small.write(folder)
+    assert sorted(os.listdir(folder)) == ["_SUCCESS", "part-00000.parquet"]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("hama_ops.formats.writers._write_tables", lambda *_: os.listdir("/absent"))
+        for path in (folder, f"{tmp_path}/new/"):
+            with pytest.raises(hama.InputError, match="cannot write"):
+                hama.components(ws.graph([5], [6])).write(path)
+    assert os.listdir(tmp_path) == ["out[1]"]
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(hama.InputError, match="it holds notes"):
+        small.write(folder)
+    assert sorted(os.listdir(folder)) == ["_SUCCESS", "notes.txt", "part-00000.parquet"]
+    assert parquet.read_table(folder / "part-00000.parquet") == pa.table(
+        {"id": [1, 2], "degree": small.to_arrow()["degree"]}
+    )
+
+
+@pytest.mark.parametrize("name", ["edges/", "edges.csv/"])
+def test_a_folder_that_is_half_replaced_is_not_read(ws, tmp_path, monkeypatch, name):
+    ws.graph(FRAME).write(path := f"{tmp_path}/{name}")
+    assert ws.read_graph(path).edge_count == len(DISTINCT)
+    move = folders.moved
+    monkeypatch.setattr(folders, "moved", lambda *a: "00001" not in a[1] and move(*a))
+    with pytest.raises(hama.InputError, match="cannot write"):
+        ws.graph(FRAME).write(path)
+    with pytest.raises(hama.InputError, match="INCOMPLETE"):
+        ws.read_graph(path)
+
+
+def test_workers_write_a_folder_in_s3(graph, three, s3, bucket):
+    hama.degrees(graph).write(f"s3://{bucket}/out/")
+    graph.write(f"s3://{bucket}/out/")
+    keys = [item["Key"] for item in s3.list_objects_v2(Bucket=bucket)["Contents"]]
+    assert keys == ["out/_SUCCESS", *(f"out/part-{k:05}.parquet" for k in range(len(keys) - 1))]
+    assert three.read_graph(f"s3://{bucket}/out/").edge_count == len(DISTINCT)
+
+
+def test_a_matrix_and_a_subgraph_need_no_whole_table(graph):
+    ends = [np.searchsorted(IDS, FRAME[end].tolist()) for end in ("source", "target")]
+    expected = sp.csr_array((FRAME.weight, ends), shape=(len(IDS),) * 2)
+    with small_shares(100):
+        np.testing.assert_array_equal(graph.to_matrix().to_numpy(), expected.toarray())
+    kept = [v for v in IDS if v[-1] != "3"]
+    inside = FRAME[FRAME.source.isin(kept) & FRAME.target.isin(kept)]
+    part = graph.subgraph(kept * 2)
+    assert part.ids().to_pylist() == kept
+    assert part.to_matrix().sum() == inside.weight.sum()
+    with pytest.raises(hama.InputError, match="holds 'w', which is not a vertex"):
+        graph.subgraph([*IDS, "w"])
