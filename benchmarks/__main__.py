@@ -32,6 +32,9 @@ def main() -> None:
     parser.add_argument(
         "--out", type=Path, default=inputs.CACHE, help="the folder for results.json and the plots"
     )
+    parser.add_argument(
+        "--size", type=float, default=1.0, help="scales many-vertices and more-workers"
+    )
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"there is no case {min(unknown)}")
@@ -39,7 +42,8 @@ def main() -> None:
         parser.error("--repeat must be 1 or more")
 
     options.out.mkdir(parents=True, exist_ok=True)
-    bench = Bench(options.repeat, [options.setup] if options.setup else list(SETUPS), options.out)
+    setups = [options.setup] if options.setup else list(SETUPS)
+    bench = Bench(options.repeat, setups, options.out, options.size)
     bench.versions.update(Python=platform.python_version())
     bench.versions.update((name, _version(name)) for name in PACKAGES.split())
     record = {"machine": _machine(), "versions": bench.versions, "rows": bench.rows}

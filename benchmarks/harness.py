@@ -53,6 +53,7 @@ class Bench:
     repeat: int
     setups: list[str]
     folder: Path  # for plots
+    size: float = 1.0  # of the graph of many vertices, over its usual size
     setup: str = ""
     rows: list[dict[str, Any]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
