@@ -68,7 +68,12 @@ class Workspace(MatrixSources, GraphSources):
         version = reading.version
         lineage = Lineage("load", {}, [version.uri])
         if version.kind == "matrix":
-            return Matrix(self.context, load_grid(reading), version.meta["dimensions"], lineage)
+            return Matrix(
+                self.context,
+                load_grid(self.context.cluster, reading),
+                version.meta["dimensions"],
+                lineage,
+            )
         if version.kind == "graph":
             return Graph(self.context, *load_graph(reading), lineage)
         if version.kind == "pairs":

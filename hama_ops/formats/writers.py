@@ -307,7 +307,7 @@ def _dense_tables(
     for row, block in chain([(0, np.empty((0, matrix.width), matrix.dtype))], matrix.blocks()):
         table = pa.Table.from_arrays([_value_column(column) for column in block.T], names)
         if row_labels is not None:
-            table = table.add_column(0, "id", row_labels.slice(row, len(block)))
+            table = table.add_column(0, "id", row_labels[row : row + len(block)])
         yield table
 
 

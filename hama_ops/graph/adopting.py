@@ -7,14 +7,15 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import put
 from hama_ops.engines.origin import derived
+from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, GraphFile, Piece, is_frame, open_graph
@@ -23,15 +24,14 @@ from hama_ops.graph.build import Recipe, build, build_from
 from hama_ops.graph.graph import Graph
 from hama_ops.linalg.matrix import Matrix, from_value, in_order, size_of
 from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.parallel.column import PartitionedColumn
 from hama_ops.parallel.ids import (
     Ids,
     as_ids,
     as_kind,
     common_kind,
-    concatenate,
     factorize,
     kind_of,
-    take,
 )
 from hama_ops.storage import Lineage
 
@@ -59,7 +59,7 @@ def adopt(
         file = open_graph(value, source=source, target=target, weight=weight, directed=directed)
         if vertices is not None:
             ids, pieces = as_ids(vertices, "vertices"), file.pieces
-            lone = Edges(ids[:0], ids[:0], np.empty(0) if file.weighted else None, ids, 0)
+            lone = _lone(file.weighted, ids)
             file = replace(file, pieces=lambda: chain(pieces(), [Piece(Held(lone), _content)]))
         return from_file(context, file, partitions, Lineage("graph"))
     if source is not None or target is not None:
@@ -175,18 +175,26 @@ def _from_matrix(matrix: Matrix, vertices: Any, recipe: Recipe) -> Graph:
             raise InputError(f"vertices must give each of the {grid.shape[0]} rows its own id")
     elif not named:
         rows = columns = columns if rows is None else rows
-    [names] = put(matrix.context.cluster, "ids", [(rows, columns)])
+    cluster, panels = matrix.context.cluster, every_panel(reblock(grid, grid.layout.panels()))
     pieces = [
-        Vertex("rows-to-edges", _entries, panel, first, names, recipe.weighted, place=panel.place)
-        for panel, first in zip(
-            every_panel(reblock(grid, grid.layout.panels())), grid.layout.rows, strict=False
-        )
+        Vertex("rows-to-edges", _entries, panel, first, recipe.weighted, place=panel.place)
+        for panel, first in zip(panels, grid.layout.rows, strict=False)
     ]
-    built = build_from(matrix.context.cluster, pieces, recipe)
+    if rows is not None:
+        down = PartitionedColumn.of(cluster, rows)
+        across = down if columns is rows else PartitionedColumn.of(cluster, columns)
+        ends = [
+            side.at(pointwise("rows-to-edges", attrgetter(end), pieces))
+            for side, end in ((down, "sources"), (across, "targets"), (down, "vertices"))
+        ]
+        pieces = pointwise("rows-to-edges", _named, pieces, *ends)
+        if across is not down:
+            pieces += pointwise("rows-to-edges", partial(_lone, recipe.weighted), across.pieces)
+    built = build_from(cluster, pieces, recipe)
     return Graph(matrix.context, *built, derived("graph", matrix.lineage))
 
 
-def _entries(panel: Any, first: int, names: tuple[Ids, Ids], weighted: bool) -> Edges:
+def _entries(panel: Any, first: int, weighted: bool) -> Edges:
     """A stored zero of a sparse matrix is an edge of weight 0."""
     entries = sp.coo_array((0, 0) if panel is None else panel)
     weights = entries.data.astype(np.float64) if weighted else None
@@ -194,8 +202,12 @@ def _entries(panel: Any, first: int, names: tuple[Ids, Ids], weighted: bool) -> 
         k = np.isnan(weights).argmax()
         raise InputError(f"the weight at [{entries.row[k] + first}, {entries.col[k]}] is NaN")
     sources, targets = entries.row.astype(np.int64) + first, entries.col.astype(np.int64)
-    own = np.arange(first, first + entries.shape[0])
-    if names[0] is not None:
-        sources, targets = take(names[0], sources), take(names[1], targets)
-        own = take(names[0], own) if first else concatenate(names)
-    return Edges(sources, targets, weights, own, 0)
+    return Edges(sources, targets, weights, np.arange(first, first + entries.shape[0]), 0)
+
+
+def _named(edges: Edges, sources: Ids, targets: Ids, vertices: Ids) -> Edges:
+    return Edges(sources, targets, edges.weights, vertices, 0)
+
+
+def _lone(weighted: bool, ids: Ids) -> Edges:
+    return Edges(ids[:0], ids[:0], np.empty(0) if weighted else None, ids, 0)

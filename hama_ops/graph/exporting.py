@@ -19,6 +19,7 @@ from hama_ops.engines.stages import all_to_all, pointwise
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, folders, printing
+from hama_ops.formats.arrays import text
 from hama_ops.formats.output import replacing, require_writable
 from hama_ops.formats.sources import ending, reported, shown
 from hama_ops.graph.adjacency import total_weights
@@ -27,7 +28,8 @@ from hama_ops.graph.values import Shard, tables_by_id
 from hama_ops.kernels.positions import locate
 from hama_ops.linalg.blocks import or_none
 from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, choose_layout
+from hama_ops.linalg.layout import Layout, choose_layout, even_splits
+from hama_ops.parallel.column import PartitionedColumn
 from hama_ops.parallel.ids import Ids, concatenate, take, to_arrow
 from hama_ops.parallel.output import write_tables
 from hama_ops.parallel.shuffle import (
@@ -37,7 +39,6 @@ from hama_ops.parallel.shuffle import (
     owners_for,
     share_bytes,
     split,
-    take_at,
 )
 
 if TYPE_CHECKING:
@@ -53,8 +54,8 @@ def column(name: str, parts: Sequence[Vertex]) -> Vertex:
 
 def at_needs(graph: Graph, columns: Sequence[Vertex], nbytes: int) -> list[Vertex]:
     """From a value for each row of each partition, one for each of its `needs`."""
-    share = share_bytes(graph.context.cluster)
-    return take_at(columns, graph.shape.splits, graph.field("needs"), nbytes, share)
+    column = PartitionedColumn(graph.context.cluster, columns, graph.shape.splits, nbytes)
+    return column.at(graph.field("needs"))
 
 
 def source_ids(graph: Graph) -> list[Vertex]:
@@ -65,6 +66,20 @@ def sorted_ids(graph: Graph) -> list[Held]:
     """Tables with the one column `id`."""
     shards = pointwise("ids", _bare, graph.parts())
     return tables_by_id(graph.context.cluster, shards, [], graph.vertex_count)
+
+
+def labels(graph: Graph) -> Any:
+    """The ids by which `adjacency` goes."""
+    cluster, nbytes = graph.context.cluster, graph.id_bytes()
+    if nbytes <= share_bytes(cluster):
+        return graph.ids()
+    tables = sorted_ids(graph)
+    splits = even_splits(graph.vertex_count, len(tables))
+    return PartitionedColumn(cluster, pointwise("ids", _id_column, tables), splits, nbytes)
+
+
+def _id_column(table: pa.Table) -> Ids:
+    return text(table["id"])
 
 
 def _bare(part: Part) -> Shard:

@@ -183,7 +183,7 @@ class Graph:
         self.use_weights()
         grid = exporting.adjacency(self)
         if self.shape.id_kind == "string":
-            grid = replace(grid, labels=(ids := self.ids(), ids))
+            grid = replace(grid, labels=(ids := exporting.labels(self), ids))
         return Matrix(self.context, grid, 2, derived("adjacency", self.lineage))
 
     def reverse(self) -> Graph:

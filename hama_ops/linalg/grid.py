@@ -14,7 +14,8 @@ from hama_ops.linalg.blocks import Block, Part, box_of, entry_count, longest_row
 from hama_ops.linalg.layout import Box, Index, Layout, Shape, Splits, hull, length, meet, overlaps
 from hama_ops.runtime.cluster import Cluster
 
-Labels = tuple[Any, Any]  # of the rows and of the columns: distinct Arrow strings, or None
+# Of the rows and of the columns: distinct Arrow strings, a PartitionedColumn of many, or None.
+Labels = tuple[Any, Any]
 
 
 class Overlap(NamedTuple):

@@ -21,6 +21,7 @@ from hama_ops.linalg.blocks import to_sparse
 from hama_ops.linalg.grid import Grid, Labels
 from hama_ops.linalg.indexing import select
 from hama_ops.linalg.stored import save_grid
+from hama_ops.parallel.column import gathered
 from hama_ops.storage import Lineage, Version
 
 T = TypeVar("T")
@@ -61,7 +62,8 @@ class Handle:
     @property
     def labels(self) -> Labels:
         """The labels of the rows and of the columns: each an Arrow array of strings, or None."""
-        return self.grid.labels
+        rows, columns = map(gathered, self.grid.labels)
+        return rows, columns
 
     def __repr__(self) -> str:
         return f"<Matrix {self._summary()}>"
@@ -73,7 +75,7 @@ class Handle:
 
     def _summary(self) -> str:
         down, across = self.grid.layout.counts
-        labelled = ", labelled" * any(names is not None for names in self.labels)
+        labelled = ", labelled" * any(names is not None for names in self.grid.labels)
         state = "resident" if self.grid.resident else "lazy"
         return f"{self.describe()}{labelled}, {down} x {across} blocks, {state}"
 
@@ -144,11 +146,13 @@ class Handle:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write a file in the format that its name ends in. It appears whole or not at all."""
-        check_output(path, "matrix", any(names is not None for names in self.labels))
+        check_output(path, "matrix", any(names is not None for names in self.grid.labels))
         grid = self.persist().grid
         panels = arrays.panels(self.context.cluster, grid, "write")
         entries = sum(grid.entries.values())
-        write_matrix(path, self.shape, self.dtype, self.sparse, entries, panels, *self.labels)
+        rows, columns = grid.labels
+        columns = columns if self.sparse else gathered(columns)  # a header
+        write_matrix(path, self.shape, self.dtype, self.sparse, entries, panels, rows, columns)
 
 
 def size_of(matrix: Any) -> str:

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 from hama_ops.errors import InputError
-from hama_ops.formats.arrays import strings
+from hama_ops.formats.arrays import from_numpy, strings
 from hama_ops.linalg.grid import Grid, Labels
 from hama_ops.linalg.indexing import take
-from hama_ops.parallel.ids import search
+from hama_ops.parallel.column import positions
 
 NOUNS = ("row", "column")
 
@@ -51,10 +51,6 @@ def is_pandas(value: Any) -> bool:
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
-def positions(wanted: pa.Array, among: pa.Array) -> np.ndarray:
-    return search(among, wanted)
-
-
 def relabelled(grid: Grid, axis: int, labels: Any) -> Grid:
     return replace(grid, labels=(grid.labels[0], labels) if axis else (labels, grid.labels[1]))
 
@@ -63,19 +59,27 @@ def reindexed(grid: Grid, axis: int, wanted: pa.Array) -> Grid:
     """The rows or columns with these labels, in this order, and zeros for those that it lacks."""
     if grid.labels[axis] is None:
         raise InputError(f"the matrix has no {NOUNS[axis]} labels: give some with with_labels()")
-    result = take(grid, axis, search(grid.labels[axis], wanted))
-    return relabelled(replace(result, labels=grid.labels), axis, wanted)
+    return _taken(grid, axis, wanted, positions(wanted, grid.labels[axis]))
+
+
+def _taken(grid: Grid, axis: int, labels: Any, places: np.ndarray) -> Grid:
+    return relabelled(replace(take(grid, axis, places), labels=grid.labels), axis, labels)
 
 
 def aligned(grid: Grid, axis: int, wanted: Any) -> Grid:
     """The grid with one side in the order of another operand's labels."""
     own = grid.labels[axis]
-    if own is None or wanted is None or own is wanted or own.equals(wanted):
+    if own is None or wanted is None or own is wanted:
         return grid
-    for labels, others in ((own, wanted), (wanted, own)):
-        if len(strays := np.flatnonzero(search(others, labels) < 0)):
-            raise InputError(
-                f"labels do not fit: {labels[strays[0]].as_py()!r} is in only one operand; add "
-                "zeros for it with reindex(), or go by position with with_labels(None, None)"
-            )
-    return reindexed(grid, axis, wanted)
+    if isinstance(own, pa.Array) and isinstance(wanted, pa.Array) and own.equals(wanted):
+        return grid
+    places = positions(wanted, own)
+    if len(wanted) != len(own) or places.min(initial=0) < 0:
+        for labels, found in ((own, positions(own, wanted)), (wanted, places)):
+            if len(strays := np.flatnonzero(found < 0)):
+                [stray] = labels.take(from_numpy(strays[:1])).to_pylist()
+                raise InputError(
+                    f"labels do not fit: {stray!r} is in only one operand; add zeros for it with "
+                    "reindex(), or go by position with with_labels(None, None)"
+                )
+    return _taken(grid, axis, wanted, places) if (places[1:] < places[:-1]).any() else grid

@@ -26,13 +26,13 @@ from hama_ops.linalg.labels import (
     as_labels,
     is_pandas,
     pandas_labels,
-    positions,
     reindexed,
 )
 from hama_ops.linalg.layout import Layout, choose_layout
 from hama_ops.linalg.protocols import Protocols
 from hama_ops.linalg.reading import read_grid
 from hama_ops.linalg.reblock import reblock, transpose
+from hama_ops.parallel.column import positions
 from hama_ops.storage import Lineage
 
 
@@ -58,9 +58,9 @@ class Matrix(Handle, Protocols):
         self._require_matrix("a diagonal")
         if not isinstance(offset, Integral):
             raise InputError(f"offset must be a whole number, not {offset!r}")
-        grid = indexing.diagonal(aligned(self.grid, 1, self.labels[0]), int(offset))
+        grid = indexing.diagonal(aligned(self.grid, 1, self.grid.labels[0]), int(offset))
         whole = offset == 0 and grid.shape[0] == self.shape[0]
-        labels = self.labels[0] if whole else None, None
+        labels = self.grid.labels[0] if whole else None, None
         return self.derive(grid, "diagonal", ndim=1, labels=labels)
 
     # The same entries in another arrangement, type or form
@@ -249,8 +249,9 @@ def operands(*values: Any) -> list[Matrix]:
 
 def in_order(A: Matrix, labels: Any = None) -> Matrix:
     """A with its rows in the order of `labels`, and its columns like its rows if they are alike."""
-    rows, columns = A.labels
-    alike = rows is not None and columns is not None and (positions(columns, rows) >= 0).all()
+    rows, columns = A.grid.labels
+    labelled = rows is not None and columns is not None
+    alike = labelled and (rows is columns or (positions(columns, rows) >= 0).all())
     grid = aligned(A.grid, 0, labels)
     grid = aligned(grid, 1, grid.labels[0]) if alike else grid
     return A if grid is A.grid else A.derive(grid, "reindex")
@@ -275,7 +276,7 @@ def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:
         grid = arrays.scatter(matrix.context.cluster, given.reshape(layout.shape), layout)
         return Matrix(matrix.context, grid, given.ndim, Lineage("matrix"))
     given = from_value(matrix.context, given)
-    grid = reblock(aligned(given.grid, 0, matrix.labels[axis]), layout)
+    grid = reblock(aligned(given.grid, 0, matrix.grid.labels[axis]), layout)
     return Matrix(matrix.context, grid, given.ndim, given.lineage)
 
 
@@ -286,7 +287,7 @@ def multiply(left: Any, right: Any, method: str = "auto", engine: str = "auto") 
     `engine` is "dag", "mapreduce" or an installed one. The result is sparse if both operands are.
     """
     left, right = operands(left, right)
-    columns = aligned(right.grid, 0, left.labels[left.ndim - 1])
+    columns = aligned(right.grid, 0, left.grid.labels[left.ndim - 1])
     right = Matrix(right.context, columns, right.ndim, right.lineage)
     if left.shape[-1] != right.shape[0]:
         raise InputError(
@@ -304,7 +305,7 @@ def multiply(left: Any, right: Any, method: str = "auto", engine: str = "auto") 
 
 def _product(plan: Callable[..., Grid], left: Matrix, right: Matrix, method: str) -> Matrix:
     rows = transpose(left.grid) if left.ndim == 1 else left.grid
-    grid = replace(plan(rows, right.grid, method), labels=(rows.labels[0], right.labels[1]))
+    grid = replace(plan(rows, right.grid, method), labels=(rows.labels[0], right.grid.labels[1]))
     grid = transpose(grid) if left.ndim == 1 else grid
     ndim = min(left.ndim, right.ndim)
     return left.derive(grid, "multiply", right, ndim=ndim, method=method)

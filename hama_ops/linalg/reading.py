@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hama_ops.engines.dag import keep_and_fetch
+from hama_ops.engines.dag import keep, keep_and_fetch
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import pick, pointwise
@@ -23,9 +23,10 @@ from hama_ops.formats.arrays import to_numpy
 from hama_ops.linalg.arrays import from_entries
 from hama_ops.linalg.blocks import Block, or_none, to_dense
 from hama_ops.linalg.grid import Grid, Labels
-from hama_ops.linalg.labels import positions
 from hama_ops.linalg.layout import Index, Layout, Shape, choose_layout, length, overlaps
 from hama_ops.linalg.numbers import storable
+from hama_ops.parallel.column import PartitionedColumn, number_in_order, positions
+from hama_ops.parallel.shuffle import as_table, share_bytes
 from hama_ops.runtime.cluster import Cluster
 
 Content = Entries | list[Slab]
@@ -37,6 +38,7 @@ class _Facts:
     entries: int
     reach: Shape  # the smallest shape that holds the piece
     dtypes: set[np.dtype]
+    label_bytes: int = 0
 
 
 def read_grid(
@@ -48,7 +50,9 @@ def read_grid(
     reach = tuple(max(sides) for sides in zip(*(fact.reach for fact in facts), strict=True))
     labels = file.row_labels, file.column_labels
     if file.labelled:
-        contents, labels = _number_labels(cluster, contents)
+        contents, labels = _number_labels(
+            cluster, contents, sum(fact.label_bytes for fact in facts)
+        )
         reach = tuple(map(len, labels))
     height, width = (*(file.shape or reach), 1)[:2]
     dtypes = [file.dtype] if file.dtype else {d for fact in facts for d in fact.dtypes}
@@ -97,16 +101,42 @@ def _digest(content: Content) -> Content | _Labelled:
     return _Labelled(entries, (rows.dictionary, columns.dictionary))
 
 
-def _number_labels(cluster: Cluster, pieces: list[Held]) -> tuple[list[Held], Labels]:
+def _number_labels(cluster: Cluster, pieces: list[Held], nbytes: int) -> tuple[list[Held], Labels]:
     """Labels count in the order in which they first appear. If the rows and the columns have the
     same ones, both take the rows' order, so that the diagonal is where it belongs."""
+    if nbytes > share_bytes(cluster):
+        return _number_many_labels(cluster, pieces)
     own = pointwise("labels", attrgetter("labels"), pieces)
-    # One vertex hashes all the labels once, where each piece would have to hash them again.
     numbering = Vertex("number-labels", _numbering, own)
     numbers = [pick(numbering, k + 1, "number-labels") for k in range(len(pieces))]
     renumbered = pointwise("renumber", _renumber, pieces, numbers)
     held, [labels] = keep_and_fetch(cluster, renumbered, [pick(numbering, 0, "labels")])
     return held, labels
+
+
+def _number_many_labels(cluster: Cluster, pieces: list[Held]) -> tuple[list[Held], Labels]:
+    """The same numbers, through the id directory."""
+    (rows, down), (columns, across) = (
+        number_in_order(cluster, pointwise("labels", partial(_side, axis), pieces))
+        for axis in (0, 1)
+    )
+    if len(rows) == len(columns):
+        found = rows.find(columns)
+        held, missing = keep_and_fetch(cluster, found, pointwise("count", _has_missing, found))
+        if not any(missing):
+            across = PartitionedColumn(cluster, held, columns.splits, 8 * len(rows)).at(across)
+            columns = rows
+    numbers = pointwise("renumber", as_table, down, across)
+    renumbered = keep(cluster, pointwise("renumber", _renumber, pieces, numbers))
+    return renumbered, (rows.gathered_if_small(), columns.gathered_if_small())
+
+
+def _side(axis: int, piece: _Labelled) -> pa.Array:
+    return piece.labels[axis]
+
+
+def _has_missing(found: np.ndarray) -> bool:
+    return bool((found < 0).any())
 
 
 def _numbering(pieces: list[Labels]) -> list[Any]:
@@ -127,7 +157,10 @@ def _renumber(piece: _Labelled, numbers: tuple[np.ndarray, np.ndarray]) -> Entri
 
 
 def _describe(content: Content | _Labelled) -> _Facts:
-    content = content.entries if isinstance(content, _Labelled) else content
+    if isinstance(content, _Labelled):
+        return replace(
+            _describe(content.entries), label_bytes=sum(c.nbytes for c in content.labels)
+        )
     if isinstance(content, Entries):
         reach = int(content.rows.max(initial=-1)) + 1, int(content.columns.max(initial=-1)) + 1
         dtypes = {content.values.dtype} if len(content.values) else set()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,16 @@ import scipy.sparse as sp
 from hama_ops.engines import saving
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import put
+from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.formats.packing import pack, unpack
 from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, Shape
+from hama_ops.linalg.layout import Layout, Shape, even_splits
+from hama_ops.parallel import shuffle
+from hama_ops.parallel.column import PartitionedColumn
+from hama_ops.parallel.ids import concatenate
+from hama_ops.parallel.shuffle import copy_of, owners_for
+from hama_ops.runtime.cluster import Cluster
 from hama_ops.storage import Arrays, BlockRef, Lineage, Reading, Version
 
 LABELS = ("row-labels", "column-labels")  # the keys of the blocks that hold them
@@ -37,8 +44,8 @@ def save_grid(
         }
 
     parts = {f"{i}.{j}": vertex for (i, j), vertex in grid.blocks.items()}
-    extras = _extras(grid)
-    parts |= zip(extras, put(context.cluster, "extras", list(extras.values())), strict=True)
+    extras = _extras(context.cluster, grid)
+    parts |= extras
     return saving.save(
         context,
         name,
@@ -51,14 +58,13 @@ def save_grid(
     )
 
 
-def load_grid(reading: Reading) -> Grid:
+def load_grid(cluster: Cluster, reading: Reading) -> Grid:
     meta = reading.version.meta
     layout = Layout(tuple(meta["row_splits"]), tuple(meta["column_splits"]))
     refs = dict(reading.version.blocks)
-    rows, columns = (
-        unpack("labels", reading.blocks.get(refs.pop(key))) if key in refs else None
-        for key in LABELS
-    )
+    named = [refs.pop(key, None) for key in LABELS]
+    loaded = {ref.checksum: _load_labels(cluster, reading, ref) for ref in named if ref}
+    rows, columns = (ref and loaded[ref.checksum] for ref in named)
     grid = Grid(layout, np.dtype(meta["dtype"]), meta["type"] == "sparse", labels=(rows, columns))
     if "boxes" in refs:
         for i, j, *ends in reading.blocks.get(refs.pop("boxes"))["boxes"].tolist():
@@ -70,14 +76,36 @@ def load_grid(reading: Reading) -> Grid:
     return grid
 
 
-def _extras(grid: Grid) -> dict[str, Arrays]:
-    """The stored blocks that hold no entries."""
-    named = zip(LABELS, grid.labels, strict=True)
-    extras = {key: pack("labels", labels) for key, labels in named if labels is not None}
+def _load_labels(cluster: Cluster, reading: Reading, ref: BlockRef) -> Any:
+    decode, count = partial(unpack, "labels"), owners_for(ref.nbytes, shuffle.SHARE_BYTES)
+    if count == 1:
+        return decode(reading.blocks.get(ref))
+    [ends] = next(shape for name, _, shape in ref.layout if name == "labels.offsets")
+    block, splits = saving.loader(reading, ref.key, decode, 0.0), even_splits(ends - 1, count)
+    pieces = [
+        Vertex("load", copy_of, block, *run, place=place_of(index, count))
+        for index, run in enumerate(pairwise(splits))
+    ]
+    return PartitionedColumn(cluster, pieces, splits, ref.nbytes)
+
+
+def _extras(cluster: Cluster, grid: Grid) -> dict[str, Vertex]:
+    """The stored blocks that hold no entries. The format has one for all the labels of a side."""
+    extras = {}
+    for key, labels in zip(LABELS, grid.labels, strict=True):
+        if labels is not None:
+            pieces = PartitionedColumn.of(cluster, labels).pieces
+            extras[key] = Vertex(
+                "labels", _pack_labels, pieces, place=0.0, nbytes=2 * labels.nbytes
+            )
     if len(grid.boxes) > 1:
         boxes = [(*at, r.start, r.stop, c.start, c.stop) for at, (r, c) in grid.boxes.items()]
-        extras["boxes"] = {"boxes": np.array(boxes, np.int64)}
+        [extras["boxes"]] = put(cluster, "boxes", [{"boxes": np.array(boxes, np.int64)}])
     return extras
+
+
+def _pack_labels(pieces: list[Any]) -> Arrays:
+    return pack("labels", concatenate(pieces))
 
 
 def _entries(ref: BlockRef) -> int:

@@ -54,7 +54,7 @@ class Census:
 
 @dataclass(frozen=True)
 class IdRange(Census):
-    """Rising ids, with the sums of their counts."""
+    """Rising ids, with their combined counts."""
 
     rows: list[np.ndarray]  # of the ids that each census sent
 
@@ -68,6 +68,7 @@ class Sketch:
 
     kind: str
     count: int
+    exact: bool  # whether its counts are integers, whose sum does not depend on the order
     nbytes: int
     sample: Ids
     least_hashes: np.ndarray
@@ -77,7 +78,8 @@ class Sketch:
         ids, least = census.ids, hashes(census.ids)
         least = np.sort(least[least <= 2**64 * 2 * SKETCH_HASHES // max(1, len(ids))])
         sample = take(ids, np.arange(0, len(ids), SAMPLE_STEP))
-        return cls(kind_of(ids), len(ids), census.nbytes, sample, least[:SKETCH_HASHES])
+        exact = all(counts.dtype.kind in "iu" for counts in census.counts)
+        return cls(kind_of(ids), len(ids), exact, census.nbytes, sample, least[:SKETCH_HASHES])
 
 
 def distinct_count(sketches: Sequence[Sketch]) -> float:
@@ -89,7 +91,10 @@ def distinct_count(sketches: Sequence[Sketch]) -> float:
 
 
 class Directory:
-    """`ranges` holds an `IdRange` each, and `summaries` what `summarize` says of each."""
+    """`ranges` holds an `IdRange` each, and `summaries` what `summarize` says of each.
+
+    `combine` joins the counts that several censuses have for an id, in the order of the censuses.
+    """
 
     def __init__(
         self,
@@ -97,6 +102,7 @@ class Directory:
         censuses: Sequence[Vertex],
         sketches: Sequence[Sketch],
         summarize: Callable[[IdRange], Any],
+        combine: np.ufunc = np.add,
     ) -> None:
         self.kind = kind = common_kind(sketch.kind for sketch in sketches)
         nbytes, share = sum(sketch.nbytes for sketch in sketches), shuffle.share_bytes(cluster)
@@ -104,13 +110,16 @@ class Directory:
         self._censuses: Sequence[Vertex] = ()
         if count > 1 and len(censuses) > 1 and _stays_whole(cluster, kind, sketches):
             self._censuses, fan_in = censuses, FAN_IN if share == shuffle.SHARE_BYTES else 2
-            ranges, owners = [tree("merge-ids", partial(_merge_whole, kind), censuses, fan_in)], []
+            ranges, owners = (
+                [tree("merge-ids", partial(_merge_whole, combine, kind), censuses, fan_in)],
+                [],
+            )
         else:
             sample = concatenate([as_kind(sketch.sample, kind) for sketch in sketches])
             splitters = take(sample, argsort(sample)[np.arange(1, count) * len(sample) // count])
             owners = pointwise("place-ids", partial(_owners, kind, splitters), censuses)
             self._shuffle = Shuffle("merge-ids", owners, count, nbytes)
-            ranges = self._shuffle.send(table, list(zip(censuses)), _merge)
+            ranges = self._shuffle.send(table, list(zip(censuses)), partial(_merge, combine))
         # With the owners at hand, the caller can drop the censuses.
         kept = [*ranges, *(owners if count > 1 else ())]
         held, self.summaries = keep_and_fetch(cluster, kept, pointwise("count", summarize, ranges))
@@ -131,6 +140,8 @@ class Directory:
 def _stays_whole(cluster: Cluster, kind: str, sketches: Sequence[Sketch]) -> bool:
     """One small table, which every census searches, takes far fewer tasks than a shuffle."""
     distinct, listed = distinct_count(sketches), sum(sketch.count for sketch in sketches)
+    if not all(sketch.exact for sketch in sketches):
+        return False
     # Each search hashes a table of strings anew, which pays only against very many tasks.
     if kind == "string" and (len(sketches) < 32 or distinct * len(sketches) > 4 * listed):
         return False
@@ -146,17 +157,19 @@ def _owners(kind: str, splitters: Ids, census: Census) -> np.ndarray:
     return bisect(splitters, as_kind(census.ids, kind))
 
 
-def _merge(inbox: list[Columns]) -> IdRange:
+def _merge(combine: np.ufunc, inbox: list[Columns]) -> IdRange:
     ids, rows = factorize(concatenate([table[0] for table in inbox]))
     totals = []
     for column in list(zip(*inbox, strict=True))[1:]:
-        totals.append(np.zeros(len(ids), np.int64))
-        np.add.at(totals[-1], rows, np.concatenate(column, dtype=np.int64))
+        counts = np.concatenate(column, dtype=np.promote_types(column[0].dtype, np.int64))
+        start = counts.max(initial=0) if combine is np.minimum else 0
+        totals.append(np.full(len(ids), start, counts.dtype))
+        combine.at(totals[-1], rows, counts)
     return IdRange(ids, tuple(totals), cut(rows, inbox))
 
 
-def _merge_whole(kind: str, censuses: list[Census]) -> IdRange:
-    merged = _merge([_columns(kind, census) for census in censuses])
+def _merge_whole(combine: np.ufunc, kind: str, censuses: list[Census]) -> IdRange:
+    merged = _merge(combine, [_columns(kind, census) for census in censuses])
     return IdRange(merged.ids, merged.counts, [])
 
 

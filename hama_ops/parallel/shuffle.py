@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from hama_ops.engines.placement import shrink_for
-from hama_ops.engines.stages import all_to_all, pick, pointwise
+from hama_ops.engines.stages import all_to_all, pick
 from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import owner_of
@@ -86,7 +85,7 @@ def joined(tables: Sequence[Columns]) -> Columns:
 def cut(column: Any, tables: Sequence[Columns]) -> list[Any]:
     """A column for the rows of `joined(tables)`, as one for each table."""
     ends = np.cumsum([0, *(len(table[0]) for table in tables)]).tolist()
-    return [column] if len(tables) == 1 else [_copy(column, *run) for run in pairwise(ends)]
+    return [column] if len(tables) == 1 else [copy_of(column, *run) for run in pairwise(ends)]
 
 
 def as_table(*columns: Any) -> Columns:
@@ -105,32 +104,6 @@ def _find_owners(splits: np.ndarray, positions: np.ndarray, owners: np.ndarray) 
         owners[index] = owner_of(splits, position)
 
 
-def take_at(
-    columns: Sequence[Vertex],
-    splits: Sequence[int],
-    positions: Sequence[Vertex],
-    nbytes: int,
-    share: int,
-) -> list[Vertex]:
-    """What a column of `nbytes`, partitioned at `splits`, holds at each array of positions."""
-    if nbytes <= share:
-        whole = Vertex("gather", concatenate, list(columns), place=0.0)
-        return [Vertex("look-up", take, whole, at, place=at.place) for at in positions]
-    owners = pointwise("look-up", partial(owners_by_range, splits), positions)
-    shuffle = Shuffle("look-up", owners, len(columns), math.inf)
-    asked = shuffle.send(as_table, list(zip(positions)), list)
-    return shuffle.reply(
-        [
-            Vertex("look-up", _take_each, column, first, inbox, place=column.place)
-            for column, first, inbox in zip(columns, splits, asked, strict=False)
-        ]
-    )
-
-
-def _take_each(column: Any, first: int, inbox: list[Columns]) -> list[Any]:
-    return [take(column, positions - first) for [positions] in inbox]
-
-
 def _send_all(table: Callable[..., Columns], sources: list[Any], receive: Callable) -> Any:
     return receive([table(*source) for source in sources])
 
@@ -144,7 +117,7 @@ def split(columns: Columns, owners: np.ndarray, count: int) -> list[Columns]:
     later = np.arange(1, count, dtype=np.uint16)
     if _rising(owners):
         runs = pairwise([0, *np.searchsorted(owners, later).tolist(), len(owners)])
-        return [tuple(_copy(column, *run) for column in columns) for run in runs]
+        return [tuple(copy_of(column, *run) for column in columns) for run in runs]
     order = np.argsort(owners, kind="stable")
     chosen = np.split(order, np.searchsorted(owners[order], later))
     return [tuple(take(column, rows) for column in columns) for rows in chosen]
@@ -159,6 +132,6 @@ def _rising(owners: np.ndarray) -> bool:
     return bool((owners[:-1] <= owners[1:]).all())
 
 
-def _copy(column: Any, start: int, stop: int) -> Any:
+def copy_of(column: Any, start: int, stop: int) -> Any:
     """Dask cannot spill a view, and Arrow would send all of a slice's buffer."""
     return concatenate([column[:0], column[start:stop]])

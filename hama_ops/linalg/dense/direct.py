@@ -53,4 +53,4 @@ def inv(A: Any) -> Matrix:
         )
     if not inverse.finite:
         raise Overflow(f"the inverse has entries too large for {inverse.grid.dtype}: scale A up")
-    return A.derive(inverse.grid, "inverse", labels=A.labels[::-1])
+    return A.derive(inverse.grid, "inverse", labels=A.grid.labels[::-1])

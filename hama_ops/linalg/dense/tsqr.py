@@ -71,7 +71,7 @@ def qr(A: Any) -> QR:
     for index, block in enumerate(held):
         q.set((index, 0), block)
     r = r * _signs(r)[:, None] + 0  # adding turns -0.0 into 0.0
-    return QR(A.derive(q, "qr", labels=(A.labels[0], None)), r)
+    return QR(A.derive(q, "qr", labels=(A.grid.labels[0], None)), r)
 
 
 def _tree(groups: list[list[Vertex]], dtype: np.dtype) -> tuple[list[Vertex], Vertex]:

@@ -85,7 +85,9 @@ def kmeans(
     arguments = [(settings, panel, start) for panel in panels_of(matrix)]
     finished = run_loop(matrix.context.cluster, "kmeans", _cluster, arguments)
     grid = column_grid(matrix.grid.layout.rows, 1, np.dtype(np.int64), finished.kept)
-    labels = matrix.derive(grid, "kmeans", ndim=1, labels=(matrix.labels[0], None), k=k, seed=seed)
+    labels = matrix.derive(
+        grid, "kmeans", ndim=1, labels=(matrix.grid.labels[0], None), k=k, seed=seed
+    )
     centres, *figures = finished.told[0]
     dtype = np.float32 if matrix.dtype == np.float32 else np.float64
     result = Clusters(labels, centres.astype(dtype), *figures)
@@ -100,7 +102,7 @@ def _first_centres(matrix: Matrix, start: Any, k: int) -> np.ndarray:
     require_points(start, "start")
     if start.shape != (k, matrix.shape[1]):
         raise InputError(f"start must be {k} x {matrix.shape[1]}, and is {start.describe()}")
-    start = start.derive(aligned(start.grid, 1, matrix.labels[1]), "reindex")
+    start = start.derive(aligned(start.grid, 1, matrix.grid.labels[1]), "reindex")
     require_finite(centres := start.to_numpy().astype(np.float64))
     return centres
 

@@ -64,13 +64,13 @@ def similarity(matrix: Any, other: Any = None, *, k: int = 10) -> Matrix:
     dtype = np.dtype(np.float32 if left.dtype == right.dtype == np.float32 else np.float64)
     layout = _layout(left.grid, right.shape[0], kept)
     queries = _units(reblock(left.grid, Layout(layout.rows, (0, left.shape[1]))), dtype)
-    targets = aligned(right.grid, 1, left.labels[1])
+    targets = aligned(right.grid, 1, left.grid.labels[1])
     transposes = [
         Vertex("transpose", _transpose, panel, place=panel.place, nbytes=panel.nbytes)
         for panel in _units(reblock(targets, targets.layout.panels()), dtype)
     ]
 
-    grid = Grid(layout, dtype, sparse=True, labels=(left.labels[0], right.labels[0]))
+    grid = Grid(layout, dtype, sparse=True, labels=(left.grid.labels[0], right.grid.labels[0]))
     for i, query in enumerate(queries if kept and left.shape[1] else []):
         shape = layout.block_shape((i, 0))
         partials = [

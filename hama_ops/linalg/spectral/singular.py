@@ -108,9 +108,9 @@ def svd(
         for side, splits in enumerate((rows, columns))
     )
     result = SingularTriplets(
-        A.derive(u, "svd", k=goal.count, factor="u", labels=(A.labels[0], None)),
+        A.derive(u, "svd", k=goal.count, factor="u", labels=(A.grid.labels[0], None)),
         verdict.unscaled(exponent, problem.dtype),
-        A.derive(v, "svd", k=goal.count, factor="v", labels=(A.labels[1], None)),
+        A.derive(v, "svd", k=goal.count, factor="v", labels=(A.grid.labels[1], None)),
         shifted(verdict.residuals, -exponent),
         len(verdict.history) - 1,
         verdict.history,
