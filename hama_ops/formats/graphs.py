@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -215,20 +214,18 @@ def _listed_columns(table: Table) -> list[int]:
     return index + table.data
 
 
-def read_amounts(path: PathLike) -> dict[Any, float]:
-    """From a table of ids, with their amounts in a second column or else 1 each."""
+def open_vertex_weights(path: PathLike) -> Callable[[], Iterator[Piece]]:
+    """Pieces that read as ids and their weights, which are a second column or else 1 each."""
     table = open_table(resolve(path), Options(), _names_vertices)
     places = _listed_columns(table)[:2]
     places.sort(key=lambda k: table.names[k].lower() != "id")
     table.require_ids(places[:1])
     table.require_numbers(places[1:])
-    found: dict[Any, float] = defaultdict(float)
-    for piece in table.pieces(places, lambda cells: cells):
-        cells = piece.read()
-        values = cells.weights(places[1]) if places[1:] else np.ones(len(cells))
-        for name, value in zip(cells.ids(places[0])[0].tolist(), values.tolist(), strict=True):
-            found[name] += value
-    return found
+    return partial(table.pieces, places, partial(_read_vertex_weights, places))
+
+
+def _read_vertex_weights(places: list[int], cells: Cells) -> tuple[Any, np.ndarray]:
+    return cells.ids(places[0])[0], cells.weights(places[1]) if places[1:] else np.ones(len(cells))
 
 
 def _with_vertices(

@@ -112,9 +112,15 @@ def _named(part: Part, needed: Ids, edges: Columns) -> Columns:
     return take(needed, edges[0]), take(part.ids, edges[1]), *edges[2:]
 
 
+def files_of(path: str) -> list[str]:
+    """A graph in LDBC's format takes three: edges, vertices and properties."""
+    ldbc = LDBC.fullmatch(path)
+    return [path, f"{ldbc[1]}.v{ldbc[2] or ''}", f"{ldbc[1]}.properties"] if ldbc else [path]
+
+
 def write(graph: Graph, path: str) -> None:
     cluster, shape = graph.context.cluster, graph.shape
-    if not (ldbc := LDBC.fullmatch(path)):
+    if len(paths := files_of(path)) == 1:
         folders.check_table_output(path)
         name = folders.part_name(path, 0) if folders.is_folder(path) else path
         checks = partial(_check, path, ending(name)[0])
@@ -124,7 +130,6 @@ def write(graph: Graph, path: str) -> None:
                 "write a file that ends in .e, which gets a list of vertices beside it"
             )
         return write_tables(cluster, path, _tables(graph, once=False))
-    paths = [path, f"{ldbc[1]}.v{ldbc[2] or ''}", f"{ldbc[1]}.properties"]
     for each in paths:
         require_writable(each)
     fetch(cluster, pointwise("count", partial(_check, path, ".e"), graph.parts()))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -23,19 +22,15 @@ from hama_ops.formats.pages import html_table
 from hama_ops.graph import exporting
 from hama_ops.graph.build import Recipe, Shape, build_from
 from hama_ops.graph.lookup import line_up, scattered
-from hama_ops.graph.part import Part
 from hama_ops.graph.stored import save_graph
 from hama_ops.graph.transpose import transpose
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.parallel.ids import (
-    Ids,
     argsort,
     as_ids,
     concatenate,
-    convert,
     first_appearances,
-    search,
     take,
     to_arrow,
 )
@@ -122,26 +117,6 @@ class Graph:
             return self.parts()
         return keep(self.context.cluster, transpose(self.parts(), self.shape.splits))
 
-    def numbers_of(self, ids: Any, name: str = "ids") -> np.ndarray:
-        """The number of each id, or -1 if the graph lacks it. The text "7" finds the id 7."""
-        given = as_ids(ids, name)
-        wanted, positions = convert(given, self.shape.id_kind)
-        searches = pointwise("find", partial(_find, wanted), self.parts())
-        numbers = np.full(len(given), -1)
-        for first, (found, rows) in zip(
-            self.shape.splits, fetch(self.context.cluster, searches), strict=False
-        ):
-            numbers[positions[found]] = first + rows
-        return numbers
-
-    def known_numbers(self, ids: Ids, name: str) -> np.ndarray:
-        """`numbers_of`, or an error for the first id that the graph lacks."""
-        numbers = self.numbers_of(ids, name)
-        if (numbers < 0).any():
-            [unknown] = take(ids, np.flatnonzero(numbers < 0)[:1]).tolist()
-            raise InputError(f"{name} holds {unknown!r}, which is not a vertex of the graph")
-        return numbers
-
     def field(self, name: str) -> list[Vertex]:
         """One array of each `Part`."""
         return pointwise(name, attrgetter(name), self.parts())
@@ -215,8 +190,3 @@ def _marked(shard: Shard) -> Columns:
         raise InputError("values that choose the vertices of a subgraph must be booleans")
     rows = np.flatnonzero(shard.values)
     return take(shard.ids, rows), shard.values[rows]
-
-
-def _find(wanted: Ids, part: Part) -> tuple[np.ndarray, np.ndarray]:
-    rows = search(part.ids, wanted)
-    return np.flatnonzero(rows >= 0), rows[rows >= 0]

@@ -115,10 +115,6 @@ class VertexValues:
         table = self.to_arrow()
         return dict(zip(table[0].to_pylist(), table[1].to_pylist(), strict=True))
 
-    def gathered(self) -> Vertex:
-        """One `Shard` of all the vertices, on a worker."""
-        return Vertex("gather-values", _join, list(self.shards), place=0.0)
-
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the rows of `to_arrow()`, whole or not at all, without gathering them.
 

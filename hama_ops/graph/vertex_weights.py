@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.dag import keep_and_fetch, put
+from hama_ops.engines.context import Context
+from hama_ops.engines.ingest import ingest
+from hama_ops.engines.rehearsal import preparing
+from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
+from hama_ops.formats.graphs import open_vertex_weights
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.part import Part
+from hama_ops.graph.lookup import line_up, scattered
 from hama_ops.graph.values import Shard, VertexValues
-from hama_ops.parallel.ids import Ids, as_ids, convert, factorize, search
+from hama_ops.parallel.directory import Census, Directory, IdRange, Sketch
+from hama_ops.parallel.ids import Ids, as_ids, first_appearances, take
+from hama_ops.parallel.shuffle import Columns
+from hama_ops.storage import Lineage
 
 
 def amounts(
@@ -23,56 +32,73 @@ def amounts(
 ) -> Sequence[Vertex | None]:
     """An array for each partition, from VertexValues, a mapping, or ids that count 1 each.
 
-    A vertex without an amount gets `absent`. With `strict`, each id must be in the graph.
+    A vertex without a weight gets `absent`. With `strict`, each id must be in the graph.
     """
     if given is None:
         return [None] * graph.partitions
-    cluster, ids = graph.context.cluster, None
     if isinstance(given, VertexValues):
-        source, count = given.gathered(), len(given)
+        shards = given.shards
     else:
-        ids, values = _listed(given, name)
-        [source], count = put(cluster, name, [Shard(ids, values[:0], {name: values})]), len(ids)
-    table = Vertex(name, _checked, source, graph.shape.id_kind, name, place=0.0)
-    aligned = [Vertex(name, _align, part, table, place=part.place) for part in graph.parts()]
-    held, found = keep_and_fetch(
-        cluster,
-        [Vertex(name, partial(np.nan_to_num, nan=absent), a, place=a.place) for a in aligned],
-        [Vertex(name, _count_given, a, place=a.place) for a in aligned],
-    )
-    if strict and sum(found) < count:
-        graph.known_numbers(given.to_arrow()["id"] if ids is None else ids, name)
-    return held
+        shards = scattered(graph.context.cluster, name, *_listed(given, name))
+    return line_up(graph, name, shards, partial(_checked, name), absent, strict)
+
+
+def read_weights(context: Context, path: str) -> VertexValues:
+    """From a table, on the workers. The weights of an id that is listed again add up."""
+    with preparing():
+        pieces = open_vertex_weights(path)
+        censuses, sketches = ingest(context.cluster, "read-weights", pieces, _census, Sketch.of)
+        directory = Directory(context.cluster, censuses, sketches, _count)
+    firsts = [0, *accumulate(directory.summaries)]
+    shards = [
+        Vertex("load", _shard, first, owned, place=owned.place)
+        for first, owned in zip(firsts, directory.ranges, strict=False)
+    ]
+    return VertexValues(context, shards, ["weight"], firsts[-1], Lineage("weights"), {})
+
+
+def at_least(values: VertexValues, least: float | None, refusal: str) -> VertexValues:
+    """Booleans that say which values are that high. With no `least`, all are."""
+    shards = pointwise("choose", partial(_at_least, least, refusal), values.shards)
+    return VertexValues(values.context, shards, ["chosen"], len(values), values.lineage, {})
+
+
+def _at_least(least: float | None, refusal: str, shard: Shard) -> Shard:
+    if least is None:
+        return replace(shard, columns={"chosen": np.ones(len(shard.order), bool)})
+    if not isinstance(shard.values, np.ndarray):
+        raise InputError(refusal)
+    return replace(shard, columns={"chosen": shard.values >= least})
+
+
+def _census(listed: Columns) -> Census:
+    return Census(listed[0], listed[1:])
+
+
+def _count(owned: IdRange) -> int:
+    return len(owned.ids)
+
+
+def _shard(first: int, owned: IdRange) -> Shard:
+    order = np.arange(first, first + len(owned.ids), dtype=np.uint32)
+    return Shard(owned.ids, order, {"weight": owned.counts[0]})
 
 
 def _listed(given: Any, name: str) -> tuple[Ids, np.ndarray]:
     if not hasattr(given, "items"):
-        listed = [given] if isinstance(given, str | Integral) else given
-        ids, _ = factorize(as_ids(listed, name))
-        return ids, np.ones(len(ids))
+        ids = as_ids([given] if isinstance(given, str | Integral) else given, name)
+        firsts, _ = first_appearances(ids)
+        return take(ids, firsts), np.ones(len(firsts))
     pairs = list(given.items())
     ids = as_ids([key for key, _ in pairs], name)
-    if len(factorize(ids)[0]) < len(ids):
+    if len(first_appearances(ids)[0]) < len(ids):
         raise InputError(f"{name} gives one vertex two amounts")
-    return ids, np.array(
-        [value if isinstance(value, Real) else np.nan for _, value in pairs], float
-    )
+    return ids, np.array([v if isinstance(v, Real) else np.nan for _, v in pairs], float)
 
 
-def _checked(shard: Shard, kind: str, name: str) -> tuple[Ids, np.ndarray]:
-    column = next(iter(shard.columns.values()))
-    numeric = isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
-    if not numeric or not ((column >= 0) & (column < np.inf)).all():
+def _checked(name: str, shard: Shard) -> Columns:
+    weights = shard.values
+    numeric = isinstance(weights, np.ndarray) and weights.dtype.kind in "biuf"
+    if not numeric or not ((weights >= 0) & (weights < np.inf)).all():
         raise InputError(f"the amounts of {name} must be finite numbers, 0 or more")
-    ids, positions = convert(shard.ids, kind)
-    return ids, column[positions].astype(np.float64)
-
-
-def _align(part: Part, table: tuple[Ids, np.ndarray]) -> np.ndarray:
-    rows, aligned = search(part.ids, table[0]), np.full(len(part), np.nan)
-    aligned[rows[rows >= 0]] = table[1][rows >= 0]
-    return aligned
-
-
-def _count_given(aligned: np.ndarray) -> int:
-    return int(np.count_nonzero(~np.isnan(aligned)))
+    return shard.ids, weights

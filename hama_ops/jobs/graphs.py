@@ -30,11 +30,13 @@ def _with_settings(value: Any, **settings: Any) -> Any:
 
 
 def _amounts(inputs: Inputs, operand: str | None) -> Any:
-    from hama_ops.formats.graphs import read_amounts
+    from hama_ops.graph.vertex_weights import read_weights
 
     if operand is None:
         return None
-    return inputs.stored(operand, "values") if operand.startswith(SCHEME) else read_amounts(operand)
+    if operand.startswith(SCHEME):
+        return inputs.stored(operand, "values")
+    return read_weights(inputs.workspace.context, operand)
 
 
 @job(GRAPH_OPTIONS, "table", "hama pagerank edges.txt -o ranks.csv")
@@ -168,11 +170,10 @@ def subgraph(
     at_least: Annotated[float | None, "Keep only ids with this in the second column."] = None,
 ) -> Result:
     """Keep some vertices of a graph, with the edges between them."""
-    listed = _amounts(inputs, keep)
-    values = listed if isinstance(listed, dict) else listed.to_dict()
-    if at_least is not None and any(isinstance(value, str) for value in values.values()):
-        raise InputError(f"--at-least needs numbers, and {keep} holds text")
-    ids = [name for name, value in values.items() if at_least is None or value >= at_least]
+    from hama_ops.graph import vertex_weights
+
+    refusal = f"--at-least needs numbers, and {without_secrets(keep)} holds text"
+    ids = vertex_weights.at_least(_amounts(inputs, keep), at_least, refusal)
     return Result(_with_settings(inputs.graph(graph).subgraph(ids), keep=keep, at_least=at_least))
 
 

@@ -16,12 +16,14 @@ from hama_ops.jobs.inputs import SCHEME
 
 def check_target(job: Job, output: str | None) -> None:
     """Refuse an output that could not be written, before a cluster is started."""
-    from hama_ops.formats import check_output
+    from hama_ops.formats import check_output, folders
     from hama_ops.formats.output import require_writable
     from hama_ops.storage.names import plain_name
 
     if output is not None and output.startswith(SCHEME):
         plain_name(output)
+    elif output is not None and job.output in ("any", "table") and folders.is_folder(output):
+        folders.check_table_output(output)
     elif output is not None and job.output == "any":
         require_writable(output)
     elif output is not None and job.output in ("matrix", "table"):
@@ -31,6 +33,7 @@ def check_target(job: Job, output: str | None) -> None:
 def check_outputs(job: Job, arguments: Mapping[str, Any], output: str | None = None) -> list[str]:
     """Each output must be writable, and none may overwrite another. Returns the files."""
     from hama_ops.formats import plots
+    from hama_ops.graph.exporting import files_of
     from hama_ops.storage.names import plain_name
 
     check_target(job, output)
@@ -43,7 +46,7 @@ def check_outputs(job: Job, arguments: Mapping[str, Any], output: str | None = N
                 check_target(job, target)
             targets.append(target)
     names = [SCHEME + plain_name(target) for target in targets if target.startswith(SCHEME)]
-    files = [file for t in targets if not t.startswith(SCHEME) for file in _files_of(t)]
+    files = [file for t in targets if not t.startswith(SCHEME) for file in files_of(t)]
     if len({*names, *map(_place, files)}) < len(names) + len(files):
         raise InputError("two results of the job would go to the same place: name another")
     return files
@@ -58,15 +61,6 @@ def protect_input(outputs: Sequence[str], given: str, files: Sequence[str]) -> N
                 f"the output {without_secrets(output)} would replace or join the job's own input "
                 f"{without_secrets(given)}: name another"
             )
-
-
-def _files_of(output: str) -> list[str]:
-    """A graph in LDBC's format takes three."""
-    from hama_ops.graph.exporting import LDBC
-
-    if ldbc := LDBC.fullmatch(output):
-        return [output, f"{ldbc[1]}.v{ldbc[2] or ''}", f"{ldbc[1]}.properties"]
-    return [output]
 
 
 def _place(path: str) -> str:

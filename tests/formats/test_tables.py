@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from hama_ops.errors import InputError
 from hama_ops.formats import open_graph, open_matrix, tokens
-from hama_ops.formats.graphs import read_amounts
+from hama_ops.graph.vertex_weights import read_weights
 from tests.formats.reading import edges, labelled, matrix, refused, vertices
 
 FORMS = ["csv", "csv with index", "parquet", "dask parquet", "npz", "pandas", "arrow", "dask"]
@@ -178,10 +178,10 @@ def test_a_named_index_is_a_column_by_its_name(tmp_path, sources):
         open_graph(frame.rename_axis("u"))
 
 
-def test_an_index_is_no_vertex_in_a_list(file):
+def test_an_index_is_no_vertex_in_a_list(ws, file):
     frame = pd.DataFrame({"town": ["x", "y"], "share": [3, 4]})
     for content in (frame.to_csv(), frame.set_index("town").to_parquet()):
-        assert read_amounts(file(content, "shares")) == {"x": 3, "y": 4}
+        assert read_weights(ws.context, file(content, "shares")).to_dict() == {"x": 3, "y": 4}
         assert vertices(file("x,y\n"), vertices=file(content, "towns")) == ["x", "y"]
 
 

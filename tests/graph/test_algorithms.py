@@ -55,7 +55,9 @@ def test_a_source_is_found_by_its_text(ws):
     assert values(hama.bfs(numbers, "7")) == [0, 1]
     assert values(hama.bfs(numbers, str(2**64 - 1))) == [inf, 0]
     assert hama.bfs(words, np.int32(7)).to_dict() == {"007": 1, "7": 0}
-    assert numbers.numbers_of(["07", "7", "-1", "x"]).tolist() == [-1, 0, -1, -1]
+    assert numbers.subgraph(["7"]).ids().to_pylist() == [7]
+    with pytest.raises(hama.InputError, match="holds '07', which is not a vertex"):
+        numbers.subgraph(["7", "07", "-1", "x"])
     for source in ("007", -1, 2**70, None):
         with pytest.raises(hama.InputError, match="source"):
             hama.bfs(numbers, source)

@@ -14,9 +14,9 @@ import scipy.sparse as sp
 import hama_ops as hama
 from hama_ops.engines.dag import fetch
 from hama_ops.formats import spans
-from hama_ops.formats.graphs import read_amounts
 from hama_ops.graph import adopting
 from hama_ops.graph.build import generators
+from hama_ops.graph.vertex_weights import read_weights
 from tests.graph.drawn import edges_of
 from tests.support import small_shares
 
@@ -316,7 +316,7 @@ def test_arrays_go_by_their_names(ws, tmp_path):
     assert edges_of(ws.read_graph(path)) == [(0, 1), (1, 2)]
     assert edges_of(ws.read_graph(path, weight="data")) == [(0, 1, 7), (1, 2, 8)]
     np.savez(path, share=[3, 4], id=[1, 2])
-    assert read_amounts(str(path)) == {1: 3, 2: 4}
+    assert read_weights(ws.context, str(path)).to_dict() == {1: 3, 2: 4}
 
 
 def test_a_table_holds_an_undirected_edge_both_ways(ws):

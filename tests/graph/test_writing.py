@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from pyarrow import parquet
 
 import hama_ops as hama
-from hama_ops.formats import folders
+from hama_ops.formats import folders, spans
+from hama_ops.graph.vertex_weights import at_least, read_weights
 from tests.graph.drawn import edges_of
 from tests.support import small_shares
 
@@ -97,6 +98,29 @@ def test_workers_write_a_folder_in_s3(graph, three, s3, bucket):
     keys = [item["Key"] for item in s3.list_objects_v2(Bucket=bucket)["Contents"]]
     assert keys == ["out/_SUCCESS", *(f"out/part-{k:05}.parquet" for k in range(len(keys) - 1))]
     assert three.read_graph(f"s3://{bucket}/out/").edge_count == len(DISTINCT)
+
+
+def test_weights_are_matched_by_id_in_pieces(graph, three, tmp_path, monkeypatch):
+    monkeypatch.setattr(spans, "PIECE_BYTES", 2000)
+    FRAME[["source", "weight"]].to_csv(tmp_path / "w.csv", index=False, header=["id", "weight"])
+    weights, sums = (
+        read_weights(three.context, tmp_path / "w.csv"),
+        FRAME.groupby("source").weight.sum(),
+    )
+    assert weights.to_dict() == sums.to_dict()
+    jumps = hama.pagerank(graph, 0, personalization=weights).to_arrow()["rank"]
+    np.testing.assert_allclose(jumps, sums.reindex(IDS, fill_value=0) / sums.sum())
+    heavy = graph.subgraph(at_least(weights, 400, ""))
+    assert heavy.ids().to_pylist() == sorted(sums.index[sums >= 400])
+
+
+def test_a_command_writes_a_folder(cli, tmp_path):
+    FRAME.to_csv(tmp_path / "g.csv", index=False)
+    assert cli("degrees", tmp_path / "g.csv", "-o", f"{tmp_path}/out/")[0] == 0
+    assert dict(pd.read_parquet(tmp_path / "out").to_numpy()) == DEGREES
+    status, _, error = cli("degrees", tmp_path / "g.csv", "-o", f"{tmp_path}/")
+    assert status
+    assert "it holds g.csv" in error
 
 
 def test_a_matrix_and_a_subgraph_need_no_whole_table(graph):
