@@ -140,7 +140,7 @@ def write_matrix(
     check_output(path, "matrix", row_labels is not None or column_labels is not None)
     name = os.fspath(path)
     form, compression = ending(name)
-    folder = os.path.dirname(local_path(name) or "") or None
+    folder = _folder_of(name)
     matrix = _Matrix(tuple(map(int, shape)), np.dtype(dtype), entries, _fed(panels), folder)
     sparse = sparse and len(shape) == 2 and form != ".npy"
     if not compression:
@@ -315,8 +315,33 @@ def write_table(path: PathLike, table: pa.Table | Iterable[pa.Table]) -> None:
     """Write a table, or one or more tables of the same columns one after another."""
     check_output(path, "table")
     tables = _fed([table] if isinstance(table, pa.Table) else table)
-    with _output(os.fspath(path)) as stream:
-        _write_tables(stream, ending(os.fspath(path))[0], tables)
+    with _output(name := os.fspath(path)) as stream:
+        if ending(name)[0] == ".npz":
+            _write_columns(stream, tables, _folder_of(name))
+        else:
+            _write_tables(stream, ending(name)[0], tables)
+
+
+def _folder_of(path: str) -> str | None:
+    return os.path.dirname(local_path(path) or "") or None
+
+
+def _write_columns(stream: IO[bytes], tables: Iterator[pa.Table], folder: str | None) -> None:
+    """The format takes one whole column after another, so the tables are set aside first."""
+    runs: dict[str, list[tuple[int, np.dtype, int]]] = {}
+    with tempfile.TemporaryFile(dir=folder) as spool, zipfile.ZipFile(stream, "w") as archive:
+        for table in tables:
+            for name, values in zip(table.column_names, map(_as_array, table.columns), strict=True):
+                runs.setdefault(name, []).append((spool.tell(), values.dtype, len(values)))
+                spool.write(values.tobytes())
+        for name, column in runs.items():
+            _, dtypes, counts = zip(*column, strict=True)
+            with _member(archive, name) as member:
+                _npy_header(member, (sum(counts),), widest := np.result_type(*set(dtypes)))
+                for start, dtype, count in column:
+                    spool.seek(start)
+                    values = np.frombuffer(spool.read(count * dtype.itemsize), dtype)
+                    member.write(values.astype(widest).tobytes())
 
 
 def _write_tables(stream: IO[bytes], form: str, tables: Iterator[pa.Table]) -> None:
@@ -330,10 +355,6 @@ def _write_tables(stream: IO[bytes], form: str, tables: Iterator[pa.Table]) -> N
         with parquet.ParquetWriter(stream, first.schema, write_page_checksum=True) as writer:
             for table in filter(len, tables):
                 writer.write_table(table)
-    elif form == ".npz":
-        whole = pa.concat_tables(tables)
-        with zipfile.ZipFile(stream, "w") as archive:
-            _write_arrays(archive, {name: _as_array(whole[name]) for name in whole.column_names})
     else:
         separator = _SEPARATORS[form]
         names = printing.fields(strings(first.column_names), separator).to_pylist()
