@@ -20,7 +20,7 @@ from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, GraphFile, Piece, is_frame, open_graph
 from hama_ops.formats.pieces import Held
-from hama_ops.graph.build import Recipe, build, build_from
+from hama_ops.graph.build import BuildOptions, build, build_from
 from hama_ops.graph.graph import Graph
 from hama_ops.linalg.matrix import Matrix, from_value, in_order, size_of
 from hama_ops.linalg.reblock import every_panel, reblock
@@ -75,8 +75,8 @@ def adopt(
         if not isinstance(weight, bool | None):
             raise InputError("the weights of a matrix are its entries, and have no name")
         directed = directed is None or bool(directed)
-        recipe = Recipe(directed, weight is not False, partitions, mirrored=True)
-        return _from_matrix(from_value(context, value), vertices, recipe)
+        options = BuildOptions(directed, weight is not False, partitions, mirrored=True)
+        return _from_matrix(from_value(context, value), vertices, options)
     raise InputError(
         "a graph is made from sources and targets, a table, a NetworkX graph or a square matrix, "
         f"not from one {type(value).__name__}"
@@ -84,8 +84,10 @@ def adopt(
 
 
 def from_file(context: Context, file: GraphFile, partitions: int | None, lineage: Lineage) -> Graph:
-    recipe = Recipe(file.directed, file.weighted, partitions, file.mirrored, file.weight_question)
-    return Graph(context, *build(context.cluster, file.pieces, file.check, recipe), lineage)
+    options = BuildOptions(
+        file.directed, file.weighted, partitions, file.mirrored, file.weight_question
+    )
+    return Graph(context, *build(context.cluster, file.pieces, file.check, options), lineage)
 
 
 def from_edges(
@@ -113,8 +115,10 @@ def from_edges(
         return Piece(Held(Edges(sources[run], targets[run], shares, vertices[run], 0)), _content)
 
     pieces = partial(map, piece, range(0, max(1, len(sources), len(vertices)), PIECE_EDGES))
-    recipe = Recipe(directed is None or bool(directed), weights is not None, partitions)
-    return Graph(context, *build(context.cluster, pieces, lambda _: None, recipe), Lineage("graph"))
+    options = BuildOptions(directed is None or bool(directed), weights is not None, partitions)
+    return Graph(
+        context, *build(context.cluster, pieces, lambda _: None, options), Lineage("graph")
+    )
 
 
 def _content(held: Held) -> Edges:
@@ -158,7 +162,7 @@ def _networkx_edges(graph: Any, weight: Any, mirror: bool) -> tuple[list, list, 
     return [edge[0] for edge in edges], [edge[1] for edge in edges], weights
 
 
-def _from_matrix(matrix: Matrix, vertices: Any, recipe: Recipe) -> Graph:
+def _from_matrix(matrix: Matrix, vertices: Any, options: BuildOptions) -> Graph:
     grid, (rows, columns) = matrix.grid, matrix.grid.labels
     named = vertices is None and rows is not None and columns is not None
     if matrix.ndim != 2 or not (named or grid.shape[0] == grid.shape[1]):
@@ -166,7 +170,7 @@ def _from_matrix(matrix: Matrix, vertices: Any, recipe: Recipe) -> Graph:
             f"the matrix of a graph must be square, not {size_of(matrix)}: "
             "give a list of edges as sources and targets"
         )
-    if recipe.weighted and grid.dtype.kind == "c":
+    if options.weighted and grid.dtype.kind == "c":
         raise InputError("complex values cannot be weights: pass weight=False")
     if vertices is not None:
         grid = in_order(matrix).grid
@@ -177,7 +181,7 @@ def _from_matrix(matrix: Matrix, vertices: Any, recipe: Recipe) -> Graph:
         rows = columns = columns if rows is None else rows
     cluster, panels = matrix.context.cluster, every_panel(reblock(grid, grid.layout.panels()))
     pieces = [
-        Vertex("rows-to-edges", _entries, panel, first, recipe.weighted, place=panel.place)
+        Vertex("rows-to-edges", _entries, panel, first, options.weighted, place=panel.place)
         for panel, first in zip(panels, grid.layout.rows, strict=False)
     ]
     if rows is not None:
@@ -189,8 +193,8 @@ def _from_matrix(matrix: Matrix, vertices: Any, recipe: Recipe) -> Graph:
         ]
         pieces = pointwise("rows-to-edges", _named, pieces, *ends)
         if across is not down:
-            pieces += pointwise("rows-to-edges", partial(_lone, recipe.weighted), across.pieces)
-    built = build_from(cluster, pieces, recipe)
+            pieces += pointwise("rows-to-edges", partial(_lone, options.weighted), across.pieces)
+    built = build_from(cluster, pieces, options)
     return Graph(matrix.context, *built, derived("graph", matrix.lineage))
 
 

@@ -20,7 +20,7 @@ from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.pages import html_table
 from hama_ops.graph import exporting
-from hama_ops.graph.build import Recipe, Shape, build_from
+from hama_ops.graph.build import BuildOptions, Shape, build_from
 from hama_ops.graph.lookup import line_up, scattered
 from hama_ops.graph.stored import save_graph
 from hama_ops.graph.transpose import transpose
@@ -172,7 +172,7 @@ class Graph:
     def subgraph(self, vertices: Any, *, partitions: int | None = None) -> Graph:
         """These vertices, with all the edges between them: ids, or VertexValues of booleans."""
         cluster, question = self.context.cluster, self.shape.weight_question
-        recipe = Recipe(self.directed, self.weighted, partitions, weight_question=question)
+        options = BuildOptions(self.directed, self.weighted, partitions, weight_question=question)
         if isinstance(vertices, VertexValues):
             shards = vertices.shards
         else:
@@ -181,7 +181,7 @@ class Graph:
             shards = scattered(cluster, "vertices", ids, np.ones(len(ids), bool))
         with preparing():
             chosen = line_up(self, "vertices", shards, _marked, absent=False, strict=True)
-        built = build_from(cluster, exporting.among(self, chosen), recipe)
+        built = build_from(cluster, exporting.among(self, chosen), options)
         return Graph(self.context, *built, derived("subgraph", self.lineage))
 
 

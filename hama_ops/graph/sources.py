@@ -9,7 +9,7 @@ from hama_ops.engines.origin import Path, imported
 from hama_ops.errors import InputError
 from hama_ops.formats import as_path, open_graph
 from hama_ops.graph.adopting import adopt, from_edges, from_file
-from hama_ops.graph.build import Recipe, build_from, generators
+from hama_ops.graph.build import BuildOptions, build_from, generators
 from hama_ops.graph.build.generators import Weights
 from hama_ops.graph.graph import Graph
 from hama_ops.storage import Lineage
@@ -66,7 +66,7 @@ class GraphSources:
         """
         pieces = generators.rmat(scale, edge_factor, weights, seed)
         built = build_from(
-            self.context.cluster, pieces, Recipe(directed, bool(weights), partitions)
+            self.context.cluster, pieces, BuildOptions(directed, bool(weights), partitions)
         )
         size = {"scale": int(scale), "edge_factor": int(edge_factor)}
         return Graph(self.context, *built, _made("rmat", weights, seed, **size))
@@ -83,7 +83,9 @@ class GraphSources:
     ) -> Graph:
         """An undirected lattice, with ids from 0 row by row unless they are shuffled."""
         pieces = generators.grid(rows, columns, shuffle, weights, seed)
-        built = build_from(self.context.cluster, pieces, Recipe(False, bool(weights), partitions))
+        built = build_from(
+            self.context.cluster, pieces, BuildOptions(False, bool(weights), partitions)
+        )
         size = {"rows": int(rows), "columns": int(columns), "shuffle": bool(shuffle)}
         return Graph(self.context, *built, _made("grid", weights, seed, **size))
 

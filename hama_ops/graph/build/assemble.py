@@ -21,7 +21,7 @@ from dask.utils import format_bytes
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dag import fuse, keep, keep_and_fetch
 from hama_ops.engines.ingest import ingest
-from hama_ops.engines.placement import USABLE, shrink_for
+from hama_ops.engines.placement import room_in, shrink_for
 from hama_ops.engines.stages import all_to_all, pointwise
 from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.errors import InputError
@@ -56,7 +56,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BuildOptions:
     directed: bool
     weighted: bool
     partitions: int | None
@@ -71,53 +71,60 @@ def build(
     cluster: Cluster,
     pieces: Callable[[], Iterator[Any]],
     check: Callable[[Sequence[int]], None],
-    recipe: Recipe,
+    options: BuildOptions,
 ) -> tuple[Shape, list[Held]]:
     """From pieces of a file, which read as `Edges`. `check` gets their counts."""
-    digest = partial(encode, recipe.directed)
+    digest = partial(encode, options.directed)
     chunks, facts = ingest(cluster, "read-edges", pieces, digest, _describe)
     check([count for count, _, _ in facts])
-    return _assemble(cluster, chunks, facts, recipe)
+    return _assemble(cluster, chunks, facts, options)
 
 
-def build_from(cluster: Cluster, edges: list[Vertex], recipe: Recipe) -> tuple[Shape, list[Held]]:
+def build_from(
+    cluster: Cluster, edges: list[Vertex], options: BuildOptions
+) -> tuple[Shape, list[Held]]:
     """From vertices that give `Edges`."""
-    chunks = pointwise("encode-edges", partial(encode, recipe.directed), edges)
+    chunks = pointwise("encode-edges", partial(encode, options.directed), edges)
     held, facts = keep_and_fetch(cluster, chunks, pointwise("describe", _describe, chunks))
-    return _assemble(cluster, held, facts, recipe)
+    return _assemble(cluster, held, facts, options)
 
 
 def _assemble(
-    cluster: Cluster, chunks: list[Held], facts: list[tuple[int, int, Sketch]], recipe: Recipe
+    cluster: Cluster,
+    chunks: list[Held],
+    facts: list[tuple[int, int, Sketch]],
+    options: BuildOptions,
 ) -> tuple[Shape, list[Held]]:
     _, sizes, sketches = zip(*facts, strict=True)
     directory = Directory(cluster, chunks, sketches, Degrees.of)
     if len(directory.ranges) > 1:  # in place, or the caller's list would keep the ids in memory
         chunks[:] = keep(cluster, pointwise("drop-ids", Chunk.without_ids, chunks))
-    numbering, stored = Numbering(directory), sum(sizes) * (1 if recipe.directed else 2)
-    count = _partition_count(cluster, numbering, stored, recipe)
+    numbering, stored = Numbering(directory), sum(sizes) * (1 if options.directed else 2)
+    count = _partition_count(cluster, numbering, stored, options)
     numbered = numbering.by_degree_or_id(count)
-    shape, parts, cut = _partition(cluster, chunks, numbered, directory.kind, recipe)
+    shape, parts, cut = _partition(cluster, chunks, numbered, directory.kind, options)
     sparse = numbering.vertices >= max(ROAD_VERTICES, stored / ROAD_DEGREE)
     if sparse and not numbering.power_law and cut > ROAD_CUT * stored:
-        keys = locality.find_keys(cluster, parts, shape.splits, recipe.directed)
+        keys = locality.find_keys(cluster, parts, shape.splits, options.directed)
         if keys:
             numbered = numbering.by_key(cluster, numbered.to_ranges(parts, keys), count)
             del parts, keys
-            shape, parts, _ = _partition(cluster, chunks, numbered, directory.kind, recipe)
+            shape, parts, _ = _partition(cluster, chunks, numbered, directory.kind, options)
     return shape, parts
 
 
-def _partition_count(cluster: Cluster, numbering: Numbering, stored: int, recipe: Recipe) -> int:
-    """The recipe's, or else the default. Refuses partitions that a worker could not build."""
+def _partition_count(
+    cluster: Cluster, numbering: Numbering, stored: int, options: BuildOptions
+) -> int:
+    """The option, or else the default. Refuses partitions that a worker could not build."""
     # Sorting a partition's edges takes several times their bytes, which a small worker lacks.
     shrink = 1 if (shrink := shrink_for(cluster)) == 1 else 2 * shrink
     work = max(stored // 2, 2 * numbering.vertices)
-    count = partition_count(work, recipe.partitions, shrink)
-    while recipe.partitions is None and numbering.vertices > count * PARTITION_VERTICES:
+    count = partition_count(work, options.partitions, shrink)
+    while options.partitions is None and numbering.vertices > count * PARTITION_VERTICES:
         count *= 2
-    room = USABLE * min(worker.memory or math.inf for worker in cluster.workers())
-    per_edge = WEIGHTED_EDGE_BYTES if recipe.weighted else EDGE_BYTES
+    room = room_in(cluster)
+    per_edge = WEIGHTED_EDGE_BYTES if options.weighted else EDGE_BYTES
     hub = per_edge * numbering.most_incoming
     need = per_edge * stored + numbering.id_bytes + VERTEX_BYTES * numbering.vertices
     if hub > room:
@@ -136,16 +143,16 @@ def _partition_count(cluster: Cluster, numbering: Numbering, stored: int, recipe
 
 
 def _partition(
-    cluster: Cluster, chunks: list[Held], numbered: Numbered, kind: str, recipe: Recipe
+    cluster: Cluster, chunks: list[Held], numbered: Numbered, kind: str, options: BuildOptions
 ) -> tuple[Shape, list[Held], int]:
     """Also gives the number of stored edges that lead from one partition to another."""
-    directed, splits, count = recipe.directed, numbered.splits, len(numbered.rows)
+    directed, splits, count = options.directed, numbered.splits, len(numbered.rows)
     routed = [
         Vertex("route-edges", route, directed, chunk, numbers, splits, place=chunk.place)
         for chunk, numbers in zip(chunks, numbered.numbers, strict=True)
     ]
     inboxes = all_to_all(routed, count)
-    building = partial(build_part, recipe.mirrored)
+    building = partial(build_part, options.mirrored)
     parts = [
         Vertex(
             "build-partition",
@@ -164,7 +171,11 @@ def _partition(
     sizes, *figures = zip(*finished.told, strict=True)
     edges, repeats, negative, cut = map(sum, figures)
     described = kind, (0, *accumulate(sizes)), edges, repeats, bool(negative)
-    return Shape(directed, recipe.weighted, *described, recipe.weight_question), finished.kept, cut
+    return (
+        Shape(directed, options.weighted, *described, options.weight_question),
+        finished.kept,
+        cut,
+    )
 
 
 def _describe(chunk: Chunk) -> tuple[int, int, Sketch]:

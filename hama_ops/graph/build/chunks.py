@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from hama_ops.formats import Edges
-from hama_ops.graph.build.numbering import Rows
+from hama_ops.graph.build.numbering import NumberedRows
 from hama_ops.graph.part import NO_WEIGHTS, Part, tally
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
@@ -96,7 +96,9 @@ def _in_order(inbox: list[Keyed]) -> Keyed:
     return keys, weights
 
 
-def build_part(mirrored: bool, index: int, own: Rows, inbox: list[Keyed], splits: Splits) -> Part:
+def build_part(
+    mirrored: bool, index: int, own: NumberedRows, inbox: list[Keyed], splits: Splits
+) -> Part:
     first, stop = splits[index : index + 2]
     keys, weights = _in_order(inbox)
     repeat = np.append(False, keys[1:] == keys[:-1])[: len(keys)]

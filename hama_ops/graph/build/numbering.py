@@ -112,7 +112,7 @@ class Numbering:
 
 @dataclass(frozen=True)
 class Numbered:
-    rows: list[Vertex]  # the `Rows` of each partition
+    rows: list[Vertex]  # the `NumberedRows` of each partition
     splits: Vertex
     numbers: list[Vertex]  # of the ids of each census
     shuffle: Shuffle
@@ -126,7 +126,7 @@ class Numbered:
 
 
 @dataclass(frozen=True)
-class Rows:
+class NumberedRows:
     """A partition's vertices, as its `Part` will have them."""
 
     ids: Ids
@@ -215,13 +215,13 @@ def _vertices(sort_key: Callable, first: int, owned: IdRange, *more: np.ndarray)
     return owned.ids, order, *sort_key(owned, *more)
 
 
-def _arrange(inbox: list[Columns]) -> Rows:
+def _arrange(inbox: list[Columns]) -> NumberedRows:
     """The vertices arrive by rising id, which settles ties."""
     ids, order, *keys = joined(inbox)
     if not keys:
-        return Rows(ids, order, cut(np.arange(len(order), dtype=np.uint32), inbox))
+        return NumberedRows(ids, order, cut(np.arange(len(order), dtype=np.uint32), inbox))
     rows = np.argsort(keys[0], kind="stable")
-    return Rows(take(ids, rows), order[rows], cut(inverse(rows), inbox))
+    return NumberedRows(take(ids, rows), order[rows], cut(inverse(rows), inbox))
 
 
 def _sizes(count: int, owners: np.ndarray) -> np.ndarray:
@@ -232,7 +232,7 @@ def _splits(sizes: list[np.ndarray]) -> tuple[int, ...]:
     return 0, *np.cumsum(np.sum(sizes, axis=0)).tolist()
 
 
-def _numbers(own: Rows, splits: tuple[int, ...], index: int) -> list[np.ndarray]:
+def _numbers(own: NumberedRows, splits: tuple[int, ...], index: int) -> list[np.ndarray]:
     return [rows + np.uint32(splits[index]) for rows in own.rows]
 
 
