@@ -9,21 +9,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hama_ops.jobs.inputs import SCHEME
+from hama_ops.jobs.inputs import SCHEME, stored_uri
 
 DIGEST = "source digest"  # an annotation of a graph that was read from a file
 
 
 def random_matrix(ws: Any, source: str | None, name: str, size: int, seed: int) -> str:
-    return _load(ws, source, name, ws.read_matrix, lambda: ws.random((size, size), seed=seed))
+    return _load(ws, source, name, "matrix", lambda: ws.random((size, size), seed=seed))
 
 
 def poisson_matrix(ws: Any, source: str | None, name: str, side: int) -> str:
-    return _load(ws, source, name, ws.read_matrix, lambda: ws.poisson((side, side)))
+    return _load(ws, source, name, "matrix", lambda: ws.poisson((side, side)))
 
 
 def right_side(ws: Any, source: str | None, name: str, a: str) -> str:
-    return _load(ws, source, name, ws.read_matrix, lambda: ws.random(ws.load(a).shape[0], seed=1))
+    return _load(ws, source, name, "matrix", lambda: ws.random(ws.load(a).shape[0], seed=1))
 
 
 def graph(ws: Any, source: str | None, name: str) -> str:
@@ -34,7 +34,7 @@ def graph(ws: Any, source: str | None, name: str) -> str:
         current = ws.context.read(name).version.uri
         if not source or (digest and ws.catalog.annotations(current).get(DIGEST) == digest):
             return current
-    uri = _load(ws, source, name, ws.read_graph, lambda: ws.rmat(12, 8))
+    uri = _load(ws, source, name, "graph", lambda: ws.rmat(12, 8))
     if digest and digest == _digest(Path(source).expanduser()):  # it did not change meanwhile
         ws.catalog.annotate(uri, DIGEST, digest)
     return uri
@@ -48,11 +48,10 @@ def _digest(file: Path) -> str | None:
         return hashlib.file_digest(opened, "sha256").hexdigest() + "".join(file.suffixes)
 
 
-def _load(
-    ws: Any, source: str | None, name: str, read: Callable[[str], Any], sample: Callable[[], Any]
-) -> str:
+def _load(ws: Any, source: str | None, name: str, kind: str, sample: Callable[[], Any]) -> str:
     if source := (source or "").strip():
         if source.startswith(SCHEME):
-            return ws.context.read(source).version.uri
+            return stored_uri(ws, source, kind)
+        read = ws.read_graph if kind == "graph" else ws.read_matrix
         return read(source).save(name).uri
     return sample().save(name, "sample data").uri

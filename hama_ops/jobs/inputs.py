@@ -77,10 +77,7 @@ class Inputs:
         return self._noted(self.workspace.read_graph(operand, **options))
 
     def stored(self, name: str, kind: str | None = None) -> Any:
-        version = self.workspace.context.read(name).version
-        if kind and version.kind != kind:
-            raise InputError(f"{version.uri} holds {NOUNS[version.kind]}, not {NOUNS[kind]}")
-        return self.workspace.load(version.uri)
+        return self.workspace.load(stored_uri(self.workspace, name, kind))
 
     def _only(self, allowed: tuple[Parameter, ...], noun: str) -> dict[str, Any]:
         if strange := self.options.keys() - {parameter.name for parameter in allowed}:
@@ -95,6 +92,14 @@ class Inputs:
     def _noted(self, value: Any) -> Any:
         self.notes.append(value.lineage.parameters["read"])
         return value
+
+
+def stored_uri(workspace: Workspace, name: str, kind: str | None) -> str:
+    """The exact version that a name stands for, which must be of this kind if one is given."""
+    version = workspace.context.read(name).version
+    if kind and version.kind != kind:
+        raise InputError(f"{version.uri} holds {NOUNS[version.kind]}, not {NOUNS[kind]}")
+    return version.uri
 
 
 def _flag(name: str) -> str:

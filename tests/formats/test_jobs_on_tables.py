@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import hama_ops as hama
+from hama_ops.airflow import samples
 
 
 @pytest.fixture
@@ -144,3 +145,6 @@ def test_a_graph_is_no_matrix(ws):
     ):
         with pytest.raises(hama.InputError, match="Graph"):
             job()
+    graph.save("no-matrix")
+    with pytest.raises(hama.InputError, match="holds a graph, not a matrix"):
+        samples.poisson_matrix(ws, "hama://no-matrix", "a", 3)  # the first task of a bundled DAG
