@@ -14,6 +14,7 @@ from hama_ops.graph.algorithms import *
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.values import VertexValues
 from hama_ops.linalg import dense, mining, solvers, spectral
+from hama_ops.linalg.composing import block_array, diags
 from hama_ops.linalg.dense import *
 from hama_ops.linalg.matrix import Matrix, multiply
 from hama_ops.linalg.mining import *
@@ -35,7 +36,9 @@ __all__ = [
     "Unavailable",
     "VertexValues",
     "Workspace",
+    "block_array",
     "connect",
+    "diags",
     "multiply",
     "watching",
 ]

@@ -34,7 +34,7 @@ def solve(
     def draw(result: Any) -> None:
         if plot is not None:
             title = f"{result.method}: {result.reason or 'converged'}"
-            fitted = result.history[-1] != result.residual
+            fitted = result.history[-1] < result.residual
             label = "distance from least squares" if fitted else "relative residual"
             plots.convergence(plot, result.history, title, label)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,23 @@ def exactly(
         if gap > 2.0 ** (8 * dtype.itemsize - 2):
             raise overflow(dtype)
     return wrapped
+
+
+def quietly(function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Awaitable[Any]]:
+    """`np.errstate(all="ignore")` for a loop's coroutine, which changes threads as it awaits."""
+
+    @types.coroutine
+    def turns(*arguments: Any, **settings: Any) -> Generator[Any, Any, Any]:
+        coroutine, answer = function(*arguments, **settings), None
+        while True:
+            try:
+                with np.errstate(all="ignore"):
+                    request = coroutine.send(answer)
+            except StopIteration as end:
+                return end.value
+            answer = yield request
+
+    return turns
 
 
 def overflow(dtype: np.dtype) -> Overflow:

@@ -27,6 +27,8 @@ kernel = jit(fastmath={"reassoc", "contract"}, error_model="numpy")
 # For loops over a sparse row, which is too short to gain from being vectorised.
 row_kernel = jit(fastmath={"contract"}, error_model="numpy")
 
+FAINTEST = 1e-150  # a diagonal entry below it counts as missing
+
 Entrywise = Callable[[np.ndarray], np.ndarray]
 
 
@@ -81,6 +83,17 @@ class Operator:
     def diagonal(self) -> np.ndarray:
         return self.panel.diagonal(self.boundary.owned.start).astype(np.float64, copy=False)
 
+    async def pivot_sizes(self) -> np.ndarray:
+        """The diagonal's magnitudes, where each constraint gains that of `B inv(D) B^T`.
+
+        A constraint is a row whose diagonal entry lacks the sign that most have. For a symmetric
+        matrix, these sizes change with the units as the diagonal would.
+        """
+        diagonal = self.diagonal()
+        lead = diagonal * np.copysign(1, await self._peer.sum(np.sign(diagonal).sum())) > FAINTEST
+        inverse = np.divide(1, abs(diagonal), out=np.zeros(len(lead)), where=lead)
+        return abs(diagonal) + np.where(lead, 0, await self.apply(inverse, np.square))
+
     async def apply(self, owned: np.ndarray, entrywise: Entrywise | None = None) -> np.ndarray:
         """This partition's rows of A x, given its rows of x: a vector, or several side by side.
 
@@ -134,6 +147,26 @@ class Operator:
             for owner, share in enumerate(np.split(used, self._splits[1:-1]))
             if share.any()
         }
+
+
+def row_peaks(panel: Block) -> np.ndarray:
+    """The largest magnitude in each row."""
+    if sp.issparse(panel):
+        indptr, _, values = csr_arrays(panel)
+        return _sparse_peaks(indptr, values)
+    highest, lowest = (f(axis=1, initial=0).astype(float) for f in (panel.max, panel.min))
+    return np.maximum(highest, -lowest)
+
+
+@row_kernel
+def _sparse_peaks(indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
+    peaks = np.empty(len(indptr) - 1)
+    for row in range(len(peaks)):
+        peak = 0.0
+        for entry in range(indptr[row], indptr[row + 1]):
+            peak = max(peak, abs(np.float64(values[entry])))
+        peaks[row] = peak
+    return peaks
 
 
 def _columns(panel: Block) -> np.ndarray:

@@ -1,9 +1,9 @@
-"""What a solver must know of a matrix before it starts, found in one pass with no exchange.
+"""What a solver must know of a matrix before it starts, found in one pass.
 
 Symmetry is measured as u.Av - v.Au for vectors u and v whose entries are hashes of their position.
 Every term is local to an entry, and the sum is of the size of the Frobenius norm of A - A^T.
-It is held against the norm of A with its least diagonal entry in place of all the others: a few
-huge ones, as a penalty for fixed values puts there, must not hide that the rest is skew.
+Large entries could hide that the small ones are skew. So a matrix with a very uneven diagonal is
+tested again, scaled to a diagonal of ones, which takes an exchange.
 """
 
 from __future__ import annotations
@@ -14,15 +14,27 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dag import fetch
 from hama_ops.errors import InputError
 from hama_ops.linalg.blocks import Block, csr_arrays
+from hama_ops.linalg.layout import Splits
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.linalg.numbers import EPS, not_finite, peak, scaling_exponent
-from hama_ops.linalg.operator import kernel, over_panels, row_kernel, scaled
+from hama_ops.linalg.operator import (
+    FAINTEST,
+    Operator,
+    kernel,
+    over_panels,
+    panels_of,
+    row_kernel,
+    row_peaks,
+    scaled,
+)
 
 PROBES = 2
 SYMMETRY_EPSILONS = 1000  # an assembled matrix is symmetric only up to rounding
+UNEVEN = 1e4  # a ratio of sizes at which the large entries may hide the small
 BAND = 1 << 16  # entries of a dense panel that are probed at a time, within the cache
 
 
@@ -32,6 +44,8 @@ class Survey:
     largest: float  # the largest magnitude
     symmetric: bool
     least_diagonal: float
+    faintest_row: float  # the least of the rows' largest magnitudes, leaving out rows of zeros
+    uneven: bool = False  # its diagonal is
 
     @property
     def exponent(self) -> int:
@@ -43,6 +57,8 @@ class _Panel:
     largest: float
     least_diagonal: float
     faintest_diagonal: float  # the least magnitude
+    largest_diagonal: float
+    faintest_row: float
     sums: np.ndarray  # of squares, then one for each probe, all with the entries over `largest`
 
 
@@ -67,18 +83,41 @@ def _survey(matrix: Matrix) -> Survey:
     panels: list[_Panel] = fetch(matrix.context.cluster, vertices)
     largest = float(np.max([panel.largest for panel in panels]))
     least = min(panel.least_diagonal for panel in panels)
+    faintest_row = min(panel.faintest_row for panel in panels)
     if not (square and 0 < largest < math.inf):
-        return Survey(largest < math.inf, largest, square and largest == 0, least)
+        return Survey(largest < math.inf, largest, square and largest == 0, least, faintest_row)
+    faintest = min(panel.faintest_diagonal for panel in panels)
     squares = sum(p.sums[0] * (p.largest / largest) ** 2 for p in panels)
-    norm = math.sqrt(squares + height * (min(p.faintest_diagonal for p in panels) / largest) ** 2)
+    norm = math.sqrt(squares + height * (faintest / largest) ** 2)
     skew = np.abs(sum(p.sums[1:] * (p.largest / largest) for p in panels)).max()
     single = matrix.dtype == np.float32
     tolerance = 4 * np.finfo(np.float32).eps if single else SYMMETRY_EPSILONS * EPS
-    return Survey(True, largest, bool(skew <= tolerance * norm), least)
+    symmetric = bool(skew <= tolerance * norm)
+    uneven = max(panel.largest_diagonal for panel in panels) > UNEVEN * faintest
+    if symmetric and uneven:
+        settings = matrix.grid.layout.rows, scaling_exponent(largest)
+        arguments = [(panel, *settings) for panel in panels_of(matrix)]
+        skew = run_loop(matrix.context.cluster, "survey", _scaled_skew, arguments).told[0]
+        symmetric = skew <= tolerance
+    return Survey(True, largest, symmetric, least, faintest_row, uneven)
+
+
+async def _scaled_skew(peer: Peer, panel: Block, splits: Splits, exponent: int) -> Outcome:
+    """The size of the skew part over that of the whole, with the pivots scaled to one."""
+    operator = await Operator.join(peer, panel, splits, exponent)
+    sizes = await operator.pivot_sizes()
+    scales = np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > FAINTEST)
+    probes = np.random.default_rng(peer.index).uniform(-1, 1, (len(sizes), 2 * PROBES))
+    probes *= np.sqrt(scales)[:, None]
+    images = await operator.apply(probes)
+    terms = probes[:, :PROBES] * images[:, PROBES:] - probes[:, PROBES:] * images[:, :PROBES]
+    own = terms.T.copy().sum(axis=1), scales @ await operator.apply(scales, np.square)
+    skew, squares = await peer.sum(own)
+    return Outcome(told=float(abs(skew).max() / math.sqrt(squares or 1)))
 
 
 def _survey_panel(panel: Block, first_row: int, square: bool) -> _Panel:
-    largest = peak(panel)
+    largest, peaks = peak(panel), row_peaks(panel)
     sums = np.zeros(1 + PROBES)
     if square and 0 < largest < math.inf:
         exponent = scaling_exponent(largest)
@@ -89,7 +128,8 @@ def _survey_panel(panel: Block, first_row: int, square: bool) -> _Panel:
         sums /= math.ldexp(largest, exponent) ** np.array([2] + [1] * PROBES)
     diagonal = panel.diagonal(first_row).astype(float)
     least, faintest = (float(each.min(initial=np.inf)) for each in (diagonal, abs(diagonal)))
-    return _Panel(largest, least, faintest, sums)
+    faintest_row = float(peaks.min(initial=np.inf, where=peaks > 0))
+    return _Panel(largest, least, faintest, float(abs(diagonal).max(initial=0)), faintest_row, sums)
 
 
 def _probe_dense(panel: np.ndarray, first_row: int, exponent: int, sums: np.ndarray) -> None:

@@ -41,7 +41,9 @@ def test_histories_are_scipys(ws, method, preconditioner):
     A = ws.matrix(matrix, partitions=3)
     history = hama.solve(A, b, method=method, preconditioner=preconditioner).history
     np.testing.assert_allclose(history[:30], expected[:30], rtol=1e-6)
-    assert abs(len(history) - 1 - np.argmax(np.array(expected) <= 1e-8)) <= 1
+    # The residual with scaled rows may need a little longer.
+    first, last = (np.argmax(np.array(expected) <= goal) for goal in (1e-8, 1e-9))
+    assert first - 1 <= len(history) - 1 <= last
 
 
 def test_gmres_history_is_scipys_across_restarts(ws):

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
+import scipy.sparse.linalg as spl
 
 import hama_ops as hama
 from tests.solvers.systems import failed, noise, public, residual
@@ -32,11 +34,19 @@ def test_default_settings_solve_every_nonsingular_system(split, data, name):
     assert ("failed after" in solution.why) == (solution.method == "sparse-lu")
 
 
-@pytest.mark.parametrize(("name", "scipy_count"), [("1138_bus", 936), ("bcsstk13", 1359)])
-def test_cg_takes_as_many_iterations_as_scipy(ws, data, name, scipy_count):
+@pytest.mark.parametrize("name", ["1138_bus", "bcsstk13"])
+def test_cg_takes_as_many_iterations_as_scipy(ws, data, name):
     matrix = public(data, name)
-    solution = hama.solve(ws.matrix(matrix), matrix @ np.ones(matrix.shape[0]))
-    assert solution.iterations == pytest.approx(scipy_count, rel=0.03)
+    b, peaks = matrix @ np.ones(matrix.shape[0]), abs(matrix).max(axis=1).toarray()
+    met = []
+
+    def note(x):
+        r, norm = b - matrix @ x, np.linalg.norm
+        met.append(max(norm(r) / norm(b), norm(r / peaks) / norm(b / peaks)) <= 1e-8)
+
+    spl.cg(matrix, b, rtol=1e-12, M=sp.diags_array(1 / matrix.diagonal()), callback=note)
+    solution = hama.solve(ws.matrix(matrix), b, method="cg", preconditioner="jacobi")
+    assert solution.iterations == pytest.approx(met.index(True) + 1, rel=0.03)
 
 
 @pytest.mark.parametrize("name", ["cryg2500", "zenios"])

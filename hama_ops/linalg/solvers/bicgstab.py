@@ -17,10 +17,11 @@ LEAST_COSINE = 0.7
 
 
 async def bicgstab(run: Run) -> str | None:
-    peer, state, precondition = run.peer, run.state, run.preconditioner(positive=False)
+    peer, state, precondition = run.peer, run.state, await run.preconditioner(positive=False)
     correction, residual = state["correction"], state["residual"]
     height, width = residual.shape
     shadow = np.random.default_rng(peer.index).standard_normal((height, 1)).repeat(width, axis=1)
+    shadow = run.weighted(shadow)
     if "direction" not in state:
         state.update(direction=residual.copy(), rho=await peer.sum(dots(shadow, residual)))
     direction = state["direction"]
@@ -36,7 +37,8 @@ async def bicgstab(run: Run) -> str | None:
 
         step = precondition(residual)
         turned = await run.multiply(step)
-        pairs = [(residual, residual), (residual, turned), (turned, turned)]
+        old, new = run.weighted(residual), run.weighted(turned)
+        pairs = [(old, old), (old, new), (new, new)]
         pairs += [(shadow, residual), (shadow, turned)]
         sums = await peer.sum(np.array([dots(*pair) for pair in pairs]))
         if not np.isfinite(sums).all():

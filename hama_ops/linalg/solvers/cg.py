@@ -20,7 +20,7 @@ async def conjugate_gradients(run: Run) -> str | None:
     peer, state, boundary = run.peer, run.state, run.operator.boundary
     correction, residual = state["correction"], state["residual"]
     width = residual.shape[1]
-    scaling = run.scaling(positive=True)
+    scaling = await run.scaling(positive=True)
     if scaling is not None and width > 1:
         scaling = np.repeat(scaling, width, axis=1)
     whole = await boundary.vector(np.float64, width)
@@ -28,6 +28,8 @@ async def conjugate_gradients(run: Run) -> str | None:
 
     async def step(alpha: np.ndarray) -> np.ndarray:
         sums, z = _descend(residual, product, alpha, scaling), residual
+        if run.weights is not None:
+            sums[0] = dots(weighted := run.weighted(residual), weighted)
         if run.factors:
             z = run.factors.solve(residual)
             sums[1] = dots(residual, z)

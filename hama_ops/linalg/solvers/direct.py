@@ -7,7 +7,9 @@ All but Cramer's rule leave their factors with the Matrix object, for refinement
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,62 +28,96 @@ from hama_ops.linalg.numbers import EPS
 from hama_ops.linalg.operator import panels_of, scaled
 from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.linalg.solvers.sparse_lu import Factors, entry_budget, factorise, require_room
-from hama_ops.linalg.solvers.system import Problem, System, Verdict
+from hama_ops.linalg.solvers.system import Problem, System, Verdict, corrected
 from hama_ops.linalg.survey import survey
 
-MAX_SOLVES = 10
+Method = Callable[[Matrix, Matrix], Matrix]
+
+MAX_SOLVES = 16
+MAX_RESCALINGS = 6
+PIVOTING = "lu", "sparse-lu", "cramer"
 
 
 def refine(
     method: str, problem: Problem, A: Matrix, b: Matrix, guess: Sequence[Vertex | None], limit: int
 ) -> tuple[list[Held], Verdict]:
     """Each partition's block of x, and the verdict on it. `b` is 2-D, and cut like A's rows."""
-    cluster, width = A.context.cluster, b.shape[1]
-    residual = b if guess[0] is None else None
+    cluster, width, nothing = A.context.cluster, b.shape[1], [None] * len(guess)
+    solver, residual, rescalings = partial(DIRECT[method], A), b, 0
+    x: Sequence[Vertex | None] = nothing
     history: list[float] = []
+
+    def as_matrix(kept: list[Held], item: int) -> Matrix:
+        rows = [pick(each, item) for each in kept]
+        return b.derive(column_grid(b.grid.layout.rows, width, np.dtype(float), rows), "check")
+
     while True:
-        changes: Sequence[Vertex | None] = [None] * len(guess)
+        changes: Sequence[Vertex | None] = nothing
         broke = None
-        if residual is not None and limit:
-            try:
-                change = DIRECT[method](A, residual).grid
+        try:
+            if limit:
+                change = solver(residual).grid
                 changes = every_panel(reblock(change, Layout(problem.splits, (0, width))))
-            except Breakdown as error:
-                broke = error.reason
-        blocks = zip(panels_of(A), every_panel(b.grid), guess, changes, strict=True)
+        except Breakdown as error:
+            broke = error.reason
+        blocks = zip(panels_of(A), every_panel(b.grid), guess, x, changes, strict=True)
         finished = run_loop(cluster, "check", _check, [(problem, *given) for given in blocks])
-        verdict: Verdict = finished.told[0]
+        verdict, mixed = finished.told[0]
         history[-1:] = verdict.history
         if not verdict.reason:
-            return finished.kept, Verdict(None, verdict.residual, history)
+            return finished.kept, replace(verdict, history=history)
 
-        guess = [pick(both, 0) for both in finished.kept]
+        guess, x = nothing, [pick(each, 0) for each in finished.kept]
+        residual = as_matrix(finished.kept, 1)
         stuck = changes[0] is not None and not history[-1] < history[-2] / 2
+        if stuck and mixed and method in PIVOTING and rescalings < MAX_RESCALINGS:
+            solver = _rescaled(DIRECT[method], A, as_matrix(finished.kept, 2))
+            stuck, rescalings = False, rescalings + 1
         if not (broke or stuck) and len(history) > limit:
             broke = "iteration limit"
-        if broke or stuck or len(history) > MAX_SOLVES or verdict.reason == "singular":
-            return keep(cluster, guess), Verdict(broke or verdict.reason, verdict.residual, history)
-        rows = [pick(both, 1) for both in finished.kept]
-        residual = b.derive(column_grid(b.grid.layout.rows, width, np.dtype(float), rows), "check")
+        if broke or stuck or len(history) > MAX_SOLVES:
+            return keep(cluster, x), replace(
+                verdict, reason=broke or verdict.reason, history=history
+            )
 
 
 async def _check(
-    peer: Peer, problem: Problem, panel: Block, b: Block, guess: Block, change: Block
+    peer: Peer, problem: Problem, panel: Block, b: Block, guess: Block, x: Block, change: Block
 ) -> Outcome:
-    """Judge `guess + change`. Keeps x if that solves the system, or else x and its residual."""
+    """Judge `x + change`. Keeps that if it solves the system, or else what refining it needs.
+
+    The user's `guess` stands only where it leaves no residual at all.
+    """
     system = await System.join(peer, problem, panel, b)
-    best = latest = await system.check(await system.start(guess))
+    best = latest = await system.check(await system.start(x if guess is None else guess))
     history = [float(best.error.max())]
-    if change is not None and history[0] > problem.rtol:
-        with np.errstate(all="ignore"):
-            x = system.inward(change) + (0 if best.x is None else best.x)
-        latest = await system.check(x)
-        best = latest if latest.error.max() < history[0] else best
+    if change is not None and history[0] > 0:
+        change = system.inward(change)
+        if guess is not None:
+            change[:, best.error == 0] = best.x[:, best.error == 0]
+        latest = await system.check(corrected(None if x is None else best.x, change))
+        latest = await system.with_drift(latest, change)
+        mixed = len(latest.measures.ratios) > 2 and np.isfinite(latest.error).all()
+        if system.solved(latest).all() or latest.error.max() < history[0] or mixed:
+            best = latest
         history.append(float(best.error.max()))
-    reason = await system.judge(latest, None)
-    x = system.outward(best.x)
-    kept = (x, system.outward_residual(best)) if reason else x
-    return Outcome(kept, Verdict(reason, float(best.relative.max()), history))
+    reason = system.judge(latest, None)
+    kept: Any = system.outward(best.x)
+    mixed = len(best.measures.ratios) > 2
+    if reason:
+        worst = best.measures.ratios[-1].argmax()
+        weights = best.measures.weights[:, [worst] * len(best.error)] if mixed else None
+        kept = kept, system.outward_residual(best), weights
+    return Outcome(kept, (system.verdict(best, reason, history), mixed))
+
+
+def _rescaled(method: Method, A: Matrix, weights: Matrix) -> Callable[[Matrix], Matrix]:
+    """A solver that chooses its pivots by the sizes of the rows' terms, not of their entries."""
+    rows = weights[:, 0].persist()
+    weighted = A.with_labels(None, None).scale_rows(rows)
+    columns = (1 / weighted.norm(np.inf, axis=0)).persist()
+    weighted = weighted.scale_columns(columns).persist()
+    return lambda b: method(weighted, b.scale_rows(rows)).scale_rows(columns)
 
 
 def _by_qr(A: Matrix, b: Matrix) -> Matrix:
@@ -125,7 +161,7 @@ def _solve(factors: Factors, blocks: list[Block], exponent: int) -> np.ndarray:
         return np.ldexp(factors.solve(np.ldexp(b, -shifts)), shifts + exponent)
 
 
-DIRECT: dict[str, Callable[[Matrix, Matrix], Matrix]] = {
+DIRECT: dict[str, Method] = {
     **{name: partial(solve_directly, method=name) for name in ("cholesky", "lu", "cramer")},
     "qr": _by_qr,
     "sparse-lu": _by_sparse_lu,

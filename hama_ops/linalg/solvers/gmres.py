@@ -18,13 +18,13 @@ CYCLE = "basis", "rotation", "triangle", "estimates", "going", "singular", "used
 
 
 async def gmres(run: Run) -> str | None:
-    state, precondition = run.state, run.preconditioner(positive=False)
+    state, precondition = run.state, await run.preconditioner(positive=False)
     while True:
         if "step" not in state:
             await _begin_cycle(run)
         basis, rotation, triangle, estimates, going, singular, used = (state[key] for key in CYCLE)
         for step in range(state["step"], min(triangle.shape[1], run.steps_left)):
-            image = await run.multiply(precondition(basis[:, step].T))
+            image = run.weighted(await run.multiply(precondition(run.unweighted(basis[:, step].T))))
             above, below = await _extend(run, basis[:, : step + 2], image)
             if not np.isfinite(below).all():
                 return "breakdown"
@@ -45,7 +45,7 @@ async def gmres(run: Run) -> str | None:
         for at, count in enumerate(used):
             weights = solve_triangular(triangle[at, :count, :count], rotation[at, :count, 0])
             mix[at] = estimates[at, 0] * weights @ basis[at, :count]
-        change = precondition(np.ascontiguousarray(mix.T))
+        change = precondition(np.ascontiguousarray(run.unweighted(mix.T)))
         state["correction"] += change
         state["residual"] -= await run.multiply(change)
         for key in CYCLE:
@@ -56,7 +56,7 @@ async def gmres(run: Run) -> str | None:
 
 
 async def _begin_cycle(run: Run) -> None:
-    residual = run.state["residual"]
+    residual = run.weighted(run.state["residual"])
     height, width = residual.shape
     most = min(run.iteration.restart, run.system.problem.splits[-1])
     basis, estimates = np.zeros((width, most + 1, height)), np.zeros((width, most + 1))

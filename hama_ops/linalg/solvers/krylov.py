@@ -16,15 +16,20 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.linalg.blocks import Block
+from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.operator import FAINTEST
 from hama_ops.linalg.solvers.folded import Folded, Triangle
 from hama_ops.linalg.solvers.sparse_lu import Factors
-from hama_ops.linalg.solvers.system import Check, Problem, System, Verdict
+from hama_ops.linalg.solvers.system import Check, Problem, System, corrected
+from hama_ops.linalg.solvers.vectors import ratio
 
 RESTARTS = 3  # that may fail to cut the true residual by a tenth
+MIXED_RESTARTS = 10  # the same, where each may bring unknowns in yet smaller units into view
+# Scaled rows cost a matrix its symmetry, and with it CG, whose error is far less for one residual.
+MARGIN = 50
 GAIN = 4  # by which the residual must fall within a method's patience
 DIVERGED = 1e20  # times the residual at the start
 CONDITION = 1e14  # past this, a matrix is singular as far as an iteration can tell
-FAINTEST = 1e-150  # over the largest entry: a diagonal entry below it counts as missing
 # The other keys of a state hold arrays whose last axis runs over the columns still in hand.
 OUTER = ("x", "change", "history", "errors", "best", "stale")
 
@@ -34,6 +39,8 @@ class Iteration:
     # Improves `state["correction"]` until `Run.done`, or returns the reason why it cannot.
     method: Callable[[Run], Awaitable[str | None]]
     jacobi: bool
+    symmetric: bool  # A is
+    saddle: bool  # A is symmetric, and its diagonal is not all positive
     restart: int
     patience: int  # in iterations
     limit: int = field(compare=False)
@@ -70,7 +77,18 @@ class Run:
         """A first guess, on the low side, at the norm of the preconditioned matrix."""
         return 0.0 if self.factors else 1.0 if self.iteration.jacobi else self.system.largest
 
-    def scaling(self, positive: bool) -> np.ndarray | None:
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Of the norm in which the method must estimate the residual."""
+        return self.state.get("weights")
+
+    def weighted(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors if self.weights is None else vectors * self.weights
+
+    def unweighted(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors if self.weights is None else vectors / self.weights
+
+    async def scaling(self, positive: bool) -> np.ndarray | None:
         """Jacobi's preconditioner, if that was chosen: one over the diagonal, as a column."""
         if not self.iteration.jacobi:
             return None
@@ -79,15 +97,18 @@ class Run:
             inverse = self._folded.inverse_diagonal
             if 0 < inverse.min() <= inverse.max() < 1 / least:
                 return inverse[:, None]
-        diagonal = self.operator.diagonal()[:, None]
+        saddle = positive and self.iteration.saddle
+        diagonal = (await self.operator.pivot_sizes() if saddle else self.operator.diagonal())[
+            :, None
+        ]
         usable = abs(diagonal) > least
         return 1 / np.where(usable, abs(diagonal) if positive else diagonal, self.system.largest)
 
-    def preconditioner(self, positive: bool) -> Callable[[np.ndarray], np.ndarray]:
+    async def preconditioner(self, positive: bool) -> Callable[[np.ndarray], np.ndarray]:
         """A function that gives new vectors."""
         if self.factors:
             return self.factors.solve
-        scaling = self.scaling(positive)
+        scaling = await self.scaling(positive)
         return np.copy if scaling is None else scaling.__mul__
 
     async def multiply(self, vectors: np.ndarray) -> np.ndarray:
@@ -136,12 +157,24 @@ class Run:
     def begin(self, check: Check) -> None:
         """Prepare to improve the columns that failed a check."""
         rtol, state = self.system.problem.rtol, self.state
+        measures, width = check.measures, len(check.error)
         # The estimate has proved too hopeful if this is not the first start.
-        target = rtol if len(state["history"]) == 1 else rtol / 4
-        width = len(check.error)
+        goal = rtol if len(state["history"]) == 1 else rtol / 4
         state.update(x=check.x, errors=check.error, change=None, residual=check.residual)
         state.update(columns=np.arange(width), correction=self.system.zeros(width))
-        state.update(norms=self.system.norms, target=target * self.system.norms)
+        norm, norms = 0, self.system.norms
+        if self.system.problem.least_squares:
+            state.update(norms=norms, target=goal * norms)
+            state["bias"] = ratio(measures.ratios.max(axis=0), measures.ratios[0])
+        else:
+            if measures.weights is not None:
+                norm, norms, state["weights"] = -1, np.ones(width), measures.weights
+                goal = goal if self.iteration.symmetric else rtol / MARGIN
+            # The method follows one norm, and the others are taken to fall in step with it.
+            size = measures.ratios[norm] * norms
+            floor = np.minimum(EPS * measures.terms[norm] * norms, size / 10)
+            state["norms"] = ratio(size, check.error)
+            state["target"] = np.maximum(goal * state["norms"], floor)
         self._narrow(check.error > rtol)
 
     async def improve(self) -> str | None:
@@ -203,22 +236,22 @@ async def iterate(
         history[-1:] = [error := float(check.error.max())]
         state["stale"] = 0 if error < 0.9 * state["best"] else state["stale"] + 1
         state["best"] = min(error, state["best"])
-        if error <= problem.rtol or (reason := reason or _give_up(run, error)):
+        if system.solved(check).all() or (reason := reason or _give_up(run, check)):
             break
         run.begin(check)
         del check  # its vectors are the state's now, and go when the method is done with them
 
-    verdict = Verdict(await system.judge(check, reason), float(check.relative.max()), history)
+    verdict = system.verdict(check, system.judge(check, reason), history)
     return Outcome(system.outward(check.x), None if peer.index else verdict)
 
 
 async def _settle(run: Run, reason: str | None) -> tuple[str | None, Check]:
     """Add the change to x and check it. A column that a failed method made worse stays put."""
     state = run.state
-    before, x = state["x"], state.pop("change")
-    if before is not None:
-        x += before
-    check = await run.system.check(x)
+    before, change = state["x"], state.pop("change")
+    check = await run.system.check(x := corrected(before, change))
+    if not reason:
+        check = await run.system.with_drift(check, change)
     worse = check.error > state["errors"] if reason else np.isinf(check.error)
     if not worse.any():
         return reason, check
@@ -226,9 +259,10 @@ async def _settle(run: Run, reason: str | None) -> tuple[str | None, Check]:
     return reason or "breakdown", await run.system.check(x)
 
 
-def _give_up(run: Run, error: float) -> str | None:
-    if error == math.inf:
+def _give_up(run: Run, check: Check) -> str | None:
+    if check.error.max() == math.inf:
         return "breakdown"
     if run.steps_left <= 0:
         return "iteration limit"
-    return "stagnation" if run.state["stale"] >= RESTARTS else None
+    restarts = MIXED_RESTARTS if len(check.measures.ratios) > 2 else RESTARTS
+    return "stagnation" if run.state["stale"] >= restarts else None

@@ -45,5 +45,6 @@ async def lsqr(run: Run) -> str | None:
         add(state["correction"], ratio(cosine * state["phi_bar"], rho), way)
         combine(-ratio(sine * alpha, rho), way, one, v * scaling)
         state.update(alpha=alpha, rho_bar=-cosine * alpha, phi_bar=sine * state["phi_bar"])
-        if await run.done(np.minimum(state["phi_bar"], slant * abs(cosine) * state["norms"])):
+        misfit = state["phi_bar"] * state["bias"]
+        if await run.done(np.minimum(misfit, slant * abs(cosine) * state["norms"])):
             return None

@@ -1,7 +1,7 @@
 """MINRES, for symmetric matrices, definite or not (Paige and Saunders, 1975).
 
 An iteration makes one product, two sums and one boundary exchange. The method minimises the
-residual in the preconditioner's norm, so the plain residual is carried along to stop on.
+residual in the preconditioner's norm, so the residual itself is carried along to stop on.
 A direction that the matrix all but annihilates shows that it is singular, with b outside its range.
 """
 
@@ -17,7 +17,7 @@ SCALARS = "beta", "old_beta", "phi_bar", "cosine", "sine", "delta_bar", "epsilon
 
 
 async def minres(run: Run) -> str | None:
-    peer, state, precondition = run.peer, run.state, run.preconditioner(positive=True)
+    peer, state, precondition = run.peer, run.state, await run.preconditioner(positive=True)
     residual = state["residual"]
     zero = np.zeros(residual.shape[1])
     if "lanczos" not in state:
@@ -38,7 +38,8 @@ async def minres(run: Run) -> str | None:
         alpha = await peer.sum(dots(v, lanczos))
         add(lanczos, -ratio(alpha, beta), state["lanczos"])
         z = precondition(lanczos)
-        pairs = (lanczos, z), (residual, residual), (residual, lanczos), (lanczos, lanczos)
+        old, new = run.weighted(residual), run.weighted(lanczos)
+        pairs = (lanczos, z), (old, old), (old, new), (new, new)
         sums = await peer.sum(np.array([dots(*pair) for pair in pairs]))
         old_beta, beta = beta, np.sqrt(abs(sums[0]))
 

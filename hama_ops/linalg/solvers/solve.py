@@ -11,7 +11,7 @@ import numpy as np
 
 from hama_ops.engines.bsp import run_loop
 from hama_ops.engines.vertex import Held, Vertex
-from hama_ops.errors import InputError, positive_number, whole_number
+from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
 from hama_ops.linalg.dense.factors import answer_dtype
 from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
@@ -30,7 +30,8 @@ from hama_ops.linalg.solvers.preconditioners import BlockJacobi, block_jacobi
 from hama_ops.linalg.solvers.solution import Solution, counted, failure, named
 from hama_ops.linalg.solvers.sparse_lu import TooLarge
 from hama_ops.linalg.solvers.system import Problem, Verdict
-from hama_ops.linalg.survey import Survey, real_survey
+from hama_ops.linalg.solvers.weighted import refit
+from hama_ops.linalg.survey import UNEVEN, Survey, real_survey
 
 # With each, its patience over that of the others. CG's residual may rise for long and still win.
 ITERATIVE = {
@@ -59,7 +60,8 @@ def solve(
 ) -> Solution:
     """Solve A x = b until norm(b - A x) <= rtol * norm(b), or raise NotConverged.
 
-    `b` is a vector, or a matrix whose every column must meet that. If A is not square, x has the
+    That must also hold with each row divided by its largest entry, so units hide no equation.
+    `b` is a vector, or a matrix whose every column must meet it. If A is not square, x has the
     least residual. `rtol` is 1e-8 by default, or 1e-5 where A and b, and therefore x, are float32.
 
     `method` is "cg", "minres", "gmres", "bicgstab", "lsqr", "cholesky", "lu", "sparse-lu", "qr",
@@ -90,6 +92,20 @@ def solve(
     guesses = [None] * A.partitions if guess is None else every_panel(guess.grid)
     task = _Task(A, b, guesses, facts, problem, preconditioner, restart)
 
+    try:
+        result, fits = _first_success(task, method, limit)
+    except NotConverged as error:
+        if limit is not None or not task.weighted(method):
+            raise
+        result, fits = error.result, False
+    if fits or not task.weighted(method):
+        return result
+    return refit(A, b, result, rtol, solve)
+
+
+def _first_success(task: _Task, method: str, limit: int | None) -> tuple[Solution, bool]:
+    """Also gives whether the residual is small, rather than only least."""
+    A, facts, rtol = task.A, task.facts, task.problem.rtol
     failed: dict[str, str] = {}
     asked = "sparse-lu" if method == "lu" and A.sparse else method
     chosen = [Step(asked, "it was asked for", last_resort=True)]
@@ -98,15 +114,15 @@ def solve(
     for step in steps(A, facts, failed) if method == "auto" else chosen:
         story = story or [step.why]
         try:
-            result, reason = task.attempt(step, "; ".join(story), limit)
+            result, verdict = task.attempt(step, "; ".join(story), limit)
         except TooLarge as error:
             if method != "auto":
                 raise InputError(f"{error}: use an iterative method") from None
             failed[step.method] = TOO_LARGE
             story.append(f"{step.method} was left out, as {TOO_LARGE}")
             continue
-        if not reason:
-            return result
+        if not (reason := verdict.reason):
+            return result, verdict.fits
         failed[step.method] = reason
         attempts.append((result, reason))
         after = "" if step.method in DIRECT else f" after {counted(result.iterations)}"
@@ -174,8 +190,13 @@ class _Task:
     preconditioner: str | BlockJacobi
     restart: int
 
-    def attempt(self, step: Step, why: str, limit: int | None) -> tuple[Solution, str | None]:
-        """What one method reaches from the user's guess, and why if it fails."""
+    def weighted(self, method: str) -> bool:
+        """Whether this is least squares, with rows that could hide others."""
+        fitting = method in LEAST_SQUARES or self.A.shape[0] != self.A.shape[1]
+        return fitting and self.facts.largest > UNEVEN * self.facts.faintest_row
+
+    def attempt(self, step: Step, why: str, limit: int | None) -> tuple[Solution, Verdict]:
+        """What one method reaches from the user's guess."""
         A, b = self.A, self.b
         problem = replace(self.problem, least_squares=step.method in LEAST_SQUARES)
         most = max(1000, 10 * A.shape[1]) if limit is None else limit
@@ -189,7 +210,9 @@ class _Task:
             # A residual can stand still for as many steps as it takes to cross a mesh.
             patience *= (100 + 2 * math.isqrt(A.shape[1])) * LAST_RESORT**step.last_resort
             persist = max(patience, limit or 0) if step.last_resort else patience
-            iteration = Iteration(method, name == "jacobi", self.restart, patience, most, persist)
+            kind = self.facts.symmetric, self.facts.symmetric and self.facts.least_diagonal <= 0
+            jacobi = name == "jacobi"
+            iteration = Iteration(method, jacobi, *kind, self.restart, patience, most, persist)
             blocks, verdict = self._iterate(step.method, problem, iteration, factors)
 
         grid = column_grid(problem.splits, b.grid.shape[1], problem.dtype, blocks)
@@ -197,7 +220,7 @@ class _Task:
         x = A.derive(grid, "solve", b, ndim=b.ndim, labels=(A.labels[1], b.labels[1]), **settings)
         count = len(verdict.history) - 1
         result = Solution(x, step.method, name, why, count, verdict.residual, verdict.history)
-        return result, verdict.reason
+        return result, verdict
 
     def _preconditioner(self, step: Step) -> tuple[str | None, Sequence[Held | None]]:
         chosen = self.preconditioner

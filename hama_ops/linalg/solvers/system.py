@@ -1,9 +1,9 @@
 """A system inside a loop, and the one check by which every method's answer is judged.
 
 The residual r = b - A x is computed afresh from x, rounded to the type in which the user gets it.
-Each column of b is solved only if
+Each column of b is solved only if, for each of the weights W in measures.py,
 
-    norm(r) <= rtol * norm(b)
+    norm(W r) <= rtol * norm(W b)
 
 or, for least squares, if r is at right angles to A's columns a[j], as far as rounding lets it be:
 
@@ -15,7 +15,7 @@ A and each column of b are scaled by powers of two, which is exact, so that no s
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,10 +24,12 @@ from hama_ops.linalg.blocks import Block, to_dense
 from hama_ops.linalg.layout import Splits
 from hama_ops.linalg.numbers import EPS, not_finite
 from hama_ops.linalg.operator import Operator
+from hama_ops.linalg.solvers.measures import ROUNDINGS, Measures, measure
 from hama_ops.linalg.solvers.vectors import dots, ratio
 
-ROUNDINGS = 8  # a residual of so many roundings of the terms of A x is as small as they allow
 SWAMPED = 0.01  # where one rounding of those terms is this much of b, x means nothing
+DRIFT = 0.01
+CANCELLED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Verdict:
     reason: str | None  # None on success
     residual: float
     history: list[float]
+    fits: bool  # the residual itself is small, as least squares does not need it to be
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,9 @@ class Check:
 
     x: np.ndarray | None  # rounded; None for zeros
     residual: np.ndarray
-    relative: np.ndarray  # norm(r) / norm(b)
+    measures: Measures
     error: np.ndarray  # what must not exceed rtol
+    drift: np.ndarray | float = math.nan  # the last change's terms over those of x, if known
 
 
 class System:
@@ -70,6 +74,8 @@ class System:
         self.problem = problem
         self.operator = operator
         self.largest = math.ldexp(problem.largest, problem.exponent) or 1.0
+        self.size = problem.splits[-1]
+        self._rounding = ROUNDINGS * float(np.finfo(problem.dtype).eps)
         self._b = b
         self._empty = sizes == 0
         self._b_shift = -np.frexp(sizes)[1]
@@ -113,49 +119,84 @@ class System:
         return _shifted(check.residual, -self._b_shift)
 
     async def check(self, x: np.ndarray | None) -> Check:
-        if x is None:
-            residual = _shifted(self._b, self._b_shift)
-        else:
+        problem, whole = self.problem, None
+        if x is not None:
             # Not `apply`, which would hold two more vectors for the rest of the solve.
             boundary = self.operator.boundary
             whole = await boundary.vector(np.float64, x.shape[1])
             whole[boundary.owned] = x = self.inward(self.outward(x))
             await boundary.refresh(whole)
-            residual = np.empty(self._b.shape)
-            with np.errstate(all="ignore"):
-                self.operator.product(whole, residual)
-                np.subtract(_shifted(self._b, self._b_shift), residual, out=residual)
-        error = relative = await self.norm(residual) / self.norms
-        if self.problem.least_squares and np.isfinite(relative).all():
-            error = np.fmin(relative, await self._slant(x, residual, relative))
-        return Check(x, residual, relative, np.where(np.isnan(error), np.inf, error))
+        b = _shifted(self._b, self._b_shift)
+        panel, square = self.operator.panel, not problem.least_squares
+        residual, measures = await measure(self.peer, panel, whole, b, unknowns=square)
+        error = measures.ratios.max(axis=0)
+        if problem.least_squares and np.isfinite(error).all():
+            error = np.fmin(error, await self._slant(x, residual, measures.ratios[0]))
+        return Check(x, residual, measures, np.where(np.isnan(error), np.inf, error))
 
     async def _slant(
         self, x: np.ndarray | None, residual: np.ndarray, relative: np.ndarray
     ) -> np.ndarray:
         gradient = ratio(await self.operator.apply_transposed(residual), self.lengths)
         terms = 1 if x is None else 1 + await self.norm(x * self.lengths) / self.norms
-        rounding = ROUNDINGS * float(np.finfo(self.problem.dtype).eps) * terms
-        floor = np.minimum(1, rounding / self.problem.rtol)
+        floor = np.minimum(1, self._rounding * terms / self.problem.rtol)
         return await self.norm(gradient) / self.norms / np.maximum(relative, floor)
 
-    async def judge(self, check: Check, reason: str | None) -> str | None:
+    async def with_drift(self, check: Check, change: np.ndarray) -> Check:
+        """Add to a check that rounding alone may have failed how far `change` has moved x."""
+        if not (self._rounded(check) & (check.error > self.problem.rtol)).any():
+            return check
+        moves = await self.operator.apply(abs(change), np.abs)
+        weights, terms = check.measures.weights, check.measures.terms
+        if weights is None:
+            return replace(check, drift=await self.norm(moves) / self.norms / terms[0])
+        return replace(check, drift=await self.norm(moves * weights) / terms[-1])
+
+    def _rounded(self, check: Check) -> np.ndarray:
+        """For each column, whether every norm meets rtol or is down to rounding."""
+        floors = np.maximum(self.problem.rtol, self._rounding * check.measures.terms)
+        return (check.measures.ratios <= floors).all(axis=0)
+
+    def solved(self, check: Check) -> np.ndarray:
+        """For each column, whether x meets rtol, or is as good as its units allow: only rounding
+        in rows with no load fails it, a norm without units passes it, and it has stopped moving."""
+        measures, rtol = check.measures, self.problem.rtol
+        excused = (measures.ratios[1:] <= rtol).any(axis=0) & (measures.loaded <= rtol)
+        excused &= self._rounded(check) & (check.drift <= math.sqrt(rtol / self.size))
+        return (check.error <= rtol) | excused
+
+    def judge(self, check: Check, reason: str | None) -> str | None:
         """The last word on an x, for which a method stopped with `reason`. None means solved."""
-        unsolved = check.error > self.problem.rtol
-        reason = (reason or "stagnation") if unsolved.any() else None
+        solved = self.solved(check)
+        reason = None if solved.all() else reason or "stagnation"
         if check.x is None or reason not in (None, "stagnation"):
             return reason
         if not np.isfinite(check.error).all():
             return "breakdown"
-        bound = self.largest * await self.norm(check.x) * self.problem.splits[-1]
-        if not reason and (EPS * bound < SWAMPED * self.norms).all():
-            return None
-        terms = await self.norm(await self.operator.apply(abs(check.x), np.abs)) / self.norms
         # With such an x, even a computed residual of zero is an accident of rounding.
-        if ((EPS * terms > SWAMPED) & (check.error <= ROUNDINGS * EPS * terms)).any():
+        swamped = EPS * check.measures.terms > SWAMPED
+        # Each correction moves the x of a singular system along its null space.
+        doubtful = np.where(
+            solved, swamped.all(axis=0), swamped.any(axis=0) | (check.drift > DRIFT)
+        )
+        if (doubtful & self._rounded(check)).any():
             return "singular"
-        floor = ROUNDINGS * float(np.finfo(self.problem.dtype).eps) * terms
-        return "rounding" if reason and (check.error <= floor)[unsolved].all() else reason
+        return "rounding" if reason and (self._rounded(check) | solved).all() else reason
+
+    def verdict(self, check: Check, reason: str | None, history: list[float]) -> Verdict:
+        ratios = check.measures.ratios
+        fits = bool(ratios.max() <= self.problem.rtol)
+        return Verdict(reason, float(ratios[0].max()), history, fits)
+
+
+def corrected(x: np.ndarray | None, change: np.ndarray) -> np.ndarray:
+    """`x + change`. Where the two all but cancel, the rest is noise in an unknown that is zero."""
+    if x is None:
+        return change
+    with np.errstate(all="ignore"):
+        total = x + change
+        total[abs(total) <= CANCELLED * abs(change)] = 0
+    return total
 
 
 async def _finite_sizes(peer: Peer, vectors: Block, name: str) -> np.ndarray:

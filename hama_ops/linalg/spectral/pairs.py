@@ -59,7 +59,8 @@ def eigen(
 
         norm(A x - value * M x) <= tol * abs(value) * norm(M x)
 
-    unless its value is so near zero that the residual is down to the rounding of A x.
+    unless its value is so near zero that the residual is down to the rounding of A x. If the
+    masses differ much, the unknowns are first scaled to equal masses, so units do not matter.
     """
     if not isinstance(which, str) or which.lower() not in SIGNS:
         raise InputError(f"which must be largest or smallest, not {which!r}")
@@ -72,9 +73,12 @@ def eigen(
         raise InputError(f"shapes do not fit: A is {size_of(A)}, and mass is {size_of(masses[0])}")
 
     stiffness = symmetric(in_order(A), "A")
-    M = _definite(symmetric(in_order(masses[0], A.labels[0]), "mass")) if masses else None
+    M = symmetric(in_order(masses[0], A.labels[0]), "mass") if masses else None
     dtype = answer_dtype(*(given.dtype for given in (A, *masses)))
-    pairs = _pairs(stiffness, M, goal, which, dtype)
+    if M is not None and survey(M).uneven:
+        pairs = _in_even_units(stiffness, M, goal, which, dtype)
+    else:
+        pairs = _pairs(stiffness, None if M is None else _definite(M), goal, which, dtype)
     goal.require(pairs, "eigen")
     return replace(pairs, stored=keep_with(A, masses, which, pairs))
 
@@ -101,6 +105,23 @@ def _pairs(A: Matrix, M: Matrix | None, goal: Goal, which: str, dtype: np.dtype)
         verdict.history,
         verdict.reason,
     )
+
+
+def _in_even_units(A: Matrix, M: Matrix, goal: Goal, which: str, dtype: np.dtype) -> Eigenpairs:
+    """With the unknowns scaled to masses near 1: the residual's norm would see only the largest."""
+    require_definite(survey(M).least_diagonal > 0)
+    masses = M.diagonal().astype(float)
+    scales = M.cached("scales", np.exp2(-np.rint(np.log2(masses) / 2)).persist)
+
+    def even(matrix: Matrix) -> Matrix:
+        return matrix.scale_rows(scales).scale_columns(scales).persist()
+
+    pairs = _pairs(even(A), M.cached("even", lambda: _definite(even(M))), goal, which, dtype)
+    x = pairs.vectors.scale_rows(scales).astype(dtype).persist()
+    exact = x.astype(float)
+    residuals = (A @ exact - (M @ exact) * pairs.values).norm(axis=0).to_numpy()
+    vectors = A.derive(x.grid, "eigen", M, k=goal.count, which=which, tol=goal.tol)
+    return replace(pairs, vectors=vectors, residuals=residuals)
 
 
 def _definite(M: Matrix) -> Matrix:
