@@ -230,17 +230,26 @@ def test_triggering_the_paused_garbage_dag_for_a_list_removes_nothing(api, on_st
     assert api("/dags/hama_nightly_garbage")["is_paused"]
 
 
-def test_a_task_killed_halfway_is_retried_and_resumes(api, on_stack):
-    iterations = 20
+# The second limit is the lower, so that its run can take up no checkpoint of the first.
+@pytest.mark.parametrize(("cleared", "iterations"), [(False, 20), (True, 19)])
+def test_a_task_stopped_halfway_resumes_when_retried_or_cleared(api, on_stack, cleared, iterations):
     expected = hama.pagerank(on_stack.load("g"), iterations=iterations).to_dict()
     run = api.trigger("probe_halfway", iterations=iterations)
     until(lambda: "waiting to be killed" in run.log("rank"))
-    [job] = [job for job in on_stack.catalog.journal.jobs() if job["checkpoint"]]
+    listed = on_stack.catalog.journal.jobs()
+    [job] = [job for job in listed if job["origin"].get("run") == run.fields["dag_run_id"]]
     [task] = [p for p in family() if p.pid == int(job["driver"].rpartition(":")[2])]
-    task.kill()
+    if cleared:
+        api(f"{run.path}/taskInstances/rank", "PATCH", new_state="failed")
+        until(lambda: not living([task]))
+        assert run.end() == "failed"
+        api(f"{run.path}/clear", "POST", dry_run=False)
+    else:
+        task.kill()
     assert run.end() == "success"
     summary = run.summary("rank")
-    assert (run.task("rank")["try_number"], summary["output"]) == (2, "hama://long@1")
+    assert run.task("rank")["try_number"] == 2
+    assert summary["output"] == on_stack.catalog.history("long")[-1].uri
     assert 0 < summary["report"]["resumed"]["iteration"] < iterations == summary["iterations"]
     assert "pagerank: iteration" in run.log("rank")
     assert on_stack.load("long").to_dict() == expected
