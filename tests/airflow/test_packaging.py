@@ -2,7 +2,7 @@ import subprocess
 import sys
 import zipfile
 
-from tests.control_room.conftest import ROOT
+from tests.airflow.conftest import ROOT
 
 WHERE = "from hama_ops.stack.airflow import bundled; print(bundled('dags'), bundled('plugins'))"
 
@@ -25,3 +25,10 @@ def test_the_wheel_holds_what_hama_up_needs(tmp_path):
         }
     [entries] = site.glob("*.dist-info/entry_points.txt")
     assert "hama_ops.airflow:provider_info" in entries.read_text()
+
+
+def test_this_folder_does_not_shadow_airflow():
+    """It has no __init__.py, so the real package wins even with tests/ first on the path."""
+    find = "import importlib.util as u; print(u.find_spec('airflow').origin)"
+    found = subprocess.check_output([sys.executable, "-c", find], cwd=ROOT / "tests", text=True)
+    assert found.strip().endswith("site-packages/airflow/__init__.py")

@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse as sp
 
 import hama_ops as hama
-from tests.control_room.conftest import ROOT
+from tests.airflow.conftest import ROOT
 
 PARSE = """
 import json, runpy, sys

@@ -20,7 +20,7 @@ from hama_ops import jobs, settings
 from hama_ops.stack import control
 from hama_ops.stack.processes import Process
 from hama_ops.stack.services import PORTS
-from tests.control_room.driving import Api, log_in, logged_in, until
+from tests.airflow.driving import Api, log_in, logged_in, until
 from tests.servers import require_java
 from tests.support import living
 
