@@ -35,7 +35,8 @@ bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: setup
-	HAMA_CHAOS=100 $(BIN)/python -m pytest tests/faults/test_chaos.py tests/faults/test_network.py
+	HAMA_CHAOS=$${HAMA_CHAOS:-100} $(BIN)/python -m pytest --numprocesses 2 tests/faults/test_chaos.py
+	$(BIN)/python -m pytest tests/faults/test_network.py
 
 up: setup
 	$(BIN)/hama up $(ARGS)
