@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import cloudpickle
-
+from hama_ops.engines.shipping import dumps
 from hama_ops.errors import HamaError, InputError, Overflow, ProgramError, Unavailable
 from hama_ops.runtime.ownership import is_library
 
@@ -56,7 +55,7 @@ def _portable(error: BaseException) -> BaseException:
     while trace and is_library(trace.tb_frame.f_code.co_filename):
         trace = trace.tb_next
     try:
-        pickle.loads(cloudpickle.dumps(error))
+        pickle.loads(dumps(error))
     except Exception:
         error = RuntimeError(f"{type(error).__name__}: {error}")
     return error.with_traceback(trace or start)

@@ -96,7 +96,7 @@ def place_of(index: int, count: int) -> float:
     return (index + 0.5) / count
 
 
-def find(value: Any, kind: type) -> Iterator[Any]:
+def find(value: Any, kind: type | tuple[type, ...]) -> Iterator[Any]:
     """The instances of `kind` in nested lists and tuples."""
     if isinstance(value, kind):
         yield value

@@ -48,7 +48,7 @@ class Pairs:
         self.figures: dict[str, int] = facts["figures"]
         self.lineage = lineage
         self._ordered: bool = facts["ordered"]
-        self._runner = runner
+        self.runner = runner
         self._partitions = partitions  # of each reducer, vertices that give some of its pairs
 
     def __len__(self) -> int:
@@ -64,7 +64,7 @@ class Pairs:
         if not self._ordered:
             return chain.from_iterable(map(self._read, self.splits()))
         filled = list(filter(None, self._partitions))
-        firsts = self._runner.fetch([vertices[0] for vertices in filled])
+        firsts = self.runner.fetch([vertices[0] for vertices in filled])
         streams = [
             chain(first, chain.from_iterable(map(self._read, vertices[1:])))
             for first, vertices in zip(firsts, filled, strict=True)
@@ -72,16 +72,14 @@ class Pairs:
         return heapq.merge(*streams, key=lambda pair: rank(pair[0]))
 
     def _read(self, vertex: Vertex) -> Any:
-        return self._runner.fetch([vertex])[0]
+        return self.runner.fetch([vertex])[0]
 
     def _each(self, stage: str, function: Callable[[Any], Any]) -> list[Any]:
-        return self._runner.fetch(
-            [Vertex(stage, function, v, place=v.place) for v in self.splits()]
-        )
+        return self.runner.fetch([Vertex(stage, function, v, place=v.place) for v in self.splits()])
 
     def to_dict(self) -> dict[Any, Any]:
         """The pairs, in no particular order. A key that `reduce` gave twice is an error."""
-        found = dict(chain.from_iterable(self._runner.fetch(self.splits())))
+        found = dict(chain.from_iterable(self.runner.fetch(self.splits())))
         if len(found) < len(self):
             raise InputError("some keys have several values, which a dict would lose: use list()")
         return found

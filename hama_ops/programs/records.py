@@ -23,6 +23,7 @@ from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.parallel.ids import Ids, take
 from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, Rows, pieces_of
+from hama_ops.programs.copies import private
 from hama_ops.programs.files import Files, file_splits, files
 from hama_ops.programs.pairs import Pairs
 from hama_ops.programs.pregel.results import ObjectValues
@@ -38,6 +39,8 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
         source = files(source)
     if isinstance(source, Files):
         return file_splits(runner, source, batches)
+    if isinstance(source, Pairs | ObjectValues):
+        runner.inherit(source.runner)
     if isinstance(source, Pairs | Matrix | Graph | VertexValues):
         splits, lineage = _resident_splits(source), source.lineage
     elif (frames := _frames(source)) is not None:
@@ -118,9 +121,10 @@ def _resident_splits(source: Pairs | Matrix | Graph | VertexValues) -> list[Vert
 
     if isinstance(source, Pairs):
         return source.splits()
+    if isinstance(source, ObjectValues):
+        return [split(_objects, shard) for shard in source.objects]
     if isinstance(source, VertexValues):
-        shards = source.objects if isinstance(source, ObjectValues) else source.shards
-        return [split(_values, shard) for shard in shards]
+        return [split(_values, shard) for shard in source.shards]
     if isinstance(source, Matrix):
         layout, blocks = source.grid.layout, sorted(source.grid.blocks.items())
         return [split(_entries, b, layout.rows[i], layout.columns[j]) for (i, j), b in blocks]
@@ -147,6 +151,10 @@ class _Resident:
 
 def _values(shard: Shard) -> list[Any]:
     return [shard.ids, next(iter(shard.columns.values()))]
+
+
+def _objects(shard: Shard) -> list[Any]:
+    return [shard.ids, private(shard.columns["value"])]
 
 
 def _entries(block: Any, top: int, left: int) -> list[Any]:

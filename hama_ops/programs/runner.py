@@ -17,12 +17,13 @@ from hama_ops.engines.context import Context
 from hama_ops.engines.dag import Bound, fetch, keep_and_fetch, put
 from hama_ops.engines.job import job_on
 from hama_ops.engines.mapreduce.runs import Frame
-from hama_ops.engines.shipping import Cargo, Portable
-from hama_ops.engines.vertex import Held, Vertex, ancestry
+from hama_ops.engines.shipping import Cargo, Packed, Portable
+from hama_ops.engines.vertex import Held, Vertex, ancestry, find
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster, WorkerInfo
 
 SPARE_BYTES = 16 << 20
+LIBRARY_BYTES = 1 << 20  # a larger one goes to each worker once, and not with each task
 Kept = tuple[Sequence[Vertex], list[Any]]  # resident results, and values for the driver
 
 
@@ -50,6 +51,7 @@ class Runner:
         self.context = context
         self._compiled = compiled
         self._cargo = Cargo()
+        self._library: Held | None = None
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -73,6 +75,11 @@ class Runner:
     def pickled(self, name: str, value: Any) -> bytes:
         return self._cargo.pickled(name, value)
 
+    def inherit(self, earlier: Runner) -> None:
+        """Take along the classes of an earlier job, whose results this one reads."""
+        for kind in earlier._cargo.classes:
+            self._cargo.refer(kind)
+
     def sees(self, visible: Callable[[], bool]) -> bool:
         """Whether some files are within reach of every worker."""
         return self.context.cluster.sees(visible)
@@ -91,12 +98,20 @@ class Runner:
         return job_on(self.cluster, name)
 
     def step(self, kept: Sequence[Vertex], fetched: Sequence[Vertex]) -> Kept:
+        library = self._cargo.seal()
+        if len(library.data) > LIBRARY_BYTES and not self.cluster.embedded:
+            self._cargo.apart = True
+            self._library = self._library or put(self.cluster, "modules", [library])[0]
+            for vertex in ancestry([*kept, *fetched]):
+                if list(find(vertex.arguments, (Packed, Portable))):
+                    vertex.inputs = tuple(dict.fromkeys([*vertex.inputs, self._library]))
         return keep_and_fetch(self.cluster, kept, fetched)
 
     def fetch(self, vertices: Sequence[Vertex]) -> list[Any]:
         return self.step([], vertices)[1]
 
     def loop(self, stage: str, program: Program, arguments: Sequence[Sequence[Any]]) -> Kept:
+        self._cargo.seal()
         finished = run_loop(self.cluster, stage, program, arguments)
         return finished.kept, finished.told
 

@@ -8,14 +8,18 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
+from functools import partial
 from pathlib import Path
 
-import cloudpickle
 import dask
+import dask.array
+import dask.bag
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster, UploadFile
 
 import hama_ops as hama
 from tests.programs.own_project import MODULE
@@ -53,7 +57,7 @@ def use():
 """
 
 
-def test_a_module_keeps_its_own_state_on_a_worker(one, edit):
+def test_a_module_keeps_its_state_on_a_worker_for_one_job(one, edit):
     edit("RATE = 0", "base")
     module = edit(STATEFUL, "stateful").stateful
     for rate in (1, 2):
@@ -78,14 +82,17 @@ def test_modules_from_a_path_or_from_a_new_folder_reach_the_workers(one, tmp_pat
     monkeypatch.syspath_prepend(tmp_path)
     for module in (hidden, importlib.import_module("late")):
         assert hama.stage(module.five).run(workspace=one) == [5]
-    cloudpickle.unregister_pickle_by_value(hidden)
 
 
-def test_a_module_that_a_worker_cannot_import_is_named(one, edit, folder):
-    function = edit("def two(_): return [(2, 2)]", "broken").broken.two
-    (folder / "own_project" / "broken.py").write_text("def (")
-    with pytest.raises(hama.InputError, match=r"SyntaxError.*broken\.py"):
-        hama.mapreduce([1], function, workspace=one)
+def test_a_global_that_cannot_travel_is_named(one, edit):
+    text = "import sqlite3\nDB = sqlite3.connect(':memory:')\ndef use(): return DB\nX = 1"
+    module = edit(text, "database").database
+    with pytest.raises(hama.InputError, match=r"the global DB of use.*inside your function"):
+        hama.stage(module.use).run(workspace=one)
+    with pytest.raises(hama.InputError, match=r"database\.DB was not sent"):
+        hama.stage(lambda: getattr(module, "db".upper(), None)).run(workspace=one)
+    assert hama.stage(lambda: getattr(module, "x".upper(), None)).run(workspace=one) == [1]
+    module.DB.close()
 
 
 SETTINGS = """
@@ -107,20 +114,6 @@ def test_settings_of_every_plain_kind_reach_the_workers(one, edit):
         for function in (module.seen, lambda: (getattr(module, "VALUE", 0), "FAST", 2, 3)):
             [(value, *rest)] = hama.stage(function).run(workspace=one)
             assert (repr(value), rest) == (repr(module.VALUE), ["FAST", 2, 3])
-    module.VALUE = threading.Lock()
-    assert hama.stage(module.seen).run(workspace=one)[0][0] == "the file's"
-
-
-def test_a_reload_reads_a_modules_own_files_again(one, edit, tmp_path):
-    rates = tmp_path / "rates"
-    rates.write_text("1")
-    text = (
-        f"import io\nTEXT = io.StringIO(open({str(rates)!r}).read())\nget = lambda: TEXT.getvalue()"
-    )
-    module = edit(text + "\ndef read(): return get()", "reader").reader
-    for rate in "12":
-        rates.write_text(rate)
-        assert hama.stage(importlib.reload(module).read).run(workspace=one) == [rate]
 
 
 def test_classes_that_come_with_the_data_are_fresh_too(one, edit):
@@ -164,18 +157,6 @@ def test_a_result_is_rebuilt_with_the_functions_as_they_were(one):
     [pid] = one.client.run(os.getpid).values()
     os.kill(pid, signal.SIGKILL)
     assert first.to_dict() == {1: 1, 2: 2}
-
-
-def test_a_new_worker_refuses_a_file_that_was_edited_and_not_reloaded(one, edit, folder):
-    module = edit("def get(): return 1", "drift").drift
-    assert hama.stage(module.get).run(workspace=one) == [1]
-    (folder / "own_project" / "drift.py").write_text("def get(): return 22")
-    assert hama.stage(module.get).run(workspace=one) == [1]
-    [pid] = one.client.run(os.getpid).values()
-    os.kill(pid, signal.SIGKILL)
-    with pytest.raises(hama.InputError, match=r"drift\.py is not the version.*reload"):
-        hama.stage(module.get).run(workspace=one)
-    assert hama.stage(importlib.reload(module).get).run(workspace=one) == [22]
 
 
 def test_a_loop_keeps_its_settings_while_other_jobs_run_between_its_epochs(one, edit):
@@ -285,21 +266,9 @@ def test_each_partition_of_a_worker_has_its_own_copy_of_a_closure(one):
     assert hama.bsp(program, 4, workspace=one) == [1 + 2 + 3 + 4] * 4
 
 
-def test_a_text_does_not_make_workers_import_the_module_of_that_name(one, edit):
-    edit(f"import os\nassert os.getpid() == {os.getpid()}", "plots")
-    project = edit(MODULE.format(0))
-    assert hama.stage(lambda: (project.part.limit(), "plots")).run(workspace=one) == [(1, "plots")]
-
-
 def test_a_module_that_an_input_brings_along_is_not_imported_twice(one, edit):
     module = edit("class Doc: pass\ndef check(doc): return [(0, type(doc) is Doc)]", "mail").mail
     assert hama.mapreduce([module.Doc()], module.check, workspace=one).to_dict() == {0: [True]}
-
-
-def test_the_limit_of_a_setting_is_for_all_that_it_holds(one, edit):
-    module = edit(SETTINGS, "sizes").sizes
-    module.VALUE = [np.zeros(100_000), np.zeros(100_000)]
-    assert hama.stage(module.seen).run(workspace=one)[0][0] == "the file's"
 
 
 def test_a_module_in_nested_folders_without_init_files_is_reloaded(one, folder):
@@ -309,3 +278,152 @@ def test_a_module_in_nested_folders_without_init_files_is_reloaded(one, folder):
         importlib.invalidate_caches()
         module = importlib.reload(importlib.import_module("outer.inner.deep"))
         assert hama.stage(module.get).run(workspace=one) == [int(text)]
+
+
+@pytest.mark.parametrize("keys", [6_000, 400_000])
+def test_a_modules_dict_arrives_at_any_size(three, edit, keys):
+    text = "TABLE = {}\nclass Key(int):\n  def value(self): return TABLE.get(self, 0)\n"
+    module = edit(text + "def look(n): return [(n % 2, Key(n))]", "table").table
+    module.TABLE.update((n, 3 * n) for n in range(keys))
+    found = hama.mapreduce(range(100), module.look, workspace=three)
+    assert found.figures["shuffled_bytes"] < 100_000  # the table is not in every object
+    total = hama.mapreduce(found, lambda pair: [(0, k.value()) for k in pair[1]], sum)
+    assert total.to_dict() == {0: 3 * 4950}
+
+
+KINDS = """
+import abc, collections, contextlib, copy, dataclasses, enum, functools, typing
+import numba
+T = typing.TypeVar("T")
+Id = typing.NewType("Id", int)
+class Colour(enum.Enum): RED, BLUE = 1, 2
+class Shape(abc.ABC, typing.Generic[T]):
+    @abc.abstractmethod
+    def area(self): ...
+@dataclasses.dataclass(frozen=True, slots=True)
+class Key:
+    colour: Colour
+    size: Id = Id(0)
+Span = collections.namedtuple("Span", "start stop")
+class Square(Shape[int]):
+    def __init__(self): super().__init__(); self.span = Span(0, fib(4))
+    @functools.cached_property
+    def side(self): return self.span.stop
+    def area(self): return self.side ** 2
+class Refused(Exception): pass
+@functools.lru_cache(100)
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+@functools.singledispatch
+def size(thing): return 0
+@size.register
+def _(thing: Shape): return thing.area()
+@contextlib.contextmanager
+def doubling(): yield twice
+@numba.njit
+def twice(n): return 2 * n
+def deal(n):
+    with doubling() as double:
+        yield Key(Colour(1 + double(n) // 2 % 2)), copy.deepcopy(copy.copy(Square()))
+def gather(key, shapes):
+    assert key.colour is Colour.RED or key == Key(Colour.BLUE)
+    return Span(sum(map(size, shapes)), shapes[0])
+def again(pair): return [(pair[0].colour is Colour.RED, isinstance(pair[1].stop, Square))]
+def refuse(): raise Refused(Colour.RED)
+def paint(vertex, messages):
+    vertex.value = Key(Colour.RED, len([m for m in messages if m is Colour.BLUE]))
+    if not vertex.superstep: vertex.send_to_neighbors(Colour.BLUE)
+    vertex.vote_to_halt()
+def step(): return 5
+def compiled(vertex, messages):
+    vertex.value = step()
+    vertex.vote_to_halt()
+"""
+
+
+def test_a_modules_classes_are_the_same_everywhere_and_no_worker_imports_it(apart, edit, tmp_path):
+    def imports():
+        return list(sys.path), [name for name in sys.modules if name.startswith("own_project")]
+
+    m = edit(KINDS, "everything").everything
+    red, blue, methods = m.Key(m.Colour.RED), m.Key(m.Colour.BLUE), dict(vars(m.Square))
+    with hama.connect(scheduler=apart.address, store=tmp_path) as ws:
+        before = ws.client.run(imports)
+        pairs = hama.mapreduce(range(40), m.deal, m.gather, partitions=3, workspace=ws)
+        found = pairs.to_dict()
+        assert (found[red].start, found[blue].start, type(found[red].stop)) == (180, 180, m.Square)
+        assert hama.mapreduce(pairs, m.again).to_dict() == {False: [True], True: [True]}
+        graph = ws.graph([1, 2, 3, 3], [2, 3, 1, 2], partitions=3)
+        painted = hama.pregel(graph, m.paint, value=None)
+        assert painted.to_dict() == {n: m.Key(m.Colour.RED, 1 + (n == 2)) for n in (1, 2, 3)}
+        assert hama.mapreduce(painted, lambda p: [(p[1].colour is m.Colour.RED, 1)], sum).top() == [
+            (True, 3)
+        ]
+        assert hama.pregel(graph, m.compiled, value=0, compiled=True).to_dict()[1] == 5
+        dealt = hama.stage(lambda: {red: m.Square()}).at(0.1)
+        assert (dealt >= hama.stage(lambda d: m.size(d[red])).at(0.9)).run(workspace=ws) == [9]
+        with pytest.raises(hama.ProgramError) as failure:
+            hama.stage(m.refuse).run(workspace=ws)
+        cause = failure.value.__cause__
+        assert (type(cause), cause.args) == (m.Refused, (m.Colour.RED,))
+        assert ws.client.run(imports) == before
+    assert {name: vars(m.Square)[name] for name in methods} == methods
+
+
+MEETING = """
+import pathlib, time
+RATE = 0
+class Model:
+    def rate(self): return RATE
+def meet(folder, me):
+    pathlib.Path(folder, str(me)).touch()
+    while len(list(pathlib.Path(folder).iterdir())) < 2: time.sleep(0.01)
+    return RATE, Model().rate()
+"""
+
+
+def test_two_jobs_on_one_threaded_worker_have_their_own_globals(edit, tmp_path):
+    module, met = edit(MEETING, "meeting").meeting, tmp_path / "met"
+    met.mkdir()
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster,
+        hama.connect(scheduler=cluster.scheduler_address, store=tmp_path / "store") as ws,
+        ThreadPoolExecutor(2) as drivers,
+    ):
+        jobs = []
+        for module.RATE in (1, 2):
+            stage = hama.stage(partial(module.meet, met, module.RATE))
+            jobs.append(drivers.submit(stage.run, workspace=ws))
+            eventually((met / str(module.RATE)).exists)
+        assert [job.result() for job in jobs] == [[(1, 1)], [(2, 2)]]
+
+
+def test_another_tenants_work_is_the_same_beside_and_after_ours(apart, tmp_path):
+    """Their module has the name of ours, and a state that they set on the workers."""
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs" / "rates.py").write_text("RATE = 1\ndef scale(x): return RATE * x")
+    (tmp_path / "rates.py").write_text("RATE = 7\ndef scale(x): return [(0, RATE * x)]")
+    ours = f"""
+import hama_ops as hama, rates
+with hama.connect(scheduler={apart.address!r}) as ws:
+    for _ in range(3):
+        assert hama.mapreduce(range(10), rates.scale, sum).to_dict() == {{0: 315}}
+"""
+
+    def scale(x):
+        return importlib.import_module("rates").scale(x)
+
+    with Client(apart.address, set_as_default=False) as client:
+
+        def answers():
+            bag = dask.bag.range(10, npartitions=4).map(scale).sum()
+            array = dask.array.arange(10, chunks=3).map_blocks(scale, meta=np.zeros(0, int)).sum()
+            return client.compute([bag, array], sync=True)
+
+        client.register_plugin(UploadFile(str(tmp_path / "theirs" / "rates.py")), "theirs")
+        client.run(lambda: setattr(importlib.import_module("rates"), "RATE", 2))
+        with subprocess.Popen([sys.executable, "-c", ours], cwd=tmp_path) as driver:
+            while driver.poll() is None:
+                assert answers() == [90, 90]
+        assert (driver.returncode, answers()) == (0, [90, 90])
+        client.unregister_worker_plugin("theirs")

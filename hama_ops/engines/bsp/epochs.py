@@ -84,8 +84,6 @@ async def begin(
 async def advance(worker: GangWorker) -> Report:
     """Run supersteps for an epoch."""
     orders, member = worker.occupant
-    for code in member.code:
-        code.settle()
     ends = await member.run(orders.seconds)
     links = worker.links
     report = Report(

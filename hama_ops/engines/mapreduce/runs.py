@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
 from typing import Any
 
-import cloudpickle
 import dask
 import numpy as np
 
+from hama_ops.engines.shipping import dumps
 from hama_ops.errors import HamaError
 
 FRAME_BYTES = 1 << 18  # of records as Python objects: what a merge holds of each run
@@ -183,7 +183,7 @@ class Run:
     def add(self, columns: Sequence[list[Any]], weight: int, buffer: int) -> None:
         """Append one frame."""
         if count := len(columns[0]):
-            self.frames.append(Frame(cloudpickle.dumps(columns), count, weight, buffer))
+            self.frames.append(Frame(dumps(columns), count, weight, buffer))
 
 
 class Landed(Run):

@@ -1,106 +1,186 @@
-"""Users' functions and data as bytes, which only the vertex that uses them unpacks."""
+"""Users' functions and data as bytes, which only the vertex that uses them unpacks.
+
+A script's functions are copied for each partition. What a job uses of importable modules is its
+`Library`, which a worker loads once for the job, as it would have imported the modules once.
+"""
 
 from __future__ import annotations
 
 import io
-import marshal
 import pickle
-import random
 import sys
-from collections.abc import Callable
+import uuid
 from contextlib import suppress
-from functools import cached_property
+from functools import lru_cache
 from operator import attrgetter
-from types import CodeType, ModuleType, SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
-import cloudpickle
-import numpy as np
-
-from hama_ops.engines.shipping import imports
-from hama_ops.engines.shipping.sources import send_if_hidden, users_module
-from hama_ops.engines.shipping.survey import PROCESS, Survey, survey_of
+from hama_ops.engines.shipping import classes
+from hama_ops.engines.shipping.pickling import CodePickler, ModulePickler, travels
 from hama_ops.errors import InputError
-from hama_ops.runtime.ownership import in_library
 
-# `from random import random` binds one of these. With copies, all vertices would draw alike.
-_GENERATORS = {
-    id(attrgetter(name)(module)): (attrgetter(name), (module,))
-    for module, name in ((random, "_inst"), (np.random, "mtrand._rand"))
-}
+_libraries: WeakValueDictionary[str, Library] = WeakValueDictionary()  # in this process, by job
 
 
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, stream: Any, buffer_callback: Callable[[Any], Any] | None) -> None:
-        super().__init__(stream, buffer_callback=buffer_callback)
-        self.used: list[Any] = []  # the functions, classes and modules that are no library's
+class Library:
+    """One job's copy of the user's modules, in one process."""
 
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is CodeType:  # cloudpickle drops the file's name, which a traceback needs
-            return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, ModuleType) or callable(value):
-            home = getattr(value, "__module__" if callable(value) else "__name__", None)
-            if module := users_module(home):
-                send_if_hidden(module)
-            if not in_library(sys.modules.get(str(home or "builtins"))):
-                self.used.append(value)
-        return _GENERATORS.get(id(value)) or super().reducer_override(value)
+    def __init__(self, job: str) -> None:
+        self.job = job
+        self.data = b""
+        self.sentinels: dict[int, object] = {}  # each `object()` is one object to all partitions
+        self._members: list[Any] | None = None
+        _libraries[job] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _library, (self.job, self.data)
+
+    def __sizeof__(self) -> int:
+        return len(self.data)
+
+    def members(self) -> list[Any]:
+        with classes.loading:
+            if self._members is None:
+                self._members = pickle.loads(self.data) if self.data else []
+            return self._members
+
+
+def _library(job: str, data: bytes) -> Library:
+    library = _libraries.get(job) or Library(job)
+    library.data = library.data or data
+    return library
+
+
+def _member(job: str, index: int) -> Any:
+    return _libraries[job].members()[index]
+
+
+def _sentinel(job: str, key: int) -> object:
+    return _libraries[job].sentinels.setdefault(key, object())
 
 
 class Cargo:
     """All that one job takes to the workers. Each method refuses what cannot be sent."""
 
     def __init__(self) -> None:
-        self._used: list[Any] = []
-
-    @cached_property
-    def survey(self) -> Survey:
-        """Taken as the first function leaves, so it covers the classes of the data too."""
-        used, self._used = self._used, []
-        return survey_of(used)
+        self.library = Library(uuid.uuid4().hex)
+        self.apart = False  # whether the library travels as an input, and not with each task
+        self.classes: set[type] = set()
+        self._members: dict[int, tuple[int, Any]] = {}  # of the library, by id
+        self._names: set[str] = set()
 
     def check(self, name: str, value: Any) -> bool:
         """Whether the value holds code of the user's."""
-        return self._dump(name, value, SimpleNamespace(write=bool), lambda _: None)
+        nowhere = SimpleNamespace(write=bool)
+        pickler = _JobPickler(self, nowhere, False, lambda _: None)
+        self._dump(name, value, pickler)
+        return bool(pickler.refers or pickler.functions or pickler.classes)
 
-    def pickled(self, name: str, value: Any) -> bytes:
-        self._dump(name, value, stream := io.BytesIO(), None)
+    def pickled(self, name: str, value: Any, code: bool = False) -> bytes:
+        self._dump(name, value, _JobPickler(self, stream := io.BytesIO(), code))
         return stream.getvalue()
 
     def code(self, name: str, value: Any) -> Packed:
         """Functions as they are now, also for a vertex that runs again much later."""
-        return Packed(self.pickled(name, value), self)
+        return Packed(self.pickled(name, value, code=True), self)
 
     def data(self, name: str, value: Any) -> Any:
         """A value that holds code is packed, and must be opened after the job's functions."""
         return Packed(self.pickled(name, value), None) if self.check(name, value) else value
 
-    def _dump(self, name: str, value: Any, stream: Any, buffers: Any) -> bool:
-        pickler = _Pickler(stream, buffers)
+    def seal(self) -> Library:
+        """The library, as the modules are now. All code and data must have been packed."""
+        if self._members and not self.library.data:
+            try:
+                self.library.data = self._modules(unnamed_code=True)
+            except InputError:  # perhaps only from a function that the driver alone calls
+                self.library.data = self._modules(unnamed_code=False)
+        return self.library
+
+    def _modules(self, unnamed_code: bool) -> bytes:
+        members, names = [member for _, member in self._members.values()], set(self._names)
+        while True:
+            pickler = _LibraryPickler(self, stream := io.BytesIO(), names)
+            pickler.unnamed_code = unnamed_code
+            self._dump("your module's code", members, pickler)
+            if pickler.complete():
+                return stream.getvalue()
+
+    def refer(self, member: Any) -> tuple[Any, ...]:
+        """Add to the library."""
+        index, _ = self._members.setdefault(id(member), (len(self._members), member))
+        return _member, (self.library.job, index)
+
+    def sentinel(self, value: object) -> tuple[Any, ...]:
+        self.library.sentinels[id(value)] = value
+        return _sentinel, (self.library.job, id(value))
+
+    def _dump(self, name: str, value: Any, pickler: CodePickler) -> None:
         try:
             pickler.dump(value)
         except Exception as error:
             raise InputError(
-                f"{name} cannot be sent to the workers ({error}): it must not refer to a "
-                "workspace, a lock or an open file; open those inside your function"
+                f"{name} cannot be sent to the workers ({pickler.culprit()}{error}): it must not "
+                "refer to a workspace, a lock or an open file; open those inside your function"
             ) from error
-        self._used += pickler.used
-        return bool(pickler.used)
+        self._names |= pickler.names
+        self.classes.update(pickler.classes)
+
+
+class _JobPickler(CodePickler):
+    def __init__(self, cargo: Cargo, stream: Any, refill: bool, buffers: Any = None) -> None:
+        super().__init__(stream, cargo.library.job, refill, buffers)
+        self.refers = False
+        self._cargo = cargo
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is object:
+            self.refers = True
+            return self._cargo.sentinel(value)
+        if travels(value) if isinstance(value, ModuleType) else callable(value) and _named(value):
+            self.refers = True
+            return self._cargo.refer(value)
+        return super().reducer_override(value)
+
+
+class _LibraryPickler(ModulePickler):
+    def __init__(self, cargo: Cargo, stream: Any, names: set[str]) -> None:
+        super().__init__(stream, cargo.library.job, True, names)
+        self._cargo = cargo
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is object:
+            return self._cargo.sentinel(value)
+        return super().reducer_override(value)
+
+
+def _named(value: Any) -> bool:
+    """Whether `import` reaches it in a module of the user's. Airflow's DAG files are scripts."""
+    home = str(getattr(value, "__module__", ""))
+    if home != "__main__" and travels(module := sys.modules.get(home)):
+        with suppress(AttributeError):
+            found = attrgetter(value.__qualname__)(module)
+            return found is value and _importable(home.partition(".")[0], tuple(sys.path))
+    return False
+
+
+@lru_cache(256)
+def _importable(name: str, _path: tuple[str, ...]) -> bool:
+    return any(finder.find_spec(name, None) for finder in sys.meta_path)
 
 
 class Packed:
-    def __init__(self, data: bytes, origin: Cargo | Survey | None) -> None:
+    def __init__(self, data: bytes, origin: Cargo | Library | None) -> None:
         self._data = data
         self._origin = origin
-        self._modules: dict[str, ModuleType] = {}
-        if survey := self._foreign():
-            # Results of the job's other vertices are unpickled as they come, before this is opened.
-            with suppress(Exception):  # it would end the worker here, and `open` tells it
-                imports.refresh(survey)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        origin = self._origin
-        return Packed, (self._data, origin.survey if isinstance(origin, Cargo) else origin)
+        if not isinstance(cargo := self._origin, Cargo):
+            return Packed, (self._data, self._origin)
+        library = cargo.seal()
+        return _arrived, (self._data, library.job, b"" if cargo.apart else library.data)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Packed) and self._data == other._data
@@ -111,32 +191,24 @@ class Packed:
     def __sizeof__(self) -> int:
         return len(self._data)
 
-    def _foreign(self) -> Survey | None:
-        """The survey, if it tells of another process's modules."""
-        survey = self._origin
-        if isinstance(survey, Survey) and survey.sources and survey.driver != PROCESS:
-            return survey
-        return None
-
     def open(self) -> Any:
         """A new copy of the value."""
+        library = self._origin.seal() if isinstance(self._origin, Cargo) else self._origin
         try:
-            if survey := self._foreign():
-                self._modules = imports.modules_of(survey)
-                self.settle()
-            return pickle.loads(self._data)
-        except InputError:
-            raise
+            with classes.loading:
+                if library:
+                    classes.running_job.set(library.job)
+                    library.members()
+                return pickle.loads(self._data)
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"a worker cannot load the functions ({type(error).__name__}: {error}): it must "
-                "be able to import the modules that they come from"
+                "have the installed packages that they use"
             ) from None
 
-    def settle(self) -> None:
-        """Give the opened value its settings again, after another job may have run."""
-        if survey := self._foreign():
-            imports.settle(survey, self._modules)
+
+def _arrived(data: bytes, job: str, library: bytes) -> Packed:
+    return Packed(data, _library(job, library))
 
 
 class Portable:

@@ -16,7 +16,14 @@ from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from hama_ops.errors import InputError
 from hama_ops.programs.identity import digest_of, references
-from hama_ops.programs.pregel.native import FLAG, INDEX, NUMBER, Kind, frame, vertex_at
+from hama_ops.programs.pregel.native import (
+    FLAG,
+    INDEX,
+    NUMBER,
+    Kind,
+    frame,
+    vertex_at,
+)
 from hama_ops.programs.pregel.program import Program
 from hama_ops.programs.pregel.views import MARK, View, cast, item_type, load, store, view
 from hama_ops.runtime.ownership import is_library
@@ -131,6 +138,7 @@ def _jitted(function: Any, done: dict[Any, Any]) -> Any:
         code, scope = function.__code__, dict(function.__globals__)
         cells = {name: CellType() for name in code.co_freevars}
         twin = FunctionType(code, scope, None, function.__defaults__, tuple(cells.values()))
+        twin.__module__ = function.__module__  # which numba imports
         done[function] = njit(nogil=True, boundscheck=True, no_cpython_wrapper=True)(twin)
         for name, used in references(function).items():
             if isinstance(used, FunctionType) and not is_library(used.__code__.co_filename):

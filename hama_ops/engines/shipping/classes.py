@@ -1,0 +1,133 @@
+"""Which class an object of the user's has, in each process that it gets to.
+
+In the driver it is the original, which nothing overwrites. On a worker it is the running job's own
+copy, also for an object that an earlier job made. cloudpickle alone keeps one copy for all jobs,
+and writes over that copy, or over the original, whenever an object arrives.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+import threading
+import uuid
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import cloudpickle
+
+running_job: ContextVar[str] = ContextVar("running_job", default="")  # each task has its own
+loading = threading.RLock()  # no thread may see a class that is half filled
+
+_ids: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+_originals: WeakValueDictionary[str, type] = WeakValueDictionary()
+_copies: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()  # by job and id
+_references: WeakKeyDictionary[type, ClassReference] = WeakKeyDictionary()  # of filled copies
+
+
+@dataclass
+class ClassReference:
+    """Stands for a copied class in the pickles of its objects."""
+
+    job: str
+    id: str
+    outline: bytes = b""  # the class without its large globals, for a process that lacks the job
+
+    def resolve(self) -> type:
+        return _resolve(self.job, self.id, self.outline)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from hama_ops.engines.shipping.pickling import outline_of
+
+        self.outline = self.outline or outline_of(_copies[self.job, self.id], self.job)
+        return _resolve, (self.job, self.id, self.outline)
+
+    def __deepcopy__(self, memo: Any) -> ClassReference:
+        return self
+
+
+def dumps(value: Any, buffer_callback: Any = None) -> bytes:
+    """`cloudpickle.dumps` for what users' functions give. Loading it changes no class."""
+    _ResultPickler(stream := io.BytesIO(), buffer_callback=buffer_callback).dump(value)
+    return stream.getvalue()
+
+
+class _ResultPickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if issubclass(type(value), type) and is_by_value(reduced):
+            if reference := _references.get(value):
+                return reference.__reduce__()
+            return tracked(value, reduced, running_job.get(), refill=False)
+        return reduced
+
+
+def is_by_value(reduced: Any) -> bool:
+    """Whether cloudpickle's reduction of a class holds its members, and not just its name."""
+    return reduced is not NotImplemented and len(reduced) > 2
+
+
+def tracked(kind: type, reduced: Any, job: str, refill: bool) -> tuple[Any, ...]:
+    """cloudpickle's reduction of a class, with the job's tracking in place of cloudpickle's.
+
+    With `refill`, loading gives a copy that exists the methods and attributes in this pickle.
+    """
+    make, (*shape, _tracker, extra), state, _, _, set_state = reduced
+    with loading:
+        if kind not in _ids:
+            _ids[kind] = uuid.uuid4().hex
+            _originals[_ids[kind]] = kind
+    skeleton = job, _ids[kind], make, (*shape, None, extra)
+    return _skeleton, skeleton, (job, refill, set_state, state), None, None, _fill
+
+
+def _skeleton(job: str, id_: str, make: Callable[..., type], arguments: Any) -> type:
+    with loading:
+        if (kind := _originals.get(id_, _copies.get((job, id_)))) is None:
+            kind = _copies[job, id_] = make(*arguments)
+            _ids[kind] = id_
+        return kind
+
+
+def _fill(kind: Any, given: Any) -> None:
+    job, refill, set_state, state = given
+    if _ids[kind] in _originals or (kind in _references and not refill):
+        return
+    set_state(kind, state)
+    kind.__module__ = "__main__"  # or pickle would import the module, to look for the class
+    _references.setdefault(kind, ClassReference(job, _ids[kind]))
+    # Dask pickles an exception with tblib, which knows only the older method.
+    method = "__reduce__" if issubclass(kind, BaseException) else "__reduce_ex__"
+    if not hasattr(own := vars(kind).get(method), "hama_made"):
+
+        def reduce(self: Any, *protocol: int) -> Any:
+            usual = own(self, *protocol) if own else getattr(super(kind, self), method)(*protocol)
+            return _referring(self, usual, kind)
+
+        vars(reduce)["hama_made"] = True
+        setattr(kind, method, reduce)
+
+
+def _referring(value: Any, reduced: Any, kind: type) -> Any:
+    """The object's usual reduction, with a reference in place of its class."""
+    if type(value) is not kind or type(reduced) is str or not (reference := _references.get(kind)):
+        return reduced
+    call = [reference if part is kind else part for part in (reduced[0], *reduced[1])]
+    return _rebuild, tuple(call), *reduced[2:]
+
+
+def _rebuild(*call: Any) -> Any:
+    # Unpickling has resolved the reference already, but the `copy` module has not.
+    make, *arguments = [part.resolve() if type(part) is ClassReference else part for part in call]
+    return make(*arguments)
+
+
+def _resolve(job: str, id_: str, outline: bytes) -> type:
+    with loading:
+        for kind in _originals.get(id_), *(_copies.get((j, id_)) for j in (running_job.get(), job)):
+            if kind is not None:
+                return kind
+        return pickle.loads(outline)
