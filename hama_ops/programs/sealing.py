@@ -1,8 +1,8 @@
 """Whether a user's function deals with its arguments and its globals alone.
 
 One that may read a file, a server or the date could give another result tomorrow, and no digest
-would show it. One that writes a file must run again. In doubt a function is not sealed, which only
-costs its job a resume.
+would show it. So only computing libraries are allowed, less their few ways out, and less the means
+to get at something without naming it. In doubt a function is not sealed, which costs only a resume.
 """
 
 from __future__ import annotations
@@ -23,13 +23,13 @@ LIBRARIES = re.compile(
     |hama_ops|numba|numpy|scipy(?!\.(io|datasets))|pyarrow\.compute)(\..*)?""",
     re.VERBOSE,
 )
-# The ways out that those libraries leave.
-DOORS = re.compile(
-    r"""open(_\w+)?|(read|write)(_text|_bytes|lines?)?|load(txt|mat|_npz)?|fromfile|fromregex
-    |genfromtxt|memmap|save(z\w*|txt|_npz)?|tofile|dump|io|connect|input|eval|exec|__import__
-    |now|utcnow|today|time|time_ns|strftime|ctime|asctime|localtime|gmtime""",
-    re.VERBOSE,
-)
+FILES = r"""open\w*|(read|write|load|save)(_\w+|lines?|txt|mat|z\w*)?|from(file|regex)
+    |genfromtxt|memmap|tofile|dump|input|connect|DataSource|\w*FileHandler"""
+CLOCKS = r"now|utcnow|today|time|time_ns|clock_\w+|(strf|c|asc|local|gm)time|datetime64"
+MODULES = r"_?(os|sys|io)|ctypes\w*|datasets"  # as attributes of those libraries
+REFLECTION = r"""eval|exec|getattr|attrgetter|methodcaller|vars|globals
+    |__(import|builtins|globals|getattribute|subclasses)__"""
+WAYS_OUT = re.compile("|".join([FILES, CLOCKS, MODULES, REFLECTION]), re.VERBOSE)
 
 
 class Unsealed(Exception):
@@ -45,14 +45,12 @@ def require_sealed(value: Any) -> None:
         # The module `time` itself is harmless, and a function of that name is met as an object.
         plain = ("IMPORT_NAME", "time"), ("LOAD_GLOBAL", "time")
         names += [step.argval for step in steps if (step.opname, step.argval) not in plain]
-        if "datetime64" in names:  # NumPy's way to ask for the date
-            names += [text for text in value.co_consts if text in ("now", "today")]
     elif isinstance(value, ModuleType):
         modules = [value.__name__] if in_library(value) else []
     else:
         owners = {type(value).__module__, getattr(value, "__module__", None) or "builtins"}
         unreadable = isinstance(value, BuiltinFunctionType)  # even if it is the user's own
         modules = [name for name in owners if unreadable or in_library(sys.modules.get(name))]
-        names += [getattr(value, "__name__", "")] if callable(value) else []
-    if not all(map(LIBRARIES.fullmatch, modules)) or any(map(DOORS.fullmatch, names)):
+        names += [getattr(value, "__name__", type(value).__name__)] if callable(value) else []
+    if not all(map(LIBRARIES.fullmatch, modules)) or any(map(WAYS_OUT.fullmatch, names)):
         raise Unsealed

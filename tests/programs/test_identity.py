@@ -1,8 +1,13 @@
 """Different code never shares a digest, and code that reaches outside has none."""
 
 import functools
+import json
+import logging
+import operator
+import time
 
 import numpy as np
+import pytest
 
 from hama_ops.programs.identity import digest_of, sealed_digest
 from tests.programs.own_project import MODULE
@@ -53,3 +58,25 @@ def test_a_digest_follows_packages_caches_and_any_container(edit):
     assert not any(digests(edit(MODULE.format("len(open('rates').read())"))))
     first, second = (lambda: 1), (lambda: 2)
     assert digest_of([first, second, first]) != digest_of([first, second, second])
+
+
+WHEN, LOADER = "today", operator.attrgetter("load")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda path: getattr(np, "lo" + "ad")(path),
+        lambda path: LOADER(np)(path),
+        lambda path: logging.os.stat(path),
+        lambda path: np.lib.npyio.DataSource().exists(path),
+        lambda _: np.datetime64(WHEN),
+        lambda _: time.clock_gettime(0),
+    ],
+)
+def test_an_indirect_way_out_is_not_sealed(function):
+    assert not sealed_digest(function)
+
+
+def test_parsing_and_waiting_are_sealed():
+    assert sealed_digest(lambda line: (time.sleep(0), np.array(json.loads(line)).sum()))
