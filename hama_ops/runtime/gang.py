@@ -11,6 +11,8 @@ from typing import Any, Self
 from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
 from hama_ops.runtime.gang_worker import Ticket, run_epoch
+from hama_ops.runtime.links import LinkCut
+from hama_ops.settings import log
 
 GRACE_SECONDS = 2  # for the error of the member that failed first to arrive
 
@@ -78,11 +80,12 @@ class Gang:
             release(futures)
         # A member whose partner failed returns that as a report, so the cause is raised above.
         if lost := [report for report in reports if isinstance(report, WorkerLost)]:
+            self._leave_out_cut(lost)
             raise self._lost() from lost[0]
         return reports
 
     def _wait(self, futures: list[Future]) -> None:
-        running, give_up = futures, math.inf
+        running, give_up, lost = futures, math.inf, []
         while True:
             self._cluster.pause(running)
             ended = [future for future in running if self._cluster.finished(future)]
@@ -90,10 +93,20 @@ class Gang:
                 return
             self._check()
             # Its partners may wait for ever for a member that could not reach them.
-            if ended and any(isinstance(r, WorkerLost) for r in self._cluster.gather(ended)):
+            if ended:
+                lost += (r for r in self._cluster.gather(ended) if isinstance(r, WorkerLost))
+            if lost:
                 give_up = min(give_up, time.monotonic() + GRACE_SECONDS)
             if time.monotonic() > give_up:
+                self._leave_out_cut(lost)
                 raise self._lost()
+
+    def _leave_out_cut(self, lost: list[WorkerLost]) -> None:
+        """Dask's own transfers would hang on a cut link too, so we do without one of its ends."""
+        if suspects := {end for error in lost if isinstance(error, LinkCut) for end in error.args}:
+            self._cluster.end_gang(self._name)
+            for worker in self._cluster.ask("avoid_cuts", self._poll, suspects=list(suspects)):
+                log.warning("going on without worker %s, which cannot reach another", worker)
 
     def _check(self) -> None:
         self._poll()

@@ -14,7 +14,7 @@ from typing import Any
 from distributed import Worker, get_worker
 
 from hama_ops.errors import WorkerLost
-from hama_ops.runtime import internals
+from hama_ops.runtime import internals, ports
 from hama_ops.runtime.links import Links
 from hama_ops.runtime.release import PLUGIN
 from hama_ops.runtime.threads import single_threaded_blas
@@ -63,7 +63,7 @@ class GangWorker:
 
         async def hand_over() -> None:
             sizes = list(worker.update_data(values)["nbytes"].items())
-            await _ask(worker, "keep", gang=self._gang, worker=worker.address, sizes=sizes)
+            await _ask(worker, "keep", gang=self._gang, worker=worker.contact_address, sizes=sizes)
 
         await self._on_worker_loop(hand_over())
 
@@ -74,13 +74,12 @@ class GangWorker:
         await self._on_worker_loop(spill())
 
     async def _on_worker_loop(self, call: Coroutine[Any, Any, Any]) -> Any:
-        loop = internals.event_loop(self._worker)
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop))
+        return await ports.on_loop(internals.event_loop(self._worker), call)
 
     async def _meet(self) -> None:
         worker, listener = self._worker, await self.links.listen()
         addresses = await self._on_worker_loop(
-            _ask(worker, "meet", gang=self._gang, worker=worker.address, listener=listener)
+            _ask(worker, "meet", gang=self._gang, worker=worker.contact_address, listener=listener)
         )
         if addresses is None:
             raise WorkerLost("the gang has ended")
@@ -98,12 +97,15 @@ class GangWorker:
             if epoch != self._next_epoch:
                 raise WorkerLost("an epoch cannot run again without the rest of its gang")
             self._next_epoch += 1
-            self._task = self._loop.create_task(whole())
+            self._task = task = self._loop.create_task(whole())
+            watch = self._loop.create_task(self.links.until_cut())
+            watch.add_done_callback(lambda _: task.cancel())
             try:
                 return self._loop.run_until_complete(self._task)
             except asyncio.CancelledError:
-                raise WorkerLost("the gang has ended") from None
+                raise watch.result() if watch.done() else WorkerLost("the gang has ended") from None
             finally:
+                watch.cancel()
                 self._task = None
 
     def _end(self) -> None:

@@ -7,6 +7,7 @@ describes for plugins.
 from __future__ import annotations
 
 import asyncio
+import copy
 import functools
 import pickle
 import socket
@@ -18,7 +19,7 @@ from typing import Any
 
 from dask._expr import LLGExpr
 from distributed import Client, Future, Scheduler, Worker, gc, utils
-from distributed.comm import Comm, tcp
+from distributed.comm import Comm, CommClosedError, tcp
 from distributed.comm.inproc import global_manager
 from distributed.core import Server
 from distributed.protocol.serialize import _nested_deserialize
@@ -26,6 +27,7 @@ from distributed.scheduler import TaskState
 from distributed.scheduler import heartbeat_interval as heartbeat_interval
 from distributed.spill import SpillBuffer
 from distributed.stealing import fast_tasks as fast_tasks
+from tornado.ioloop import IOLoop
 from tornado.iostream import IOStream
 
 # Any server or client
@@ -53,6 +55,21 @@ def flush(stream: Any) -> None:
         stream.waker.set()
 
     stream.loop.add_callback(now)
+
+
+def move_comm(comm: tcp.TCP, loop: IOLoop) -> tcp.TCP:
+    """Give an idle comm's socket to another thread's loop. To its server, the comm has closed."""
+    stream: Any = comm.stream
+    if stream is None or stream.closed():
+        raise CommClosedError
+    moved = copy.copy(comm)
+    comm.stream, comm._closed = None, True
+    comm._finalizer.detach()
+    stream.set_close_callback(None)
+    if stream._state is not None:
+        stream.io_loop.remove_handler(stream.fileno())
+    stream.io_loop, stream._state = loop, None
+    return moved
 
 
 # The client

@@ -1,22 +1,29 @@
-"""Direct links between the members of a gang, over Dask's comms and with the worker's TLS."""
+"""Links between the members of a gang, over Dask's comms and with the worker's TLS."""
 
 from __future__ import annotations
 
 import asyncio
 import pickle
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from distributed import Worker
-from distributed.comm import Comm, connect, listen, parse_address, unparse_host_port
+from distributed.comm import Comm
 from distributed.comm.tcp import TCP
 from distributed.protocol import to_serialize
 from distributed.protocol.pickle import dumps
 
 from hama_ops.errors import HamaError, WorkerLost
+from hama_ops.runtime import ports
 
 COPY_BYTES = 1 << 16  # larger arrays go from their own memory to the socket
+
+
+class LinkCut(WorkerLost):
+    """A member waits for a worker that it cannot reach. The arguments are the two addresses."""
 
 
 class Links:
@@ -31,42 +38,49 @@ class Links:
         self._gang = gang
         self._rank = rank
         self._round = 0
-        self._listener: Any = None
+        self._awaited: int | None = None  # the rank that this member is waiting for
         self._comms: dict[int, Comm] = {}
         self._arrived: dict[int, asyncio.Event] = defaultdict(asyncio.Event)
+        self._accepting = ExitStack()
+        self._closed = False
+        self._closing = threading.Lock()
 
     async def listen(self) -> str:
-        """Listen on a free port of the worker's own address."""
-        scheme, _ = parse_address(self._worker.address)
-        where = "" if scheme == "inproc" else unparse_host_port(self._worker.ip, 0)
-        security = self._worker.security.get_listen_args("worker")
-        self._listener = await listen(f"{scheme}://{where}", self._accept, **security)
-        return self._listener.contact_address
+        """Start to take links. Returns the address that other members must dial."""
+        self._loop = asyncio.get_running_loop()
+        self._accepting.enter_context(ports.accepting(self._worker, self._gang, self._adopt))
+        return self._worker.contact_address
 
-    async def _accept(self, comm: Comm) -> None:
-        try:
-            gang, rank = await comm.read()
-        except OSError:
-            return
-        if gang == self._gang:
-            self._adopt(rank, comm)
-        else:
-            comm.abort()  # another job or attempt, which once knew this port
-
-    def _adopt(self, rank: int, comm: Comm) -> None:
+    def _adopt(self, rank: int, comm: Comm) -> bool:
+        """From any thread."""
         comm.allow_offload = False  # nothing else waits on this loop
-        self._comms[rank] = comm
-        self._arrived[rank].set()
+        with self._closing:
+            if not self._closed:
+                self._comms[rank] = comm
+                self._loop.call_soon_threadsafe(lambda: self._arrived[rank].set())
+            return not self._closed
 
     async def _open(self, ranks: Iterable[int]) -> None:
         # The lower rank dials. Dialling comes first, so that no two wait for each other.
         for rank in sorted(ranks, reverse=True):
+            self._awaited = rank
             if rank > self._rank:
-                comm = await connect(self.addresses[rank], **self._worker.connection_args)
-                await comm.write((self._gang, self._rank))
-                self._adopt(rank, comm)
+                address = self.addresses[rank]
+                self._adopt(rank, await ports.dial(self._worker, address, self._gang, self._rank))
             else:
                 await self._arrived[rank].wait()
+
+    async def until_cut(self) -> LinkCut:
+        """Runs beside an epoch. TCP would take half a minute or more to give a link up."""
+        before = None
+        while True:
+            await asyncio.sleep(ports.QUIET_SECONDS)
+            now = self._round, (rank := self._awaited)
+            if rank is not None and now == before:
+                reached = await ports.reaches(self._worker, other := self.addresses[rank])
+                if not reached and now == (self._round, self._awaited):
+                    return LinkCut(self._worker.contact_address, other)
+            before = now
 
     async def swap(self, sends: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
         """Send each value to its rank, and return what each of `sources` sent in this round.
@@ -74,16 +88,19 @@ class Links:
         Every member calls this for every round. Sent arrays may be changed once it returns.
         """
         self._round += 1
+        comms, received = self._comms, []
         try:
-            if unopened := {*sends, *sources} - self._comms.keys():
+            if unopened := [rank for rank in {*sends, *sources} if rank not in comms]:
                 await self._open(unopened)
             for rank, value in sends.items():
-                await self._write(self._comms[rank], value)
-            received = [self._unpack(await self._comms[rank].read()) for rank in sources]
-            for rank in sends:
-                await _flush(self._comms[rank])
+                await self._write(comms[rank], value)
+            for self._awaited in sources:
+                received.append(self._unpack(await comms[self._awaited].read()))
+            for self._awaited in sends:
+                await ports.drain(comms[self._awaited])
         except OSError as error:
             raise WorkerLost(f"a link between workers closed: {error}") from error
+        self._awaited = None
         return received
 
     async def _write(self, comm: Comm, value: Any) -> None:
@@ -111,8 +128,9 @@ class Links:
         return pickle.loads(head, buffers=frames)
 
     async def close(self) -> None:
-        if self._listener:
-            self._listener.stop()
+        with self._closing:
+            self._closed = True
+        self._accepting.close()
         for comm in self._comms.values():
             comm.abort()
         others = asyncio.all_tasks() - {asyncio.current_task()}
@@ -127,9 +145,3 @@ def _dumps(value: Any, in_band: Any, buffers: list[pickle.PickleBuffer]) -> byte
     except (pickle.PicklingError, AttributeError):  # a class from the user's script or notebook
         buffers.clear()
         return dumps(value)
-
-
-async def _flush(comm: Comm) -> None:
-    """A Dask write returns while the socket still reads from the sender's memory."""
-    if isinstance(comm, TCP) and comm.stream is not None and comm.stream.writing():
-        await comm.stream.write(b"")

@@ -42,7 +42,7 @@ class HamaPlugin(SchedulerPlugin):
         operations = (
             *(self.attach, self.detach, self.survey),
             *(members.workers, members.sizes, members.disturbed),
-            *(watchdog.check, watchdog.leave_out),
+            *(watchdog.check, watchdog.leave_out, watchdog.links.cuts, watchdog.links.avoid_cuts),
             *(gangs.form, gangs.admit, gangs.meet, gangs.keep),
             *(gangs.alive, gangs.end, gangs.ended),
             *(metrics.track, metrics.account, metrics.stragglers),

@@ -21,11 +21,13 @@ from distributed.metrics import time as dask_time
 from distributed.scheduler import WorkerState
 
 from hama_ops.runtime import internals
+from hama_ops.runtime.cut_links import CutLinks
 from hama_ops.runtime.membership import Membership, describe
 from hama_ops.runtime.task_metrics import job_of
 
 SILENT_SECONDS = 2.0
 WITNESS_SECONDS = 4.0
+LINK_SECONDS = 3.0  # of a stall, before the worker's links are tried
 REMEMBER_SECONDS = 600.0  # how long patience stays doubled, and a cut-off worker stays out
 
 FROZEN = "is frozen"
@@ -53,7 +55,9 @@ def is_stopped(pid: int, kill: bool = False) -> bool:
 
 class Watchdog:
     def __init__(self, members: Membership, evicts: bool) -> None:
+        self.links = CutLinks(members, self.leave_out)
         self._troubles: dict[str, str] = {}  # by worker
+        self._next_try = 0.0  # of stalled workers' links
         self._members = members
         self._scheduler = members.scheduler
         self._evicts = evicts
@@ -120,10 +124,19 @@ class Watchdog:
             for worker, why in troubles.items()
         }
         self._troubles = troubles
+        self._try_links(began)
         self._judge()
         self._standstill = self._why_nothing_runs()
         if not self._standstill:
             self._moved = time.monotonic()
+
+    def _try_links(self, now: float) -> None:
+        """A worker may be stalled because Dask cannot fetch its inputs."""
+        stalled = [w for w, why in self._troubles.items() if why == STALLED]
+        suspects = {w for w in stalled if now - self._since[w] > LINK_SECONDS} - self._banned.keys()
+        if suspects and now >= self._next_try:
+            self._next_try = now + 5 * LINK_SECONDS
+            self._trying = asyncio.create_task(self.links.avoid_cuts(suspects))
 
     async def _is_frozen(self, worker: WorkerState) -> bool | None:
         """None if there is no witness."""

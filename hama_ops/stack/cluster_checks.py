@@ -61,6 +61,16 @@ def versions(cluster: Cluster) -> str:
     return "the workers have the same Python and packages"
 
 
+def links(cluster: Cluster) -> str:
+    if cuts := cluster.ask("cuts"):
+        named = "; ".join(f"worker {start} cannot reach {end}" for start, end in cuts[:3])
+        more = f"; and {len(cuts) - 3} more" if len(cuts) > 3 else ""
+        raise Unavailable(
+            f"{named}{more}; open each worker's port to the others, or set --contact-address"
+        )
+    return "every worker reaches every other"
+
+
 def code(cluster: Cluster) -> str:
     count = len(cluster.workers())
     sent = dag.put(cluster, "doctor", list(range(count)))

@@ -62,8 +62,9 @@ def examine(
             if present and on_cluster(cluster_checks.versions):
                 # Workers that others keep busy would also make these trials fail.
                 failure = "problem" if on_cluster(cluster_checks.health, "note") else "note"
-                on_cluster(cluster_checks.code, failure)
-                on_cluster(cluster_checks.loops, failure)
+                if on_cluster(cluster_checks.links):  # or the trials would leave a worker out
+                    on_cluster(cluster_checks.code, failure)
+                    on_cluster(cluster_checks.loops, failure)
                 on_cluster(cluster_checks.recovery, "note")
                 shared = writable and check("shared store", trial.share)
                 if shared and isinstance(trial.blocks.store, LocalStore):

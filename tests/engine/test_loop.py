@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import distributed.comm
 import numpy as np
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import given
@@ -261,12 +262,12 @@ def test_values_that_differ_out_of_sight_have_different_digests():
 
 
 def refuse_to_dial(refusing):
-    from hama_ops.runtime import links
+    from hama_ops.runtime import ports
 
     async def connect(*_, **__):
         raise OSError("blocked")
 
-    links.connect = connect if refusing else distributed.comm.connect
+    ports.connect = connect if refusing else distributed.comm.connect
 
 
 def test_workers_that_cannot_reach_each_other_give_an_error(three, monkeypatch):
@@ -278,3 +279,31 @@ def test_workers_that_cannot_reach_each_other_give_an_error(three, monkeypatch):
             run_loop(three.context.cluster, "count", count_up, [(1, 2)] * 3)
     finally:
         three.client.run(refuse_to_dial, False)
+
+
+@pytest.mark.parametrize("protocol", ["tcp", "ws"])
+def test_links_go_through_the_workers_own_ports_and_leave_no_handler(protocol, tmp_path):
+    async def pass_on(peer):
+        peer.send((peer.index + 1) % peer.count, np.full(100_000, peer.index))
+        [given] = await peer.sync()
+        listening = {c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"}
+        return given.mean(), len(listening)
+
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=False,
+            protocol=protocol,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+        ) as cluster,
+        hama.connect(scheduler=cluster.scheduler_address, store=tmp_path) as workspace,
+    ):
+        ports = {c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"}
+        handlers = [set(worker.handlers) for worker in cluster.workers.values()]
+        with workspace.job("ring") as job:
+            found = hama.bsp(pass_on, 4, workspace=workspace)
+        assert found == [(before, len(ports)) for before in (3, 0, 1, 2)]
+        assert job.report.bytes_moved > 1_600_000
+        eventually(lambda: [set(w.handlers) for w in cluster.workers.values()] == handlers)
