@@ -60,24 +60,27 @@ def _parquet(stream: Any) -> Any:
     return parquet.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
 
 
-def _ranges(schema: pa.Schema, rows: int) -> dict[str, range]:
-    """pandas writes no column for an index that counts, even if it was made of one."""
-    indices = (schema.pandas_metadata or {}).get("index_columns", ())
-    counting = [index for index in indices if isinstance(index, dict) and index["name"]]
-    found = {str(i["name"]): range(i["start"], i["stop"], i["step"]) for i in counting}
-    return {name: r for name, r in found.items() if len(r) == rows and name not in schema.names}
+def _index(schema: pa.Schema, rows: int) -> dict[str, range | None]:
+    """The levels of pandas' index. One that counts has a range in place of a column."""
+    levels: dict[str, range | None] = {}
+    try:
+        for level in (schema.pandas_metadata or {}).get("index_columns", ()):
+            if isinstance(level, str):
+                levels[level] = None
+            elif level["name"] and level["name"] not in schema.names:
+                run = range(level["start"], level["stop"], level["step"])
+                levels |= {str(level["name"]): run} if len(run) == rows else {}
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"pandas' metadata lacks {error}") from None  # reported as damage
+    return levels
 
 
 def _with_ranges(table: pa.Table, schema: pa.Schema, rows: int, first_row: int = 0) -> pa.Table:
-    for name, index in _ranges(schema, rows).items():
-        values = index.start + index.step * np.arange(first_row, first_row + len(table))
-        table = table.append_column(name, from_numpy(values))
+    for name, run in _index(schema, rows).items():
+        if run is not None:
+            values = run.start + run.step * np.arange(first_row, first_row + len(table))
+            table = table.append_column(name, from_numpy(values))
     return table
-
-
-def _index_names(schema: pa.Schema) -> list[str]:
-    indices = (schema.pandas_metadata or {}).get("index_columns", ())
-    return [index if isinstance(index, str) else index["name"] for index in indices]
 
 
 def _simple_type(kind: pa.DataType) -> pa.DataType:
@@ -119,11 +122,12 @@ def open_parquet(sources: list[Source]) -> tuple[Table, list[str]]:
             file = _parquet(stream)
             schema = file.schema_arrow
             groups = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
+            levels = _index(schema, sum(groups))
         if source is sources[0]:
-            index, pandas = _index_names(schema), schema.pandas_metadata or {}
+            index, pandas = list(levels), schema.pandas_metadata or {}
         if len(set(schema.names)) < len(schema.names) or not schema.names:
             raise source.error("the columns must have distinct names")
-        counting = dict.fromkeys(_ranges(schema, sum(groups)), pa.int64())
+        counting = {name: pa.int64() for name, run in levels.items() if run is not None}
         schemas.append({column.name: _simple_type(column.type) for column in schema} | counting)
         start = first_row = taken = 0
         for stop, count in enumerate(groups or [0], 1):
@@ -223,7 +227,8 @@ def open_frame(frame: Any) -> Table:
     frame = frame.compute() if is_dask_frame(frame) else frame
     if not hasattr(frame, "iloc"):
         arrow = pa.table(frame)
-        arrow, index = _with_ranges(arrow, arrow.schema, len(arrow)), _index_names(arrow.schema)
+        index = list(_index(arrow.schema, len(arrow)))
+        arrow = _with_ranges(arrow, arrow.schema, len(arrow))
         column = functools.cache(lambda k: _simplified(arrow.column(k)))
         kinds = list(map(_simple_type, arrow.schema.types))
         return _held(
