@@ -42,7 +42,6 @@ __all__ = ["Call", "Cluster", "Future", "Key", "WorkerInfo", "new_token", "relea
 Key = tuple[str, int]  # (stage-token, index): the dashboard groups tasks by the stage
 CONNECT_SECONDS = 8
 ANSWER_SECONDS = 120  # a scheduler may be busy with a large graph
-PAUSE_SECONDS = 600  # for a worker that has paused to spill
 PUT_BYTES = 32 << 20
 POLL_SECONDS = 0.2
 LOSSES = CancelledError, KilledWorker, CommClosedError, NoWorkerError, NoValidWorkerError
@@ -224,11 +223,17 @@ class Cluster:
         self, call: Callable[[], Any], workers: Sequence[str] = (), keys: Sequence[Any] = ()
     ) -> Any:
         """A call that reaches workers. It would hang on a frozen one, so it ends when one goes."""
-        began = time.monotonic()
+        began = moving = time.monotonic()
+        waiting = Wait(self.address, self._worker_timeout)
 
         def undisturbed() -> None:
-            if self.ask("disturbed", seconds=time.monotonic() - began, workers=workers, keys=keys):
+            nonlocal moving
+            now = time.monotonic()
+            lost, hindrance = self.ask("disturbed", seconds=now - began, workers=workers, keys=keys)
+            if lost:
                 raise WorkerLost("a worker was lost during a transfer")
+            moving = moving if hindrance else now
+            waiting.note(now - moving, hindrance)
 
         with self._talking():
             return self._await(call, undisturbed)
@@ -318,7 +323,7 @@ class Cluster:
             filled[worker] += sizeof(value)
         futures: dict[Key, Future] = {}
 
-        scatter = partial(self.client.scatter, direct=self._direct, timeout=PAUSE_SECONDS)
+        scatter = partial(self.client.scatter, direct=self._direct, timeout=math.inf)
 
         async def send(worker: str) -> None:
             for batch in batches[worker]:

@@ -11,7 +11,6 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
-from hama_ops.runtime import internals
 from hama_ops.runtime.membership import Membership
 
 SUBMIT_SECONDS = 60  # a driver that holds a lease this long without using it is taken for frozen
@@ -77,14 +76,14 @@ class GangScheduler:
         await entry.met.wait()
         return [entry.listeners[w] for w in entry.workers] if self.alive(gang) else None
 
-    def keep(self, gang: str, worker: str, sizes: list[tuple[Any, int]]) -> None:
-        """Hand a member's results to the driver as plain data, which no task could recompute."""
+    def keep(self, gang: str, worker: str, sizes: list[tuple[Any, int]]) -> bool:
+        """Hand a member's results to the driver as plain data, which no task could recompute.
+        False if the gang has ended."""
         nbytes = dict(sizes)
         if entry := self.gangs.get(gang):
             who_has = {key: [worker] for key in nbytes}
             self.scheduler.update_data(who_has=who_has, nbytes=nbytes, client=entry.client)
-        elif worker in self.scheduler.workers:
-            internals.free_keys(self.scheduler, worker, nbytes, gang)
+        return bool(entry)
 
     def alive(self, gang: str) -> bool:
         return gang in self.gangs

@@ -63,9 +63,14 @@ class GangWorker:
 
         async def hand_over() -> None:
             sizes = list(worker.update_data(values)["nbytes"].items())
-            await _ask(worker, "keep", gang=self._gang, worker=worker.contact_address, sizes=sizes)
+            address = worker.contact_address
+            if not await _ask(worker, "keep", gang=self._gang, worker=address, sizes=sizes):
+                internals.free_keys(worker, values, self._gang)
 
-        await self._on_worker_loop(hand_over())
+        async def even_if_cancelled() -> None:
+            await asyncio.shield(hand_over())
+
+        await self._on_worker_loop(even_if_cancelled())
 
     async def make_room(self) -> None:
         async def spill() -> None:

@@ -109,11 +109,6 @@ def requeue(scheduler: Scheduler, chosen: Callable[[TaskState], bool], stimulus:
     scheduler.transitions({task.key: "processing" for task in reversed(tasks)}, stimulus)
 
 
-def free_keys(scheduler: Scheduler, worker: str, keys: Collection[Any], stimulus: str) -> None:
-    """Have a worker drop data that the scheduler was never told of."""
-    scheduler.worker_send(worker, {"op": "free-keys", "keys": list(keys), "stimulus_id": stimulus})
-
-
 async def run_at(
     scheduler: Scheduler, address: str, function: Callable[..., Any], *arguments: Any
 ) -> Any:
@@ -146,6 +141,11 @@ def stop_idle_checks(scheduler: Scheduler) -> None:
 
 def flush_worker(worker: Worker) -> None:
     flush(worker.batched_stream)
+
+
+def free_keys(worker: Worker, keys: Collection[Any], stimulus: str) -> None:
+    """Drop data that the scheduler was never told of."""
+    worker.stream_handlers["free-keys"](keys=list(keys), stimulus_id=stimulus)
 
 
 def cancelled_threads(worker: Worker) -> list[int]:

@@ -21,6 +21,8 @@ from hama_ops.runtime import internals
 
 NOBODY = "inproc://hama-ops/0/0"  # no worker's address; Dask takes an empty restriction for none
 CHECK_SECONDS = 60  # for a worker to import the package, before a new workspace goes on without it
+SILENT = "does not answer"
+PAUSED = "has paused for lack of memory (add memory, or set hama.manage-memory)"
 
 
 class Membership:
@@ -207,14 +209,19 @@ class Membership:
             for task in map(self.scheduler.tasks.get, keys)
         ]
 
-    def disturbed(self, seconds: float, workers: list[str], keys: list[Any]) -> bool:
-        """Whether a transfer to these workers, or of these results, that began so long ago may
-        never end."""
-        return (
+    def disturbed(self, seconds: float, workers: list[str], keys: list[Any]) -> tuple[bool, str]:
+        """Of a transfer to these workers, or of these results, that began so long ago: whether it
+        may never end, and else what holds it up."""
+        if (
             time.monotonic() - self._last_loss < seconds
             or not self.usable.issuperset(workers)
             or any(size is None or size < 0 for size in self.sizes(keys))
-        )
+        ):
+            return True, ""
+        holders = {w.address for key in keys for w in self.scheduler.tasks[key].who_has or ()}
+        paused = [w for w in workers if self.scheduler.workers[w].status == Status.paused]
+        silent = self.silent & {*workers, *holders}
+        return False, describe(dict.fromkeys(paused, PAUSED) | dict.fromkeys(silent, SILENT))
 
 
 def describe(reasons: Mapping[str, str], most: int = 5) -> str:

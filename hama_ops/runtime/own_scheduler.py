@@ -35,7 +35,7 @@ class OwnScheduler(Scheduler):
         super().start_http_server(*arguments, **named)
         internals.screen_http(self, _from_no_other_user)
 
-    async def retire_workers(self, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    async def retire_workers(self, *arguments: Any, **named: Any) -> Any:
         """Dask closes a retiring worker under its running tasks, so let its gangs leave first."""
         plugin: Any = self.plugins.get(PLUGIN)
         if not plugin:

@@ -22,7 +22,7 @@ from distributed.scheduler import WorkerState
 
 from hama_ops.runtime import internals
 from hama_ops.runtime.cut_links import CutLinks
-from hama_ops.runtime.membership import Membership, describe
+from hama_ops.runtime.membership import PAUSED, SILENT, Membership, describe
 from hama_ops.runtime.task_metrics import job_of
 
 SILENT_SECONDS = 2.0
@@ -31,9 +31,7 @@ LINK_SECONDS = 3.0  # of a stall, before the worker's links are tried
 REMEMBER_SECONDS = 600.0  # how long patience stays doubled, and a cut-off worker stays out
 
 FROZEN = "is frozen"
-SILENT = "does not answer"
 BUSY = "is busy with other clients' tasks"
-PAUSED = "has paused for lack of memory (add memory, or set hama.manage-memory)"
 STALLED = "starts none of its tasks, and may be cut off from their inputs"
 PATIENCE = {FROZEN: 0.0, SILENT: 4.0, BUSY: 3.0, PAUSED: 10.0, STALLED: 60.0}  # seconds
 

@@ -14,7 +14,7 @@ import pytest
 
 import hama_ops as hama
 from hama_ops.engines import dag, stages
-from hama_ops.engines.bsp import run_loop
+from hama_ops.engines.bsp import Outcome, run_loop
 from hama_ops.engines.vertex import Vertex
 from hama_ops.runtime import watchdog
 from hama_ops.runtime.release import PLUGIN
@@ -97,6 +97,28 @@ def test_the_plugin_goes_with_the_last_workspace_also_of_a_killed_driver(two):
             assert PLUGIN in scheduler.plugins
         finally:
             driver.kill()
+    assert_returns_to(before, two)
+
+
+async def end_late(peer, folder):
+    (folder / "began").touch()
+    eventually((folder / "go").exists, 60)  # a kernel, which the gang's end cannot stop
+    (folder / "ended").touch()
+    return Outcome(kept=1)
+
+
+def test_a_result_that_comes_after_the_plugin_has_gone_is_dropped(two, tmp_path):
+    def stop_once_begun(*_):
+        if (tmp_path / "began").exists():
+            raise StopIteration
+
+    before = state_of(two)
+    with hama.connect(scheduler=two) as workspace, workspace.job("late") as job:
+        job.poll = stop_once_begun
+        with pytest.raises(StopIteration):
+            run_loop(workspace.context.cluster, "late", end_late, [(tmp_path,)])
+    (tmp_path / "go").touch()
+    eventually((tmp_path / "ended").exists)
     assert_returns_to(before, two)
 
 
@@ -253,6 +275,8 @@ def test_an_adaptive_cluster_starts_from_zero_and_returns_there(team):
 
 
 def run(cluster, kind, function, vertices, steps):
+    if kind == "transfer":
+        return dag.put(cluster, "input", [1])
     if kind == "graph":
         return dag.keep(cluster, stages.clone("vertex", function, vertices))
     return run_loop(cluster, "count", count_up, [steps] * 4)
@@ -355,7 +379,7 @@ def test_a_worker_whose_inputs_never_arrive_is_left_out(two, monkeypatch, steady
     assert job.report.retries > 0
 
 
-@pytest.mark.parametrize("kind", ["graph", "loop"])
+@pytest.mark.parametrize("kind", ["graph", "loop", "transfer"])
 def test_a_job_that_stands_still_fails_and_says_why(team, kind):
     resize(team, 1)
     with hama.connect(scheduler=team, worker_timeout=1) as workspace:
