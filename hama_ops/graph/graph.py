@@ -174,15 +174,16 @@ class Graph:
         cluster, question = self.context.cluster, self.shape.weight_question
         options = BuildOptions(self.directed, self.weighted, partitions, weight_question=question)
         if isinstance(vertices, VertexValues):
-            shards = vertices.shards
+            shards, sources = vertices.shards, [self.lineage, vertices.lineage]
         else:
             ids = as_ids(vertices, "vertices")
             ids = take(ids, first_appearances(ids)[0])
             shards = scattered(cluster, "vertices", ids, np.ones(len(ids), bool))
+            sources = [self.lineage]
         with preparing():
             chosen = line_up(self, "vertices", shards, _marked, absent=False, strict=True)
         built = build_from(cluster, exporting.among(self, chosen), options)
-        return Graph(self.context, *built, derived("subgraph", self.lineage))
+        return Graph(self.context, *built, derived("subgraph", *sources))
 
 
 def _marked(shard: Shard) -> Columns:
