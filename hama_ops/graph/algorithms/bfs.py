@@ -20,10 +20,10 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms.paths import Search, begin, end, resume, search
-from hama_ops.graph.bits import Span, bit_of, lowest
 from hama_ops.graph.owners import whole
 from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.running import find_source
+from hama_ops.graph.traversal import Span, bit_of, lowest
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.layout import Splits
