@@ -27,7 +27,7 @@ def convert(parameter: Parameter, value: Any, store: str | None = None) -> Any:
         if parameter.default is inspect.Parameter.empty:
             raise InputError(f"{parameter.name} is empty. {parameter.help}")
         return None
-    if parameter.type == list[str] | None and not isinstance(value, list | tuple):
+    if parameter.type in (list[str], list[str] | None) and not isinstance(value, list | tuple):
         value = [value]
     adapter = TypeAdapter(parameter.type, config=ConfigDict(coerce_numbers_to_str=True))
     try:

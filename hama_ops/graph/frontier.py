@@ -1,9 +1,9 @@
-"""The frontier that every traversal shares: distances, and the vertices whose distance has fallen.
+"""Vertices whose distance has fallen, for searches by weight and for those with many levels.
 
 A partition keeps its frontier in a heap. In a superstep it expands the nearest vertices, up to a
 budget of edges (rho-stepping: Dong, Gu, Sun and Zhang, 2021), and follows edges that stay inside
 it at once, so a path costs a superstep only where it changes partition. An offer to another
-partition is 12 bytes, and is sent only if it beats every offer that this worker has seen.
+partition is 12 bytes, and is sent only if it beats the earlier offers to that vertex from here.
 """
 
 from __future__ import annotations
@@ -14,34 +14,40 @@ import numpy as np
 from numba import njit
 
 from hama_ops.engines.bsp import Peer, State
-from hama_ops.graph.owners import deliver
+from hama_ops.graph.part import Edges
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.layout import Layout, Splits
 
 # A larger budget saves supersteps, but expands more vertices before their distance is final.
 LEAST_BUDGET = 1 << 17
 BUDGET_SHARE = 16
 SOLE_BUDGET = 1 << 24  # one partition wastes nothing, and stops only to report
 
-Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # indptr, targets, and weights (empty for ones)
 Heap = tuple[np.ndarray, np.ndarray, np.ndarray]  # keys, their rows, each row's position or 0
 
 
 class Frontier:
-    def __init__(self, peer: Peer, splits: Splits, edges: Edges, bound: np.ndarray) -> None:
-        rows = len(edges[0]) - 1
+    def __init__(self, halo: Halo, edges: Edges, bound: np.ndarray, step: float) -> None:
+        rows = halo.layout.rows
         self.distance = np.full(rows, np.inf)
         self.steps = 0
-        self._peer, self._splits, self._edges = peer, splits, edges
+        self._peer, self._halo, self._step = halo.layout.peer, halo, step
+        self._edges = edges[0], halo.local(edges[1]), edges[2]
         self._heap = np.empty(rows + 1), np.empty(rows + 1, np.uint32), np.zeros(rows, np.uint32)
         self._size = 0
-        # Shared by a worker's threads without a lock: a lost write only lets a useless offer by.
+        # The best offer so far to each target. Where threads share it they take no lock, since a
+        # lost write only lets a useless offer by.
         self._bound = bound
         self._widest = _widest(edges[0])
 
     @classmethod
-    async def start(cls, peer: Peer, splits: Splits, edges: Edges) -> Frontier:
-        return cls(peer, splits, edges, await peer.shared(lambda: np.full(splits[-1], np.inf)))
+    async def start(
+        cls, peer: Peer, splits: Splits, edges: Edges, step: float = 1.0, below: float = np.inf
+    ) -> Frontier:
+        """An edge without a weight adds `step`. Only distances `below` that limit are offered."""
+        halo = await Halo.of(Layout(peer, splits), edges[1])
+        return cls(halo, edges, await halo.vector(np.float64, fill=below), step)
 
     @property
     def rows(self) -> np.ndarray:
@@ -79,7 +85,7 @@ class Frontier:
     async def _expand(self, budget: int, inside: int, upward: bool = False) -> None:
         room = min(len(self._edges[1]), budget + self._widest)
         numbers, offers = np.empty(room, np.uint32), np.empty(room)
-        own = self._splits[self._peer.index], inside
+        own = self._halo.owned.start, inside
         self._size, sent = _expand(
             self._edges,
             self.distance,
@@ -89,9 +95,10 @@ class Frontier:
             own,
             budget,
             (numbers, offers),
+            self._step,
             upward,
         )
-        self.offer(*await deliver(self._peer, self._splits, numbers[:sent], offers[:sent]))
+        self.offer(*await self._halo.send(numbers[:sent], offers[:sent]))
 
 
 _0, _1 = np.uint64(0), np.uint64(1)  # with a plain 1, numba would make the positions signed
@@ -165,9 +172,10 @@ def _expand(
     own: tuple[int, int],
     budget: int,
     outbox: tuple[np.ndarray, np.ndarray],
+    step: float,
     upward: bool,
 ) -> tuple[int, int]:
-    """Dijkstra's method on the `own` (first, count) numbers. Returns both new sizes."""
+    """Dijkstra's method on the `own` (first, count) local numbers. Returns both new sizes."""
     (indptr, targets, weights), (keys, rows, places), (numbers, offers) = edges, heap, outbox
     sent = 0
     while size and budget > 0:
@@ -187,7 +195,7 @@ def _expand(
         budget -= _degree(indptr, row)
         for edge in range(indptr[row], indptr[row + _1]):
             target = targets[edge]
-            offer = extended(here, weights[edge] if len(weights) else 1.0, upward)
+            offer = extended(here, weights[edge] if len(weights) else step, upward)
             if offer < bound[target]:
                 bound[target] = offer
                 other = np.uint64(target - own[0])

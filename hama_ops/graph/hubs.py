@@ -15,7 +15,8 @@ from numba import njit
 from hama_ops.graph.part import Part, offsets
 from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.layout import Splits
+from hama_ops.kernels.positions import locate
+from hama_ops.parallel.layout import Splits
 
 GROUP = 4096  # also the index that pads a short row, whose value is 0
 GROUPS = 16
@@ -41,15 +42,18 @@ def split_off(part: Part, splits: Splits) -> tuple[Hubs, np.ndarray, np.ndarray]
     width = min(GROUP // (len(splits) - 1), int(np.diff(splits).min()) // GROUPS)
     leading = np.add.outer(splits[:-1], np.arange(width)).ravel()
     numbers = np.add.outer(width * np.arange(GROUPS), leading).astype(np.uint32)
-    # For each vertex, its group from 1 up above its index; 0 if it is no hub.
-    slots = np.zeros(splits[-1], np.uint32)
-    slots[numbers] = np.add.outer(np.arange(1, GROUPS + 1) << 16, np.arange(len(leading)))
+    # For each source, its group from 1 up above its index; 0 if it is no hub.
+    codes = np.add.outer(np.arange(1, GROUPS + 1) << 16, np.arange(len(leading)))
+    read = np.append(part.needs, splits[-1])[locate(part.needs, numbers.ravel())] == numbers.ravel()
+    length, (hubs_read, sources) = part.compact(numbers.ravel()[read], part.sources)
+    slots = np.zeros(length, np.uint32)
+    slots[hubs_read] = codes.ravel()[read]
     counts = np.zeros((len(part), GROUPS + 1), np.uint32)
-    _count(part.indptr, part.sources, slots, counts)
+    _count(part.indptr, sources, slots, counts)
 
     fair = len(part.sources) * len(leading) / splits[-1]
     groups = int(np.append(counts.sum(axis=0)[1:] > GAIN * fair, False).argmin())
-    slots[numbers[groups:]] = 0
+    slots[hubs_read[slots[hubs_read] >> 16 > groups]] = 0
     indptr = offsets(counts[:, 0] + counts[:, groups + 1 :].sum(axis=1))
     cursors = np.zeros((len(part), groups + 1), np.int64)
     firsts, rows, steps = [0], [np.zeros(0, int)], [np.zeros(1, int)]
@@ -64,7 +68,7 @@ def split_off(part: Part, splits: Splits) -> tuple[Hubs, np.ndarray, np.ndarray]
         firsts.append(firsts[-1] + len(longest))
     edges = np.full((steps[-1][-1], ABREAST), GROUP, np.uint16)
     others = np.empty(indptr[-1], np.uint32)
-    _deal(part.indptr, part.sources, slots, cursors, edges.ravel(), others)
+    _deal(part.indptr, part.sources, sources, slots, cursors, edges.ravel(), others)
     lines = np.concatenate(rows).astype(np.uint32).reshape(-1, ABREAST)
     hubs = Hubs(numbers[:groups], np.array(firsts), lines, np.concatenate(steps), edges)
     return hubs, indptr, others
@@ -81,6 +85,7 @@ def _count(indptr: np.ndarray, sources: np.ndarray, slots: np.ndarray, counts: n
 def _deal(
     indptr: np.ndarray,
     sources: np.ndarray,
+    compact: np.ndarray,
     slots: np.ndarray,
     cursors: np.ndarray,
     edges: np.ndarray,
@@ -89,7 +94,7 @@ def _deal(
     other = 0
     for row in range(len(cursors)):
         for edge in range(indptr[row], indptr[row + 1]):
-            slot = slots[sources[edge]]
+            slot = slots[compact[edge]]
             group = slot >> np.uint64(16)
             if group:
                 edges[cursors[row, group]] = slot & 0xFFFF

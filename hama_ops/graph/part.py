@@ -7,9 +7,11 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from hama_ops.kernels.jit import jit
+from hama_ops.kernels.positions import locate
 from hama_ops.parallel.ids import Ids
 
 NO_WEIGHTS = np.zeros(0)
+Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # indptr, the other ends, and weights or none
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,23 @@ class Part:
     @property
     def repeat_costs(self) -> np.ndarray:
         return NO_WEIGHTS if self.repeat_weights is None else self.repeat_weights
+
+    @property
+    def edges(self) -> Edges:
+        return self.indptr, self.sources, self.costs
+
+    @property
+    def links(self) -> Edges:
+        """The edges without their weights."""
+        return self.indptr, self.sources, NO_WEIGHTS
+
+    def compact(self, *columns: np.ndarray) -> tuple[int, list[np.ndarray]]:
+        """A length for scratch arrays with an entry for each source, and columns of sources as
+        indices into those. The length is at most twice the number of edges."""
+        length = int(self.needs[-1]) + 1 if len(self.needs) else 0
+        if length <= 2 * len(self.sources):
+            return length, list(columns)
+        return len(self.needs), [locate(self.needs, column) for column in columns]
 
     def rows(self) -> np.ndarray:
         """The row of each distinct edge."""

@@ -1,21 +1,27 @@
-"""What algorithms share on the driver: running a loop over a graph, and naming a vertex."""
+"""What algorithms share on the driver: pricing and running a loop, and naming vertices."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from dask.utils import format_bytes
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.bsp.loop import Program
+from hama_ops.engines.dag import fetch
 from hama_ops.engines.origin import derived
+from hama_ops.engines.placement import room_in
+from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.parallel.ids import Ids, as_ids, convert, search
+
+SURE_BYTES = 32 << 20  # any worker has room for this, so asking would only take time
 
 
 def run(
@@ -32,6 +38,38 @@ def run(
     return VertexValues(graph.context, finished.kept, columns, graph.vertex_count, lineage, facts)
 
 
+def require_room(graph: Graph, name: str, vertex: int, ghost: int, edge: int = 0) -> None:
+    """Refuse an algorithm whose state cannot fit, given its bytes for each vertex, ghost and edge.
+
+    The graph itself does not count, since its partitions can stream from disk.
+    """
+    count, cluster = graph.vertex_count, graph.context.cluster
+    stored = graph.edge_count * (2 - graph.directed)
+    own = vertex * count + edge * graph.edge_count
+    if own + ghost * count < SURE_BYTES:
+        return
+    workers, room = min(len(cluster.workers()), graph.partitions), room_in(cluster)
+
+    def need(ghosts: int) -> float:
+        return own / workers + ghost * min(ghosts / workers, count - count / workers)
+
+    def count_ghosts() -> int:
+        sides = zip(graph.parts(), graph.shape.splits, strict=False)
+        return sum(fetch(cluster, [Vertex("ghosts", _ghosts, *s, place=s[0].place) for s in sides]))
+
+    if need(stored) > room and (needed := need(graph.cached("ghosts", count_ghosts))) > room:
+        more = "more workers" if workers < graph.partitions else "more workers and partitions"
+        raise InputError(
+            f"{name} needs about {format_bytes(int(needed))} on each of {workers} workers for "
+            f"this graph, and a worker can give it {format_bytes(int(room))}: use "
+            f"{needed / room:.1f} times as much memory or more, in larger workers or {more}"
+        )
+
+
+def _ghosts(part: Part, first: int) -> int:
+    return int(np.count_nonzero((part.needs < first) | (part.needs >= first + len(part))))
+
+
 def finish(peer: Peer, part: Part, columns: Mapping[str, Any], **facts: Any) -> Outcome:
     """The end of a program: this partition's columns, and the facts of the whole result."""
     told = None if peer.index else (list(columns), facts)
@@ -39,22 +77,27 @@ def finish(peer: Peer, part: Part, columns: Mapping[str, Any], **facts: Any) -> 
 
 
 @dataclass(frozen=True)
-class Source:
-    """A vertex as the user named it, and as an id of the graph's kind if it can be one."""
+class Sources:
+    """Vertices as the user named them, and as ids of the graph's kind."""
 
-    name: int | str
+    names: list[int | str]
     ids: Ids
+    places: np.ndarray  # in `names`, of the `ids`: a name that is no such id has none
 
     @classmethod
-    def of(cls, graph: Graph, source: Any) -> Source:
-        given = as_ids([source], "source")
-        return cls(given.tolist()[0], convert(given, graph.shape.id_kind)[0])
+    def of(cls, graph: Graph, source: Any) -> Sources:
+        """From one id, or several."""
+        several = isinstance(source, Iterable) and not isinstance(source, str | bytes)
+        given = as_ids(source if several else [source], "source")
+        if not len(given):
+            raise InputError("source is empty: give at least one vertex to start from")
+        return cls(given.tolist(), *convert(given, graph.shape.id_kind))
 
-
-async def find_source(peer: Peer, part: Part, source: Source) -> np.ndarray:
-    """The source's row, in the one partition that has it. Looking here saves a round of tasks."""
-    rows = search(part.ids, source.ids)
-    rows = rows[rows >= 0].astype(np.uint32)
-    if not await peer.sum(len(rows)):
-        raise InputError(f"the source {source.name!r} is not a vertex of the graph")
-    return rows
+    async def rows(self, peer: Peer, part: Part) -> np.ndarray:
+        """Those that are in this partition. Looking here saves a round of tasks."""
+        rows, found = search(part.ids, self.ids), np.zeros(len(self.names), bool)
+        found[self.places] = rows >= 0
+        if not (found := await peer.max(found)).all():
+            name = self.names[found.argmin()]
+            raise InputError(f"the source {name!r} is not a vertex of the graph")
+        return rows[rows >= 0].astype(np.uint32)

@@ -17,7 +17,8 @@ from hama_ops.graph.hubs import Hubs, split_off
 from hama_ops.graph.part import Part
 from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.layout import Splits
 
 ROWS = 1 << 15
 LINE, AHEAD = 16, 512  # edges in a cache line, and how far ahead they are asked for
@@ -28,14 +29,28 @@ class Tiles:
     starts: np.ndarray  # of each tile's edges: a line for each band of rows, with its end
     edges: np.ndarray  # source << 16 | row
     hubs: Hubs
+    firsts: np.ndarray  # the first source of each column of tiles
 
     def __sizeof__(self) -> int:
         return sum(array.nbytes for array in (self.starts, self.edges, *self.hubs))
 
     def add_up(self, values: np.ndarray, sums: np.ndarray) -> None:
         """Set each row's sum of the values of its sources."""
-        _add_up(self.starts, self.edges, values, sums)
+        _add_up(self.starts, self.edges, self.firsts, values, sums)
         self.hubs.add_to(sums, values)
+
+    def local(self, halo: Halo) -> Tiles:
+        """For vectors in the halo's numbering. The sums keep their order, and so their bits."""
+        if halo.shared or not halo.size:
+            return self
+        lengths = np.diff(self.starts).ravel()
+        columns = np.repeat(np.resize(self.firsts >> 16, len(lengths)), lengths)
+        firsts, sources = halo.local(self.firsts), halo.local(columns << 16 | self.edges >> 16)
+        edges = (sources - firsts[columns]) << 16 | self.edges & 0xFFFF
+        # A hub that the partition does not read may stand for any entry.
+        numbers = halo.local(self.hubs.numbers.ravel()).clip(max=halo.size - 1)
+        hubs = self.hubs._replace(numbers=numbers.reshape(self.hubs.numbers.shape))
+        return Tiles(self.starts, edges, hubs, firsts)
 
 
 def tile(part: Part, splits: Splits) -> Tiles:
@@ -46,7 +61,7 @@ def tile(part: Part, splits: Splits) -> Tiles:
         _deal(indptr[band * ROWS : (band + 1) * ROWS + 1], sources, line, edges)
         for start, stop in pairwise(line.tolist()):
             edges[start:stop].sort()
-    return Tiles(starts, edges, hubs)
+    return Tiles(starts, edges, hubs, np.arange(starts.shape[1] - 1, dtype=np.uint32) << 16)
 
 
 @jit
@@ -69,14 +84,16 @@ def _add_edge(edge: np.uint32, given: np.ndarray, rows: np.ndarray) -> None:
 
 
 @jit
-def _add_up(starts: np.ndarray, edges: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+def _add_up(
+    starts: np.ndarray, edges: np.ndarray, firsts: np.ndarray, values: np.ndarray, sums: np.ndarray
+) -> None:
     at = np.uint64
     for band in range(len(starts)):
         rows = sums[band * ROWS : (band + 1) * ROWS]
         for row in range(len(rows)):
             rows[row] = 0.0
         for index in range(starts.shape[1] - 1):
-            given = values[index << 16 :]
+            given = values[firsts[index] :]
             start, stop = at(starts[band, index]), at(starts[band, index + 1])
             while start + at(LINE) <= stop:
                 prefetch(edges, start + at(AHEAD))  # the processor's own stops at every page

@@ -12,7 +12,8 @@ from hama_ops.engines.stages import all_to_all
 from hama_ops.engines.vertex import Vertex
 from hama_ops.graph.part import NO_WEIGHTS, Part, offsets, tally
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.layout import Splits
+from hama_ops.kernels.positions import distinct
+from hama_ops.parallel.layout import Splits
 
 
 @dataclass(frozen=True)
@@ -35,18 +36,19 @@ def transpose(parts: Sequence[Vertex], splits: Splits) -> list[Vertex]:
         for part, first in zip(parts, splits, strict=False)
     ]
     return [
-        Vertex("join-edges", _join, part, splits, inbox, place=part.place)
+        Vertex("join-edges", _join, part, inbox, place=part.place)
         for part, inbox in zip(parts, all_to_all(flipped, len(parts)), strict=True)
     ]
 
 
 def _flip(part: Part, first: int, splits: Splits) -> list[_Parcel]:
-    cursor = tally(part.sources, splits[-1]).astype(part.indptr.dtype, copy=False)
-    counts = cursor[part.needs]
+    length, (needs, sources) = part.compact(part.needs, part.sources)
+    cursor = tally(sources, length).astype(part.indptr.dtype, copy=False)
+    counts = cursor[needs]
     starts = offsets(counts)
-    cursor[part.needs] = starts[:-1]
+    cursor[needs] = starts[:-1]
     targets, weights = np.empty_like(part.sources), np.empty_like(part.costs)
-    _scatter(part.indptr, part.sources, part.costs, first, cursor, targets, weights)
+    _scatter(part.indptr, sources, part.costs, first, cursor, targets, weights)
     parcels = []
     for owner, (low, high) in enumerate(pairwise(np.searchsorted(part.needs, splits))):
         edges, base = slice(starts[low], starts[high]), splits[owner]
@@ -61,7 +63,7 @@ def _flip(part: Part, first: int, splits: Splits) -> list[_Parcel]:
     return parcels
 
 
-def _join(part: Part, splits: Splits, inbox: list[_Parcel]) -> Part:
+def _join(part: Part, inbox: list[_Parcel]) -> Part:
     indptr, weighted = offsets(part.out_degree), part.weights is not None
     targets, weights = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1] * weighted)
     cursor = indptr[:-1].copy()
@@ -69,8 +71,6 @@ def _join(part: Part, splits: Splits, inbox: list[_Parcel]) -> Part:
         _append(
             parcel.rows, parcel.counts, parcel.targets, parcel.weights, cursor, targets, weights
         )
-    needed = np.zeros(splits[-1], bool)
-    needed[targets] = True
     rows, others, more = map(np.concatenate, zip(*(p.repeats for p in inbox), strict=True))
     order = np.lexsort((others, rows))
     return replace(
@@ -81,7 +81,7 @@ def _join(part: Part, splits: Splits, inbox: list[_Parcel]) -> Part:
         repeat_rows=rows[order],
         repeat_sources=others[order],
         repeat_weights=more[order] if weighted else None,
-        needs=np.flatnonzero(needed).astype(np.uint32),
+        needs=distinct(targets),
         out_degree=np.diff(part.indptr).astype(np.uint32),
     )
 

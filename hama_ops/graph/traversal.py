@@ -1,68 +1,186 @@
-"""Sets of vertices as a bit for each, in 64-bit words that all partitions align alike."""
+"""Sets of vertices, and the step from a set to its neighbours (Ligra: Shun and Blelloch, 2013).
+
+`edge_map` chooses the direction of each step (Beamer, Asanovic and Patterson, 2012). A small
+frontier pushes: it marks the targets of its edges. With a large one each candidate pulls: it stops
+at its first in-neighbour that is in the frontier. Either way a step moves a bit for each vertex and
+worker. Where even that is much for a worker, the frontier sends its targets to their owners.
+"""
 
 from __future__ import annotations
 
-from functools import reduce
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
 from operator import or_
-from typing import Any, NamedTuple
+from threading import get_ident
+from typing import Any
 
 import numpy as np
 from numba import njit
 
+from hama_ops.graph.part import Edges
 from hama_ops.kernels.intrinsics import trailing_zeros
+from hama_ops.kernels.jit import jit
+from hama_ops.parallel.layout import Layout, replicate
 
+PULL_SHARE = 4  # pull once the frontier has this fraction of the candidates' edges
 ALL = 2**64 - 1
+_1, _6, _63 = map(np.uint64, (1, 6, 63))  # with a plain integer, numba would make the result signed
 
 
-class Span(NamedTuple):
-    """The words that cover a range of numbers. Its neighbours may share the first and the last."""
+@dataclass(frozen=True)
+class VertexSubset:
+    """A partition's share of a set of vertices, as a bit for each.
 
-    first: int
-    stop: int
+    The 64-bit words start at multiples of 64 in positions, so those of partitions join unshifted.
+    """
 
-    @property
-    def shift(self) -> int:
-        """The bit of row 0."""
-        return self.first % 64
+    layout: Layout
+    bits: np.ndarray
 
-    @property
-    def words(self) -> slice:
-        return slice(self.first // 64, -(-self.stop // 64))
+    @classmethod
+    def of(cls, layout: Layout, rows: np.ndarray) -> VertexSubset:
+        words = _words(layout.first, layout.stop)
+        bits = np.zeros(words.stop - words.start, np.uint64)
+        _insert(bits, layout.first % 64, rows.astype(np.uint32, copy=False))
+        return cls(layout, bits)
 
-    def zeros(self) -> np.ndarray:
-        return np.zeros(self.words.stop - self.words.start, np.uint64)
+    @classmethod
+    def everyone(cls, layout: Layout) -> VertexSubset:
+        bits = ~cls.of(layout, np.zeros(0)).bits
+        bits[:1] &= ALL << layout.first % 64 & ALL
+        bits[-1:] &= ALL >> -layout.stop % 64
+        return cls(layout, bits)
 
-    def some(self, rows: np.ndarray) -> np.ndarray:
-        """The set of a few rows."""
-        bits = self.zeros()
-        for row in rows.tolist():
-            bits[(row + self.shift) // 64] |= 1 << (row + self.shift) % 64
-        return bits
+    def __sub__(self, other: VertexSubset) -> VertexSubset:
+        return VertexSubset(self.layout, self.bits & ~other.bits)
 
-    def others(self, sets: list[np.ndarray]) -> np.ndarray:
-        """The rows that are in none of the sets."""
-        bits = ~reduce(or_, sets)
-        if len(bits):
-            bits[0] &= ALL << self.shift & ALL
-            bits[-1] &= ALL >> -self.stop % 64
-        return bits
+    def rows(self) -> np.ndarray:
+        flags = np.zeros(self.layout.rows, bool)
+        self.fill(flags, True)
+        return np.flatnonzero(flags).astype(np.uint32)
 
-    def join(self, pieces: list[tuple[Span, np.ndarray]]) -> np.ndarray:
-        """The union of the sets of spans within this one, which starts at 0."""
-        joined = self.zeros()
-        for span, bits in pieces:
-            joined[span.words] |= bits
-        return joined
+    def fill(self, column: np.ndarray, value: Any) -> None:
+        """`column[self.rows()] = value`."""
+        _fill(self.bits, self.layout.first % 64, column, value)
+
+    def degree(self, edges: Edges) -> int:
+        """The number of edges at this partition's vertices of the set."""
+        return _degree(self.bits, self.layout.first % 64, edges[0])
+
+
+async def edge_map(
+    inward: Edges, outward: Edges, frontier: VertexSubset, among: VertexSubset
+) -> VertexSubset | None:
+    """The vertices of `among` that an edge leads to from `frontier`. None if it has no edges."""
+    layout, peer, shift = frontier.layout, frontier.layout.peer, frontier.layout.first % 64
+    if not (load := await peer.sum(frontier.degree(outward))):
+        return None
+    if not await layout.is_small(1):  # a bit for each of several threads
+        [rows] = await layout.send(others_of(outward, frontier.rows()))
+        return VertexSubset(layout, VertexSubset.of(layout, rows).bits & among.bits)
+    found, blank = np.zeros_like(among.bits), partial(np.zeros, -(-layout.size // 64), np.uint64)
+    spans = [_words(*ends) for ends in pairwise(layout.splits)]
+    # A pull also looks at every vertex, which a last few edges are not worth.
+    spare = PULL_SHARE * load - 2 * layout.size
+    if spare > 0 and spare > await peer.sum(among.degree(inward)):
+        whole = await replicate(peer, frontier.bits, partial(_join, blank, spans))
+        _pull(among.bits, shift, inward[0], inward[1], whole, found)
+        return VertexSubset(layout, found)
+    # Threads that marked one array would keep taking its lines from each other's caches.
+    leader, marks = await peer.shared(lambda: (peer.index, defaultdict(blank)))
+    _push(frontier.bits, shift, outward[0], outward[1], marks[get_ident()])
+    await peer.shared(tuple)  # waits for this worker's other partitions
+    parcels = {}
+    if peer.index == leader:
+        marked = reduce(or_, marks.values())
+        parcels = {
+            o: marked[span] for o, span in enumerate(spans) if np.count_nonzero(marked[span])
+        }
+    found = reduce(or_, (await peer.exchange(parcels)).values(), found)
+    return VertexSubset(layout, found & among.bits)
+
+
+def _words(first: int, stop: int) -> slice:
+    """Those that cover a range of positions. Its neighbours may share the first and the last."""
+    return slice(first // 64, -(-stop // 64))
+
+
+def _join(blank: Any, spans: list[slice], pieces: list[np.ndarray]) -> np.ndarray:
+    whole = blank()
+    for span, bits in zip(spans, pieces, strict=True):
+        whole[span] |= bits
+    return whole
 
 
 @njit(forceinline=True)
-def lowest(index: int, word: Any, shift: int) -> tuple[Any, Any]:
+def _lowest(index: int, word: Any, shift: int) -> tuple[Any, Any]:
     """The row of a word's lowest bit, and the word without that bit."""
-    row = np.uint64(64 * index - shift + np.int64(trailing_zeros(word)))
-    return row, word & word - np.uint64(1)
+    return np.uint64(64 * index - shift + np.int64(trailing_zeros(word))), word & word - _1
 
 
-@njit(forceinline=True)
-def bit_of(number: Any) -> tuple[Any, Any]:
-    """The word that holds a vertex, and its bit there."""
-    return np.uint64(number) >> np.uint64(6), np.uint64(1) << (np.uint64(number) & np.uint64(63))
+@jit
+def others_of(edges: Edges, rows: np.ndarray) -> np.ndarray:
+    """The other end of each edge of these rows."""
+    indptr, others, _ = edges
+    found, count = np.empty(len(others), np.uint32), 0  # only the pages in use cost memory
+    for row in rows:
+        for edge in range(indptr[row], indptr[row + 1]):
+            found[count] = others[edge]
+            count += 1
+    return found[:count]
+
+
+@jit
+def _insert(bits: np.ndarray, shift: int, rows: np.ndarray) -> None:
+    for row in rows:
+        bits[np.uint64(row + shift) >> _6] |= _1 << (np.uint64(row + shift) & _63)
+
+
+@jit
+def _fill(bits: np.ndarray, shift: int, column: np.ndarray, value: Any) -> None:
+    for index, word in enumerate(bits):
+        while word:
+            row, word = _lowest(index, word, shift)
+            column[row] = value
+
+
+@jit
+def _degree(bits: np.ndarray, shift: int, indptr: np.ndarray) -> Any:
+    total = np.int64(0)
+    for index, word in enumerate(bits):
+        while word:
+            row, word = _lowest(index, word, shift)
+            total += np.int64(indptr[row + _1] - indptr[row])
+    return total
+
+
+@jit
+def _push(
+    bits: np.ndarray, shift: int, indptr: np.ndarray, targets: np.ndarray, marked: np.ndarray
+) -> None:
+    for index, word in enumerate(bits):
+        while word:
+            row, word = _lowest(index, word, shift)
+            for edge in range(indptr[row], indptr[row + _1]):
+                marked[targets[edge] >> _6] |= _1 << (targets[edge] & _63)
+
+
+@jit
+def _pull(
+    among: np.ndarray,
+    shift: int,
+    indptr: np.ndarray,
+    sources: np.ndarray,
+    frontier: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    for index, word in enumerate(among):
+        while word:
+            row, rest = _lowest(index, word, shift)
+            for edge in range(indptr[row], indptr[row + _1]):
+                if frontier[sources[edge] >> _6] & _1 << (sources[edge] & _63):
+                    found[index] |= word ^ rest
+                    break
+            word = rest

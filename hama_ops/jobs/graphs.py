@@ -9,7 +9,7 @@ from hama_ops.jobs.definition import GRAPH_OPTIONS, Result, given, job
 from hama_ops.jobs.inputs import SCHEME, Inputs
 
 GraphOperand = Annotated[str, "A graph: a file, or hama://NAME."]
-Source = Annotated[str, "The id of the vertex to start from."]
+Source = Annotated[list[str], "The id of a vertex to start from. Repeat it for several."]
 Predecessors = Annotated[bool, "Add a column with the vertex before each on its path."]
 Weighted = Annotated[bool, "Use the edges' weights."]
 Seed = Annotated[int, "The same seed gives the same result."]
@@ -78,11 +78,17 @@ def pagerank(
 
 @job(GRAPH_OPTIONS, "table", "hama bfs edges.txt --source 30 -o hops.csv")
 def bfs(
-    inputs: Inputs, graph: GraphOperand, *, source: Source, predecessors: Predecessors = False
+    inputs: Inputs,
+    graph: GraphOperand,
+    *,
+    source: Source,
+    predecessors: Predecessors = False,
+    max_depth: Annotated[int | None, "Leave vertices more edges away unreached."] = None,
 ) -> Result:
     """Count the edges from a source to every vertex."""
     loaded = inputs.graph(graph)
-    return _result(loaded, hama.bfs(loaded, source, predecessors=predecessors))
+    found = hama.bfs(loaded, source, predecessors=predecessors, max_depth=max_depth)
+    return _result(loaded, found)
 
 
 @job(GRAPH_OPTIONS, "table", "hama sssp roads.gr --source 1 -o distances.csv")
@@ -95,10 +101,15 @@ def sssp(
 
 
 @job(GRAPH_OPTIONS, "table", "hama components edges.txt -o components.csv")
-def components(inputs: Inputs, graph: GraphOperand) -> Result:
+def components(
+    inputs: Inputs,
+    graph: GraphOperand,
+    *,
+    strong: Annotated[bool, "Only by paths that lead both ways."] = False,
+) -> Result:
     """Label each vertex with the smallest id that it is connected to."""
     loaded = inputs.graph(graph)
-    return _result(loaded, hama.components(loaded))
+    return _result(loaded, hama.components(loaded, strong=strong))
 
 
 @job(GRAPH_OPTIONS, "table", "hama label-propagation edges.txt --iterations 5 -o labels.csv")
@@ -119,7 +130,7 @@ def communities(
     resolution: Annotated[float, "Higher gives smaller communities."] = 1.0,
     weighted: Weighted = False,
 ) -> Result:
-    """Group the vertices by the Louvain method, and report the modularity."""
+    """Group the vertices by the Leiden method, and report the modularity."""
     loaded = inputs.graph(graph)
     found = hama.communities(loaded, seed=seed, resolution=resolution, weighted=weighted)
     return _result(loaded, found)

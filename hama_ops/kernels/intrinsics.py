@@ -23,6 +23,17 @@ def ones(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def compare_and_swap(_: Any, array: Any, index: Any, old: Any, new: Any) -> Any:
+    """In one atomic step, set `array[index]` to `new` if it is `old`. Returns whether it was."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        item = builder.gep(context.make_array(array)(context, builder, given[0]).data, [given[1]])
+        return builder.extract_value(builder.cmpxchg(item, *given[2:], "monotonic"), 1)
+
+    return types.boolean(array, types.uintp, array.dtype, array.dtype), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading `array[index]` into the cache. Any index is safe."""
 

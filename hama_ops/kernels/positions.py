@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from hama_ops.kernels.intrinsics import trailing_zeros
+from hama_ops.kernels.intrinsics import ones, trailing_zeros
 from hama_ops.kernels.jit import jit
 
 BITMAP_SLACK = 64  # positions within this many times their count are marked, not sorted
@@ -19,13 +19,23 @@ _1, _6, _63 = map(np.uint64, (1, 6, 63))  # with a plain integer, numba would ma
 
 def distinct(positions: np.ndarray) -> np.ndarray:
     """The positions in rising order, each once. It is the array itself if that is so already."""
-    if _rising(positions):
-        return positions
-    low, high = int(positions.min()), int(positions.max())
-    if high - low <= BITMAP_SLACK * len(positions):
-        return _marked(positions, low, high)
+    return positions if _rising(positions) else _distinct(positions, np.zeros(0, np.uint32))
+
+
+def renumber(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `distinct` positions, and the index of each position among them."""
+    indices = np.empty(len(positions), np.uint32)
+    return _distinct(positions, indices) if len(positions) else positions, indices
+
+
+def _distinct(positions: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    low = positions.min()
+    if (span := int(positions.max()) - int(low) + 1) <= BITMAP_SLACK * len(positions):
+        return rank_in_bitmap(positions, low, span, indices)
     ordered = np.sort(positions)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    table = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    _locate(table, positions, indices)
+    return table
 
 
 @jit
@@ -37,18 +47,31 @@ def _rising(positions: np.ndarray) -> bool:
 
 
 @jit
-def _marked(positions: np.ndarray, low: int, high: int) -> np.ndarray:
-    words = np.zeros((high - low) // 64 + 1, np.uint64)
-    for position in positions:
-        offset = np.uint64(position) - np.uint64(low)
+def rank_in_bitmap(values: np.ndarray, low: Any, span: int, ranks: np.ndarray) -> np.ndarray:
+    """Returns the distinct values, and sets as many of their `ranks` as there is room for.
+
+    With a bit for each of the `span` values from `low` up, the table fits the cache.
+    """
+    words, base = np.zeros(span // 64 + 1, np.uint64), np.uint64(low)
+    for index in range(len(values)):
+        offset = np.uint64(values[index]) - base
         words[offset >> _6] |= _1 << (offset & _63)
-    found, count = np.empty(min(len(positions), high - low + 1), positions.dtype), 0
+    before, count = np.empty(len(words), np.uint32), 0
+    for index, word in enumerate(words):
+        before[index] = count
+        count += int(ones(word))
+    for index in range(len(ranks)):
+        offset = np.uint64(values[index]) - base
+        ranks[index] = before[offset >> _6] + ones(
+            words[offset >> _6] & (_1 << (offset & _63)) - _1
+        )
+    found, count = np.empty(count, values.dtype), 0
     for index, word in enumerate(words):
         while word:
-            found[count] = low + 64 * index + np.int64(trailing_zeros(word))
+            found[count] = base + np.uint64(64 * index) + trailing_zeros(word)
             word &= word - _1
             count += 1
-    return found[:count].copy()
+    return found
 
 
 def locate(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -70,7 +93,7 @@ def _locate(table: np.ndarray, positions: np.ndarray, found: np.ndarray) -> None
         starts[np.uint64((np.int64(position) - low) >> shift) + _1] += 1
     for bucket in range(1, len(starts)):
         starts[bucket] += starts[bucket - 1]
-    for index in range(len(positions)):
+    for index in range(len(found)):
         position = np.int64(positions[index])
         slot = np.uint64((min(max(position, low), high) - low) >> shift)
         at, size = np.uint64(starts[slot]), np.uint64(starts[slot + _1] - starts[slot])

@@ -68,6 +68,13 @@ class Halo:
         """The inverse of `local`."""
         return local if self.shared else self._positions[local]
 
+    async def resident(self) -> tuple[int, int]:
+        """A range of local numbers whose owners all use this partition's arrays."""
+        here, splits = (await self.layout.peer.placement()).partitions, self.layout.splits
+        if self.shared and here[-1] - here[0] < len(here):
+            return splits[here[0]], splits[here[-1] + 1]
+        return self.owned.start, self.owned.stop
+
     async def vector(self, dtype: Any, *width: int, fill: float = 0) -> np.ndarray:
         """A vector, or `width` of them side by side. Write only to `[owned]`."""
         shape = self.size, *width

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.kernels.positions import distinct, group_by_owner, locate
+from hama_ops.kernels.positions import group_by_owner, renumber
 from hama_ops.parallel.ids import Ids, concatenate, take
 
 Splits = tuple[int, ...]  # 0, the start of each further range, and the length
@@ -50,17 +50,20 @@ class Layout:
         """Whether every worker can spare this much for each position of the whole vector."""
         return self.size * bytes_each <= SMALL_SHARE * (await self.peer.placement()).memory
 
+    def parcels(self, positions: np.ndarray, *columns: np.ndarray) -> dict[int, list[np.ndarray]]:
+        """By owner, its rows among the positions and its items of each column, in their order."""
+        if not len(positions):
+            return {}
+        order, rows, starts = group_by_owner(self._splits, positions)
+        grouped = [rows, *(column.take(order, 0) for column in columns)]
+        return {owner: [each[run] for each in grouped] for owner, run in _runs(starts).items()}
+
     async def send(self, positions: np.ndarray, *columns: np.ndarray) -> list[np.ndarray]:
         """Give the owner of each position its item of each column.
 
         Returns the rows and the columns that came here, by sender and then as sent.
         """
-        parcels = {}
-        if len(positions):
-            order, rows, starts = group_by_owner(self._splits, positions)
-            sent = [rows, *(column.take(order, 0) for column in columns)]
-            parcels = {owner: [c[run] for c in sent] for owner, run in _runs(starts).items()}
-            del order
+        parcels = self.parcels(positions, *columns)
         nothing = [column[:0].copy() for column in (positions, *columns)]
         del positions, columns
         inbox = list((await self.peer.exchange(parcels)).values()) or [nothing]
@@ -68,13 +71,13 @@ class Layout:
 
     async def fetch(self, owned: Ids, positions: np.ndarray) -> Ids:
         """The entries at these positions, of a vector of numbers or ids. Each is sent once."""
-        wanted = distinct(positions)
+        wanted, indices = renumber(positions)
         runs = self.runs(wanted).items()
         asked = await self.peer.exchange({owner: wanted[run] for owner, run in runs})
         answers = {asker: take(owned, theirs - self.first) for asker, theirs in asked.items()}
+        del asked, positions
         found = concatenate([owned[:0], *(await self.peer.exchange(answers)).values()])
-        del asked, answers
-        return found if wanted is positions else take(found, locate(wanted, positions))
+        return take(found, indices)
 
     async def reduce(
         self,

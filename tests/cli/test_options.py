@@ -9,7 +9,7 @@ from hama_ops import cli as command
 @pytest.mark.parametrize(
     ("line", "option"),
     [
-        ("sssp e.txt --source 1 --source 2", "--source"),
+        ("bfs e.txt --source 1 --max-depth 1 --max-depth 2", "--max-depth"),
         ("degrees e.txt -o a.csv --output=b.csv", "--output or -o"),
         ("degrees e.txt --directed --undirected", "--directed or --undirected"),
         ("gc --days 30 --days 0", "--days"),

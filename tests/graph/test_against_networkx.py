@@ -43,6 +43,25 @@ def test_traversals(ws, drawn):
     assert (connected.count, connected.largest) == (len(groups), max(map(len, groups)))
 
 
+@given(graphs(directed=True))
+def test_strong_components(ws, drawn):
+    groups = list(nx.strongly_connected_components(drawn.networkx()))
+    found = hama.components(drawn.on(ws), strong=True)
+    assert found.to_dict() == {v: min(group) for group in groups for v in group}
+    assert (found.count, found.largest) == (len(groups), max(map(len, groups)))
+
+
+@FEWER
+@given(graphs(), st.integers(0, 3))
+def test_several_sources_and_a_depth(ws, drawn, depth):
+    graph, peer, sources = drawn.on(ws), drawn.networkx(), drawn.vertices[:3]
+    unreached = dict.fromkeys(peer, math.inf)
+    hops = nx.multi_source_dijkstra_path_length(peer, sources, depth, lambda *_: 1)
+    assert hama.bfs(graph, sources, max_depth=depth).to_dict() == unreached | hops
+    found = hama.sssp(graph, sources, predecessors=True)
+    assert found.to_dict() == unreached | nx.multi_source_dijkstra_path_length(peer, sources)
+
+
 @given(graphs(least_weight=-2, directed=True))
 def test_negative_weights(ws, drawn):
     graph, peer, source = drawn.on(ws), drawn.networkx(), drawn.vertices[0]
@@ -91,6 +110,9 @@ def test_communities(ws, drawn, weighted, resolution):
     found = hama.communities(drawn.on(ws), weighted=weighted, resolution=resolution)
     groups = nx.utils.groups(found.to_dict())
     assert all(label == min(group) for label, group in groups.items())
+    assert all(nx.is_connected(drawn.simple().subgraph(group)) for group in groups.values())
+    table = found.to_arrow().to_pydict()
+    assert table["size"] == [len(groups[label]) for label in table["community"]]
     if drawn.edges:
         drawn.directed = False
         graph = drawn.networkx(sum)

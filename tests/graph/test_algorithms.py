@@ -1,21 +1,23 @@
 """Known answers, bad input, and what only larger graphs or other clusters show."""
 
 from functools import partial
-from importlib import import_module
+from itertools import product
 from math import inf
 
 import networkx as nx
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from scipy.sparse import csgraph
 
 import hama_ops as hama
 from hama_ops.engines.dag import fetch
-from hama_ops.graph import frontier
+from hama_ops.graph import coarsening, frontier, running, traversal, union_find
 from hama_ops.graph.adjacency import as_csr
 from hama_ops.graph.algorithms import __all__ as names
 from hama_ops.graph.tiles import tile
 from hama_ops.linalg.layout import even_splits
+from tests.graph.every import ALGORITHMS, backing, tangle
 from tests.support import restarting
 
 WITH_SOURCE = ("bfs", "sssp")
@@ -142,6 +144,8 @@ def test_pagerank_in_tiles_is_that_of_the_plain_method(ws):
     ranks = [values(hama.pagerank(graph, iterations=3)) for graph in (tiled, plain)]
     np.testing.assert_allclose(*ranks, rtol=1e-12)
     assert tiled.cached("tiles", list)
+    with backing(ws, shared=False):
+        assert values(hama.pagerank(tiled, iterations=3)) == ranks[0]
 
 
 def test_long_searches_with_a_small_budget(ws, monkeypatch):
@@ -170,13 +174,16 @@ def test_bfs_hands_its_levels_over_to_the_frontier(split, depth):
     sources, targets, expected = layers(depth)
     graph = workspace.graph(sources, targets, partitions=partitions)
     assert values(hama.bfs(graph, 1)) == expected
+    for limit in (3, 16, 18):
+        near = [level if level <= limit else inf for level in expected]
+        assert values(hama.bfs(graph, 1, max_depth=limit)) == near
     with restarting():
         found = hama.bfs(graph, 1)
     assert (values(found), found.farthest, found.reached) == (expected, depth, len(expected) - 1)
 
 
 def test_bfs_pushes_and_pulls_with_empty_partitions(ws, monkeypatch):
-    module, used = import_module("hama_ops.graph.algorithms.bfs"), set()
+    module, used = traversal, set()
     for name in ("_push", "_pull"):
         kernel = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, k=kernel: used.add(k.__name__) or k(*a))
@@ -184,6 +191,8 @@ def test_bfs_pushes_and_pulls_with_empty_partitions(ws, monkeypatch):
     graph = ws.graph(sources, targets, partitions=150)
     assert values(hama.bfs(graph, 1)) == expected
     assert used == {"_push", "_pull"}
+    with backing(ws, shared=False):
+        assert values(hama.bfs(ws.graph(sources, targets, partitions=7), 1)) == expected
 
 
 def test_a_negative_cycle_is_found_long_before_the_last_round(ws, monkeypatch):
@@ -196,32 +205,59 @@ def test_a_negative_cycle_is_found_long_before_the_last_round(ws, monkeypatch):
     assert 0 < len(steps) <= 16
 
 
-def test_components_whose_joins_all_fall_to_one_partition(ws):
-    """The sample finds pairs. The edges that join them all lead to one vertex."""
-    pairs = np.arange(2, 26).reshape(-1, 2)
-    graph = ws.graph([*pairs[:, 0], *pairs[:, 0]], [*pairs[:, 1], *[0] * 12], partitions=4)
-    with restarting():
-        found = hama.components(graph)
-    assert (set(values(found)), found.largest) == ({0}, 25)
-    assert found.supersteps > 2
+def smallest_of(labels):
+    return np.unique(labels, return_index=True)[1][labels].tolist()
 
 
-def run_all(graph, source):
-    settings = {"pagerank": {"weighted": True, "iterations": 6}, "communities": {"weighted": True}}
-    settings |= {name: {"source": source, "predecessors": True} for name in WITH_SOURCE}
-    for name in names:
-        yield partial(getattr(hama, name), graph, **settings.get(name, {}))
+@pytest.mark.parametrize("edges", [1500, 2500, 9000])
+@pytest.mark.parametrize("directed", [False, True])
+def test_components_with_and_without_a_giant_are_scipys(ws, monkeypatch, edges, directed):
+    monkeypatch.setattr(union_find, "FEW_PAIRS", 5)
+    ends = (4000 * np.random.default_rng(edges).random((2, edges)) ** [[1], [2]]).astype(int)
+    matrix = sp.coo_array((np.ones(edges), ends), shape=(4000, 4000))
+    graph = ws.graph(*ends, vertices=np.arange(4000), directed=directed, partitions=7)
+    for shared, kind in product((True, False), ("weak", "strong")):
+        _, labels = csgraph.connected_components(matrix, directed, kind)
+        with backing(ws, shared):
+            assert values(hama.components(graph, strong=kind == "strong")) == smallest_of(labels)
 
 
-def tangle(workspace, partitions):
-    random = np.random.default_rng(1)
-    ends = random.integers(0, 120, (2, 300))
-    return workspace.graph(*ends, random.random(300), partitions=partitions), ends[0, 0]
+def test_a_long_chain_of_strong_components_takes_few_rounds(ws):
+    chain = np.arange(29_999)
+    sources, targets = np.append(chain, chain[::3] + 2), np.append(chain + 1, chain[::3])
+    found = hama.components(ws.graph(sources, targets, partitions=3), strong=True)
+    assert values(found) == [v - v % 3 for v in range(30_000)]
+    assert found.supersteps <= 2 * np.log2(10_000)
 
 
-def test_any_cluster_gives_the_same_bits(ws, three):
-    for here, there in zip(run_all(*tangle(ws, 7)), run_all(*tangle(three, 7)), strict=True):
-        assert here().to_arrow() == there().to_arrow(), here.func
+def test_communities_whose_smaller_graphs_stay_split(ws, monkeypatch):
+    monkeypatch.setattr(coarsening, "GRAIN", 100)
+    peer = nx.planted_partition_graph(20, 40, 0.25, 0.005, seed=0)
+    graph, planted = ws.graph(peer, partitions=7), peer.graph["partition"]
+    found = hama.communities(graph)
+    groups = nx.utils.groups(found.to_dict()).values()
+    assert all(nx.is_connected(peer.subgraph(group)) for group in groups)
+    assert found.modularity == pytest.approx(nx.community.modularity(peer, groups))
+    assert found.modularity > nx.community.modularity(peer, planted) - 0.005
+    with backing(ws, shared=False), restarting():
+        assert hama.communities(graph).to_arrow() == found.to_arrow()
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_any_cluster_and_backing_gives_the_same_bits(ws, three, name):
+    expected = ALGORITHMS[name](tangle(ws)).to_arrow()
+    for shared in (True, False):
+        with backing(three, shared):
+            assert ALGORITHMS[name](tangle(three)).to_arrow() == expected
+
+
+def test_what_cannot_fit_is_refused_before_it_starts(ws, monkeypatch):
+    graph = tangle(ws)
+    monkeypatch.setattr(running, "SURE_BYTES", 0)
+    monkeypatch.setattr(running, "room_in", lambda _: 1000)
+    for algorithm in ALGORITHMS.values():
+        with pytest.raises(hama.InputError, match=r"needs about .* kiB on each .* more workers"):
+            algorithm(graph)
 
 
 def test_every_loop_goes_on_from_its_state(ws):
@@ -229,10 +265,11 @@ def test_every_loop_goes_on_from_its_state(ws):
     graph = ws.graph(*ends, [3, 5, 1, 2, 1, 4, 1, 2, 1, 1], partitions=3)
     negative = ws.graph([0, 0, 2, 1], [1, 2, 1, 3], [2, 5, -4, 1], partitions=2)
     dense = partial(hama.bfs, ws.graph(nx.barbell_graph(12, 1), partitions=2), 0)
-    for job in (*run_all(graph, 0), partial(hama.sssp, negative, 0), dense):
+    jobs = [partial(job, graph) for name, job in ALGORITHMS.items() if "pregel" not in name]
+    for job in (*jobs, partial(hama.sssp, negative, 0), dense):
         expected = job().to_arrow()
         with restarting():
-            assert job().to_arrow() == expected, job.func
+            assert job().to_arrow() == expected, job
 
 
 def test_a_distance_past_the_floats_is_not_taken_for_unreachable(ws):

@@ -36,7 +36,7 @@ def run(cli, ws, tmp_path, monkeypatch):
         ),
         ("components g.csv", {"count": 1}, "id,component 1,1 2,1 3,1 4,1"),
         ("label-propagation g.csv --iterations 1", {}, "id,label 1,2 2,1 3,1 4,3"),
-        ("communities g.csv --weighted", {"count": 2}, "id,community 1,1 2,1 3,3 4,3"),
+        ("communities g.csv --weighted", {"count": 2}, "id,community,size 1,1,2 2,1,2 3,3,2 4,3,2"),
         ("triangle-count g.csv", {"total": 1}, "id,triangles 1,1 2,1 3,1 4,0"),
         ("clustering-coefficient g.csv", {}, f"id,coefficient 1,0.5 2,0.5 3,{1 / 6} 4,0.0"),
         ("k-core g.csv", {"largest": 2}, "id,core 1,2 2,2 3,2 4,1"),

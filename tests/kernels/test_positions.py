@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hama_ops.kernels.positions import distinct, group_by_owner, locate
+from hama_ops.kernels.positions import distinct, group_by_owner, locate, renumber
 
 
 @pytest.mark.parametrize("dtype", [np.uint32, np.int64])
@@ -11,6 +11,7 @@ def test_against_numpy(dtype, count, span):
     positions, others = (span * random.random((2, count)) ** [[4], [1]]).astype(dtype)
     table = distinct(positions)
     np.testing.assert_array_equal(table, np.unique(positions), strict=True)
+    np.testing.assert_equal(renumber(positions), np.unique(positions, return_inverse=True))
     for wanted in (positions, others):
         np.testing.assert_array_equal(locate(table, wanted), np.searchsorted(table, wanted))
     splits = np.array([0, 0, span // 3, span // 3, span // 2, span, span])

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import hama_ops as hama
 from examples import pregel as examples
 from hama_ops.errors import ProgramError
+from tests.graph.every import backing
 from tests.support import restarting
 
 EDGES = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 40), st.integers(0, 9)), min_size=1)
@@ -172,6 +173,37 @@ def test_an_error_shows_the_traceback_the_vertex_and_the_superstep(ws, three, co
     with pytest.raises(ProgramError, match=r"at vertex 3 in superstep 1.*ZeroDivision") as caught:
         hama.pregel(ring(ws if compiled else three), failing, 0, compiled=compiled)
     assert "1 // (message - 2)" in "".join(traceback.format_exception(caught.value))
+
+
+def tell_a_stranger(vertex, messages):
+    if vertex.superstep == 0:
+        vertex.send(vertex.id * 7 % 40, vertex.id + vertex.neighbors[0])
+    vertex.value = sum(messages)
+    vertex.vote_to_halt()
+
+
+@pytest.mark.parametrize("mode", [{"debug": True}, {"compiled": True}])
+def test_ids_that_a_partition_does_not_hold_are_found(ws, mode):
+    ids = np.arange(40)
+    graph = ws.graph(ids, (ids + 1) % 40, partitions=7)
+    with backing(ws, shared=False):
+        found = hama.pregel(graph, tell_a_stranger, 0, **mode).to_dict()
+        assert found == {v * 7 % 40: v + (v + 1) % 40 for v in range(40)}
+        with pytest.raises(hama.InputError, match=r"vertex 2 in superstep 0.*no vertex 14"):
+            hama.pregel(ws.graph([0, 2], [2, 0], partitions=2), tell_a_stranger, 0, **mode)
+
+
+def test_string_ids_that_a_partition_does_not_hold_are_found(ws):
+    def greet(vertex, messages):
+        if not vertex.superstep:
+            vertex.send(vertex.id[::-1], vertex.id)
+        vertex.value = "".join(messages)
+        vertex.vote_to_halt()
+
+    names = [a + b for a in "abcd" for b in "abcd"]
+    with backing(ws, shared=False):
+        found = hama.pregel(ws.graph(names[:-1], names[1:], partitions=5), greet, debug=True)
+    assert found.to_dict() == {name: name[::-1] for name in names}
 
 
 def test_a_message_to_nobody(ws, mode):

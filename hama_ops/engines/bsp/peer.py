@@ -34,6 +34,7 @@ class Peer:
         self.count = count
         self.restored = restored  # the state to go on from, or None at a fresh start
         self.cramped = cramped  # the partitions do not all fit in memory
+        self.supersteps = 0  # since this start
         self._placement: Placement | None = None
         self._outbox: dict[int, list[Any]] = defaultdict(list)
 
@@ -52,6 +53,7 @@ class Peer:
         `fraction` and `figures`, from partition 0, are shown as progress. `final` says that the
         program is about to give up at its limit: the state is kept for a run with a higher one.
         """
+        self.supersteps += 1
         return Request(Member.tick, Tick(state, fraction, figures, final))
 
     def barrier(self) -> Awaitable[Any]:

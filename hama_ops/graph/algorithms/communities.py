@@ -1,43 +1,44 @@
-"""Communities by the Louvain method (Blondel and others, 2008), labelled by their smallest id.
+"""Communities by the Leiden method (Traag, Waltman and van Eck, 2019), labelled by smallest id.
 
-Vertices move to the neighbouring community that raises modularity most. When that stops paying,
-each community becomes a vertex of a smaller graph, which is split over the partitions again. A
-second pass starts from the first one's result, to free vertices that were merged too early.
+Vertices move to the neighbouring community that raises modularity most, and only those beside a
+move are tried again. Then each community is refined into connected groups, and each group becomes a
+vertex of a smaller graph. The vertices of the last graph are the communities, so each is connected.
+A second pass starts from the first one's result.
 
-Every worker keeps each vertex's community and each community's degree. A superstep proposes moves
-for a random batch of the vertices, and sends them to all workers, 24 bytes each. These apply them
-in one order, and drop those that earlier ones have spoilt. Direction is ignored, and a loop counts
-at both its ends. Vertices without edges stay alone.
+A label is a position, whose owner keeps the community's total degree. A partition moves a random
+batch of its vertices at a time. It sees its own moves at once and others' after the batch, and
+fetches the totals of just the communities that the batch touches. Direction is ignored, and a loop
+counts at both its ends. Vertices without edges stay alone.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-from numba import njit
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.errors import InputError, positive_number, whole_number
-from hama_ops.graph.adjacency import as_csr, stack_up, strengths
 from hama_ops.graph.adopting import as_graph
-from hama_ops.graph.algorithms.tally import Table, table_for, tally
-from hama_ops.graph.owners import look_up, whole
-from hama_ops.graph.part import Part
-from hama_ops.graph.running import finish, run
+from hama_ops.graph.coarsening import Level, contract, number_labels, undirected
+from hama_ops.graph.groups import name_groups
+from hama_ops.graph.part import Edges, Part
+from hama_ops.graph.running import finish, require_room, run
+from hama_ops.graph.traversal import VertexSubset, edge_map
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.layout import Splits
+from hama_ops.kernels.positions import renumber
+from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.ids import take
+from hama_ops.parallel.layout import Layout, Splits
 
 PASSES = 2
-BATCHES = 8
+BATCHES = 4
 SWEEPS = 24  # at most, over one graph
-LEAST_GAIN = 1e-4  # of modularity in a sweep, as a share of what this graph's sweeps have gained
+LEAST_GAIN = 1e-3  # of modularity in a sweep
 ROUNDING = 1e-12
+NONE = np.iinfo(np.uint32).max
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class _Rules:
 def communities(
     graph: Any, *, seed: int = 0, resolution: float = 1.0, weighted: bool = False
 ) -> VertexValues:
-    """The column `community`, with the facts `count` and `modularity`.
+    """The columns `community` and its `size`, with the facts `count`, `largest` and `modularity`.
 
     A higher `resolution` gives smaller communities. With `weighted`, all the edges between two
     vertices add up; without, they count once.
@@ -63,147 +64,214 @@ def communities(
         "resolution": positive_number("resolution", resolution),
         "seed": whole_number("seed", seed),
     }
+    require_room(graph, "communities", vertex=56, ghost=12, edge=16)
     rules = _Rules(graph.shape.splits, graph.directed, **settings)
     return run(graph, "communities", _cluster, rules, graph.outward(), **settings)
 
 
 async def _cluster(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outcome:
-    first, stop = rules.splits[peer.index : peer.index + 2]
-    edges, numbers = await _symmetric(peer, part, outward, rules), np.arange(first, stop)
-    # `members` maps our vertices to those of the present graph, and `labels` ours of those onward.
-    fresh = {"members": numbers, "level": 0, "sweep": 0, "gained": 0.0}
-    state = peer.restored or {**fresh, "labels": numbers, "pass": 0}
-    while state["pass"] < PASSES:
-        links = await _contract(peer, edges, state["members"]) if state["level"] else edges
-        labels = await _improve(peer, links, state, rules)
-        distinct, compact = await peer.shared(partial(np.unique, labels, return_inverse=True))
-        members = compact[state["members"]]
-        if len(distinct) < len(labels):
-            own = np.arange(*_shares(len(distinct), peer.count)[peer.index : peer.index + 2])
-            state |= fresh | {"members": members, "labels": own, "level": state["level"] + 1}
+    layout = Layout(peer, rules.splits)
+    # `members` maps the rows of the first graph to the vertices of the present one, which is
+    # `coarse` or else the first. `labels` maps the rows of the present one to communities.
+    state = peer.restored or {"pass": 0, "members": layout.positions(), "coarse": None, "step": 0}
+    while True:
+        if state["coarse"]:
+            level = Level(*state["coarse"])
         else:
-            state |= fresh | {"labels": members, "pass": state["pass"] + 1}
-    labels, order = await whole(peer, state["labels"]), await whole(peer, part.order)
-    leaders = await peer.shared(partial(_leaders, labels, order))
-    column = await look_up(peer, rules.splits, part.ids, leaders[state["labels"]])
-    totals = await whole(peer, edges.sum(axis=1), partial(_totals, labels))
-    inside = labels[edges.indices] == np.repeat(state["labels"], np.diff(edges.indptr))
-    modularity = await peer.sum(edges.data[inside].sum()) - rules.resolution * (totals**2).sum()
-    facts = {"count": len(leaders), "modularity": float(modularity)}
-    return finish(peer, part, {"community": column}, **facts)
+            level = undirected(layout, part, outward if rules.directed else None, rules.weighted)
+            state["weight"] = await peer.sum(float(level.degree.sum()))
+            if state["weight"] == np.inf:
+                raise InputError("the weights add up to more than a float holds: scale them down")
+        if "labels" not in state:
+            state["labels"], state["members"] = state["members"], layout.positions()
+        if not await _coarsen(peer, level, state, rules):
+            if state["pass"] == PASSES - 1:
+                break
+            state |= {"pass": state["pass"] + 1, "coarse": None}
+            del state["labels"]
+        del level
+    weight = state["weight"] or 1
+    cut = level.edges[2].sum() if len(level.edges[2]) else len(level.edges[1])
+    loss = cut / weight + rules.resolution * ((level.degree / weight) ** 2).sum()
+    modularity = float(bool(state["weight"]) - await peer.sum(loss))
+    labels, members = renumber(state["members"])
+    del level, state
+    groups = await name_groups(layout, part, labels, members)
+    columns = {"community": take(groups.names, members), "size": groups.sizes[members].astype(int)}
+    facts = {"count": groups.total, "largest": groups.largest, "modularity": modularity}
+    return finish(peer, part, columns, **facts)
 
 
-async def _symmetric(peer: Peer, part: Part, outward: Part, rules: _Rules) -> sp.csr_array:
-    """Our rows of the undirected graph's matrix, scaled so that all of it sums to 1."""
-    edges, back = (
-        as_csr(side, rules.splits[-1], strengths(side) if rules.weighted else None)
-        for side in (part, outward)
-    )
-    edges = (edges + back).astype(np.float64, copy=False)
-    if not rules.weighted:
-        edges.data[:] = 1
-    if not (rules.weighted and rules.directed):  # else the sum has counted loops twice
-        rows = np.repeat(np.arange(len(part)) + rules.splits[peer.index], np.diff(edges.indptr))
-        edges.data[edges.indices == rows] *= 2
-    total = await peer.sum(float(edges.data.sum()))
-    if total == np.inf:
-        raise InputError("the weights add up to more than a float can hold: scale them down")
-    edges.data /= total or 1
-    return edges
+async def _coarsen(peer: Peer, level: Level, state: State, rules: _Rules) -> bool:
+    """Move, refine, and put the smaller graph in the state. False if it would be no smaller."""
+    layout = Layout(peer, level.splits)
+    halo = await Halo.of(layout, level.edges[1])
+    mover = _Mover(halo, level, state, rules)
+    await mover.improve()
+    groups, count = await number_labels(layout, await mover.refine())
+    del mover
+    # Partitions may miss a merge by chance. A small graph gets another try, in one partition.
+    if count == layout.size and (state["coarse"] or peer.count == 1):
+        return False
+    labels, communities = await number_labels(layout, state["labels"])
+    coarse = await contract(halo, level, groups, count)
+    # Spread out, so that all partitions keep the totals of some communities.
+    labels = (labels.astype(np.uint64) * count // communities).astype(np.uint32)
+    rows, labels = await Layout(peer, coarse.splits).send(groups, labels)
+    state["labels"] = np.empty(len(coarse.degree), np.uint32)
+    state["labels"][rows] = labels
+    state |= {"coarse": tuple(coarse), "members": await layout.fetch(groups, state["members"])}
+    return True
 
 
-def _shares(count: int, partitions: int) -> np.ndarray:
-    return np.arange(partitions + 1) * count // partitions
+class _Mover:
+    """Moves the vertices of one graph."""
 
+    def __init__(self, halo: Halo, level: Level, state: State, rules: _Rules) -> None:
+        self.halo, self.layout, self.level, self.state = halo, halo.layout, level, state
+        self.edges = level.edges[0], halo.local(level.edges[1]), level.edges[2]
+        self.scale = rules.resolution, state["weight"] or 1.0
+        self.seed = rules.seed
+        self.alone = len(set(level.splits)) <= 2  # one partition has the whole graph
 
-async def _contract(peer: Peer, edges: sp.csr_array, members: np.ndarray) -> sp.csr_array:
-    """Our share of the rows of the graph that has a vertex for each group of members."""
-    groups, count = await whole(peer, members), int(await peer.max(members.max(initial=0))) + 1
-    ends = np.repeat(members, np.diff(edges.indptr)), groups[edges.indices]
-    merged = sp.csr_array((edges.data, ends), shape=(count, count))
-    runs = enumerate(pairwise(_shares(count, peer.count)))
-    parcels = {owner: merged[start:stop].tocoo() for owner, (start, stop) in runs}
-    del ends, merged
-    return stack_up(list((await peer.exchange(parcels)).values()))
+    def batches(self, rows: np.ndarray) -> list[np.ndarray]:
+        self.state["step"] += 1
+        random = np.random.default_rng([self.seed, self.layout.peer.index, self.state["step"]])
+        if self.alone:
+            return [random.permutation(rows)]
+        drawn = random.integers(BATCHES, size=len(rows), dtype=np.uint8)
+        return [rows[drawn == batch] for batch in range(BATCHES)]
 
+    async def improve(self) -> None:
+        """Sweep until that stops paying."""
+        layout, state, labels = self.layout, self.state, self.state["labels"]
+        everyone = VertexSubset.everyone(layout)
+        if "sweep" not in state:
+            rows, degrees = await layout.send(labels, self.level.degree)
+            totals = np.bincount(rows, degrees, layout.rows).astype(float)
+            state |= {"sweep": 0, "totals": totals, "active": everyone.bits}
+            del rows, degrees, totals
+        while state["sweep"] < SWEEPS:
+            before, gain = labels.copy(), 0.0
+            for rows in self.batches(VertexSubset(layout, state["active"]).rows()):
+                gain += (await self.move(rows, labels, state["totals"]))[0]
+            if (gain := await layout.peer.sum(gain)) < LEAST_GAIN:
+                break
+            moved = VertexSubset.of(layout, np.flatnonzero(labels != before))
+            beside = await edge_map(self.level.edges, self.level.edges, moved, everyone)
+            state |= {"sweep": state["sweep"] + 1, "active": (beside or moved).bits}
+            await layout.peer.tick(state, vertices=layout.size, gain=gain)
+        del state["sweep"], state["totals"], state["active"]
 
-async def _improve(peer: Peer, links: sp.csr_array, state: State, rules: _Rules) -> np.ndarray:
-    """Sweep over one graph until it stops paying. Returns the community of all its vertices."""
-    first = sum((await peer.all_gather(links.shape[0]))[: peer.index])
-    degree, table = links.sum(axis=1), table_for(links.indptr)
-    degrees, labels = await whole(peer, degree), await whole(peer, state["labels"])
-    edges = links.indptr.astype(np.int64), links.indices.astype(np.uint32), links.data
-    while state["sweep"] < SWEEPS:
-        totals = await peer.shared(partial(_totals, labels, [degrees]))
-        books = labels, degrees, totals, rules.resolution
-        key = [rules.seed, peer.index, state["pass"], state["level"], state["sweep"]]
-        batches = np.random.default_rng(key).integers(BATCHES, size=len(degree))
-        gain = 0.0
-        for batch in range(BATCHES):
-            moves = _propose(edges, first, np.flatnonzero(batches == batch), books, table)
-            gain += await whole(peer, moves, partial(_apply_all, books))
-        state["gained"] += gain
-        state["sweep"] = state["sweep"] + 1 if gain > LEAST_GAIN * state["gained"] else SWEEPS
-        state["labels"] = labels[first : first + len(degree)].copy()
-        await peer.tick(state, level=state["level"], gain=gain)
-    return labels
+    async def refine(self) -> np.ndarray:
+        """Each vertex that is still alone may join a group of its community, by an edge."""
+        layout, communities = self.layout, self.state["labels"]
+        labels, totals, single = (
+            layout.positions(),
+            self.level.degree.copy(),
+            np.ones(layout.rows, bool),
+        )
+        for rows in self.batches(np.arange(layout.rows, dtype=np.uint32)):
+            rows, shown = rows[single[rows]], communities.copy()
+            shown[rows] = NONE  # no other partition may join a vertex while it might leave
+            bounds = communities, await self.halo.ghosted(shown)
+            single[(await self.move(rows, labels, totals, bounds))[1]] = False
+            del bounds
+        return labels
 
-
-def _totals(labels: np.ndarray, degrees: list[np.ndarray]) -> np.ndarray:
-    return np.bincount(labels, np.concatenate(degrees), len(labels)).astype(np.float64)
-
-
-def _leaders(labels: np.ndarray, order: np.ndarray) -> np.ndarray:
-    by_id = np.argsort(order)
-    return by_id[np.unique(labels[by_id], return_index=True)[1]]
-
-
-def _apply_all(books: tuple[Any, ...], pieces: list[np.ndarray]) -> float:
-    return _apply(np.concatenate(pieces), books)
-
-
-@njit(inline="always")
-def _gain(books: tuple[Any, ...], vertex: int, label: int, pull: float) -> float:
-    """Half of what a move adds to modularity. `pull` is the edge weight that it brings inside."""
-    labels, degrees, totals, resolution = books
-    crowd = totals[label] - totals[labels[vertex]] + degrees[vertex]
-    return pull - resolution * degrees[vertex] * crowd - ROUNDING * degrees[vertex]
+    async def move(
+        self, rows: np.ndarray, labels: np.ndarray, totals: np.ndarray, bounds: Any = None
+    ) -> tuple[float, np.ndarray]:
+        """Move a batch. Returns the gain, and the rows of the totals that anyone changed."""
+        first, refining = self.halo.owned.start, bounds is not None
+        ghosted = await self.halo.spread(labels)
+        near, seen = renumber(
+            _look(self.edges, first, rows, ghosted, *(bounds or (labels[:0],) * 2))
+        )
+        known = await self.layout.fetch(totals, near)
+        books = near, known.copy(), np.zeros(len(near), bool)
+        gain = _move(
+            self.edges, first, rows, self.level.degree, seen, books, labels, self.scale, refining
+        )
+        changed = np.flatnonzero(books[2])
+        sent = near[changed], books[1][changed] - known[changed]
+        del near, seen, known, books, changed
+        changed, amounts = await self.layout.send(*sent)
+        np.add.at(totals, changed, amounts)
+        return gain, changed
 
 
 @jit
-def _propose(
-    edges: tuple[np.ndarray, ...], first: int, rows: np.ndarray, books: Any, table: Table
+def _look(
+    edges: Edges,
+    first: int,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    bounds: np.ndarray,
+    shown: np.ndarray,
 ) -> np.ndarray:
-    """The vertex, the new label and the pull of each row's best move."""
-    (indptr, others, weights), (_, found, sums), labels = edges, table, books[0]
-    moves, count = np.empty((len(rows), 3)), 0
+    """The label of each row, followed by those of its neighbours.
+
+    With `bounds`, a neighbour outside the row's bound seems to have the row's own label.
+    """
+    (indptr, others, _), count = edges, len(rows)
     for row in rows:
-        vertex, start, stop = first + row, indptr[row], indptr[row + 1]
-        size = tally(others[start:stop], weights[start:stop], labels, table)
-        held = best = 0.0
-        for edge in range(start, stop):
-            held -= weights[edge] * (others[edge] == vertex)  # a loop moves with its vertex
-        for index in range(size):
-            held += sums[index] * (found[index] == labels[vertex])
-        for index in range(size):
-            label, pull = np.int64(found[index]), sums[index] - held
-            gain = _gain(books, vertex, label, pull)
-            if gain > best and label != labels[vertex]:
-                best, moves[count, 0], moves[count, 1], moves[count, 2] = gain, vertex, label, pull
-        count += best > 0
-    return moves[:count]
+        count += indptr[row + 1] - indptr[row]
+    seen, at = np.empty(count, np.uint32), 0
+    for row in rows:
+        own = seen[at] = labels[first + row]
+        at += 1
+        for edge in range(indptr[row], indptr[row + 1]):
+            other, label = others[edge], labels[others[edge]]
+            if len(bounds):
+                local = np.uint64(other - first)
+                bound = bounds[local] if local < len(bounds) else shown[other]
+                label = label if bound == bounds[row] else own
+            seen[np.uint64(at)] = label
+            at += 1
+    return seen
 
 
 @jit
-def _apply(moves: np.ndarray, books: tuple[Any, ...]) -> float:
-    (labels, degrees, totals, _), total = books, 0.0
-    for index in range(len(moves)):
-        vertex, label, pull = np.int64(moves[index, 0]), np.int64(moves[index, 1]), moves[index, 2]
-        gain = _gain(books, vertex, label, pull)
-        # A community too small for the pull has been left: two vertices would swap for ever.
-        if gain > 0 and totals[label] >= pull * (1 - 1e-9):
-            totals[labels[vertex]] -= degrees[vertex]
-            totals[label] += degrees[vertex]
-            labels[vertex] = label
-            total += 2 * gain
-    return total
+def _move(
+    edges: Edges,
+    first: int,
+    rows: np.ndarray,
+    degree: np.ndarray,
+    seen: np.ndarray,
+    books: tuple[np.ndarray, ...],
+    labels: np.ndarray,
+    scale: tuple[float, float],
+    refining: bool,
+) -> float:
+    """Move each row to its best community. `seen` holds what `_look` saw, as indices of `books`."""
+    (indptr, others, weights), (near, totals, changed), (resolution, weight) = edges, books, scale
+    pulls, moved = np.zeros(len(near)), np.full(len(degree), NONE, np.uint32)
+    gained, at = 0.0, np.uint64(0)
+    for row in rows:
+        start, size = np.uint64(indptr[row]), np.uint64(indptr[row + 1] - indptr[row])
+        own, head = seen[at], at + np.uint64(1)
+        at = head + size
+        if refining and changed[own]:  # another vertex has joined it
+            continue
+        for step in range(size):
+            label, local = seen[head + step], np.uint64(others[start + step] - first)
+            if local < len(moved) and moved[local] != NONE and not (refining and label == own):
+                label = seen[head + step] = moved[local]
+            pulls[label] += weights[start + step] if len(weights) else 1.0
+        price = resolution * (degree[row] / weight)  # of each unit of a community's degree
+        stay = (0.0 if refining else pulls[own]) - price * (totals[own] - degree[row])
+        best, most, pulls[own] = own, stay + ROUNDING * degree[row], -np.inf
+        for step in range(size):
+            label = seen[head + step]
+            if pulls[label] - price * totals[label] > most and pulls[label] > 0:
+                best, most = label, pulls[label] - price * totals[label]
+            pulls[label] = 0.0
+        pulls[own] = 0.0
+        if best != own:
+            totals[own] -= degree[row]
+            totals[best] += degree[row]
+            changed[own] = changed[best] = True
+            labels[row], moved[row] = near[best], best
+            gained += 2 * ((most - stay) / weight)
+    return gained

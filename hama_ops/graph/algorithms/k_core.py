@@ -14,22 +14,22 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.adopting import as_graph
-from hama_ops.graph.owners import deliver
 from hama_ops.graph.part import Part
-from hama_ops.graph.running import finish, run
+from hama_ops.graph.running import finish, require_room, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.layout import Layout, Splits
 
 
 def k_core(graph: Any) -> VertexValues:
     """The column `core`, and the `largest`. The k-core is the vertices with `core` >= k."""
     graph = as_graph(graph)
+    require_room(graph, "k_core", vertex=32, ghost=0, edge=10)
     return run(graph, "k-core", _decompose, graph.shape.splits, graph.outward())
 
 
 async def _decompose(peer: Peer, part: Part, outward: Part, splits: Splits) -> Outcome:
-    first, none = splits[peer.index], splits[-1]
+    layout, first, none = Layout(peer, splits), splits[peer.index], splits[-1]
     indptr, others, _ = neighbours(part, outward, first, splits[-1])
     state = peer.restored or {
         "degree": np.diff(indptr).astype(np.int64),
@@ -41,7 +41,7 @@ async def _decompose(peer: Peer, part: Part, outward: Part, splits: Splits) -> O
     while (least := await peer.min(degree[alive].min(initial=none))) < none:
         state["k"] = k = max(state["k"], int(least))
         sent = _peel(indptr, others, first, alive, k, degree, core, outbox)
-        rows, _ = await deliver(peer, splits, outbox[:sent])
+        [rows] = await layout.send(outbox[:sent])
         np.subtract.at(degree, rows, 1)
         alive = alive[core[alive] < 0]
         await peer.tick(state, 1 - len(alive) / max(1, len(part)), k=k)

@@ -28,14 +28,14 @@ from hama_ops.graph.adjacency import require_strengths
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms import pagerank_shuffled
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.owners import add_at_owners
 from hama_ops.graph.part import NO_WEIGHTS, Part
-from hama_ops.graph.running import finish, run
+from hama_ops.graph.running import finish, require_room, run
 from hama_ops.graph.tiles import Tiles, tile
 from hama_ops.graph.values import VertexValues
 from hama_ops.graph.vertex_weights import amounts
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.layout import Layout, Splits
 
 UNDAMPED_ITERATIONS = 10_000
 TILED_VERTICES = 1 << 18  # the shares of fewer fit the cache as they are
@@ -122,6 +122,7 @@ def _rank(shuffled: bool, graph: Graph, settings: dict[str, Any]) -> VertexValue
             amounts(graph, start, "start", absent=1 / max(1, graph.vertex_count), strict=False),
         )
     if not shuffled:
+        require_room(graph, "pagerank", vertex=32, ghost=16)
         return run(graph, "pagerank", _iterate, rules, _tiles(graph), *given, **recorded)
     shards, history = pagerank_shuffled.iterate(graph, rules, *given)
     lineage, facts = derived("pagerank", graph.lineage, **recorded), _facts(rules, history)
@@ -160,24 +161,27 @@ async def _iterate(
         rank = await _normalised(peer, start, "start")
     state = peer.restored or {"rank": rank, "history": []}
     rank, history = state["rank"], state["history"]
-    weights, outgoing = NO_WEIGHTS, part.out_degree
+    layout, weights, outgoing = Layout(peer, rules.splits), NO_WEIGHTS, part.out_degree
     if rules.weighted:
-        weights, outgoing = part.costs, await _outgoing(peer, part, rules.splits)
-    boundary = await peer.boundary(rules.splits, part.needs)
+        weights, outgoing = part.costs, await _outgoing(layout, part)
+    halo = await Halo.of(layout, part.needs)
+    tiles = tiles and tiles.local(halo)
+    sources, repeats = halo.local(part.needs[:0] if tiles else part.sources), part.repeat_sources
+    repeats = halo.local(repeats if rules.weighted else repeats[:0])
     # Two vectors of shares: the next is written while other partitions still read the last.
-    shares, next_shares = await boundary.vector(np.float64), await boundary.vector(np.float64)
-    shares[boundary.owned] = rank
-    _, sunk = await peer.sum(_update(shares[boundary.owned], 1.0, 0.0, EVEN, outgoing, rank))
+    shares, next_shares = await halo.vector(np.float64), await halo.vector(np.float64)
+    shares[halo.owned] = rank
+    _, sunk = await peer.sum(_update(shares[halo.owned], 1.0, 0.0, EVEN, outgoing, rank))
 
     while len(history) < rules.iterations:
-        await boundary.refresh(shares)
-        sums = next_shares[boundary.owned]
+        await halo.update(shares)
+        sums = next_shares[halo.owned]
         if tiles:
             tiles.add_up(shares, sums)
         else:
-            _pull(part.indptr, part.sources, weights, shares, sums)
+            _pull(part.indptr, sources, weights, shares, sums)
         if rules.weighted:
-            _pull_repeats(part.repeat_rows, part.repeat_sources, part.repeat_costs, shares, sums)
+            _pull_repeats(part.repeat_rows, repeats, part.repeat_costs, shares, sums)
         jumping = (1 - damping + damping * sunk) * (even if jumps is EVEN else 1)
         change, sunk = await peer.sum(_update(sums, damping, jumping, jumps, outgoing, rank))
         shares, next_shares = next_shares, shares
@@ -197,18 +201,21 @@ async def _normalised(peer: Peer, values: np.ndarray, name: str) -> np.ndarray:
     return values / most / await peer.sum((values / most).sum())
 
 
-async def _outgoing(peer: Peer, part: Part, splits: Splits) -> np.ndarray:
+async def _outgoing(layout: Layout, part: Part) -> np.ndarray:
     """The sum of the weights of each vertex's out-edges."""
     require_strengths(part)
 
     def sums() -> tuple[np.ndarray, np.ndarray]:
-        whole = np.zeros(splits[-1])
+        length, (needs, sources, repeats) = part.compact(
+            part.needs, part.sources, part.repeat_sources
+        )
+        totals = np.zeros(length)
         with np.errstate(over="ignore"):
-            np.add.at(whole, part.sources, part.costs)
-            np.add.at(whole, part.repeat_sources, part.repeat_costs)
-        return part.needs, whole[part.needs]
+            np.add.at(totals, sources, part.costs)
+            np.add.at(totals, repeats, part.repeat_costs)
+        return part.needs, totals[needs]
 
-    outgoing = await add_at_owners(peer, splits, sums, np.float64)
+    outgoing = await layout.reduce(np.zeros(layout.rows), sums)
     if ((outgoing > 1e290) | ((outgoing > 0) & (outgoing < 1e-290))).any():
         raise InputError(
             "a vertex's weights add up to more than 1e290 or less than 1e-290: scale them"

@@ -12,13 +12,14 @@ from hama_ops.engines.bsp.loop import Program
 from hama_ops.errors import InputError
 from hama_ops.graph.adjacency import keep_edges
 from hama_ops.graph.build import Shape
-from hama_ops.graph.frontier import Edges, Frontier, extended
+from hama_ops.graph.frontier import Frontier, extended
 from hama_ops.graph.graph import Graph
-from hama_ops.graph.owners import look_up, whole
-from hama_ops.graph.part import NO_WEIGHTS, Part
-from hama_ops.graph.running import Source, find_source, finish, run
+from hama_ops.graph.part import NO_WEIGHTS, Edges, Part
+from hama_ops.graph.running import Sources, finish, require_room, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
+from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.layout import Layout
 
 NEGATIVE_CYCLE = "a cycle of negative weight is reachable from the source, so no path is shortest"
 HUGE = 2.0**969  # no finite weight takes a distance below this to infinity
@@ -27,76 +28,87 @@ HUGE = 2.0**969  # no finite weight takes a distance below this to infinity
 @dataclass(frozen=True)
 class Search:
     shape: Shape
-    source: Source
+    sources: Sources
     predecessors: bool
+    max_depth: int | None
 
 
 def search(
-    graph: Graph, name: str, program: Program, source: Any, predecessors: bool
+    graph: Graph,
+    name: str,
+    program: Program,
+    source: Any,
+    predecessors: bool,
+    max_depth: int | None = None,
 ) -> VertexValues:
-    rules = Search(graph.shape, Source.of(graph, source), bool(predecessors))
-    return run(graph, name, program, rules, graph.outward(), source=rules.source.name)
+    rules = Search(graph.shape, Sources.of(graph, source), bool(predecessors), max_depth)
+    require_room(graph, name, vertex=40, ghost=12)
+    names = rules.sources.names
+    settings = {"source": names[0]} if len(names) == 1 else {"sources": len(names)}
+    settings |= {} if max_depth is None else {"max_depth": max_depth}
+    return run(graph, name, program, rules, graph.outward(), **settings)
 
 
-async def begin(peer: Peer, part: Part, rules: Search) -> State:
-    """The state of a frontier that holds just the source."""
-    rows = await find_source(peer, part, rules.source)
+def start_at(part: Part, rows: np.ndarray) -> State:
+    """The state of a frontier that holds just these rows."""
     distance = np.full(len(part), np.inf)
     distance[rows] = 0
     return {"distance": distance, "rows": rows, "steps": 0}
 
 
-async def resume(peer: Peer, rules: Search, edges: Edges, state: State) -> Frontier:
-    frontier = await Frontier.start(peer, rules.shape.splits, edges)
-    frontier.restore(state)
-    return frontier
-
-
 async def end(
     peer: Peer, part: Part, outward: Part, state: State, weighted: bool, rules: Search
 ) -> Outcome:
-    distance = state["distance"]
+    layout, distance = Layout(peer, rules.shape.splits), state["distance"]
     lows, highs, counts = zip(*await peer.all_gather(_extent(distance)), strict=True)
     if min(lows) == -np.inf:
         raise InputError("the weights of a path add up to minus infinity")
     farthest, reached = max(highs), sum(counts)
-    if weighted and farthest > HUGE and await _overflows(peer, part, distance):
+    if weighted and farthest > HUGE and await _overflows(layout, part, distance):
         raise InputError("the weights of a path add up to more than a float holds: scale them down")
     columns = {"distance": distance}
     if rules.predecessors:
-        parents = await _parents(peer, part, outward, distance, weighted, rules)
-        columns["predecessor"] = await look_up(peer, rules.shape.splits, part.ids, parents)
+        parents = await _parents(layout, part, outward, distance, weighted, rules)
+        columns["predecessor"] = await layout.fetch(part.ids, parents)
     facts = {"reached": reached, "farthest": farthest, "supersteps": state["steps"]}
     return finish(peer, part, columns, **facts)
 
 
-async def _overflows(peer: Peer, part: Part, distance: np.ndarray) -> bool:
+async def _overflows(layout: Layout, part: Part, distance: np.ndarray) -> bool:
     """Whether a finite edge leads from a reached vertex to one that seems unreachable."""
-    open_edges = np.isfinite((await whole(peer, distance))[part.sources]) & np.isfinite(part.costs)
-    return bool(await peer.sum(int(np.isinf(distance[part.rows()[open_edges]]).sum())))
+    open_edges = np.isfinite(await layout.fetch(distance, part.sources)) & np.isfinite(part.costs)
+    return bool(await layout.peer.sum(int(np.isinf(distance[part.rows()[open_edges]]).sum())))
 
 
 async def _parents(
-    peer: Peer, part: Part, outward: Part, distance: np.ndarray, weighted: bool, rules: Search
+    layout: Layout, part: Part, outward: Part, distance: np.ndarray, weighted: bool, rules: Search
 ) -> np.ndarray:
     """Of the shortest paths those with fewest edges, so that edges of weight 0 make no cycle."""
-    hops = distances = await whole(peer, distance)
-    upward = rules.shape.negative
+    halo = await Halo.of(layout, part.needs)
+    hops = distances = await halo.ghosted(distance)
     if weighted:
-        out = outward.indptr, outward.sources, outward.costs
-        tight = _tight(out, distance, distances, upward)
-        indptr, targets = keep_edges(outward.indptr, tight, outward.sources)
-        start = await begin(peer, part, rules)
-        tree = await resume(peer, rules, (indptr, targets, NO_WEIGHTS), start)
-        await tree.settle(saved=False)
-        if (np.isinf(tree.distance) != np.isinf(distance)).any():  # only just negative
-            raise InputError(NEGATIVE_CYCLE)
-        hops = await whole(peer, tree.distance)
-    first, order = rules.shape.splits[peer.index], await whole(peer, part.order)
-    parents = np.arange(first, first + len(part), dtype=np.uint32)
-    edges = part.indptr, part.sources, part.costs if weighted else NO_WEIGHTS
-    _choose(edges, distances, hops, order, parents, upward)
-    return parents
+        hops = await halo.ghosted(await _fewest_edges(layout, outward, distance, rules))
+    parents, order = halo.local(layout.positions()), await halo.ghosted(part.order)
+    edges = part.indptr, halo.local(part.sources), part.costs if weighted else NO_WEIGHTS
+    _choose(edges, distances, hops, order, parents, rules.shape.negative)
+    return halo.positions(parents)
+
+
+async def _fewest_edges(
+    layout: Layout, outward: Part, distance: np.ndarray, rules: Search
+) -> np.ndarray:
+    """Of any shortest path to each row."""
+    halo = await Halo.of(layout, outward.needs)
+    out = outward.indptr, halo.local(outward.sources), outward.costs
+    tight = _tight(out, distance, await halo.ghosted(distance), rules.shape.negative)
+    indptr, targets = keep_edges(outward.indptr, tight, outward.sources)
+    tree = await Frontier.start(layout.peer, layout.splits, (indptr, targets, NO_WEIGHTS))
+    rows = await rules.sources.rows(layout.peer, outward)
+    tree.restore(start_at(outward, rows[distance[rows] == 0]))  # one source may undercut another
+    await tree.settle(saved=False)
+    if (np.isinf(tree.distance) != np.isinf(distance)).any():  # a cycle is only just negative
+        raise InputError(NEGATIVE_CYCLE)
+    return tree.distance
 
 
 @jit(fastmath={"nnan", "nsz", "reassoc"})  # so that it is vectorised
@@ -129,7 +141,7 @@ def _choose(
     parents: np.ndarray,
     upward: bool,
 ) -> None:
-    """`parents` starts as the rows' own numbers."""
+    """`parents` starts as the rows' own local numbers."""
     indptr, sources, weights = edges
     for row, own in enumerate(parents):
         for edge in range(indptr[row], indptr[row + 1]):

@@ -16,17 +16,19 @@ from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.errors import InputError
 from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms.bfs import bfs
-from hama_ops.graph.algorithms.paths import NEGATIVE_CYCLE, Search, begin, end, resume, search
-from hama_ops.graph.frontier import Edges, extended
-from hama_ops.graph.owners import whole
-from hama_ops.graph.part import Part
+from hama_ops.graph.algorithms.paths import NEGATIVE_CYCLE, Search, end, search, start_at
+from hama_ops.graph.frontier import Frontier, extended
+from hama_ops.graph.part import Edges, Part
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
+from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.layout import Layout
 
 
 def sssp(graph: Any, source: Any, *, predecessors: bool = False) -> VertexValues:
     """The column `distance`, with the facts `reached`, `farthest` and `supersteps`.
 
+    `source` is an id, or a list of them, of which the nearest counts.
     `predecessors` adds the column `predecessor`: the smallest id before a vertex on a shortest path
     of fewest edges. The source and the unreachable vertices are their own.
     """
@@ -37,13 +39,13 @@ def sssp(graph: Any, source: Any, *, predecessors: bool = False) -> VertexValues
 
 
 async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outcome:
-    state = peer.restored or await begin(peer, part, rules)
-    frontier = await resume(peer, rules, (outward.indptr, outward.sources, outward.costs), state)
-    del state
+    layout = Layout(peer, rules.shape.splits)
+    frontier = await Frontier.start(peer, layout.splits, outward.edges)
+    frontier.restore(peer.restored or start_at(part, await rules.sources.rows(peer, part)))
     while rules.shape.negative and await peer.sum(len(frontier.rows)):
         steps = frontier.steps
         due = steps >= 8 and steps.bit_count() == 1
-        if steps > rules.shape.splits[-1] or (due and await _cycle(peer, part, frontier.distance)):
+        if steps > layout.size or (due and await _cycle(layout, part, frontier.distance)):
             raise InputError(NEGATIVE_CYCLE)
         await frontier.advance()
         await frontier.tick()
@@ -51,20 +53,17 @@ async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outco
     return await end(peer, part, outward, frontier.state, True, rules)
 
 
-async def _cycle(peer: Peer, part: Part, distance: np.ndarray) -> bool:
+async def _cycle(layout: Layout, part: Part, distance: np.ndarray) -> bool:
     """Whether edges that each keep or lower a distance form a cycle, on which one lowers it."""
-    distances = await whole(peer, distance)
-    parents, lowered = np.full(len(part), len(distances)), np.zeros(len(part), bool)
-    _best_edges((part.indptr, part.sources, part.costs), distances, distance, parents, lowered)
-    return await whole(peer, (parents, lowered), _lowered_on_cycle)
-
-
-def _lowered_on_cycle(pieces: list[tuple[np.ndarray, np.ndarray]]) -> bool:
-    parents, lowered = map(np.concatenate, zip(*pieces, strict=True))
-    ancestors = np.append(parents, len(parents))  # the last stands for none
-    for _ in range(len(ancestors).bit_length()):
-        ancestors = ancestors[ancestors]
-    return bool(np.append(lowered, False)[ancestors].any())
+    halo = await Halo.of(layout, part.needs)
+    parents, lowered = halo.local(layout.positions()), np.zeros(len(part), bool)
+    edges = part.indptr, halo.local(part.sources), part.costs
+    _best_edges(edges, await halo.ghosted(distance), distance, parents, lowered)
+    # After more steps than there are vertices, a walk is on a cycle or at a vertex with no parent.
+    ancestors = halo.positions(parents)
+    for _ in range(layout.size.bit_length()):
+        ancestors = await layout.fetch(ancestors, ancestors)
+    return bool(await layout.peer.max((await layout.fetch(lowered, ancestors)).any()))
 
 
 @jit

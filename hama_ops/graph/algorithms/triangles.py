@@ -16,13 +16,15 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adjacency import keep_edges, neighbours
 from hama_ops.graph.adopting import as_graph
-from hama_ops.graph.owners import add_at_owners, whole
 from hama_ops.graph.part import Part
-from hama_ops.graph.running import finish, run
+from hama_ops.graph.running import finish, require_room, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.layout import Splits
+from hama_ops.kernels.positions import renumber
+from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.layout import Layout, Splits
 
+SLOTS = 1 << 18  # of the hash table of one row's neighbours, which fits the cache
 Lists = tuple[np.ndarray, ...]  # indptr, rising neighbours, and what each pair counts
 
 
@@ -48,31 +50,33 @@ def clustering_coefficient(graph: Any) -> VertexValues:
 
 def _run(graph: Any, name: str, coefficient: bool) -> VertexValues:
     graph = as_graph(graph)
+    require_room(graph, name, vertex=32, ghost=8, edge=13)
     return run(graph, name, _count, _Rules(graph.shape.splits, coefficient), graph.outward())
 
 
 async def _count(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outcome:
-    splits = rules.splits
-    degree, own = await _orient(peer, part, outward, rules)
+    splits, layout = rules.splits, Layout(peer, rules.splits)
+    degree, own = await _orient(layout, part, outward, rules.coefficient)
     state = peer.restored or {
         "rows": np.zeros(len(part), np.int64),
         "ends": np.zeros(len(own[1]), np.int64),  # what is owed to the far end of each pair
         "step": 0,
     }
-    visitor, stride = own, state["step"]
+    visitor, stride, slots = own, state["step"], min(SLOTS, 1 << layout.size.bit_length())
     while state["step"] < peer.count:
         [visitor] = (await peer.exchange({(peer.index + stride) % peer.count: visitor})).values()
         first = splits[(peer.index - state["step"]) % peer.count]
-        _intersect(
-            own, visitor, first, np.zeros(splits[-1], np.uint32), state["rows"], state["ends"]
-        )
+        _intersect(own, visitor, first, slots, state["rows"], state["ends"])
         stride, state["step"] = 1, state["step"] + 1
         await peer.tick(state, state["step"] / peer.count)
-    owed = np.zeros(splits[-1], np.int64)
-    np.add.at(owed, own[1], state["ends"])
-    numbers = np.flatnonzero(owed)
-    owed = owed[numbers]
-    found = state["rows"] + await add_at_owners(peer, splits, lambda: (numbers, owed), owed.dtype)
+
+    def owed() -> tuple[np.ndarray, np.ndarray]:
+        positions, indices = renumber(own[1])
+        totals = np.zeros(len(positions), np.int64)
+        np.add.at(totals, indices, state["ends"])
+        return positions[totals > 0], totals[totals > 0]
+
+    found = await layout.reduce(state["rows"], owed)
     if not rules.coefficient:
         return finish(peer, part, {"triangles": found}, total=await peer.sum(int(found.sum())) // 3)
     share = found / np.maximum(1, degree * (degree - 1.0))
@@ -80,23 +84,27 @@ async def _count(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outcom
     return finish(peer, part, {"coefficient": share}, average=average)
 
 
-async def _orient(peer: Peer, part: Part, outward: Part, rules: _Rules) -> tuple[np.ndarray, Lists]:
-    first, stop = rules.splits[peer.index : peer.index + 2]
-    indptr, others, directions = neighbours(part, outward, first, rules.splits[-1])
+async def _orient(
+    layout: Layout, part: Part, outward: Part, coefficient: bool
+) -> tuple[np.ndarray, Lists]:
+    indptr, others, directions = neighbours(part, outward, layout.first, layout.size)
     degree = np.diff(indptr).astype(np.int64)
-    rank = degree.astype(np.uint64) << 32 | np.arange(first, stop, dtype=np.uint64)
-    ranks = await whole(peer, rank)
-    counts = directions if rules.coefficient else np.ones_like(directions)
-    return degree, keep_edges(indptr, ranks[others] > np.repeat(rank, degree), others, counts)
+    rank = degree.astype(np.uint64) << 32 | layout.positions()
+    halo = await Halo.of(layout, others)
+    higher = (await halo.ghosted(rank))[halo.local(others)] > np.repeat(rank, degree)
+    counts = directions if coefficient else np.ones_like(directions)
+    return degree, keep_edges(indptr, higher, others, counts)
 
 
 @jit
 def _intersect(
-    own: Lists, visitor: Lists, first: int, marks: np.ndarray, rows: np.ndarray, ends: np.ndarray
+    own: Lists, visitor: Lists, first: int, slots: int, rows: np.ndarray, ends: np.ndarray
 ) -> None:
     """Credit each corner of a triangle with what the opposite side counts."""
     (indptr, others, counts), (their_indptr, their_others, their_counts) = own, visitor
-    one = np.uint64(1)
+    one, mask = np.uint64(1), np.uint64(slots - 1)
+    # By the low bits of a neighbour, its place in the row from 1 up; and the next in that slot.
+    marks, chain = np.zeros(slots, np.uint32), np.empty(len(others) + 1, np.uint32)
     for row in range(len(rows)):
         start, stop, marked = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), False
         for side in range(start, stop):
@@ -106,16 +114,20 @@ def _intersect(
             if not marked:
                 marked = True
                 for edge in range(start, stop):
-                    marks[others[edge]] = edge - start + one
+                    chain[edge - start + one] = marks[others[edge] & mask]
+                    marks[others[edge] & mask] = edge - start + one
             here = there = 0
             for far in range(their_indptr[middle], their_indptr[middle + one]):
-                mark = marks[their_others[far]]
-                if mark:
-                    here += their_counts[far]
-                    there += counts[start + mark - one]
-                    ends[start + mark - one] += counts[side]
+                mark = marks[their_others[far] & mask]
+                while mark:
+                    if others[start + mark - one] == their_others[far]:
+                        here += their_counts[far]
+                        there += counts[start + mark - one]
+                        ends[start + mark - one] += counts[side]
+                        break
+                    mark = chain[mark]
             rows[row] += here
             ends[side] += there
         if marked:
             for edge in range(start, stop):
-                marks[others[edge]] = 0
+                marks[others[edge] & mask] = 0

@@ -18,10 +18,10 @@ from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.vertex import Held
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.frontier import Frontier
-from hama_ops.graph.owners import whole
 from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.transpose import transpose
-from hama_ops.linalg.layout import Splits
+from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.layout import Layout, Splits
 from hama_ops.runtime.cluster import Cluster
 
 MAX_CELLS = 4096  # a power of two, so that a fraction of it is exact
@@ -77,7 +77,9 @@ async def arrange(peer: Peer, part: Part, outward: Part, splits: Splits) -> Outc
     # Small components without a seed make one last cell.
     own = np.where(np.isinf(frontier.distance), count, np.modf(frontier.distance)[0] * MAX_CELLS)
     own = own.astype(np.int32)
-    near, far = np.repeat(own, np.diff(indptr)), (await whole(peer, own))[others]
+    halo = await Halo.of(Layout(peer, splits), others)
+    local = halo.local(others)
+    near, far = np.repeat(own, np.diff(indptr)), (await halo.ghosted(own))[local]
     border = near != far
     ends = near[border], far[border]
     links = sp.csr_array((np.ones(len(ends[0]), np.int64), ends), shape=(count + 1, count + 1))
@@ -88,10 +90,10 @@ async def arrange(peer: Peer, part: Part, outward: Part, splits: Splits) -> Outc
     cut, places = await peer.shared(lambda: _line_up(links, work, peer.count))
     if 2 * cut >= await peer.sum(np.count_nonzero((others < first) | (others >= stop))):
         return Outcome(told=False)
-    edges = sp.csr_array((np.ones(len(others)), others, indptr), shape=(len(part), splits[-1]))
-    keys, boundary = places[own], await peer.boundary(splits, others)
+    edges = sp.csr_array((np.ones(len(others)), local, indptr), shape=(len(part), halo.size))
+    keys = places[own]
     for _ in range(SMOOTHING):
-        keys = (keys + edges @ await boundary.spread(keys)) / (1 + np.diff(indptr))
+        keys = (keys + edges @ await halo.spread(keys)) / (1 + np.diff(indptr))
     return Outcome(keys, True)
 
 

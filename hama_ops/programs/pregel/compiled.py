@@ -11,29 +11,30 @@ import ctypes
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from hama_ops.engines.blame import blaming, brief
-from hama_ops.engines.bsp import Boundary, Peer, State
+from hama_ops.engines.bsp import Peer, State
 from hama_ops.errors import InputError
 from hama_ops.graph.part import Part
+from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.ids import to_arrow
+from hama_ops.parallel.layout import Layout
 from hama_ops.programs import columns
 from hama_ops.programs.pregel.interpreted import Interpreted, first_values
 from hama_ops.programs.pregel.kernels import Kernels, Types, kernels_for
-from hama_ops.programs.pregel.native import FRAME, SLOT
-from hama_ops.programs.pregel.program import Control, Directory, Program, Report
+from hama_ops.programs.pregel.known_ids import KnownIds
+from hama_ops.programs.pregel.native import FRAME, SLOT, UNPLACED
+from hama_ops.programs.pregel.program import Control, Program, Report
 
 PULL_SHARE = 16  # pull once messages run along more than one edge in so many
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
 
-async def start(
-    peer: Peer, program: Program, outward: Part, inward: Part, directory: Directory
-) -> Compiled:
+async def start(layout: Layout, program: Program, outward: Part, inward: Part) -> Compiled:
+    peer = layout.peer
     if callable(program.value):
         values = first_values(program, to_arrow(outward.ids).to_pylist())
         shapes = await peer.all_gather(_shape(values) if values else None)
@@ -57,12 +58,13 @@ async def start(
         bool(wide),
     )
     kernels = await peer.shared(lambda: kernels_for(program, given))
-    partition = Compiled(program, peer.index, outward, directory, given, kernels, first)
+    known = await KnownIds.of(layout, outward) if kernels.uses & {"neighbors", "search"} else None
+    partition = Compiled(program, layout, outward, known, given, kernels, first)
     if program.combine:
-        boundary = await peer.boundary(program.splits, inward.needs)
-        said, spoke = await boundary.vector(given.message), await boundary.vector(np.uint8)
-        partition.broadcasts = _Broadcasts(boundary, said, spoke, inward, edges)
-        partition.point(said=said, spoke=spoke)
+        halo = await Halo.of(layout, inward.needs)
+        said, spoke = await halo.vector(given.message), await halo.vector(np.uint8)
+        partition.broadcasts = _Broadcasts(halo, said, spoke, inward, edges)
+        partition.point(said=said[halo.owned], spoke=spoke[halo.owned])
     return partition
 
 
@@ -88,14 +90,14 @@ def _dtype(what: str, shapes: Sequence[tuple[bool, list[set[str]]]]) -> np.dtype
 
 
 class _Broadcasts:
-    """What each vertex of the graph last sent to all its neighbours, if it `spoke`."""
+    """What each vertex and ghost last sent to all its neighbours, if it `spoke`."""
 
     def __init__(
-        self, boundary: Boundary, said: np.ndarray, spoke: np.ndarray, inward: Part, edges: int
+        self, halo: Halo, said: np.ndarray, spoke: np.ndarray, inward: Part, edges: int
     ) -> None:
-        self.boundary, self.said, self.spoke, self.edges = boundary, said, spoke, edges
+        self.halo, self.said, self.spoke, self.edges = halo, said, spoke, edges
         self.indptr = inward.indptr.astype(np.intp)
-        self.sources = np.ascontiguousarray(inward.sources)
+        self.sources = np.ascontiguousarray(halo.local(inward.sources))
         self.linked = inward.out_degree > 0
 
 
@@ -103,18 +105,18 @@ class Compiled:
     def __init__(
         self,
         program: Program,
-        index: int,
+        layout: Layout,
         part: Part,
-        directory: Directory,
+        known: KnownIds | None,
         types: Types,
         kernels: Kernels,
         values: np.ndarray,
     ) -> None:
         self.broadcasts: _Broadcasts | None = None
-        self._program, self._index, self._part, self._directory = program, index, part, directory
+        self._program, self._layout, self._part, self._known = program, layout, part, known
         self._types, self._kernels = types, kernels
         self._frame = np.zeros((), FRAME)
-        self._frame["first"], self._frame["count"] = program.splits[index], program.splits[-1]
+        self._frame["count"] = layout.size
         self._arrays: dict[str, np.ndarray] = {}
         weakref.finalize(self, _drop_outbox, self._frame)
         rows, slots = len(part), len(program.aggregators)
@@ -132,11 +134,15 @@ class Compiled:
             starts=np.zeros(0 if program.combine else rows, np.intp),
             counts=np.zeros(rows, np.uint32),
         )
-        if "ids" in kernels.uses:
+        if "id" in kernels.uses:
+            self.point(ids=part.ids)
+        if known and "neighbors" in kernels.uses:
             widest = int(np.diff(indptr).max(initial=0))
-            self.point(ids=directory.ids, neighbors=np.zeros(widest), edges=np.zeros((widest, 2)))
-        if "search" in kernels.uses:
-            self.point(sorted_ids=directory.ordered[0], sorted_numbers=directory.ordered[1])
+            self.point(known_ids=known.table.ids, known_targets=known.targets)
+            self.point(neighbors=np.zeros(widest), edges=np.zeros((widest, 2)))
+        if known and "search" in kernels.uses:
+            self._frame["known"] = len(known.table.ids)
+            self.point(sorted_ids=known.table.ordered[0], sorted_numbers=known.table.ordered[1])
         if "weights" in kernels.uses:
             program.use_weights()
             weights = np.ones(len(part.sources)) if part.weights is None else part.weights
@@ -155,6 +161,7 @@ class Compiled:
     def sweep(self, control: Control) -> Report:
         frame, arrays = self._frame, self._arrays
         frame["superstep"], frame["broadcast"], frame["listed"] = control.superstep, 0, -1
+        frame["unplaced"] = 0
         frame["phase"] = _exactly("the phase", control.phase, np.dtype(np.intp))
         slots = list(enumerate(self._types.aggregators.items()))
         for slot, (name, dtype) in slots:
@@ -166,7 +173,7 @@ class Compiled:
         if control.woken:
             arrays["halted"][:] = 0
         if self.broadcasts:
-            self.broadcasts.spoke[self.broadcasts.boundary.owned] = 0
+            self.broadcasts.spoke[self.broadcasts.halo.owned] = 0
         try:
             self._kernels.sweep(frame.ctypes.data, len(self._part))
         except Exception as error:
@@ -175,13 +182,15 @@ class Compiled:
         totals = {n: self._slot("totals", s, d).item() for s, (n, d) in slots if arrays["given"][s]}
         active = len(self._part) - int(np.count_nonzero(arrays["halted"]))
         broadcast = int(frame["broadcast"])
-        return Report(active, int(frame["size"]) + broadcast, totals, broadcast)
+        return Report(
+            active, int(frame["size"]) + broadcast, totals, broadcast, int(frame["unplaced"])
+        )
 
     def _replay(self, control: Control, error: Exception) -> None:
         """Machine code has no traceback, so run the vertex that failed again as plain Python."""
         arrays, row = self._arrays, int(self._frame["row"])
         blank = replace(self._program, value=None)
-        twin = Interpreted(blank, self._index, self._part, self._directory)
+        twin = Interpreted(blank, self._part, cast(KnownIds, self._known))  # None if it is not used
         start = row if self._program.combine else int(arrays["starts"][row])
         twin.active, twin.vertex_values[row] = [row], arrays["before"].item()
         twin.inbox = {row: arrays["inbox"][start : start + int(arrays["counts"][row])].tolist()}
@@ -194,8 +203,13 @@ class Compiled:
         with blaming("compiled compute", lambda: where):
             raise error
 
-    async def deliver(self, peer: Peer, reports: Sequence[Report]) -> None:
-        to, messages = self._take_outbox()
+    async def deliver(self, peer: Peer, reports: Sequence[Report], superstep: int) -> None:
+        to, messages = self._outbox("to", np.uint32), self._outbox("messages", self._types.message)
+        if self._known and any(report.unplaced for report in reports):
+            unplaced = np.flatnonzero(to == UNPLACED)
+            senders, names = self._outbox("names", (np.int64, 2))[unplaced].T
+            to[unplaced] = await self._known.find(names.astype(self._types.id), senders, superstep)
+        self._frame["size"] = 0
         direct = sum(report.messages - report.broadcast for report in reports)
         volume = sum(report.broadcast for report in reports)
         if self.broadcasts and volume * PULL_SHARE > self.broadcasts.edges:
@@ -216,20 +230,17 @@ class Compiled:
                 inbox=inbox, counts=counts.astype(np.uint32), starts=counts.cumsum() - counts
             )
 
-    def _take_outbox(self) -> tuple[np.ndarray, np.ndarray]:
-        size = int(self._frame["size"])
-        self._frame["size"] = 0
-        taken = np.empty(size, np.uint32), np.empty(size, self._types.message)
-        for array, name in zip(taken, ("to", "messages"), strict=True):
-            ctypes.memmove(array.ctypes.data, int(self._frame[name]), array.nbytes)
+    def _outbox(self, column: str, dtype: Any) -> np.ndarray:
+        taken = np.empty(int(self._frame["size"]), dtype)
+        ctypes.memmove(taken.ctypes.data, int(self._frame[column]), taken.nbytes)
         return taken
 
     async def _pull(self, peer: Peer, sent: _Broadcasts) -> None:
-        silent = (sent.spoke[sent.boundary.owned] == 0) & sent.linked
+        silent = (sent.spoke[sent.halo.owned] == 0) & sent.linked
         everyone = not await peer.sum(int(silent.any()))
-        await sent.boundary.refresh(sent.said)
+        await sent.halo.update(sent.said)
         if not everyone:
-            await sent.boundary.refresh(sent.spoke)
+            await sent.halo.update(sent.spoke)
         given = _addresses(sent.indptr, sent.sources, sent.said, sent.spoke)
         wanted = _addresses(self._arrays["inbox"], self._arrays["counts"])
         assert self._kernels.pull
@@ -239,7 +250,7 @@ class Compiled:
     def _pushed(self) -> tuple[np.ndarray, np.ndarray]:
         """The broadcasts, as a message for each edge."""
         assert self.broadcasts
-        owned, indptr = self.broadcasts.boundary.owned, self._arrays["indptr"]
+        owned, indptr = self.broadcasts.halo.owned, self._arrays["indptr"]
         rows = np.flatnonzero(self.broadcasts.spoke[owned].view(bool))
         degrees = indptr[rows + 1] - indptr[rows]
         edges = np.repeat(indptr[rows + 1] - degrees.cumsum(), degrees) + np.arange(degrees.sum())
@@ -247,24 +258,15 @@ class Compiled:
 
     def _parcels(self, to: np.ndarray, messages: np.ndarray) -> dict[int, Any]:
         """For each partition, its rows and their messages, combined here if there are many."""
-        splits = self._program.splits
-        ends = np.array([0, len(to)])
-        if len(splits) > 2:
-            owners = np.searchsorted(np.array(splits[1:], np.uint32), to, "right")
-            order = np.argsort(owners.astype(np.min_scalar_type(len(splits))), kind="stable")
-            to, messages = to[order], messages[order]
-            ends = np.append(0, np.bincount(owners, minlength=len(splits) - 1).cumsum())
-        parcels = {}
-        for owner, (start, stop) in enumerate(pairwise(ends)):
+        splits = self._layout.splits
+        parcels = self._layout.parcels(to, messages) if len(splits) > 2 else {0: [to, messages]}
+        for owner, (rows, items) in parcels.items():
             size = splits[owner + 1] - splits[owner]
-            rows, items = to[start:stop] - np.uint32(splits[owner]), messages[start:stop]
             if self._program.combine and len(rows) > size // 4:
                 combined, counts = np.empty(size, self._types.message), np.zeros(size, np.uint32)
                 self._fold(rows, items, combined, counts)
                 rows = np.flatnonzero(counts).astype(np.uint32)
-                items = combined[rows]
-            if len(rows):
-                parcels[owner] = rows, items
+                parcels[owner] = [rows, combined[rows]]
         return parcels
 
     def _fold(self, rows: np.ndarray, items: np.ndarray, *into: np.ndarray) -> None:
@@ -311,5 +313,5 @@ def _exactly(what: str, value: Any, dtype: np.dtype) -> np.ndarray:
 
 
 def _drop_outbox(frame: np.ndarray) -> None:
-    _free(int(frame["to"]))
-    _free(int(frame["messages"]))
+    for name in ("to", "messages", "names"):
+        _free(int(frame[name]))

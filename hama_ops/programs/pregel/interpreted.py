@@ -5,17 +5,19 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hama_ops.engines.blame import blaming, brief
 from hama_ops.engines.bsp import Peer, State
-from hama_ops.errors import InputError
+from hama_ops.formats.arrays import strings
 from hama_ops.graph.part import Part
 from hama_ops.parallel.ids import to_arrow
 from hama_ops.programs.copies import copier, is_frozen, private
-from hama_ops.programs.pregel.program import Control, Directory, Program, Report
+from hama_ops.programs.pregel.known_ids import KnownIds, no_such_vertex
+from hama_ops.programs.pregel.program import Control, Program, Report
 
 
 def first_values(program: Program, ids: Iterable[Any]) -> list[Any]:
@@ -27,18 +29,19 @@ def first_values(program: Program, ids: Iterable[Any]) -> list[Any]:
 
 
 class Interpreted:
-    def __init__(self, program: Program, index: int, part: Part, directory: Directory) -> None:
+    def __init__(self, program: Program, part: Part, known: KnownIds) -> None:
         self.program = program
         self.part = part  # of the reversed graph: its sources are our targets
-        self.first = program.splits[index]
-        self.directory = directory
+        self.known = known
         self.ids = to_arrow(part.ids).to_pylist()
         self.starts: list[int] = part.indptr.tolist()
         self.vertex_values = first_values(program, self.ids)
         self.edge_values: dict[int, list[Any]] = {}  # of the rows that asked for them
         self.active = list(range(len(part)))
         self.inbox: dict[int, list[Any]] = {}
-        self.outbox: dict[int, Any] = {}  # by number: a list of messages, or one if they combine
+        # By position, or by (id,) if that is unknown: a list of messages, or one if they combine.
+        self.outbox: dict[Any, Any] = {}
+        self.unplaced: dict[Any, int] = {}  # those ids, with the first row that sent to each
         self.sent = 0
         self.totals: dict[str, Any] = {}
 
@@ -55,9 +58,9 @@ class Interpreted:
                 self.vertex_values[row] = vertex.value
                 if not vertex._halted:
                     self.active.append(row)
-        return Report(len(self.active), self.sent, self.totals)
+        return Report(len(self.active), self.sent, self.totals, unplaced=len(self.unplaced))
 
-    def post(self, numbers: Sequence[int], message: Any) -> None:
+    def post(self, numbers: Sequence[Any], message: Any) -> None:
         """Each receiver gets its own copy of a message that could be changed."""
         outbox, combine = self.outbox, self.program.combine
         copy = None if is_frozen(message) else copier(message)
@@ -72,8 +75,30 @@ class Interpreted:
             else:
                 outbox[number].append(message)
 
-    async def deliver(self, peer: Peer, reports: Sequence[Report]) -> None:
+    def unknown(self, target: Any, row: int) -> tuple[Any]:
+        """The outbox's key for an id that only another partition may know."""
+        if isinstance(ids := self.part.ids, np.ndarray):
+            limits = np.iinfo(ids.dtype)
+            valid = (
+                isinstance(target, Real) and limits.min <= target <= limits.max and not target % 1
+            )
+        else:
+            valid = isinstance(target, str)
+        if self.known.complete or not valid:
+            raise no_such_vertex(target)
+        self.unplaced.setdefault(target, row)
+        return (target,)
+
+    async def deliver(self, peer: Peer, reports: Sequence[Report], superstep: int) -> None:
         splits, combine = self.program.splits, self.program.combine
+        if any(report.unplaced for report in reports):
+            names, senders, ids = list(self.unplaced), list(self.unplaced.values()), self.part.ids
+            ids = np.array(names, ids.dtype) if isinstance(ids, np.ndarray) else strings(names)
+            found = await self.known.find(ids, senders, superstep)
+            self.outbox |= {
+                p: self.outbox.pop((n,)) for p, n in zip(found.tolist(), names, strict=True)
+            }
+            self.unplaced = {}
         parcels: dict[int, dict[int, Any]] = defaultdict(dict)
         for number, waiting in self.outbox.items():
             owner = bisect_right(splits, number) - 1
@@ -143,8 +168,8 @@ class Vertex:
     @property
     def neighbors(self) -> tuple[Any, ...]:
         """The ids that the out-edges lead to."""
-        names = self._home.directory.names
-        return tuple(map(names.__getitem__, self._mine(self._home.part.sources)))
+        known = self._home.known
+        return tuple(map(known.table.names.__getitem__, self._mine(known.targets)))
 
     def _weights(self) -> list[Any]:
         self._home.program.use_weights()
@@ -166,10 +191,10 @@ class Vertex:
 
     def send(self, target: Any, message: Any) -> None:
         """Send to the vertex with this id, a neighbour or not."""
-        number = self._home.directory.numbers.get(target)
-        if number is None:
-            raise InputError(f"there is no vertex {brief(target)} to send to")
-        self._home.post((number,), message)
+        key: Any = self._home.known.table.positions.get(target)
+        if key is None:
+            key = self._home.unknown(target, self._row)
+        self._home.post((key,), message)
 
     def send_along(self, edge: int, message: Any) -> None:
         """Send along the out-edge at this position."""

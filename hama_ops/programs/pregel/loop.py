@@ -17,15 +17,16 @@ from hama_ops.engines.origin import derived
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
+from hama_ops.graph.running import require_room
 from hama_ops.graph.values import Shard, VertexValues
-from hama_ops.parallel.ids import concatenate
+from hama_ops.parallel.layout import Layout
 from hama_ops.programs import columns
 from hama_ops.programs.copies import private
 from hama_ops.programs.identity import run_digest
 from hama_ops.programs.pregel.interpreted import Interpreted
+from hama_ops.programs.pregel.known_ids import KnownIds
 from hama_ops.programs.pregel.program import (
     Control,
-    Directory,
     Master,
     Program,
     Report,
@@ -43,7 +44,7 @@ class Partition(Protocol):
     def sweep(self, control: Control) -> Report:
         """Run the program on each vertex that is active or has messages."""
 
-    async def deliver(self, peer: Peer, reports: Sequence[Report]) -> None: ...
+    async def deliver(self, peer: Peer, reports: Sequence[Report], superstep: int) -> None: ...
 
     def saved(self) -> tuple[Any, dict[str, np.ndarray]]:
         """All that a new partition needs from here on: a plain value, and arrays."""
@@ -98,6 +99,7 @@ def pregel(
         whole_number("max_supersteps", max_supersteps),
         graph.shape.weight_question,
     )
+    require_room(graph, "pregel", vertex=40, ghost=9)
     runner = runner_for(graph.context, debug, compiled)
     runner.pack("the program", program)
     outward = graph.outward()
@@ -126,15 +128,14 @@ def pregel(
 async def _run(
     peer: Peer, program: Program, digest: str, outward: Part, inward: Part | None
 ) -> Outcome:
-    all_ids = await peer.all_gather(outward.ids)
-    directory = await peer.shared(lambda: Directory(concatenate(all_ids)))
+    layout = Layout(peer, program.splits)
     partition: Partition
     if inward is None:
-        partition = Interpreted(program, peer.index, outward, directory)
+        partition = Interpreted(program, outward, await KnownIds.of(layout, outward))
     else:
         from hama_ops.programs.pregel import compiled  # it teaches numba new types, which is slow
 
-        partition = await compiled.start(peer, program, outward, inward, directory)
+        partition = await compiled.start(layout, program, outward, inward)
     if peer.restored:
         fields, saved = plain.decode(peer.restored["plain"])
         control = Control(**fields)
@@ -156,7 +157,7 @@ async def _run(
             break
         reports: list[Report] = await peer.all_gather(partition.sweep(control))
         if messages := sum(report.messages for report in reports):
-            await partition.deliver(peer, reports)
+            await partition.deliver(peer, reports, control.superstep)
         control = replace(
             control,
             superstep=control.superstep + 1,

@@ -27,12 +27,14 @@ from numba.extending import (
 
 from hama_ops.programs.pregel.views import View, cast, load, loses, position_in, refuse, store, view
 
-_NUMBERS = "row start degree first superstep phase count size capacity broadcast listed"
+_NUMBERS = "row start degree superstep phase count size capacity broadcast listed known unplaced"
 _ADDRESSES = (
-    "values before halted indptr targets edge_values ids sorted_ids sorted_numbers neighbors edges "
+    "values before halted indptr targets edge_values ids neighbors edges "
+    "known_ids known_targets sorted_ids sorted_numbers names "
     "said spoke to messages totals given aggregated inbox starts counts"
 )
 FRAME = np.dtype([(name, np.intp) for name in f"{_NUMBERS} {_ADDRESSES}".split()])
+UNPLACED = 2**32 - 1  # in place of the position of an id that the partition does not know
 SLOT = 64  # bytes for an aggregator's value
 FLAG, NUMBER, WEIGHT, INDEX = types.uint8, types.uint32, types.float64, types.intp
 _resize = types.ExternalFunction("PyMem_RawRealloc", types.intp(types.intp, types.intp))
@@ -51,10 +53,10 @@ class Kind(types.Type):
         self.uses: set[str] = set()
         super().__init__(f"vertex{next(_serial)}")
 
-    def id_type(self) -> Any:
+    def id_type(self, use: str) -> Any:
         if self.id is None:
             raise refuse("it uses ids, and this graph's are strings (send_along needs no id)")
-        self.uses.add("ids")
+        self.uses.add(use)
         return self.id
 
     def require(self, given: Any, wanted: Any, what: str, fix: str) -> None:
@@ -116,8 +118,8 @@ _field("out_degree", "degree")
 
 @overload_attribute(Kind, "id")
 def _id(vertex):
-    item = vertex.id_type()
-    return lambda vertex: load(frame(vertex).ids, frame(vertex).first + frame(vertex).row, item)
+    item = vertex.id_type("id")
+    return lambda vertex: load(frame(vertex).ids, frame(vertex).row, item)
 
 
 @overload_attribute(Kind, "value")
@@ -138,7 +140,7 @@ def _set_value(context, builder, signature, given):
 
 @overload_attribute(Kind, "neighbors")
 def _neighbors(vertex):
-    item = vertex.id_type()
+    item = vertex.id_type("neighbors")
     sequence = View(item)
 
     def neighbors(vertex):
@@ -146,7 +148,7 @@ def _neighbors(vertex):
         if at.listed != at.row:
             at.listed = at.row
             for edge in range(at.degree):
-                name = load(at.ids, load(at.targets, at.start + edge, NUMBER), item)
+                name = load(at.known_ids, load(at.known_targets, at.start + edge, NUMBER), item)
                 store(at.neighbors, edge, item, name)
         return view(at.neighbors, 0, at.degree, sequence)
 
@@ -168,14 +170,14 @@ def _edge_values(vertex):
 @overload_attribute(Kind, "edges")
 def _edges(vertex):
     vertex.uses.add("weights")
-    item = vertex.id_type()
+    item = vertex.id_type("neighbors")
     pair = types.Tuple([item, WEIGHT])
     sequence = View(pair)
 
     def edges(vertex):
         at = frame(vertex)
         for edge in range(at.degree):
-            name = load(at.ids, load(at.targets, at.start + edge, NUMBER), item)
+            name = load(at.known_ids, load(at.known_targets, at.start + edge, NUMBER), item)
             store(at.edges, edge, pair, (name, load(at.edge_values, at.start + edge, WEIGHT)))
         return view(at.edges, 0, at.degree, sequence)
 
@@ -189,7 +191,9 @@ def _make_room(at, message_bytes):
     at.to = to or at.to
     messages = _resize(at.messages, capacity * message_bytes)
     at.messages = messages or at.messages
-    if not to or not messages:
+    names = _resize(at.names, capacity * 16)  # its pages take memory only once written
+    at.names = names or at.names
+    if not (to and messages and names):
         raise MemoryError("no room for the messages of one superstep")
     at.capacity = capacity
 
@@ -212,23 +216,27 @@ def _post(vertex, number, message):
 @overload_method(Kind, "send")
 def _send(vertex, target, message):
     vertex.require_message(message)
-    item = vertex.id_type()
+    item = vertex.id_type("search")
     vertex.require(target, item, "an id", "send to an integer")
-    vertex.uses.add("search")
+    sender_and_id = types.Tuple([INDEX, item])
 
     def send(vertex, target, message):
         at, name = frame(vertex), item(target)
         # Ids without gaps are found at once.
-        low = min(max(0, np.intp(name - load(at.sorted_ids, 0, item))), at.count - 1)
+        low = min(max(0, np.intp(name - load(at.sorted_ids, 0, item))), at.known - 1)
         if load(at.sorted_ids, low, item) != name:
-            low, size = 0, at.count
+            low, size = 0, at.known
             while size > 1:
                 half = size // 2
                 low += half if load(at.sorted_ids, low + half, item) <= name else 0
                 size -= half
-        if load(at.sorted_ids, low, item) != name or (name < 0) != (target < 0):
+        found = load(at.sorted_ids, low, item) == name
+        if (name < 0) != (target < 0) or (not found and at.known == at.count):
             raise KeyError("there is no such vertex to send to")
-        vertex._post(load(at.sorted_numbers, low, INDEX), message)
+        vertex._post(load(at.sorted_numbers, low, NUMBER) if found else UNPLACED, message)
+        if not found:
+            store(at.names, at.size - 1, sender_and_id, (at.row, name))
+            at.unplaced += 1
 
     return send
 
@@ -257,13 +265,12 @@ def _send_to_neighbors(vertex, message):
 
     def once_for_all(vertex, message):
         at = frame(vertex)
-        number = at.first + at.row
-        if load(at.spoke, number, FLAG):
-            both = combine(load(at.said, number, item), cast(message, item))
-            store(at.said, number, item, cast(both, item))
+        if load(at.spoke, at.row, FLAG):
+            both = combine(load(at.said, at.row, item), cast(message, item))
+            store(at.said, at.row, item, cast(both, item))
         else:
-            store(at.said, number, item, message)
-            store(at.spoke, number, FLAG, 1)
+            store(at.said, at.row, item, message)
+            store(at.spoke, at.row, FLAG, 1)
         at.broadcast += at.degree
 
     return once_for_all if combine else one_by_one

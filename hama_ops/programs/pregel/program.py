@@ -7,14 +7,12 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from hama_ops.engines.blame import brief, function
 from hama_ops.engines.shipping import Portable
 from hama_ops.errors import InputError
 from hama_ops.linalg.layout import Splits
-from hama_ops.parallel.ids import Ids, to_arrow
 
 Combine = Callable[[Any, Any], Any]
 
@@ -187,27 +185,6 @@ class Master:
         self._control.halted = True
 
 
-class Directory:
-    """Every vertex's id by its number. The partitions of a worker share one."""
-
-    def __init__(self, ids: Ids) -> None:
-        self.ids = ids
-
-    @cached_property
-    def names(self) -> list[Any]:
-        return to_arrow(self.ids).to_pylist()
-
-    @cached_property
-    def numbers(self) -> dict[Any, int]:
-        return {name: number for number, name in enumerate(self.names)}
-
-    @cached_property
-    def ordered(self) -> tuple[Ids, Ids]:
-        """Integer ids in rising order, and their numbers."""
-        numbers = self.ids.argsort()
-        return self.ids[numbers], numbers
-
-
 @dataclass(frozen=True)
 class Report:
     """What one partition did in a superstep."""
@@ -216,3 +193,4 @@ class Report:
     messages: int
     totals: dict[str, Any]  # of the aggregators that were given something
     broadcast: int = 0  # of the messages, those that still wait at their senders
+    unplaced: int = 0  # and those to ids that the partition does not know

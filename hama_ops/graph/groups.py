@@ -1,0 +1,70 @@
+"""From labels inside a loop to ids: the smallest id of each group, and ids in sorted order."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hama_ops.graph.part import Part
+from hama_ops.kernels.jit import jit
+from hama_ops.parallel.ids import Ids
+from hama_ops.parallel.layout import Layout
+
+NOBODY = np.iinfo(np.uint64).max
+
+
+class Groups(NamedTuple):
+    names: Ids  # for each label, the smallest id in its group
+    sizes: np.ndarray  # for each label
+    total: int  # groups in the whole graph
+    largest: int
+
+
+async def name_groups(
+    layout: Layout, part: Part, labels: np.ndarray, members: np.ndarray
+) -> Groups:
+    """Row r is in the group `labels[members[r]]`. Labels are positions, and may repeat."""
+    sent = _summarize(members, len(labels), part.order, layout.first)
+    rows, *given = await layout.send(labels, *sent)
+    del sent
+    # The owner of a label adds up its group.
+    groups = _add_up(layout.rows, rows, *given)
+    total = await layout.peer.sum(int(np.count_nonzero(groups[:, 1])))
+    largest = await layout.peer.max(groups[:, 1].max(initial=0))
+    del rows, given
+    leaders, sizes = (await layout.fetch(groups, labels)).T
+    del groups
+    return Groups(await layout.fetch(part.ids, leaders.copy()), sizes, total, int(largest))
+
+
+async def sorted_positions(layout: Layout, part: Part) -> np.ndarray:
+    """This partition's share of the vector of all positions, in the order of their ids."""
+    places, positions = await layout.send(part.order, layout.positions())
+    by_place = np.empty_like(positions)
+    by_place[places] = positions
+    return by_place
+
+
+@jit
+def _summarize(
+    members: np.ndarray, count: int, order: np.ndarray, first: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each label, its leader's place among the sorted ids above its position; and its size."""
+    leaders, sizes = np.full(count, NOBODY), np.zeros(count, np.uint32)
+    for row, label in enumerate(members):
+        key = np.uint64(order[row]) << np.uint64(32) | np.uint64(first + row)
+        leaders[label] = min(leaders[label], key)
+        sizes[label] += 1
+    return leaders, sizes
+
+
+@jit
+def _add_up(count: int, rows: np.ndarray, leaders: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each row, the position of its group's leader, and the size."""
+    groups, places = np.zeros((count, 2), np.uint32), np.empty(count, np.uint32)
+    for index, row in enumerate(rows):
+        if not groups[row, 1] or leaders[index] >> np.uint64(32) < places[row]:
+            places[row], groups[row, 0] = leaders[index] >> np.uint64(32), np.uint32(leaders[index])
+        groups[row, 1] += sizes[index]
+    return groups

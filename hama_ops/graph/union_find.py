@@ -1,0 +1,96 @@
+"""Disjoint sets of positions: within an array that threads may share, and across partitions.
+
+A forest holds how far below each item its parent is, so a zeroed array has every item alone, and
+the root of a set is its lowest item.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from hama_ops.kernels.intrinsics import compare_and_swap
+from hama_ops.kernels.jit import jit
+from hama_ops.kernels.positions import distinct, locate, renumber
+from hama_ops.parallel.layout import Layout, replicate
+
+FEW_PAIRS = 1 << 17  # every worker joins this many sooner than one more round would end
+
+
+@njit(forceinline=True)
+def _root(forest: np.ndarray, item: Any) -> Any:
+    """Halves the path on the way. Any ancestor is a right parent, so threads need no lock."""
+    at = np.uint64(item)
+    while True:
+        step = forest[at]
+        if not step:
+            return at
+        further = forest[at - step]
+        if further:
+            forest[at] = step + further
+        at -= step + further
+
+
+@njit(forceinline=True)
+def unite(forest: np.ndarray, left: Any, right: Any) -> bool:
+    """Returns whether this call joined two sets."""
+    while True:
+        low, high = _root(forest, left), _root(forest, right)
+        if low == high:
+            return False
+        if compare_and_swap(forest, max(low, high), 0, max(low, high) - min(low, high)):
+            return True
+
+
+@jit
+def roots(forest: np.ndarray, start: int, stop: int) -> np.ndarray:
+    found = np.empty(stop - start, np.uint32)
+    for index in range(len(found)):
+        found[index] = _root(forest, start + index)
+    return found
+
+
+async def merge(layout: Layout, labels: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Each label's lowest equal, where the `pairs` of all partitions say which positions are equal.
+
+    In a round each position hooks to the lowest that it is paired with, and pointers jump to their
+    roots (Shiloach and Vishkin, 1982). The number of rounds is logarithmic.
+    """
+    peer = layout.peer
+    while count := await peer.sum(len(pairs := _stars(pairs))):
+        if count <= FEW_PAIRS:
+            highs, lows = (await replicate(peer, pairs, lambda p: _stars(np.concatenate(p)))).T
+            found = locate(highs.copy(), labels).clip(max=len(highs) - 1)
+            return np.where(highs[found] == labels, lows[found], labels)
+        rows, lows = await layout.send(pairs[:, 0].copy(), pairs[:, 1])
+        parents = layout.positions()
+        np.minimum.at(parents, rows, lows)
+        rows = distinct(rows)
+        while await peer.sum(len(rows)):
+            above = await layout.fetch(parents, lows := parents[rows])
+            parents[rows], rows = above, rows[above != lows]
+        pairs = (await layout.fetch(parents, pairs.ravel())).reshape(-1, 2)
+        labels = await layout.fetch(parents, labels)
+        del parents, lows
+        await peer.tick()
+    return labels
+
+
+def _stars(pairs: np.ndarray) -> np.ndarray:
+    """The fewest pairs that make the same sets: each position, rising, with the lowest of its."""
+    return _span(*renumber(pairs.ravel())) if len(pairs) else pairs
+
+
+@jit
+def _span(positions: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    forest, count = np.zeros(len(positions), np.uint32), 0
+    for index in range(0, len(ends), 2):
+        count += unite(forest, ends[index], ends[index + 1])
+    stars, count = np.empty((count, 2), np.uint32), 0
+    for item, position in enumerate(positions):
+        if forest[item]:
+            stars[count, 0], stars[count, 1] = position, positions[_root(forest, item)]
+            count += 1
+    return stars
