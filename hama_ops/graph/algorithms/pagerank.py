@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -92,6 +92,9 @@ def pagerank(
     settings |= {"personalization": personalization, "start": start}
     engines = {"bsp": partial(_rank, False), "mapreduce": partial(_rank, True)}
     result = run_on(engine, "pagerank", engines, graph, settings)
+    given = [v.lineage for v in (personalization, start) if isinstance(v, VertexValues)]
+    inputs = derived("pagerank", result.lineage, *given).inputs
+    result.lineage = replace(result.lineage, inputs=inputs)
     if not result.facts.get("converged", True):
         raise NotConverged(
             f"PageRank still changed by {result.residual:.3g} after {limit} iterations, above tol "
