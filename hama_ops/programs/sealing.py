@@ -23,7 +23,7 @@ LIBRARIES = re.compile(
     |hama_ops|numba|numpy|scipy(?!\.(io|datasets))|pyarrow\.compute)(\..*)?""",
     re.VERBOSE,
 )
-FILES = r"""open\w*|(read|write|load|save)(_\w+|lines?|txt|mat|z\w*)?|from(file|regex)
+FILES = r"""(open|read|write|load|save)(_\w+|lines?|txt|mat|z\w*)?|from(file|regex)
     |genfromtxt|memmap|tofile|dump|input|connect|DataSource|\w*FileHandler"""
 CLOCKS = r"now|utcnow|today|time|time_ns|clock_\w+|(strf|c|asc|local|gm)time|datetime64"
 MODULES = r"_?(os|sys|io)|ctypes\w*|datasets"  # as attributes of those libraries
@@ -51,6 +51,7 @@ def require_sealed(value: Any) -> None:
         owners = {type(value).__module__, getattr(value, "__module__", None) or "builtins"}
         unreadable = isinstance(value, BuiltinFunctionType)  # even if it is the user's own
         modules = [name for name in owners if unreadable or in_library(sys.modules.get(name))]
-        names += [getattr(value, "__name__", type(value).__name__)] if callable(value) else []
+        if callable(value) and value is not getattr:  # which is also how pickle spells a method
+            names.append(getattr(value, "__name__", type(value).__name__))
     if not all(map(LIBRARIES.fullmatch, modules)) or any(map(WAYS_OUT.fullmatch, names)):
         raise Unsealed
