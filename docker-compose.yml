@@ -91,7 +91,7 @@ services:
 
   scheduler:
     <<: *hama
-    command: python -P -m hama_ops.runtime.daemons scheduler --host 0.0.0.0
+    command: python -P -m hama_ops.runtime.daemons scheduler --host 0.0.0.0 --dashboard-host 0.0.0.0
     restart: unless-stopped
     ports: ["127.0.0.1:${HAMA_DASHBOARD_PORT:-8787}:8787"]
     volumes: [*credentials]

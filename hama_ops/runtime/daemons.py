@@ -62,7 +62,7 @@ async def _serve(options: argparse.Namespace) -> None:
     common: dict[str, Any] = {"protocol": "tls", "security": security_from(options.credentials)}
     servers: list[Any]
     if options.role == "scheduler":
-        dashboard = f"{options.host}:{options.dashboard_port}"
+        dashboard = f"{options.dashboard_host}:{options.dashboard_port}"
         where = {"host": options.host, "port": options.port, "dashboard_address": dashboard}
         servers = [OwnScheduler(**common, **where, dashboard=True)]
     else:
@@ -95,6 +95,7 @@ def main() -> None:
     scheduler = roles.add_parser("scheduler")
     scheduler.add_argument("--host", default=local_cluster.LOOPBACK)
     scheduler.add_argument("--port", type=int, default=8786)
+    scheduler.add_argument("--dashboard-host", default=local_cluster.LOOPBACK)
     scheduler.add_argument("--dashboard-port", type=int, default=8787)
     workers = roles.add_parser("workers")
     workers.add_argument("scheduler")
