@@ -427,3 +427,30 @@ with hama.connect(scheduler={apart.address!r}) as ws:
                 assert answers() == [90, 90]
         assert (driver.returncode, answers()) == (0, [90, 90])
         client.unregister_worker_plugin("theirs")
+
+
+def test_importing_the_package_changes_no_other_library():
+    code = """
+import importlib, logging, pkgutil, sys, warnings
+import cloudpickle, dask, distributed, numba, numpy, pyarrow, scipy.sparse
+from numba.core.rewrites import rewrite_registry
+numba.njit(lambda: 1)()
+def state():
+    tops = "cloudpickle", "dask", "distributed", "numba", "numpy", "pickle", "pyarrow", "scipy"
+    modules = [m for name, m in list(sys.modules.items()) if name.split(".")[0] in tops]
+    found = {(m.__name__, n): v for m in modules for n, v in vars(m).items() if callable(v)}
+    classes = [v for v in found.values() if isinstance(v, type)]
+    return found | {(c, n): v for c in classes for n, v in vars(c).items() if callable(v)}
+def settings():
+    rewrites = [r for some in rewrite_registry.rewrites.values() for r in some]
+    registry = cloudpickle.list_registry_pickle_by_value()
+    return repr([rewrites, registry, dask.config.config, logging.getLogger("distributed").level])
+before, set_before = state(), settings()
+import hama_ops
+for module in pkgutil.walk_packages(hama_ops.__path__, "hama_ops."):
+    if module.name.split(".")[1] not in ("__main__", "airflow"):
+        importlib.import_module(module.name)
+after = state()
+print([key for key in before if after[key] is not before[key]], settings() == set_before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[] True\n"

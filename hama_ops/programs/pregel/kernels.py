@@ -21,6 +21,7 @@ from hama_ops.programs.pregel.native import (
     INDEX,
     NUMBER,
     Kind,
+    check_assignments,
     frame,
     vertex_at,
 )
@@ -75,6 +76,7 @@ def _compile(program: Program, given: Types) -> Kernels:
     kind = Kind(value, message, given.message.itemsize, ids, given.wide, combine, aggregators)
     compute, inbox, combined = _jitted(program.compute, {}), View(message), bool(combine)
     compute.compile((kind, inbox))  # alone first, so that an error speaks of the user's code only
+    check_assignments(compute, set())
 
     def sweep(address, rows):
         vertex = vertex_at(address, kind)

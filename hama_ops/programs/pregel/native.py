@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 from numba.core import ir
-from numba.core.rewrites import Rewrite, register_rewrite
+from numba.core.errors import TypingError
 from numba.extending import (
     intrinsic,
     lower_setattr,
+    lower_setattr_generic,
     models,
     overload_attribute,
     overload_method,
@@ -91,18 +92,34 @@ def frame(_: Any, vertex: Any) -> Any:
     return from_dtype(FRAME)(vertex), build
 
 
-@register_rewrite("after-inference")
-class _CheckAssignments(Rewrite):
-    """numba would cut 0.5 down to fit an integer value, and say nothing."""
+def check_assignments(compiled: Any, seen: set[Any]) -> None:
+    """numba would cut 0.5 down to fit an integer value, and say nothing. Follows calls too."""
+    seen.add(compiled)
+    for signature, result in compiled.overloads.items():
+        if not any(map(_holds_vertex, signature)):
+            continue
+        kinds = result.type_annotation.typemap
+        for block in result.type_annotation.blocks.values():
+            for statement in block.find_insts(ir.SetAttr):
+                if isinstance(kind := kinds[statement.target.name], Kind):
+                    given = kinds[statement.value.name]
+                    try:
+                        kind.require(given, kind.value, "a vertex's value", "start it in that type")
+                    except TypingError as error:
+                        raise TypingError(str(error), statement.loc) from None
+        for called in kinds.values():
+            if isinstance(called, types.Dispatcher) and called.dispatcher not in seen:
+                check_assignments(called.dispatcher, seen)
 
-    def match(self, function, block, typemap, calltypes) -> bool:
-        for statement in block.find_insts(ir.SetAttr):
-            if isinstance(kind := typemap[statement.target.name], Kind):
-                if statement.attr != "value":
-                    raise refuse(f"vertex.{statement.attr} cannot be set")
-                given = typemap[statement.value.name]
-                kind.require(given, kind.value, "a vertex's value", "start it in that type")
-        return False
+
+def _holds_vertex(kind: Any) -> bool:
+    parts = kind if isinstance(kind, types.BaseTuple) else ()
+    return isinstance(kind, Kind) or any(map(_holds_vertex, parts))
+
+
+@lower_setattr_generic(Kind)
+def _set_other(context, builder, signature, given, attribute):
+    raise refuse(f"vertex.{attribute} cannot be set")
 
 
 def _field(attribute: str, name: str) -> None:
