@@ -85,7 +85,8 @@ class Gang:
         return reports
 
     def _wait(self, futures: list[Future]) -> None:
-        running, give_up, lost = futures, math.inf, []
+        running, give_up = futures, math.inf
+        lost: list[WorkerLost] = []
         while True:
             self._cluster.pause(running)
             ended = [future for future in running if self._cluster.finished(future)]

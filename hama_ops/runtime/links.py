@@ -49,7 +49,7 @@ class Links:
         """Start to take links. Returns the address that other members must dial."""
         self._loop = asyncio.get_running_loop()
         self._accepting.enter_context(ports.accepting(self._worker, self._gang, self._adopt))
-        return self._worker.contact_address
+        return str(self._worker.contact_address)
 
     def _adopt(self, rank: int, comm: Comm) -> bool:
         """From any thread."""

@@ -5,8 +5,7 @@ once imported. So a job carries its own copy of what it uses of the user's modul
 enters a worker's `sys.modules`.
 """
 
-from hama_ops.engines.shipping.classes import dumps
 from hama_ops.engines.shipping.packing import Cargo, Packed, Portable
-from hama_ops.engines.shipping.pickling import names_in
+from hama_ops.engines.shipping.pickling import dumps, names_in
 
 __all__ = ["Cargo", "Packed", "Portable", "dumps", "names_in"]

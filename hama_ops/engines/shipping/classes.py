@@ -7,7 +7,6 @@ and writes over that copy, or over the original, whenever an object arrives.
 
 from __future__ import annotations
 
-import io
 import pickle
 import threading
 import uuid
@@ -17,15 +16,15 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-import cloudpickle
-
 running_job: ContextVar[str] = ContextVar("running_job", default="")  # each task has its own
 loading = threading.RLock()  # no thread may see a class that is half filled
+
+Outliner = Callable[[type, str], bytes]  # of a copy and its job
 
 _ids: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _originals: WeakValueDictionary[str, type] = WeakValueDictionary()
 _copies: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()  # by job and id
-_references: WeakKeyDictionary[type, ClassReference] = WeakKeyDictionary()  # of filled copies
+references: WeakKeyDictionary[type, ClassReference] = WeakKeyDictionary()  # of filled copies
 
 
 @dataclass
@@ -34,35 +33,18 @@ class ClassReference:
 
     job: str
     id: str
+    outliner: Outliner
     outline: bytes = b""  # the class without its large globals, for a process that lacks the job
 
     def resolve(self) -> type:
         return _resolve(self.job, self.id, self.outline)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from hama_ops.engines.shipping.pickling import outline_of
-
-        self.outline = self.outline or outline_of(_copies[self.job, self.id], self.job)
+        self.outline = self.outline or self.outliner(_copies[self.job, self.id], self.job)
         return _resolve, (self.job, self.id, self.outline)
 
     def __deepcopy__(self, memo: Any) -> ClassReference:
         return self
-
-
-def dumps(value: Any, buffer_callback: Any = None) -> bytes:
-    """`cloudpickle.dumps` for what users' functions give. Loading it changes no class."""
-    _ResultPickler(stream := io.BytesIO(), buffer_callback=buffer_callback).dump(value)
-    return stream.getvalue()
-
-
-class _ResultPickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if issubclass(type(value), type) and is_by_value(reduced):
-            if reference := _references.get(value):
-                return reference.__reduce__()
-            return tracked(value, reduced, running_job.get(), refill=False)
-        return reduced
 
 
 def is_by_value(reduced: Any) -> bool:
@@ -70,7 +52,7 @@ def is_by_value(reduced: Any) -> bool:
     return reduced is not NotImplemented and len(reduced) > 2
 
 
-def tracked(kind: type, reduced: Any, job: str, refill: bool) -> tuple[Any, ...]:
+def tracked(kind: type, reduced: Any, job: str, refill: bool, outliner: Outliner) -> Any:
     """cloudpickle's reduction of a class, with the job's tracking in place of cloudpickle's.
 
     With `refill`, loading gives a copy that exists the methods and attributes in this pickle.
@@ -81,7 +63,7 @@ def tracked(kind: type, reduced: Any, job: str, refill: bool) -> tuple[Any, ...]
             _ids[kind] = uuid.uuid4().hex
             _originals[_ids[kind]] = kind
     skeleton = job, _ids[kind], make, (*shape, None, extra)
-    return _skeleton, skeleton, (job, refill, set_state, state), None, None, _fill
+    return _skeleton, skeleton, (job, refill, outliner, set_state, state), None, None, _fill
 
 
 def _skeleton(job: str, id_: str, make: Callable[..., type], arguments: Any) -> type:
@@ -93,12 +75,12 @@ def _skeleton(job: str, id_: str, make: Callable[..., type], arguments: Any) -> 
 
 
 def _fill(kind: Any, given: Any) -> None:
-    job, refill, set_state, state = given
-    if _ids[kind] in _originals or (kind in _references and not refill):
+    job, refill, outliner, set_state, state = given
+    if _ids[kind] in _originals or (kind in references and not refill):
         return
     set_state(kind, state)
     kind.__module__ = "__main__"  # or pickle would import the module, to look for the class
-    _references.setdefault(kind, ClassReference(job, _ids[kind]))
+    references.setdefault(kind, ClassReference(job, _ids[kind], outliner))
     # Dask pickles an exception with tblib, which knows only the older method.
     method = "__reduce__" if issubclass(kind, BaseException) else "__reduce_ex__"
     if not hasattr(own := vars(kind).get(method), "hama_made"):
@@ -113,7 +95,7 @@ def _fill(kind: Any, given: Any) -> None:
 
 def _referring(value: Any, reduced: Any, kind: type) -> Any:
     """The object's usual reduction, with a reference in place of its class."""
-    if type(value) is not kind or type(reduced) is str or not (reference := _references.get(kind)):
+    if type(value) is not kind or type(reduced) is str or not (reference := references.get(kind)):
         return reduced
     call = [reference if part is kind else part for part in (reduced[0], *reduced[1])]
     return _rebuild, tuple(call), *reduced[2:]

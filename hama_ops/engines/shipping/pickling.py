@@ -46,6 +46,23 @@ def travels(module: Any) -> bool:
     return not str(vars(module).get("__file__")).endswith((".so", ".pyd"))
 
 
+def dumps(value: Any) -> bytes:
+    """`cloudpickle.dumps` for what users' functions give. Loading it changes no class."""
+    _ResultPickler(stream := io.BytesIO()).dump(value)
+    return stream.getvalue()
+
+
+class _ResultPickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if not issubclass(type(value), type):
+            return super().reducer_override(value)
+        if reference := classes.references.get(value):
+            return reference.__reduce__()
+        if not classes.is_by_value(reduced := super().reducer_override(value)):
+            return reduced
+        return classes.tracked(value, reduced, classes.running_job.get(), False, outline_of)
+
+
 class CodePickler(cloudpickle.Pickler):
     """Writes all of the user's functions and classes as cloudpickle writes those of a script."""
 
@@ -107,7 +124,7 @@ class CodePickler(cloudpickle.Pickler):
         if not classes.is_by_value(reduced):
             return reduced
         self.classes.append(kind)
-        return classes.tracked(kind, self._trimmed(reduced), self.job, self._refill)
+        return classes.tracked(kind, self._trimmed(reduced), self.job, self._refill, outline_of)
 
     def _trimmed(self, reduced: Any) -> Any:
         return reduced
