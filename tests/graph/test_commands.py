@@ -34,6 +34,12 @@ def run(cli, ws, tmp_path, monkeypatch):
             {"farthest": 9},
             "id,distance,predecessor 1,0.0,1 2,5.0,1 3,6.0,2 4,9.0,3",
         ),
+        (
+            "bfs g.csv --source 1 --source 4 --max-depth 1",
+            {"reached": 3},
+            "id,distance 1,0.0 2,1.0 3,inf 4,0.0",
+        ),
+        ("components g.csv --strong", {"count": 2}, "id,component 1,1 2,1 3,1 4,4"),
         ("components g.csv", {"count": 1}, "id,component 1,1 2,1 3,1 4,1"),
         ("label-propagation g.csv --iterations 1", {}, "id,label 1,2 2,1 3,1 4,3"),
         ("communities g.csv --weighted", {"count": 2}, "id,community,size 1,1,2 2,1,2 3,3,2 4,3,2"),
