@@ -87,7 +87,9 @@ class Halo:
         Others may read it from here on: await some other call before writing to it again.
         """
         self._routes = self._routes or await self._plan()
-        await Request(_update, (self._routes, vector))
+        await Request(
+            _update, (self._routes, vector if self.shared else vector[self.owned], vector)
+        )
 
     async def ghosted(self, owned: np.ndarray) -> np.ndarray:
         """A new, updated vector with these entries of the partition's own."""
@@ -142,16 +144,19 @@ class Halo:
             wanted = {}
             for owner, index in self._ghosts.items():
                 run = index if self.shared else _as_run(self._positions[index])
-                wanted[owner] = _shifted(run, -self.layout.splits[owner])
+                first = self.layout.splits[owner]
+                wanted[owner] = (
+                    slice(run.start - first, run.stop - first)
+                    if isinstance(run, slice)
+                    else run - first
+                )
             self._readers = await self.layout.peer.exchange(wanted)
         return self._readers
 
     async def _plan(self) -> Routes:
         peer = self.layout.peer
         if not self.shared:
-            readers = (await self._find_readers()).items()
-            reads = {reader: _shifted(rows, self.owned.start) for reader, rows in readers}
-            return await Request(_plan_local, (reads, self._ghosts))
+            return await Request(_plan_local, (await self._find_readers(), self._ghosts))
         if (await peer.placement()).workers == 1:
             return Routes()
         # Marked in each partition's own turn, as `needs` may have to be read from disk.
@@ -191,12 +196,6 @@ def _listed(index: Index, size: int) -> np.ndarray:
     if isinstance(index, slice):
         return np.arange(index.start, index.stop, dtype=dtype)
     return index.astype(dtype, copy=False)
-
-
-def _shifted(index: Index, by: int) -> Index:
-    if isinstance(index, slice):
-        return slice(index.start + by, index.stop + by)
-    return index + by if by >= 0 else index - -by  # an unsigned array takes no negative number
 
 
 @dataclass
@@ -241,17 +240,21 @@ async def _plan_shared(member: Member, values: list[Any]) -> list[Routes]:
     return [routes] * len(values)
 
 
-async def _update(member: Member, values: list[tuple[Routes, np.ndarray]]) -> list[None]:
+async def _update(
+    member: Member, values: list[tuple[Routes, np.ndarray, np.ndarray]]
+) -> list[None]:
+    """Each partition gives the array that routes read from, and the one that they write to."""
+
     def read(slot: int, index: Index) -> np.ndarray:
         vector = values[slot][1]
         return vector[index] if isinstance(index, slice) else vector.take(index, 0)
 
     routes = values[0][0]
     for source, (slot, index) in routes.copies:
-        values[slot][1][index] = read(*source)
+        values[slot][2][index] = read(*source)
     sends = {rank: [read(*entries) for entries in route] for rank, route in routes.sends.items()}
     arrived = await member.links.swap(sends, list(routes.receives))
     for route, pieces in zip(routes.receives.values(), arrived, strict=True):
         for (slot, index), piece in zip(route, pieces, strict=True):
-            values[slot][1][index] = piece
+            values[slot][2][index] = piece
     return [None] * len(values)

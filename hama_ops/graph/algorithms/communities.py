@@ -106,7 +106,7 @@ async def _coarsen(peer: Peer, level: Level, state: State, rules: _Rules) -> boo
     """Move, refine, and put the smaller graph in the state. False if it would be no smaller."""
     layout = Layout(peer, level.splits)
     halo = await Halo.of(layout, level.edges[1])
-    mover = _Mover(halo, level, state, rules)
+    mover = _Mover(halo, await halo.vector(np.uint32), level, state, rules)
     await mover.improve()
     groups, count = await number_labels(layout, await mover.refine())
     del mover
@@ -127,7 +127,10 @@ async def _coarsen(peer: Peer, level: Level, state: State, rules: _Rules) -> boo
 class _Mover:
     """Moves the vertices of one graph."""
 
-    def __init__(self, halo: Halo, level: Level, state: State, rules: _Rules) -> None:
+    def __init__(
+        self, halo: Halo, ghosted: np.ndarray, level: Level, state: State, rules: _Rules
+    ) -> None:
+        self.ghosted = ghosted  # the labels as a batch starts
         self.halo, self.layout, self.level, self.state = halo, halo.layout, level, state
         self.edges = level.edges[0], halo.local(level.edges[1]), level.edges[2]
         self.scale = rules.resolution, state["weight"] or 1.0
@@ -184,9 +187,10 @@ class _Mover:
     ) -> tuple[float, np.ndarray]:
         """Move a batch. Returns the gain, and the rows of the totals that anyone changed."""
         first, refining = self.halo.owned.start, bounds is not None
-        ghosted = await self.halo.spread(labels)
+        self.ghosted[self.halo.owned] = labels
+        await self.halo.update(self.ghosted)
         near, seen = renumber(
-            _look(self.edges, first, rows, ghosted, *(bounds or (labels[:0],) * 2))
+            _look(self.edges, first, rows, self.ghosted, *(bounds or (labels[:0],) * 2))
         )
         known = await self.layout.fetch(totals, near)
         books = near, known.copy(), np.zeros(len(near), bool)
