@@ -43,10 +43,18 @@ class Frontier:
 
     @classmethod
     async def start(
-        cls, peer: Peer, splits: Splits, edges: Edges, step: float = 1.0, below: float = np.inf
+        cls,
+        peer: Peer,
+        splits: Splits,
+        edges: Edges,
+        needs: np.ndarray | None = None,
+        *,
+        step: float = 1.0,
+        below: float = np.inf,
     ) -> Frontier:
-        """An edge without a weight adds `step`. Only distances `below` that limit are offered."""
-        halo = await Halo.of(Layout(peer, splits), edges[1])
+        """`needs` saves finding the distinct targets. An edge without a weight adds `step`, and
+        only distances `below` that limit are offered."""
+        halo = await Halo.of(Layout(peer, splits), edges[1] if needs is None else needs)
         return cls(halo, edges, await halo.vector(np.float64, fill=below), step)
 
     @property

@@ -169,7 +169,9 @@ async def should_share(layout: Layout, needs: np.ndarray) -> bool:
     """Whether a whole vector on each worker is shorter than its partitions' own vectors together,
     or at most twice as long and small against the memory limit."""
     workers, small = (await layout.peer.placement()).workers, await layout.is_small(8)
-    if workers <= 1 + small or (small and layout.peer.cramped):  # renumbering copies the edges
+    if workers <= 1 + small:
+        return True
+    if layout.peer.cramped and await layout.is_small(2):  # renumbering would copy what is on disk
         return True
     ghosts = sum(_length(run) for run in _runs_by_owner(layout, needs).values())
     return (layout.size + await layout.peer.sum(ghosts)) * (1 + small) >= workers * layout.size

@@ -70,7 +70,9 @@ async def hops(
         if ended or depth <= LEVELS:
             return start
         start["rows"] = levels[-1].rows()
-    frontier = await Frontier.start(peer, shape.splits, outward.links, below=depth + 1)
+    frontier = await Frontier.start(
+        peer, shape.splits, outward.links, outward.needs, below=depth + 1
+    )
     frontier.restore(start)
     await frontier.settle(saved)
     return frontier.state

@@ -82,7 +82,7 @@ async def _cluster(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outc
             state["weight"] = await peer.sum(float(level.degree.sum()))
             if state["weight"] == np.inf:
                 raise InputError("the weights add up to more than a float holds: scale them down")
-        if "labels" not in state:
+        if "labels" not in state:  # a pass starts from the last one's communities
             state["labels"], state["members"] = state["members"], layout.positions()
         if not await _coarsen(peer, level, state, rules):
             if state["pass"] == PASSES - 1:
@@ -90,6 +90,7 @@ async def _cluster(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outc
             state |= {"pass": state["pass"] + 1, "coarse": None}
             del state["labels"]
         del level
+        await peer.tick(state)
     weight = state["weight"] or 1
     cut = level.edges[2].sum() if len(level.edges[2]) else len(level.edges[1])
     loss = cut / weight + rules.resolution * ((level.degree / weight) ** 2).sum()
@@ -169,11 +170,8 @@ class _Mover:
     async def refine(self) -> np.ndarray:
         """Each vertex that is still alone may join a group of its community, by an edge."""
         layout, communities = self.layout, self.state["labels"]
-        labels, totals, single = (
-            layout.positions(),
-            self.level.degree.copy(),
-            np.ones(layout.rows, bool),
-        )
+        labels, totals = layout.positions(), self.level.degree.copy()
+        single = np.ones(layout.rows, bool)
         for rows in self.batches(np.arange(layout.rows, dtype=np.uint32)):
             rows, shown = rows[single[rows]], communities.copy()
             shown[rows] = NONE  # no other partition may join a vertex while it might leave

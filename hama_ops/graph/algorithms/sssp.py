@@ -40,7 +40,7 @@ def sssp(graph: Any, source: Any, *, predecessors: bool = False) -> VertexValues
 
 async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outcome:
     layout = Layout(peer, rules.shape.splits)
-    frontier = await Frontier.start(peer, layout.splits, outward.edges)
+    frontier = await Frontier.start(peer, layout.splits, outward.edges, outward.needs)
     frontier.restore(peer.restored or start_at(part, await rules.sources.rows(peer, part)))
     while rules.shape.negative and await peer.sum(len(frontier.rows)):
         steps = frontier.steps
