@@ -7,6 +7,7 @@ and writes over that copy, or over the original, whenever an object arrives.
 
 from __future__ import annotations
 
+import copyreg
 import pickle
 import threading
 import uuid
@@ -21,6 +22,7 @@ loading = threading.RLock()  # no thread may see a class that is half filled
 
 Outliner = Callable[[type, str], bytes]  # of a copy and its job
 
+_NEW = vars(copyreg)["__newobj__"]
 _ids: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _originals: WeakValueDictionary[str, type] = WeakValueDictionary()
 _copies: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()  # by job and id
@@ -83,13 +85,13 @@ def _fill(kind: Any, given: Any) -> None:
     references.setdefault(kind, ClassReference(job, _ids[kind], outliner))
     # Dask pickles an exception with tblib, which knows only the older method.
     method = "__reduce__" if issubclass(kind, BaseException) else "__reduce_ex__"
-    if not hasattr(own := vars(kind).get(method), "hama_made"):
+    if not hasattr(own := vars(kind).get(method), "hama_wraps"):
 
         def reduce(self: Any, *protocol: int) -> Any:
             usual = own(self, *protocol) if own else getattr(super(kind, self), method)(*protocol)
             return _referring(self, usual, kind)
 
-        vars(reduce)["hama_made"] = True
+        vars(reduce)["hama_wraps"] = own
         setattr(kind, method, reduce)
 
 
@@ -97,8 +99,21 @@ def _referring(value: Any, reduced: Any, kind: type) -> Any:
     """The object's usual reduction, with a reference in place of its class."""
     if type(value) is not kind or type(reduced) is str or not (reference := references.get(kind)):
         return reduced
+    if reduced[0] is _NEW and len(reduced[1]) == 1:  # most objects, so it is worth a short cut
+        return _new, (reference,), *reduced[2:]
     call = [reference if part is kind else part for part in (reduced[0], *reduced[1])]
     return _rebuild, tuple(call), *reduced[2:]
+
+
+def reduces_as_object(kind: type) -> bool:
+    """Whether this is a copy whose `__reduce_ex__` only adds the reference to that of `object`."""
+    methods = (vars(base).get("__reduce_ex__") for base in kind.__mro__[:-1])
+    return kind in references and not any(getattr(m, "hama_wraps", m) for m in methods)
+
+
+def _new(kind: Any) -> Any:
+    kind = kind.resolve() if type(kind) is ClassReference else kind
+    return kind.__new__(kind)
 
 
 def _rebuild(*call: Any) -> Any:
@@ -109,7 +124,8 @@ def _rebuild(*call: Any) -> Any:
 
 def _resolve(job: str, id_: str, outline: bytes) -> type:
     with loading:
-        for kind in _originals.get(id_), *(_copies.get((j, id_)) for j in (running_job.get(), job)):
-            if kind is not None:
-                return kind
+        if (kind := _copies.get((running_job.get(), id_))) is not None:
+            return kind
+        if (kind := _originals.get(id_, _copies.get((job, id_)))) is not None:
+            return kind
         return pickle.loads(outline)

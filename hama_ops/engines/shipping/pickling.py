@@ -53,8 +53,14 @@ def dumps(value: Any) -> bytes:
 
 
 class _ResultPickler(cloudpickle.Pickler):
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream)
+        self._plain: Any = functools.cache(classes.reduces_as_object)
+
     def reducer_override(self, value: Any) -> Any:
-        if not issubclass(type(value), type):
+        if not issubclass(kind := type(value), type):
+            if self._plain(kind):  # the fast way, since the class itself is dealt with below
+                return object.__reduce_ex__(value, cloudpickle.DEFAULT_PROTOCOL)
             return super().reducer_override(value)
         if reference := classes.references.get(value):
             return reference.__reduce__()
