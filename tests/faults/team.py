@@ -22,6 +22,8 @@ def team_cluster():
     with (
         patch.dict(os.environ),  # which a nanny changes
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
+        # Or Dask closes a nanny for good if its worker happens to be down 15 s after any loss.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(
             n_workers=0,
             threads_per_worker=1,
