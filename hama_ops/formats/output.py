@@ -67,7 +67,6 @@ def _replacing_local(target: str) -> Iterator[IO[bytes]]:
 def _remote_target(url: str) -> tuple[Any, str]:
     """The file system and the path. Moving a file onto a folder would put it inside."""
     system, target = file_system(url)
-    system.invalidate_cache()
     if system.isdir(target):
         raise InputError(f"cannot write {shown(url)}: it is a folder")
     return system, target

@@ -76,7 +76,6 @@ def _fed(items: Iterable[Any]) -> Iterator[Any]:
 class _Matrix:
     shape: tuple[int, ...]
     dtype: np.dtype
-    entries: int
     panels: Iterable[Any]
     folder: str | None  # for what must be set aside
 
@@ -141,7 +140,7 @@ def write_matrix(
     name = os.fspath(path)
     form, compression = ending(name)
     folder = _folder_of(name)
-    matrix = _Matrix(tuple(map(int, shape)), np.dtype(dtype), entries, _fed(panels), folder)
+    matrix = _Matrix(tuple(map(int, shape)), np.dtype(dtype), _fed(panels), folder)
     sparse = sparse and len(shape) == 2 and form != ".npy"
     if not compression:
         cells = entries if sparse else math.prod(matrix.shape)
@@ -181,34 +180,43 @@ def _write_dense_npz(stream: IO[bytes], matrix: _Matrix) -> None:
         _write_npy(member, matrix)
 
 
-def _write_arrays(archive: zipfile.ZipFile, arrays: dict[str, Any]) -> None:
-    for name, values in arrays.items():
-        with _member(archive, name) as member:
-            npy.write_array(member, np.asarray(values), allow_pickle=False)
+def _write_columns(
+    archive: zipfile.ZipFile, runs: Iterable[dict[str, np.ndarray]], folder: str | None
+) -> None:
+    """A .npz takes one whole array after another, so their runs are set aside first."""
+    columns: dict[str, list[tuple[int, np.dtype, int]]] = {}
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        for name, values in chain.from_iterable(run.items() for run in runs):
+            columns.setdefault(name, []).append((spool.tell(), values.dtype, len(values)))
+            spool.write(np.ascontiguousarray(values).view(np.uint8).data)
+        for name, column in columns.items():
+            _, dtypes, counts = zip(*column, strict=True)
+            with _member(archive, name) as member:
+                _npy_header(member, (sum(counts),), widest := np.result_type(*set(dtypes)))
+                for start, dtype, count in column:
+                    spool.seek(start)
+                    values = np.frombuffer(spool.read(count * dtype.itemsize), dtype)
+                    member.write(values.astype(widest, copy=False).view(np.uint8).data)
 
 
 def _write_sparse_npz(stream: IO[bytes], matrix: _Matrix) -> None:
     """CSR as `scipy.sparse.save_npz` lays it out."""
     starts = np.zeros(matrix.shape[0] + 1, np.int64)
     index = np.int32 if matrix.width < 2**31 else np.int64
-    with matrix.spool() as indices, matrix.spool() as data, zipfile.ZipFile(stream, "w") as archive:
+
+    def runs() -> Iterator[dict[str, np.ndarray]]:
+        yield {"indices": np.empty(0, index), "data": np.empty(0, matrix.dtype)}
         for rows, columns, values in matrix.triplets():
             starts[rows[0] + 1 : rows[-1] + 2] += np.bincount(rows - rows[0])
-            indices.write(columns.astype(index).data)
-            data.write(values.tobytes())
-        count = int(starts.cumsum(out=starts)[-1])
-        for name, spool, dtype in (("indices", indices, index), ("data", data, matrix.dtype)):
-            with _member(archive, name) as member:
-                _npy_header(member, (count,), dtype)
-                _pour(spool, member)
-        indptr = starts.astype(index) if count < 2**31 else starts
+            yield {"indices": columns.astype(index), "data": values}
+
+    with zipfile.ZipFile(stream, "w") as archive:
+        _write_columns(archive, runs(), matrix.folder)
+        indptr = starts.astype(index) if starts.cumsum(out=starts)[-1] < 2**31 else starts
         rest = {"indptr": indptr, "format": b"csr", "shape": matrix.shape, "_is_array": True}
-        _write_arrays(archive, rest)
-
-
-def _pour(spool: IO[bytes], stream: IO[bytes]) -> None:
-    spool.seek(0)
-    shutil.copyfileobj(spool, stream, 1 << 20)
+        for name, values in rest.items():
+            with _member(archive, name) as member:
+                npy.write_array(member, np.asarray(values), allow_pickle=False)
 
 
 def _market_header(matrix: _Matrix, form: str, *count: int) -> bytes:
@@ -231,7 +239,8 @@ def _write_coordinate(stream: IO[bytes], matrix: _Matrix) -> None:
             body.write(printing.lines(fields, " "))
             count += len(values)
         stream.write(_market_header(matrix, "coordinate", count))
-        _pour(body, stream)
+        body.seek(0)
+        shutil.copyfileobj(body, stream, 1 << 20)
 
 
 def _write_array(stream: IO[bytes], matrix: _Matrix) -> None:
@@ -301,9 +310,7 @@ def _dense_tables(
     names = ["value"] if len(matrix.shape) == 1 else list(map(str, range(matrix.width)))
     names = names if column_labels is None else text(column_labels).to_pylist()
     if row_labels is None and form != ".parquet" and any(map(is_number, names)):
-        row_labels = text(
-            np.arange(matrix.shape[0])
-        )  # without `id`, the header would pass for a row
+        row_labels = text(np.arange(matrix.shape[0]))  # or the header would pass for a row
     for row, block in chain([(0, np.empty((0, matrix.width), matrix.dtype))], matrix.blocks()):
         table = pa.Table.from_arrays([_value_column(column) for column in block.T], names)
         if row_labels is not None:
@@ -317,31 +324,14 @@ def write_table(path: PathLike, table: pa.Table | Iterable[pa.Table]) -> None:
     tables = _fed([table] if isinstance(table, pa.Table) else table)
     with _output(name := os.fspath(path)) as stream:
         if ending(name)[0] == ".npz":
-            _write_columns(stream, tables, _folder_of(name))
+            with zipfile.ZipFile(stream, "w") as archive:
+                _write_columns(archive, map(_as_arrays, tables), _folder_of(name))
         else:
             _write_tables(stream, ending(name)[0], tables)
 
 
 def _folder_of(path: str) -> str | None:
     return os.path.dirname(local_path(path) or "") or None
-
-
-def _write_columns(stream: IO[bytes], tables: Iterator[pa.Table], folder: str | None) -> None:
-    """The format takes one whole column after another, so the tables are set aside first."""
-    runs: dict[str, list[tuple[int, np.dtype, int]]] = {}
-    with tempfile.TemporaryFile(dir=folder) as spool, zipfile.ZipFile(stream, "w") as archive:
-        for table in tables:
-            for name, values in zip(table.column_names, map(_as_array, table.columns), strict=True):
-                runs.setdefault(name, []).append((spool.tell(), values.dtype, len(values)))
-                spool.write(values.tobytes())
-        for name, column in runs.items():
-            _, dtypes, counts = zip(*column, strict=True)
-            with _member(archive, name) as member:
-                _npy_header(member, (sum(counts),), widest := np.result_type(*set(dtypes)))
-                for start, dtype, count in column:
-                    spool.seek(start)
-                    values = np.frombuffer(spool.read(count * dtype.itemsize), dtype)
-                    member.write(values.astype(widest).tobytes())
 
 
 def _write_tables(stream: IO[bytes], form: str, tables: Iterator[pa.Table]) -> None:
@@ -368,7 +358,10 @@ def _write_tables(stream: IO[bytes], form: str, tables: Iterator[pa.Table]) -> N
                         stream.write(lines)
 
 
-def _as_array(column: pa.ChunkedArray) -> np.ndarray:
-    if column.null_count or not pa.types.is_primitive(column.type):
-        return np.array([value or "" for value in text(column).to_pylist()], str)
-    return to_numpy(column)
+def _as_arrays(table: pa.Table) -> dict[str, np.ndarray]:
+    return {
+        name: np.array([value or "" for value in text(column).to_pylist()], str)
+        if column.null_count or not pa.types.is_primitive(column.type)
+        else to_numpy(column)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
