@@ -53,31 +53,36 @@ def resolve(path: PathLike) -> list[Source]:
     return [source for source in sources if source.size] or sources[:1]
 
 
-class _Local:
-    """The calls of fsspec that a listing needs. Its own local listing follows no link."""
+def _walk(folder: str) -> Iterator[str]:
+    """Arrow's listing would pass over a part whose link is broken, and fsspec's follows no link."""
 
-    async_impl = False
-    isdir, exists = staticmethod(os.path.isdir), staticmethod(os.path.lexists)
-    glob = staticmethod(functools.partial(glob.glob, recursive=True))
+    def refuse(error: OSError) -> None:
+        raise error
 
-    def find(self, folder: str, **_: str) -> Iterator[str]:
-        for entry in os.scandir(folder):
-            inside = entry.is_dir() and not HIDDEN.search(entry.name)
-            yield from self.find(entry.path) if inside else [entry.path]
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        hidden = list(filter(HIDDEN.search, folders))  # not entered, but they may mark a table
+        folders[:] = [name for name in folders if name not in hidden]
+        yield from (os.path.join(parent, name) for name in names + hidden)
 
 
 def _files(given: str) -> dict[str, str]:
     """Each file, with its path below the folder that was named or in which a glob starts."""
-    system, path = file_system(given) if is_url(given) else (_Local(), given)
-    # Object stores list a prefix at once. Other back ends walk, and would skip what fails.
-    strict = {} if system.async_impl else {"on_error": "raise"}
-    if system.isdir(path):
-        base, found = path.rstrip("/"), list(system.find(path, **strict))
-    elif glob.has_magic(path) and not system.exists(path):
+    path, isdir, exists, find = given, os.path.isdir, os.path.lexists, _walk
+    matches = functools.partial(glob.glob, recursive=True)
+    if is_url(given):
+        system, path = file_system(given)
+        isdir, exists, matches = system.isdir, system.exists, system.glob
+        # Object stores list a prefix at once. Other back ends walk, and would skip what fails.
+        find = (
+            system.find if system.async_impl else functools.partial(system.find, on_error="raise")
+        )
+    if isdir(path):
+        base, found = path.rstrip("/"), list(find(path))
+    elif glob.has_magic(path) and not exists(path):
         base, found = os.path.dirname(re.split(r"[*?[]", path)[0]), []
-        for match in system.glob(path):
-            inside = system.isdir(match) and not HIDDEN.search(os.path.basename(match))
-            found += system.find(match, **strict) if inside else [match]
+        for match in matches(path):
+            inside = isdir(match) and not HIDDEN.search(os.path.basename(match))
+            found += find(match) if inside else [match]
     else:
         return {given: ""}
     below = {name: name[len(base) :].lstrip("/") for name in found}
@@ -87,7 +92,7 @@ def _files(given: str) -> dict[str, str]:
         nested = re.compile("(^|/)" + re.escape(mark).replace(r"\*", "[^/]*") + "(/|$)")
         with suppress(PermissionError):  # the folder above may be someone else's
             if any(map(nested.search, below.values())) or (
-                root and system.glob(f"{glob.escape(root)}/{mark}")
+                root and matches(f"{glob.escape(root)}/{mark}")
             ):
                 raise InputError(
                     f"{shown(given)} holds files of {kind} table, which keeps deleted rows; "
