@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import zipfile
 from collections.abc import Callable, Iterator
@@ -18,7 +19,6 @@ from hama_ops.formats import spans
 from hama_ops.formats.pieces import (
     MAX_SIDE,
     Entries,
-    Held,
     MatrixFile,
     Piece,
     Slab,
@@ -152,6 +152,9 @@ def _member(source: Source, name: str) -> Iterator[IO[bytes]]:
 def _whole(source: Source, name: str) -> np.ndarray:
     with _member(source, name) as stream:
         array = _Array.read(source, stream)
+        if array.stored.kind not in "biufUS" or array.stored.char == "g":
+            message = f"{quoted(name)} holds {array.stored}; save it as integers, floats or str"
+            raise source.error(message)
         values = array.values(array.take(source, stream, array.size))
         return values.reshape(array.shape, order="F" if array.by_column else "C")
 
@@ -176,21 +179,13 @@ def holds_columns(source: Source) -> bool:
 
 
 def read_columns(source: Source) -> dict[str, np.ndarray]:
-    columns: dict[str, np.ndarray] = {}
-    lengths = set()
-    for name in _members(source):
-        with _member(source, name) as stream:
-            array = _Array.read(source, stream)
-        lengths.add(array.shape)
-        if len(array.shape) != 1 or len(lengths) > 1:
+    columns = {name: _whole(source, name) for name in _members(source)}
+    for name, values in columns.items():
+        if values.shape != (next(iter(columns.values())).size,):
             raise source.error(
                 f"the arrays of a table need one dimension and one length, and {quoted(name)} "
-                f"has the shape {array.shape}"
+                f"has the shape {values.shape}"
             )
-        if array.stored.kind not in "biufU" or array.stored.char == "g":
-            message = f"{quoted(name)} holds {array.stored}; save it as integers, floats or str"
-            raise source.error(message)
-        columns[name] = _whole(source, name)
     return columns
 
 
@@ -198,7 +193,7 @@ def _open_npz(source: Source, name: str | None) -> MatrixFile:
     sizes = _members(source)
     if sizes.keys() >= _SPARSE:
         refuse_options(source, "a sparse matrix", array=name)
-        return _sparse(source, "coords" in sizes)
+        return _open_sparse_npz(source, "coords" in sizes)
     name = _chosen(source, list(sizes), name)
     return _dense(
         source, f"NumPy array {quoted(name)}", partial(_member, source, name), sizes[name]
@@ -216,72 +211,61 @@ def _chosen(source: Source, names: list[str], name: str | None) -> str:
 
 def _open_mat(source: Source, name: str | None) -> MatrixFile:
     """SciPy loads it whole. SuiteSparse's files hold a struct, Problem, whose matrix is A."""
-    from scipy import io, sparse
+    from scipy.io import matlab
 
     with source.open() as stream:
         if stream.read(10) == b"MATLAB 7.3":
             raise source.error("SciPy does not read MATLAB 7.3 files; save it with -v7")
         try:
-            found = io.loadmat(stream, spmatrix=False)
-        except (io.matlab.MatReadError, TypeError, IndexError, ArithmeticError) as error:
+            found = matlab.loadmat(stream, spmatrix=False)
+        except (matlab.MatReadError, TypeError, IndexError, ArithmeticError) as error:
             raise ValueError(error) from None  # which is reported as damage
     if fields := "Problem" in found and found["Problem"].dtype.names:
         found, name = {field: found["Problem"][field].flat[0] for field in fields}, name or "A"
     numeric = [n for n, a in found.items() if hasattr(a, "dtype") and a.dtype.kind in "biufc"]
     matrix = found[name := _chosen(source, numeric, name)]
-    _require_shape(source, matrix.shape)
-    height, width = matrix.shape
-    contents: list[Any]
-    if is_sparse := sparse.issparse(matrix):
-        require_filled(height, matrix.nnz, source.error)
-        with reported(source.name):
-            matrix.check_format()
-        matrix = matrix.tocoo()
-        i, j, values = matrix.row.astype(np.int64), matrix.col.astype(np.int64), matrix.data
-        contents = [Entries(i[a:b], j[a:b], values[a:b], b - a) for a, b in _runs(matrix.nnz)]
-    else:
-        cells = matrix.ravel("F")
-        contents = [run_slabs(cells[a:b], a, height, True) for a, b in _runs(matrix.size)]
-    shape = (height,) if width == 1 and not is_sparse else (height, width)
-    return MatrixFile(
-        pieces=lambda: (Piece(Held(content), _content) for content in contents),
-        summary=f"{source.name}: MATLAB array {quoted(name)}, {matrix.dtype}, {describe(shape)}",
-        entries=matrix.size,
-        shape=shape,
-        sparse=is_sparse,
-        dtype=matrix.dtype.newbyteorder("="),
-    )
+    what = f"MATLAB array {quoted(name)}"
+    if isinstance(matrix, np.ndarray):
+        np.save(saved := io.BytesIO(), matrix[:, 0] if matrix.shape[1:] == (1,) else matrix)
+        return _dense(source, what, partial(io.BytesIO, saved.getvalue()), saved.tell())
+    with reported(source.name):
+        matrix.check_format()
+    return _sparse(source, what, matrix.shape, matrix.data, partial(_entries_of, matrix))
 
 
-def _content(held: Held) -> Any:
-    return held.content
-
-
-def _sparse(source: Source, coords: bool) -> MatrixFile:
+def _open_sparse_npz(source: Source, coords: bool) -> MatrixFile:
     with _member(source, "data") as stream:
         data = _Array.read(source, stream)
         data.require_numbers(source)
         shape = tuple(int(side) for side in _whole(source, "shape").ravel())
         form = _whole(source, "format").astype(str).item()
+    streamed = form in ("csr", "csc", "coo") and len(shape) == 2 and not coords
+    runs = partial(_streamed, source, form, shape) if streamed else partial(_loaded, source)
+    return _sparse(source, "SciPy sparse matrix", shape, data, runs)
+
+
+def _sparse(
+    source: Source, what: str, shape: tuple[int, ...], data: _Array | np.ndarray, runs: Callable
+) -> MatrixFile:
+    """`runs()` gives rows, columns and values. `data` has the number and the type of the values."""
     _require_shape(source, shape)
     require_filled(shape[0], data.size, source.error)
-    streamed = form in ("csr", "csc", "coo") and len(shape) == 2 and not coords
 
     def pieces() -> Iterator[Piece]:
-        for rows, columns, values in (_streamed if streamed else _loaded)(source, form, shape):
+        for rows, columns, values in runs():
             for indices, side in zip((rows, columns), (*shape, 1), strict=False):
                 if len(indices) and not 0 <= indices.min() <= indices.max() < side:
                     raise source.error(f"an entry lies outside the size, {describe(shape)}")
             rows, columns = rows.astype(np.int64), columns.astype(np.int64)
-            yield Piece(Held(Entries(rows, columns, values, len(values))), _content)
+            yield Piece(Entries(rows, columns, values, len(values)))
 
     return MatrixFile(
         pieces=pieces,
-        summary=f"{source.name}: SciPy sparse matrix, {data.dtype}, {describe(shape)}",
+        summary=f"{source.name}: {what}, {data.dtype}, {describe(shape)}",
         entries=data.size,
         shape=shape,
         sparse=True,
-        dtype=data.dtype,
+        dtype=data.dtype.newbyteorder("="),
     )
 
 
@@ -317,15 +301,19 @@ def _streamed(source: Source, form: str, shape: tuple[int, ...]) -> Iterator[lis
             yield run
 
 
-def _loaded(source: Source, form: str, shape: tuple[int, ...]) -> Iterator[list[np.ndarray]]:
+def _loaded(source: Source) -> Iterator[list[np.ndarray]]:
     """The rarer layouts, which SciPy loads whole."""
     from scipy.sparse import load_npz
 
     with _archive(source) as archive:
         matrix = load_npz(archive.fp)
-        if form == "bsr":
+        if matrix.format == "bsr":
             matrix.check_format()
-        matrix = matrix.tocoo()
+        yield from _entries_of(matrix)
+
+
+def _entries_of(matrix: Any) -> Iterator[list[np.ndarray]]:
+    matrix = matrix.tocoo()
     rows, columns = (*matrix.coords, np.zeros_like(matrix.coords[0]))[:2]
     for start, stop in _runs(matrix.nnz):
         yield [rows[start:stop], columns[start:stop], matrix.data[start:stop]]

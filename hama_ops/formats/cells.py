@@ -19,6 +19,7 @@ from hama_ops.formats.sources import quoted
 
 # Text that a spreadsheet would run, after any apostrophes. Writers add one and readers take it off.
 FORMULA = r"'*(?:=|[-+@\t\r](?s:.*)[(|!])"
+NO_WEIGHT = "is not a weight; correct it, or turn weights off"
 
 _UNSIGNED = r"(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[ed][-+]?[0-9]+)?|inf|infinity|nan)"
 _REAL = rf"[-+]?{_UNSIGNED}"
@@ -185,7 +186,7 @@ class Cells:
 
     def weights(self, k: int) -> np.ndarray:
         values = self.reals(k)
-        self.refuse(np.isnan(values), k, "is not a weight; correct it, or turn weights off")
+        self.refuse(np.isnan(values), k, NO_WEIGHT)
         return values
 
     def numbers(self, k: int) -> np.ndarray:

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from hama_ops.errors import InputError
 from hama_ops.formats import spans
-from hama_ops.formats.arrays import from_numpy, strings, text
+from hama_ops.formats.arrays import binaries, from_numpy, strings, text
 from hama_ops.formats.binary import read_columns
 from hama_ops.formats.cells import Cells
-from hama_ops.formats.pieces import Part
+from hama_ops.formats.pieces import Piece
 from hama_ops.formats.sources import Source, quoted, reported, title
 from hama_ops.formats.table import SAMPLE_ROWS, UNNAMED_INDEX, Table, is_numbering, is_numeric
 
@@ -24,34 +24,37 @@ FRAME = "the frame"
 
 @dataclass(frozen=True)
 class RowGroups:
-    """Some columns of some row groups of a Parquet file, or those `columns` themselves."""
+    """Some columns of some row groups of a Parquet file."""
 
-    source: Source | None  # None for a frame
+    source: Source
     first_row: int
     count: int
-    groups: range = range(0)
-    names: Sequence[str] = ()
-    columns: list[pa.ChunkedArray] | None = field(default=None, repr=False)
+    groups: range
+    names: dict[int, str] = field(default_factory=dict)  # by their place in the table
+    cells: Cells | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return self.count
 
     def visible(self) -> bool:
-        return self.source is None or self.columns is not None or self.source.visible()
+        return self.cells is not None or self.source.visible()
 
     def loaded(self) -> RowGroups:
-        if self.source is None or self.columns is not None:
-            return self
+        return replace(self, cells=self.read())
+
+    def read(self) -> Cells:
+        if self.cells is not None:
+            return self.cells
         with self.source.open() as stream:
             file = _parquet(stream)
-            table = file.read_row_groups(self.groups, self.names, use_threads=False)
+            table = file.read_row_groups(self.groups, [*self.names.values()], use_threads=False)
             table = _with_ranges(table, file.schema_arrow, file.metadata.num_rows, self.first_row)
-            return replace(self, columns=[_simplified(table[name]) for name in self.names])
+            columns = {k: _simplified(table[name]) for k, name in self.names.items()}
+        return Cells(columns, functools.partial(_row_error, self.source.name, self.first_row))
 
-    def cells(self, columns: Sequence[int]) -> Cells:
-        def error(row: int, message: str) -> InputError:
-            name = self.source.name if self.source else FRAME
-            return InputError(f"{name}, row {self.first_row + row + 1}: {message}")
 
-        found = dict(zip(columns, self.loaded().columns or (), strict=True))
-        return Cells(found, error, keeps_strings=self.source is None)
+def _row_error(name: str, first_row: int, row: int, message: str) -> InputError:
+    return InputError(f"{name}, row {first_row + row + 1}: {message}")
 
 
 def _parquet(stream: Any) -> Any:
@@ -108,9 +111,7 @@ def _table(fields: Sequence[str], index: Sequence[Any], first: Callable, **rest:
     names = ["" if UNNAMED_INDEX.fullmatch(name) else name for name in fields]
     data = [k for k, name in enumerate(names) if name and name not in index]
     headed = not is_numbering([names[k] for k in data])
-    table = Table(
-        names=names, headed=headed, data=data, sample=sample, cells=RowGroups.cells, **rest
-    )
+    table = Table(names=names, headed=headed, data=data, sample=sample, **rest)
     return table
 
 
@@ -137,26 +138,26 @@ def open_parquet(sources: list[Source]) -> tuple[Table, list[str]]:
                 cuts.append(RowGroups(source, first_row, taken, run))
                 start, first_row, taken = stop, first_row + taken, 0
     cuts = [cut for cut in cuts if cut.count] or cuts[:1]
-    types = schemas[sources.index(cuts[0].source or sources[0])]
+    types = schemas[sources.index(cuts[0].source)]
     names = [name for name in types if all(name in schema for schema in schemas)]
     for source, schema in zip(sources, schemas, strict=True):
         if odd := [name for name in {*schema} - {*names} if not UNNAMED_INDEX.fullmatch(name)]:
             raise source.error(f"the column {quoted(min(odd))} is not in every part")
 
-    def parts(columns: Sequence[int]) -> Iterator[Part]:
-        chosen = [names[k] for k in columns]
+    def cells(columns: Sequence[int]) -> Iterator[Piece]:
+        chosen = {k: names[k] for k in columns}
         for source, schema in zip(sources, schemas, strict=True):
-            for name in chosen:
+            for name in chosen.values():
                 kinds = {schema[name], types[name]} - {pa.null()}
                 if len(kinds) > 1 and not all(map(is_numeric, kinds)):
                     raise source.error(f"{quoted(name)} holds {schema[name]}, not {types[name]}")
-        return (replace(cut, names=chosen) for cut in cuts)
+        return (Piece(replace(cut, names=chosen), RowGroups.read) for cut in cuts)
 
     def first(k: int) -> Any:
-        cut = replace(cuts[0], names=[names[k]])
-        with (cut.source or sources[0]).open() as stream:
-            batch = next(_parquet(stream).iter_batches(SAMPLE_ROWS, cut.groups, cut.names))
-        return batch[0] if batch.num_columns else cut.cells([k]).columns[k][:SAMPLE_ROWS]
+        cut = replace(cuts[0], names={k: names[k]})
+        with cut.source.open() as stream:
+            batch = next(_parquet(stream).iter_batches(SAMPLE_ROWS, cut.groups, [names[k]]))
+        return batch[0] if batch.num_columns else cut.read().columns[k][:SAMPLE_ROWS]
 
     table = _table(
         names,
@@ -166,33 +167,30 @@ def open_parquet(sources: list[Source]) -> tuple[Table, list[str]]:
         summary=f"{title(sources)}: Parquet",
         type=lambda k: types[names[k]],
         rows=sum(cut.count for cut in cuts),
-        parts=parts,
+        cells=cells,
     )
     return table, [column.get("field_name") for column in pandas.get("columns", ())]
 
 
-def _held(
-    source: Source | None, names: list[str], rows: int, column: Callable, **rest: Any
-) -> Table:
-    """Columns in the driver's memory, whose parts carry their rows."""
+def _held(name: str, names: list[str], rows: int, column: Callable, **rest: Any) -> Table:
+    """Columns in the driver's memory, whose pieces carry their rows."""
 
-    def parts(columns: Sequence[int]) -> Iterator[Part]:
+    def cells(columns: Sequence[int]) -> Iterator[Piece]:
         step = max(1, spans.PIECE_BYTES // (8 * len(columns)))
         for start in range(0, max(rows, 1), step):
-            # A slice would be pickled with all of its array, so each is copied.
-            runs = (column(k)[start : start + step] for k in columns)
-            copies = [
-                pa.chunked_array([pa.concat_arrays(r.chunks or [pa.nulls(0, r.type)])])
-                for r in runs
-            ]
-            yield RowGroups(source, start, len(copies[0]), columns=copies)
+            runs = {k: _copy(column(k)[start : start + step]) for k in columns}
+            error = functools.partial(_row_error, name, start)
+            yield Piece(Cells(runs, error, keeps_strings=name == FRAME))
 
-    rest.setdefault("type", lambda k: column(k).type)
-    name = source.name if source else FRAME
-    rest |= {"name": name, "summary": name + ": NumPy arrays" * bool(source), "rows": rows}
+    rest = {"summary": name, "type": lambda k: column(k).type, "index": (), **rest}
     return _table(
-        names, rest.pop("index", ()), lambda k: column(k)[:SAMPLE_ROWS], parts=parts, **rest
+        names, first=lambda k: column(k)[:SAMPLE_ROWS], name=name, rows=rows, cells=cells, **rest
     )
+
+
+def _copy(run: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A slice would be pickled with all of its array."""
+    return pa.chunked_array([pa.concat_arrays(run.chunks or [pa.nulls(0, run.type)])])
 
 
 def open_arrays(source: Source) -> Table:
@@ -203,12 +201,13 @@ def open_arrays(source: Source) -> Table:
     def column(k: int) -> pa.ChunkedArray:
         values = arrays[names[k]]
         with reported(source.name):  # NumPy's text may hold what is no character
-            found = strings(values.tolist()) if values.dtype.kind == "U" else from_numpy(values)
-        return pa.chunked_array([found])
+            convert = {"U": strings, "S": binaries}.get(values.dtype.kind)
+            return pa.chunked_array([convert(values.tolist()) if convert else from_numpy(values)])
 
     # savez puts the arrays that have names in front of the others.
     unplaced = range(names.index("arr_0")) if "arr_0" in names else ()
-    return _held(source, names, len(arrays[names[0]]), column, unplaced=unplaced)
+    rows, summary = len(arrays[names[0]]), f"{source.name}: NumPy arrays"
+    return _held(source.name, names, rows, column, summary=summary, unplaced=unplaced)
 
 
 def is_dask_frame(value: Any) -> bool:
@@ -232,7 +231,7 @@ def open_frame(frame: Any) -> Table:
         column = functools.cache(lambda k: _simplified(arrow.column(k)))
         kinds = list(map(_simple_type, arrow.schema.types))
         return _held(
-            None, arrow.column_names, len(arrow), column, index=index, type=kinds.__getitem__
+            FRAME, arrow.column_names, len(arrow), column, index=index, type=kinds.__getitem__
         )
     # The index comes last, as it does in Parquet.
     width, dtypes, names = frame.shape[1], list(frame.dtypes), list(map(str, frame.columns))
@@ -257,4 +256,4 @@ def open_frame(frame: Any) -> Table:
         return pa.from_numpy_dtype(dtypes[k]) if plain else series(k).type
 
     about = {"index": levels, "type": kind, "integer_names": frame.columns.dtype.kind in "iu"}
-    return _held(None, names + levels * (not counts), len(frame), series, **about)
+    return _held(FRAME, names + levels * (not counts), len(frame), series, **about)

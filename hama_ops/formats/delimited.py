@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import pyarrow.compute as pc
 
 from hama_ops.formats.arrays import strings, to_numpy
 from hama_ops.formats.arrays import text as as_text
-from hama_ops.formats.cells import Cells, is_number
+from hama_ops.formats.cells import is_number
 from hama_ops.formats.headers import (
     SEPARATORS,
     IsHeader,
@@ -19,9 +20,9 @@ from hama_ops.formats.headers import (
     find_separator,
     sample,
 )
-from hama_ops.formats.pieces import Part
+from hama_ops.formats.pieces import Piece
 from hama_ops.formats.sources import Source, quoted, title
-from hama_ops.formats.spans import Text
+from hama_ops.formats.spans import Lines, Text
 from hama_ops.formats.table import UNNAMED_INDEX, Table, is_numbering
 from hama_ops.formats.tokens import BLANKS, Dialect, Record, byte_offset, records
 
@@ -68,7 +69,7 @@ def open_delimited(
             raise source.error(fault, record.line + 1)
     start = byte_offset(text, first)
 
-    def parts(columns: Sequence[int]) -> Iterator[Part]:
+    def spans() -> Iterator[Lines]:
         yield from text.spans(start, quotes=True)
         for later in sources[skipped + 1 :]:
             part = Text(later, options.encoding)
@@ -94,8 +95,7 @@ def open_delimited(
         data=data,
         sample=lambda k: [row[k] for row in body],
         rows=(size - start) * lines // max(len(text.head) - start, 1),
-        parts=parts,
-        cells=dialect.cells,
+        cells=lambda columns: (Piece(s, partial(dialect.cells, columns=columns)) for s in spans()),
         comments=[record.comment for record in comments if record.comment],
         separator=separator,
     )
@@ -117,8 +117,8 @@ def _is_a_row(table: Table, body: list[list[str]], ids: list[int]) -> bool:
     if any(name in top for ends in others for name in ends):
         return True
     count, wanted = 0, strings(top)
-    for piece in table.pieces(ids, lambda cells: cells):
-        cells: Cells = piece.read()
+    for piece in table.cells(ids):
+        cells = piece.read()
         ends = [as_text(cells.columns[k]) for k in ids]
         again = pc.or_(*(pc.is_in(end, wanted) for end in ends))
         differs = pc.or_(*map(pc.not_equal, ends, wanted))  # joined files repeat their header

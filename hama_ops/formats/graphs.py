@@ -18,7 +18,7 @@ from hama_ops.errors import InputError
 from hama_ops.formats import spans
 from hama_ops.formats.arrays import from_numpy, join, to_numpy
 from hama_ops.formats.binary import holds_columns, open_binary
-from hama_ops.formats.cells import Cells
+from hama_ops.formats.cells import NO_WEIGHT, Cells
 from hama_ops.formats.columns import EDGE, assign, find, headless_ends, is_header
 from hama_ops.formats.headers import Options
 from hama_ops.formats.listing import resolve
@@ -26,15 +26,14 @@ from hama_ops.formats.market import Header, is_market, read_header, require_room
 from hama_ops.formats.pieces import (
     MAX_SIDE,
     Edges,
+    Entries,
     GraphFile,
-    Held,
-    Part,
     Piece,
     Promise,
     describe,
     require_filled,
 )
-from hama_ops.formats.sources import PathLike, Source, only, quoted, refuse_options, refuse_unknown
+from hama_ops.formats.sources import PathLike, Source, only, quoted, refuse_options
 from hama_ops.formats.spans import Lines, Text, decode
 from hama_ops.formats.table import Column, Table
 from hama_ops.formats.tables import files_of, open_table
@@ -52,24 +51,19 @@ def open_graph(
     vertices: PathLike | None = None,
     source: Column | None = None,
     target: Column | None = None,
-    header: bool | int | None = None,
-    separator: str | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    comment: str | None = None,
-    **unknown: Any,
+    **text_options: Any,
 ) -> GraphFile:
     """Open a file, glob, folder, URL or frame as a graph. docs/formats.md describes the options."""
-    refuse_unknown(open_graph, "a graph", unknown)
+    options = Options.among(text_options, open_graph, "a graph")
     files, choices = files_of(given), (source, target, weight)
-    options, ids = Options(header, separator, encoding, decimal, comment), headless_ends(choices)
+    ids, separator = headless_ends(choices), options.separator
     if any(file.ending == ".e" for file in files):
         files, ids = [file for file in files if file.ending not in (".v", ".properties")], []
         vertices = vertices or _beside(files[0], ".v")
         directed = _ldbc_direction(files[0]) if directed is None else directed
     if files and files[0].ending == ".v":
         raise files[0].error("this file lists vertices; name the .e file of edges beside it")
-    if files and (opener := _sized_format(files[0], encoding)):
+    if files and (opener := _sized_format(files[0], options.encoding)):
         what = "a graph of this format"
         unused = vars(options) | {"source": source, "target": target, "encoding": None}
         named = None if isinstance(weight, bool) or str(weight) == "3" else weight
@@ -92,9 +86,8 @@ def open_graph(
     notes = ["directed" if graph.directed else "undirected"] + ["unweighted"] * (not graph.weighted)
     if vertices is not None:
         listed = resolve(vertices)
-        graph = _with_vertices(
-            graph, listed, Options(encoding=encoding, comment=comment), separator
-        )
+        shared = Options(encoding=options.encoding, comment=options.comment)
+        graph = _with_vertices(graph, listed, shared, separator)
         notes.append(f"vertices from {listed[0].name}")
     return replace(graph, summary=", ".join([graph.summary, *notes]))
 
@@ -250,15 +243,25 @@ def _read_vertices(k: int, weighted: bool, cells: Cells) -> Edges:
     return _no_edges(cells.ids(k)[0], weighted)
 
 
-def _read_range(weighted: bool, held: Held) -> Edges:
-    return _no_edges(np.arange(*held.content, dtype=np.int64), weighted)
+def _read_range(weighted: bool, ids: range) -> Edges:
+    return _no_edges(np.arange(ids.start, ids.stop, dtype=np.int64), weighted)
 
 
-def _numbered(first: int, count: int, weighted: bool) -> Iterator[Piece]:
-    """The vertices that a header declares."""
-    step, stop = max(1, spans.PIECE_BYTES // 8), first + count
-    for start in range(first, stop, step):
-        yield Piece(Held((start, min(start + step, stop))), partial(_read_range, weighted))
+def _numbered(pieces: Callable, first: int, count: int, weighted: bool, **about: Any) -> GraphFile:
+    """The graph of pieces that read as `Entries`, and the `count` vertices of a header."""
+    ids, step = range(first, first + count), max(1, spans.PIECE_BYTES // 8)
+
+    def edges() -> Iterator[Piece]:
+        yield from (piece.then(partial(_as_edges, first, weighted)) for piece in pieces())
+        for start in range(0, count, step):
+            yield Piece(ids[start : start + step], partial(_read_range, weighted))
+
+    return GraphFile(pieces=edges, weighted=weighted, **about)
+
+
+def _as_edges(first: int, weighted: bool, entries: Entries) -> Edges:
+    weights = entries.values.astype(np.float64, copy=False) if weighted else None
+    return Edges(entries.rows + first, entries.columns + first, weights, None, entries.count)
 
 
 def _require_adjacency(file: Source, shape: tuple[int, ...], sparse: bool, real: bool) -> None:
@@ -278,62 +281,47 @@ def _market(text: Text, directed: bool | None, weighted: bool) -> GraphFile:
     if directed is None:
         directed = header.symmetry in ("general", "skew-symmetric")
     read = partial(_read_market, header, directed, weighted)
-    return GraphFile(
-        pieces=lambda: chain(
-            (Piece(span, read) for span in text.spans(header.start)),
-            _numbered(1, header.shape[0], weighted),
-        ),
+    return _numbered(
+        lambda: (Piece(span, read) for span in text.spans(header.start)),
+        1,
+        header.shape[0],
+        weighted,
         summary=f"{text.source.name}: {header.summary}; vertices from 1",
         entries=header.count,
         promise=Promise(text.source.name, header.count),
         mirrored=not directed and header.symmetry == "general",
         directed=directed,
-        weighted=weighted,
     )
 
 
-def _read_market(header: Header, directed: bool, weighted: bool, span: Lines) -> Edges:
-    cells = header.cells(span)
-    entries = header.listed(cells)
+def _read_market(header: Header, directed: bool, weighted: bool, span: Lines) -> Entries:
+    entries = header.listed(cells := header.cells(span))
     if weighted:
-        cells.refuse(
-            np.isnan(entries.values), 2, "is not a weight; correct it, or turn weights off"
-        )
-    if directed:
-        entries = header.expanded(entries)
-    weights = entries.values.astype(np.float64) if weighted else None
-    return Edges(entries.rows + 1, entries.columns + 1, weights, None, entries.count)
+        cells.refuse(np.isnan(entries.values), 2, NO_WEIGHT)
+    return header.expanded(entries) if directed else entries
 
 
 def _adjacency(file: Source, directed: bool | None, weighted: bool) -> GraphFile:
     matrix, first = open_binary(file, None), int(file.kind == "mat")  # MATLAB counts from 1
-    shape = matrix.shape or ()
-    _require_adjacency(
-        file, shape, matrix.sparse, not weighted or np.dtype(matrix.dtype).kind != "c"
-    )
-    return GraphFile(
-        pieces=lambda: chain(
-            (
-                Piece(piece.part, partial(_read_adjacency, file, first, weighted, piece.decode))
-                for piece in matrix.pieces()
-            ),
-            _numbered(first, shape[0], weighted),
-        ),
+    shape, real = matrix.shape or (), not weighted or np.dtype(matrix.dtype).kind != "c"
+    _require_adjacency(file, shape, matrix.sparse, real)
+    return _numbered(
+        lambda: (piece.then(partial(_without_nan, file, weighted)) for piece in matrix.pieces()),
+        first,
+        shape[0],
+        weighted,
         summary=f"{matrix.summary}; vertices from {first}",
         entries=matrix.entries,
         mirrored=directed is False,
         directed=directed is not False,
-        weighted=weighted,
     )
 
 
-def _read_adjacency(file: Source, first: int, weighted: bool, read: Callable, part: Part) -> Edges:
-    entries = read(part)
-    weights = entries.values.astype(np.float64) if weighted else None
-    if weights is not None and np.isnan(weights).any():
-        k = np.isnan(weights).argmax()
+def _without_nan(file: Source, weighted: bool, entries: Entries) -> Entries:
+    if weighted and np.isnan(entries.values).any():
+        k = np.isnan(entries.values).argmax()
         raise file.error(f"the weight at [{entries.rows[k]}, {entries.columns[k]}] is NaN")
-    return Edges(entries.rows + first, entries.columns + first, weights, None, entries.count)
+    return entries
 
 
 def _dimacs(text: Text, directed: bool | None, weighted: bool) -> GraphFile:
@@ -355,23 +343,22 @@ def _dimacs(text: Text, directed: bool | None, weighted: bool) -> GraphFile:
     read = partial(
         _read_dimacs, Dialect(width, comment="c#%"), "a" if arcs else "e", size, weighted
     )
-    return GraphFile(
-        pieces=lambda: chain(
-            (Piece(span, read) for span in text.spans(byte_offset(text, first))),
-            _numbered(1, size, weighted),
-        ),
+    return _numbered(
+        lambda: (Piece(span, read) for span in text.spans(byte_offset(text, first))),
+        1,
+        size,
+        weighted,
         summary=f"{text.source.name}: DIMACS, {size:,} vertices",
         entries=count,
         promise=Promise(text.source.name, count, "edges"),
         directed=arcs if directed is None else directed,
-        weighted=weighted,
     )
 
 
-def _read_dimacs(dialect: Dialect, letter: str, size: int, weighted: bool, span: Lines) -> Edges:
+def _read_dimacs(dialect: Dialect, letter: str, size: int, weighted: bool, span: Lines) -> Entries:
     cells = dialect.cells(span, range(dialect.width))
     if set(pc.unique(cells.columns[0]).to_pylist()) - {letter}:
         marked = to_numpy(pc.match_substring_regex(cells.columns[0], f"^{letter}$"))
         cells.refuse(~marked, 0, f"should be {letter!r}, which marks an edge")
-    sources, targets = (cells.indices(k, 1, size, "vertex") + 1 for k in (1, 2))
-    return Edges(sources, targets, cells.weights(3) if weighted else None, None, len(cells))
+    sources, targets = (cells.indices(k, 1, size, "vertex") for k in (1, 2))
+    return Entries(sources, targets, cells.weights(3) if weighted else np.empty(0), len(cells))

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hama_ops.errors import InputError
 from hama_ops.formats.cells import is_number
@@ -31,6 +32,15 @@ class Options:
     encoding: str | None = None
     decimal: str | None = None
     comment: str | None = None
+
+    @classmethod
+    def among(cls, given: dict[str, Any], opener: Callable, what: str) -> Options:
+        """From the keywords that `opener` does not take itself."""
+        known = [*(opener.__kwdefaults__ or ()), *vars(cls())]
+        if unknown := given.keys() - known:
+            name, names = quoted(min(unknown)), ", ".join(known)
+            raise InputError(f"{what} has no option {name}; its options are {names}")
+        return cls(**given)
 
     @property
     def marks(self) -> str:

@@ -28,7 +28,7 @@ from hama_ops.formats.columns import (
 from hama_ops.formats.headers import Options
 from hama_ops.formats.market import is_market, open_market
 from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe, most_rows
-from hama_ops.formats.sources import only, refuse_options, refuse_unknown
+from hama_ops.formats.sources import only, refuse_options
 from hama_ops.formats.spans import Text
 from hama_ops.formats.table import Column, Table
 from hama_ops.formats.tables import files_of, open_table
@@ -50,20 +50,14 @@ def open_matrix(
     value: Column | bool | None = None,
     base: int | None = None,
     array: str | None = None,
-    header: bool | int | None = None,
-    separator: str | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    comment: str | None = None,
-    **unknown: Any,
+    **text_options: Any,
 ) -> MatrixFile:
     """Open a file, glob, folder, URL or frame as a matrix. docs/formats.md describes the options.
 
     Dense text is counted here, in one pass, so that each piece knows its place.
     """
-    refuse_unknown(open_matrix, "a matrix", unknown)
+    options = Options.among(text_options, open_matrix, "a matrix")
     files, choices = files_of(given), (row, column, value)
-    options = Options(header, separator, encoding, decimal, comment)
     for_entries = {"row": row, "column": column, "value": value}
     for_tables = {"layout": layout, "base": base, **for_entries, **vars(options)}
     kind = files[0].kind if files else None
@@ -75,7 +69,7 @@ def open_matrix(
         return open_market(content)
     names_entries = partial(is_header, ENTRY, choices)
     table = open_table(files or given, options, names_entries, headless_ends(choices))
-    if header is None and table.separator and not any(table.names) and table.sample(0):
+    if options.header is None and table.separator and not any(table.names) and table.sample(0):
         corner = table.sample(0)[0].lower()  # of a header such as `id,0,1` or `,2023,2024`
         if corner in ("id", "index") or not (corner or table.has_numbers(0)):
             table = open_table(files, replace(options, header=True), names_entries)
@@ -92,7 +86,7 @@ def open_matrix(
     if layout != "dense" and (asked or not _is_dense(table, base is not None)):
         return _entries(table, choices, layout == "labels", base)
     refuse_options(table, "a dense table", base=base, **for_entries)
-    file = _dense(table, header)
+    file = _dense(table, options.header)
     if layout is None and kind == "text":
         _refuse_totals(table, file)
     return file
@@ -190,10 +184,8 @@ def _dense(table: Table, header: bool | int | None) -> MatrixFile:
                 "drop or rename it or, for (row, column, value) entries, set the layout option",
             )
         counting = any(labels.equals(text(np.arange(len(labels)) + first)) for first in (0, 1))
-        if repeats or (
-            counting and table.separator and not table.names[label]
-        ):  # as in pandas or R
-            labels = None
+        if repeats or (counting and table.separator and not table.names[label]):
+            labels = None  # the row numbers of pandas or R
     elif table.separator:
         counts = [piece.read() for piece in table.pieces([0], len)]
     height = sum(counts) if table.separator else table.rows
@@ -203,9 +195,9 @@ def _dense(table: Table, header: bool | int | None) -> MatrixFile:
 
     def pieces() -> Iterator[Piece]:
         start = 0
-        for number, part in enumerate(table.parts(places)):
-            yield table.piece(part, places, partial(_slabs, places, start))
-            start += counts[number] if table.separator else part.count
+        for number, piece in enumerate(table.cells(places)):
+            yield piece.then(partial(_slabs, places, start))
+            start += counts[number] if table.separator else len(piece.part)
 
     named = labels is not None and any(table.names) and len(places) > 1
     note = "" if label is None or labels is None else f", rows labelled by {table.heading(label)}"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -61,8 +62,9 @@ class Edges:
     count: int
 
 
+@runtime_checkable
 class Part(Protocol):
-    """Some of a file: a reference to it, or the content itself."""
+    """A reference to some of a file."""
 
     def visible(self) -> bool: ...
 
@@ -70,35 +72,30 @@ class Part(Protocol):
 
 
 @dataclass(frozen=True)
-class Held:
-    """A part that was read, or made, when the file was opened."""
-
-    content: Any
-
-    def visible(self) -> bool:
-        return True
-
-    def loaded(self) -> Held:
-        return self
-
-
-@dataclass(frozen=True)
 class Piece(Generic[T]):
-    """A part of a file and the way to read it. It pickles."""
+    """A `Part` of a file, or content that is in memory, and the way to read it. It pickles."""
 
-    part: Part
-    decode: Callable[[Any], T]
+    part: Any
+    decode: Callable[[Any], T] | None = None
 
     def visible(self) -> bool:
         """Whether this process can read the bytes that were there when the file was opened."""
-        return self.part.visible()
+        return not isinstance(self.part, Part) or self.part.visible()
 
     def loaded(self) -> Piece[T]:
         """The same piece carrying its content, for a process that cannot see the file."""
-        return replace(self, part=self.part.loaded())
+        return replace(self, part=self.part.loaded()) if isinstance(self.part, Part) else self
 
     def read(self) -> T:
-        return self.decode(self.part)
+        return self.decode(self.part) if self.decode else self.part
+
+    def then(self, step: Callable[[T], Any]) -> Piece:
+        """The piece that reads as `step` of what this one reads as."""
+        return Piece(self.part, partial(_then, self.decode, step) if self.decode else step)
+
+
+def _then(first: Callable, second: Callable, part: Any) -> Any:
+    return second(first(part))
 
 
 @dataclass(frozen=True)

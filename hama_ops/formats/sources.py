@@ -14,7 +14,7 @@ import socket
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -104,13 +104,8 @@ def _is_transient(error: BaseException | None) -> bool:
         return status in (408, 429, 500, 502, 503, 504)
     dropped = type(error).__name__ in ("ServerDisconnectedError", "ClientPayloadError")
     unreachable = getattr(error, "errno", None) in (errno.ENETUNREACH, errno.EHOSTUNREACH)
-    if (
-        dropped
-        or unreachable
-        or isinstance(error, ConnectionError | TimeoutError | socket.gaierror)
-    ):
-        return True
-    return _is_transient(error.__cause__ or error.__context__)
+    failed = isinstance(error, ConnectionError | TimeoutError | socket.gaierror)
+    return dropped or unreachable or failed or _is_transient(error.__cause__ or error.__context__)
 
 
 def compressed(raw: Any, compression: str, mode: str) -> IO[bytes]:
@@ -255,9 +250,3 @@ def refuse_options(source: Any, what: str, /, **options: object) -> None:
             error = UnusedOption(f"{source.name}: the {name} option does not apply to {what}")
             error.option = name
             raise error
-
-
-def refuse_unknown(opener: Callable, what: str, unknown: dict[str, Any]) -> None:
-    if unknown:
-        known = ", ".join(opener.__kwdefaults__ or ())
-        raise InputError(f"{what} has no option {quoted(min(unknown))}; its options are {known}")

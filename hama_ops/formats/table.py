@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from hama_ops.errors import InputError
 from hama_ops.formats.cells import FORMULA, Cells, is_number
-from hama_ops.formats.pieces import Part, Piece
+from hama_ops.formats.pieces import Piece
 from hama_ops.formats.sources import quoted
 
 Column = str | int  # a name, or a number from 1
@@ -35,8 +34,7 @@ class Table:
     sample: Callable[[int], list[str]]  # the first cells of a column, as text
     type: Callable[[int], pa.DataType | None] = lambda _: None  # where it is declared
     rows: int  # an estimate, for text
-    parts: Callable[[Sequence[int]], Iterator[Any]]  # given the columns that will be read
-    cells: Callable[[Any, Sequence[int]], Cells]
+    cells: Callable[[Sequence[int]], Iterator[Piece[Cells]]]  # of the columns given
     comments: list[str] = field(default_factory=list)  # those above the data
     separator: str | None = None  # of text
     integer_names: bool = False  # of a pandas frame, in which a number is then a name
@@ -57,10 +55,7 @@ class Table:
         return self.error(f"{doubt}; {remedy}. The columns are {', '.join(listed)}")
 
     def pieces(self, columns: Sequence[int], decode: Callable[[Cells], Any]) -> Iterator[Piece]:
-        return (self.piece(part, columns, decode) for part in self.parts(columns))
-
-    def piece(self, part: Part, columns: Sequence[int], decode: Callable[[Cells], Any]) -> Piece:
-        return Piece(part, partial(_decode, self.cells, columns, decode))
+        return (piece.then(decode) for piece in self.cells(columns))
 
     def label(self, k: int) -> str:
         if re.search("[\udc80-\udcff]", name := self.names[k]):
@@ -117,7 +112,3 @@ def is_numeric(kind: pa.DataType | None) -> bool:
 def is_numbering(names: Sequence[str]) -> bool:
     """Whether these are the names that pandas, Spark, Arrow or NumPy give to unnamed columns."""
     return all(name in (f"{k}", f"_c{k}", f"f{k}", f"arr_{k}") for k, name in enumerate(names))
-
-
-def _decode(cells: Callable, columns: Sequence[int], decode: Callable, part: Part) -> Any:
-    return decode(cells(part, columns))

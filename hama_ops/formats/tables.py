@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from hama_ops.formats.columnar import is_frame, open_arrays, open_frame, open_pa
 from hama_ops.formats.delimited import open_delimited
 from hama_ops.formats.headers import IsHeader, Options
 from hama_ops.formats.listing import resolve
+from hama_ops.formats.pieces import Piece
 from hama_ops.formats.sources import Source, only, refuse_options
 from hama_ops.formats.table import SAMPLE_ROWS, Table
 
@@ -94,6 +95,11 @@ def _with_partitions(table: Table, files: list[Source], written: Sequence[str] =
         values = (dict(file.partition)[names[k]] or "" for file in files[:SAMPLE_ROWS])
         return table.sample(k) if k < stored else list(values)
 
+    def cells(columns: Sequence[int]) -> Iterator[Piece]:
+        for piece in table.cells([k for k in columns if k < stored] or [0]):
+            folders = dict(piece.part.source.partition)
+            yield piece.then(partial(_fill, {k: folders[names[k]] for k in columns if k >= stored}))
+
     return replace(
         table,
         summary=f"{table.summary}, partitioned by {', '.join(keys)}",
@@ -102,14 +108,11 @@ def _with_partitions(table: Table, files: list[Source], written: Sequence[str] =
         unplaced=[*table.unplaced, *unplaced],
         sample=sample,
         type=lambda k: table.type(k) if k < stored else None,
-        parts=lambda columns: table.parts([k for k in columns if k < stored] or [0]),
-        cells=partial(_partitioned, table.cells, dict(zip(added, keys, strict=True))),
+        cells=cells,
     )
 
 
-def _partitioned(read: Callable, keys: dict[int, str], part: Any, columns: Sequence[int]) -> Cells:
-    cells = read(part, [k for k in columns if k not in keys] or [0])
-    for k in keys.keys() & columns:
-        value = pa.scalar(dict(part.source.partition)[keys[k]], pa.string())
-        cells.columns[k] = pa.chunked_array([pa.repeat(value, len(cells))])
+def _fill(values: dict[int, str | None], cells: Cells) -> Cells:
+    for k, value in values.items():
+        cells.columns[k] = pa.chunked_array([pa.repeat(pa.scalar(value, pa.string()), len(cells))])
     return cells

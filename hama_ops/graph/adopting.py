@@ -19,7 +19,6 @@ from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, GraphFile, Piece, is_frame, open_graph
-from hama_ops.formats.pieces import Held
 from hama_ops.graph.build import BuildOptions, build, build_from
 from hama_ops.graph.graph import Graph
 from hama_ops.linalg.matrix import Matrix, from_value, in_order, size_of
@@ -60,7 +59,7 @@ def adopt(
         if vertices is not None:
             ids, pieces = as_ids(vertices, "vertices"), file.pieces
             lone = _lone(file.weighted, ids)
-            file = replace(file, pieces=lambda: chain(pieces(), [Piece(Held(lone), _content)]))
+            file = replace(file, pieces=lambda: chain(pieces(), [Piece(lone)]))
         return from_file(context, file, partitions, Lineage("graph"))
     if source is not None or target is not None:
         raise InputError("source and target name the columns of a table")
@@ -112,17 +111,13 @@ def from_edges(
     def piece(start: int) -> Piece[Edges]:
         run = slice(start, start + PIECE_EDGES)
         shares = None if weights is None else weights[run]
-        return Piece(Held(Edges(sources[run], targets[run], shares, vertices[run], 0)), _content)
+        return Piece(Edges(sources[run], targets[run], shares, vertices[run], 0))
 
     pieces = partial(map, piece, range(0, max(1, len(sources), len(vertices)), PIECE_EDGES))
     options = BuildOptions(directed is None or bool(directed), weights is not None, partitions)
     return Graph(
         context, *build(context.cluster, pieces, lambda _: None, options), Lineage("graph")
     )
-
-
-def _content(held: Held) -> Edges:
-    return held.content
 
 
 def _is(value: Any, module: str, name: str) -> bool:
