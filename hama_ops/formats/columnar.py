@@ -106,7 +106,8 @@ def _table(fields: Sequence[str], index: Sequence[Any], first: Callable, **rest:
     @functools.cache
     def sample(k: int) -> list[str]:
         readable = table.rows and (table.is_text(k) or is_numeric(table.type(k)))
-        return [cell or "" for cell in text(first(k)).to_pylist()] if readable else []
+        cells = text(first(k)).cast(pa.large_binary()).to_pylist() if readable else []
+        return [spans.decode(cell or b"") for cell in cells]
 
     names = ["" if UNNAMED_INDEX.fullmatch(name) else name for name in fields]
     data = [k for k, name in enumerate(names) if name and name not in index]

@@ -25,9 +25,10 @@ _ENDS: Pairs = (
     (["follower"], ["followee", "followed"]),
     (["sender"], ["receiver", "recipient"]),
 )
-_TIMES = {"time", "timestamp", "datetime", "unixtime", "epoch", "ts", "dt", "date", "year", "month"}
-_TIMES |= {"week", "day", "hour", "valid", "active", "effective", "period", "created", "updated"}
-_TIMES |= {"modified", "since", "until", "when"}
+_TIMES = {"epoch", "ts", "dt", "year", "month", "week", "day", "hour", "period", "valid", "active"}
+_TIMES |= {"time", "timestamp", "datetime", "date", "effective", "created", "updated", "modified"}
+_TIMES |= {"since", "until", "when"}
+_AMOUNTS = ("weight", "weights", "cost", "distance", "length", "value")
 _ROW_NUMBERS = ("id", "index", "row", "edge", "link", "key")
 
 
@@ -40,11 +41,7 @@ class Roles:
     amounts: Sequence[str]  # and of the third
 
 
-EDGE = Roles(
-    ("source", "target", "weight"),
-    _ENDS,
-    ("weight", "weights", "cost", "distance", "length", "value"),
-)
+EDGE = Roles(("source", "target", "weight"), _ENDS, _AMOUNTS)
 ENTRY = Roles(
     ("row", "column", "value"),
     (*_ENDS, (["i"], ["j"])),
@@ -81,7 +78,8 @@ def is_id(name: str) -> bool:
 
 def _is_time(name: str) -> bool:
     words = _words(name)
-    return not _TIMES.isdisjoint(words) or words[1:][-1:] in (("at",), ("on",))
+    joined = re.search(r"(time|stamp|(?<!candi)date|seen)$", _plain(name))  # as in starttime
+    return bool(joined) or not _TIMES.isdisjoint(words) or words[1:][-1:] in (("at",), ("on",))
 
 
 def _is_key(name: str) -> bool:
@@ -142,7 +140,7 @@ def assign(table: Table, roles: Roles, choices: Sequence[Any]) -> tuple[list[int
     usual = [k for k in range(table.width) if _plain(table.names[k]) in roles.amounts]
     usual = [k for k in usual if k not in chosen]
     usual = [k for k in usual if _plain(table.names[k]) == roles.amounts[0]] or usual
-    if amount is None and len(usual) == 1 and len(columns) + len(table.index) > 2:
+    if amount is None and len(usual) == 1 and len(columns) + table.width - len(table.data) > 2:
         amount = usual[0]
     if first is None or second is None:
         first, second = _ends(table, roles, columns, amount, first, second)
@@ -195,7 +193,8 @@ def _side(roles: Roles, name: str) -> int:
 
 def _are_placed(table: Table, roles: Roles, columns: list[int], rest: list[int]) -> bool:
     """Whether the first two of the `rest` are the ends: nothing says otherwise, and no more fit."""
-    if any(k in table.unplaced for k in rest) or any(table.names[k] for k in table.index):
+    aside = (*table.index, *table.outer)
+    if any(k in table.unplaced for k in rest) or any(table.names[k] for k in aside):
         return False
     if _is_amount(table, rest[0]) != _is_amount(table, rest[1]):
         return False
@@ -211,7 +210,8 @@ def _is_amount(table: Table, k: int) -> bool:
     """Whether a column is named as a weight, or holds numbers of which some have fractions."""
     cells = table.sample(k)
     fractions = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]0*", cell) for cell in cells)
-    return _plain(table.names[k]) in EDGE.amounts or (fractions and all(map(is_number, cells)))
+    named = _plain(table.names[k]) in (*_AMOUNTS, "rating", "score", "count")
+    return named or (fractions and all(map(is_number, cells)))
 
 
 def _is_third(table: Table, ends: list[int], k: int) -> bool:
@@ -223,7 +223,7 @@ def _is_third(table: Table, ends: list[int], k: int) -> bool:
 
 
 def _may_measure(table: Table, k: int) -> bool:
-    """A column of words does not. A declared type tells without reading the column."""
-    if (kind := table.type(k)) is not None:
-        return is_numeric(kind) or pa.types.is_temporal(kind)
+    """A column of words does not, but one of strings may hold numbers."""
+    if not table.is_text(k):
+        return is_numeric(kind := table.type(k)) or pa.types.is_temporal(kind)
     return not any(cells := table.sample(k)) or any(re.match(r"\W*\d", cell) for cell in cells)

@@ -73,7 +73,7 @@ def open_delimited(
         yield from text.spans(start, quotes=True)
         for later in sources[skipped + 1 :]:
             part = Text(later, options.encoding)
-            at = _start_of_part(part, dialect, names, is_header, body[:1])
+            at = _start_of_part(part, dialect, names, is_header, body)
             yield from part.spans(at, quotes=True)
 
     notes = [f"{SEPARATORS.get(separator, repr(separator))}-separated"]
@@ -163,7 +163,11 @@ def _start_of_part(
     found = [name.casefold() for name in rows[0].fields[: dialect.width]]
     if found == wanted:
         return byte_offset(text, rows[1] if len(rows) > 1 else None)
-    wordy = any(all(map(is_number, row)) for row in like) and not any(map(is_number, found))
-    if sorted(found) == sorted(wanted) or is_header(found) or (names and wordy):
+    # Text is a header here too, if the rows of both parts have numbers below it.
+    below = [row.fields for row in rows[1:]]
+    numbers = any(all(map(is_number, cells)) for cells in zip(*like, *below, strict=False))
+    numeric = (numbers and below) or (names and like and all(map(is_number, like[0])))
+    wordy = numeric and not any(map(is_number, found))
+    if sorted(found) == sorted(wanted) or is_header(found) or wordy:
         raise text.source.error("the header differs from the first part's", rows[0].line + 1)
     return 0

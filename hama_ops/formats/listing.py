@@ -46,7 +46,7 @@ def resolve(path: PathLike) -> list[Source]:
     sources = [
         replace(
             Source.at(name if is_url(name) else os.path.abspath(name), name),
-            partition=_partition(files[name]),
+            partition=partition(files[name], hive_keys(files[name])),
         )
         for name in sorted(files, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
     ]
@@ -107,9 +107,13 @@ def _files(given: str) -> dict[str, str]:
     return {prefix + name.lstrip("/") + chained + outer: rest for name, rest in below.items()}
 
 
-def _partition(path: str) -> tuple[tuple[str, str | None], ...]:
+def hive_keys(path: str) -> list[str]:
+    return re.findall(r"([^/=]+)=[^/]*/", path)
+
+
+def partition(path: str, keys: list[str]) -> tuple[tuple[str, str | None], ...]:
     """The values of folders such as day=1. They stay text, since Arrow would make 7 of 007."""
-    if not (keys := re.findall(r"([^/=]+)=[^/]*/", path)):
+    if not keys:
         return ()
     import pyarrow as pa
     from pyarrow import dataset  # imports pandas, which is slow

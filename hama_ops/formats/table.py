@@ -31,6 +31,7 @@ class Table:
     headed: bool = True  # False where the columns are only numbered
     data: list[int]  # the columns that are no frame's index, in the order that the writer had
     unplaced: Sequence[int] = ()  # those whose place in that order is lost, as a partition's is
+    outer: Sequence[int] = ()  # partitions that the path itself names: neither data nor index
     sample: Callable[[int], list[str]]  # the first cells of a column, as text
     type: Callable[[int], pa.DataType | None] = lambda _: None  # where it is declared
     rows: int  # an estimate, for text
@@ -45,7 +46,7 @@ class Table:
 
     @property
     def index(self) -> list[int]:
-        return sorted({*range(self.width)} - {*self.data})
+        return sorted({*range(self.width)} - {*self.data, *self.outer})
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.name}: {message}")

@@ -14,7 +14,7 @@ from hama_ops.formats.cells import Cells
 from hama_ops.formats.columnar import is_frame, open_arrays, open_frame, open_parquet
 from hama_ops.formats.delimited import open_delimited
 from hama_ops.formats.headers import IsHeader, Options
-from hama_ops.formats.listing import resolve
+from hama_ops.formats.listing import hive_keys, partition, resolve
 from hama_ops.formats.pieces import Piece
 from hama_ops.formats.sources import Source, only, refuse_options
 from hama_ops.formats.table import SAMPLE_ROWS, Table
@@ -57,17 +57,29 @@ def open_table(given: Any, options: Options, is_header: IsHeader, ids: Sequence[
             raise source.error(f"this part is not of the same format as {first.name}")
         if dict(source.partition).keys() != dict(first.partition).keys():
             raise source.error(f"the partition folders differ from those of {first.name}")
+    written: list[str] = []
     if first.kind == "text":
         if options.separator is None:
             _refuse_other_formats(first)
-        return _with_partitions(open_delimited(given, options, is_header, ids), given)
-    if first.kind not in ("parquet", "zip"):
+        table = open_delimited(given, options, is_header, ids)
+    elif first.kind in ("parquet", "zip"):
+        refuse_options(first, "Parquet or NumPy arrays", **vars(options))
+        if first.kind == "zip":
+            return open_arrays(only(given, "a .npz"))
+        table, written = open_parquet(given)
+    else:
         raise first.error("expected a text, Parquet or .npz file")
-    refuse_options(first, "Parquet or NumPy arrays", **vars(options))
-    if first.kind == "zip":
-        return open_arrays(only(given, "a .npz"))
-    table, written = open_parquet(given)
-    return _with_partitions(table, given, written)
+    ends = _ends_in_path(table, first, written, is_header) if ids and table.headed else []
+    return _with_partitions(table, given, written, dict(partition(first.location, ends)))
+
+
+def _ends_in_path(table: Table, file: Source, written: list[str], is_header: IsHeader) -> list[str]:
+    """Of a path into one partition, such as calls/caller=ann/, the keys that may be ends."""
+    names = table.names + [key for key, _ in file.partition]
+    keys = [key for key in dict.fromkeys(hive_keys(file.location)) if key not in names]
+    if is_header(names):  # only an option can still choose one
+        return [key for key in keys if is_header([key])]
+    return [k for k in keys if k in written[:2] or any(is_header([k, o]) for o in names + keys)]
 
 
 def _refuse_other_formats(file: Source) -> None:
@@ -80,32 +92,37 @@ def _refuse_other_formats(file: Source) -> None:
             )
 
 
-def _with_partitions(table: Table, files: list[Source], written: Sequence[str] = ()) -> Table:
+def _with_partitions(
+    table: Table, files: list[Source], written: list[str], outer: dict[str, str | None]
+) -> Table:
     """Add the columns that hive folders name. pandas notes the order of all as `written`."""
     keys = [key for key, _ in files[0].partition if key not in table.names]
-    if not keys:
+    if not keys and not outer:
         return table
-    stored, names = table.width, table.names + keys
-    added = list(range(stored, len(names)))
+    stored, names = table.width, [*table.names, *keys, *outer]
+    added = list(range(stored, stored + len(keys)))
     data, unplaced = table.data + added, added
     if {*written} >= {names[k] for k in data}:
         data, unplaced = sorted(data, key=lambda k: written.index(names[k])), []
 
+    def value(file: Source, k: int) -> str | None:
+        return (outer | dict(file.partition))[names[k]]
+
     def sample(k: int) -> list[str]:
-        values = (dict(file.partition)[names[k]] or "" for file in files[:SAMPLE_ROWS])
-        return table.sample(k) if k < stored else list(values)
+        return table.sample(k) if k < stored else [value(f, k) or "" for f in files[:SAMPLE_ROWS]]
 
     def cells(columns: Sequence[int]) -> Iterator[Piece]:
         for piece in table.cells([k for k in columns if k < stored] or [0]):
-            folders = dict(piece.part.source.partition)
-            yield piece.then(partial(_fill, {k: folders[names[k]] for k in columns if k >= stored}))
+            values = {k: value(piece.part.source, k) for k in columns if k >= stored}
+            yield piece.then(partial(_fill, values))
 
     return replace(
         table,
-        summary=f"{table.summary}, partitioned by {', '.join(keys)}",
+        summary=f"{table.summary}, partitioned by {', '.join(names[stored:])}",
         names=names,
         data=data,
         unplaced=[*table.unplaced, *unplaced],
+        outer=range(stored + len(keys), len(names)),
         sample=sample,
         type=lambda k: table.type(k) if k < stored else None,
         cells=cells,

@@ -7,11 +7,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec.config
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 from fsspec.implementations.http import HTTPFileSystem
 
 from hama_ops.errors import InputError, Unavailable
 from hama_ops.formats import sources
+from hama_ops.formats.listing import resolve
 from tests.formats.reading import edges, refused
 
 
@@ -23,6 +26,9 @@ def test_a_listing_is_sparks(file, tmp_path):
     (tmp_path / "out/linked").symlink_to(tmp_path / "elsewhere")
     for path in ("out", "out/*", "out/*/part-*", "out/**"):
         assert edges(tmp_path / path) == [(0, 0), (1, 1), (2, 2)]
+    arrows = ds.dataset(tmp_path / "out", pa.schema([]), "csv").files
+    found = [source.location for source in resolve(tmp_path / "out")]
+    assert found == [name for name in arrows if not name.endswith("_COPYING_")]
     file("1,2\n", "days/_day=1/part-0")
     assert edges(tmp_path / "days") == [(1, 2)]
     (tmp_path / "out/a/part-2").symlink_to(tmp_path / "absent")

@@ -72,6 +72,8 @@ EDGES = {
 }
 WEIGHT_IN_DOUBT = [
     *(f"src,dst,{name} / 1,2,9" for name in ("timestamp", "createdAt", "year", "post_id", "key")),
+    *(f"src,dst,{name} / 1,2,9" for name in ("starttime", "tstamp", "eventdate", "last_seen")),
+    "src,dst,date / 1,2,2024-01-01",
     "src,dst,km,toll / 1,2,3,4",
     "src,dst,cost,distance / 1,2,3,4",
     "src,dst,road,km / 1,2,A1,4",
@@ -85,6 +87,7 @@ ENDS_IN_DOUBT = [
     "date,A,B / 0,10,20",
     "A,n,target / 10,0,20",
     "km,A,B / 0.5,10,20",
+    "user,rating,item / 1,5,2",
     "source,from,to / 0,10,20",
     "src_ip,dst_ip,src_mac,dst_mac / 1,2,3,4",
 ]
@@ -166,6 +169,41 @@ def test_partition_columns_are_columns(tmp_path, file):
     refused(edges, tmp_path / "text", "column 3 is empty")
     file("1 2 5\n", "days/day=2024-01-01/part-0.txt")
     assert edges(tmp_path / "days") == [(1, 2, 5)]
+
+
+def test_a_path_into_one_partition(tmp_path, file):
+    named = CALLS.rename(columns={"u": "caller", "v": "callee"})
+    pq.write_to_dataset(pa.table(named.to_dict("list")), tmp_path / "arrow", ["caller", "callee"])
+    for path in ("caller=007", "caller=007/callee=7", "caller=007/*/*.parquet"):
+        assert edges(tmp_path / "arrow" / path) == CALLED[:1]
+    CALLS.to_parquet(tmp_path / "pandas", partition_cols=["u"])
+    refused(edges, tmp_path / "pandas/u=007", "source option.*'v', 'minutes', 'u'")
+    assert edges(tmp_path / "pandas/u=007", source="u", target="v") == CALLED[:1]
+    # Other folders of the path are no columns.
+    assert edges(file("a,b\n1,2\n", "run=3/g.csv")) == [(1, 2)]
+    assert edges(file("src,dst\n1,2\n", "source=web/g.csv")) == [(1, 2)]
+    pd.DataFrame({"fold": 3, "p": [1.5], "q": 2}).to_parquet(tmp_path / "x", partition_cols="fold")
+    assert matrix(tmp_path / "x/fold=3").tolist() == [[1.5, 2]]
+
+
+def test_numbers_saved_as_strings_may_be_the_weight():
+    frame = pd.DataFrame({"src": [0], "dst": [1], "km": ["3"], "toll": ["4"]})
+    assert "weight=False" in open_graph(frame).weight_question
+    with pytest.raises(InputError, match="set the value option"):
+        open_matrix(frame)
+
+
+@pytest.mark.parametrize("parts", [("1,2", "fan,idol\n3,4"), ("a,b,c\n1,2,x", "d,e,f\n3,4,y")])
+def test_another_header_in_a_later_part_is_no_edge(file, tmp_path, parts):
+    for k, part in enumerate(parts):
+        file(part, f"part-{k}")
+    refused(edges, tmp_path, "part-1, line 1: the header differs")
+
+
+def test_a_later_part_may_start_with_text_ids(file, tmp_path):
+    file("ann,bo\nbo,7\n", "part-0")
+    file("cy,di\n8,9\n", "part-1")
+    assert edges(tmp_path)[2:] == [("cy", "di"), ("8", "9")]
 
 
 @pytest.mark.parametrize("sources", [range(1, 4), [3, 1, 7]])
