@@ -44,7 +44,7 @@ def check_output(path: PathLike, kind: Literal["matrix", "table"], labelled: boo
     if labelled and form in (".mtx", ".npy", ".npz"):
         raise InputError(
             f"cannot write {shown(path)}: a {form} file has no place for the labels; write "
-            ".parquet or .csv, or drop them in Python by A.with_labels(None, None)"
+            ".parquet or .csv, or drop them by A.with_labels(None, None) or --drop-labels"
         )
     if compression and form in (".npz", ".parquet"):
         raise InputError(f"cannot write {shown(path)}: a {form} file takes no further ending")

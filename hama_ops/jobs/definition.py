@@ -84,6 +84,7 @@ def _matrix_file(
     value: Annotated[str | None, "The name or number of the values' column, or none."] = None,
     base: Annotated[int | None, "Whether a table of entries counts from 0 or 1."] = None,
     array: Annotated[str | None, "The array to take from an .npz or .mat file."] = None,
+    drop_labels: Annotated[bool, "Leave the labels of rows and columns out of results."] = False,
 ) -> None: ...
 
 

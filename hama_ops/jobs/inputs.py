@@ -28,7 +28,8 @@ COLUMNS = ("source_column", "target_column", "weight", "row", "column", "value")
 class Inputs:
     def __init__(self, workspace: Workspace, options: dict[str, Any]) -> None:
         self.workspace = workspace
-        self.options = options
+        self.options = dict(options)
+        self.keeps_labels = not self.options.pop("drop_labels", False)
         self.notes: list[str] = []  # how each file was read
         self._matrices: dict[str, Matrix] = {}
 
@@ -78,6 +79,14 @@ class Inputs:
 
     def stored(self, name: str, kind: str | None = None) -> Any:
         return self.workspace.load(stored_uri(self.workspace, name, kind))
+
+    def as_result(self, value: Any) -> Any:
+        """Labels go only from results, since operands are matched by them."""
+        if self.keeps_labels or not hasattr(value, "with_labels"):
+            return value
+        plain = value.with_labels(None, None)
+        plain.lineage = value.lineage
+        return plain
 
     def _only(self, allowed: tuple[Parameter, ...], noun: str) -> dict[str, Any]:
         if strange := self.options.keys() - {parameter.name for parameter in allowed}:

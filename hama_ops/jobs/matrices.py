@@ -18,7 +18,7 @@ def as_table(inputs: Inputs, operand: str) -> Any:
 def put_beside(inputs: Inputs, sibling: Any, value: Any, target: str | None) -> None:
     """Write a further result of a job, with the lineage of its `sibling`."""
     if target is not None:
-        matrix = inputs.workspace.matrix(value)
+        matrix = inputs.as_result(inputs.workspace.matrix(value))
         matrix.lineage = sibling.lineage
         (matrix.save if target.startswith(SCHEME) else matrix.write)(target)
 

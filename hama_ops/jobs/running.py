@@ -46,7 +46,7 @@ def run(
         return _as_before(workspace, *done)
     graph, version = StageGraph(), None
     with workspace.job(job.name) as running, _following(workspace, graph, attempt):
-        inputs, result = _call(workspace, job, arguments, files, attempt)
+        inputs, result = _call(workspace, job, arguments, files, attempt, None if name else output)
         value = result.value
         read = {"read": inputs.notes} if inputs.notes else {}
         summary = {"job": job.name, **read, **_size(value), **result.figures}
@@ -91,11 +91,23 @@ class _Recorded(Inputs):
         options: dict[str, Any],
         outputs: Sequence[str],
         attempt: Attempt | None,
+        result_file: str | None,
     ) -> None:
         super().__init__(workspace, options)
         self.read: list[str] = []
         self._outputs = outputs
         self._attempt = attempt
+        self._unchecked = result_file
+
+    def matrices(self, *operands: str) -> list[Any]:
+        """A first operand with both kinds of labels passes some on, so refuse before the work."""
+        from hama_ops.formats import check_output
+
+        found = super().matrices(*operands)
+        file, self._unchecked = self._unchecked, None
+        if file and self.keeps_labels and all(side is not None for side in found[0].grid.labels):
+            check_output(file, "matrix", labelled=True)
+        return found
 
     def stored(self, name: str, kind: str | None = None) -> Any:
         if self._attempt:
@@ -163,6 +175,7 @@ def _call(
     arguments: Mapping[str, Any],
     outputs: Sequence[str],
     attempt: Attempt | None = None,
+    result_file: str | None = None,
 ) -> tuple[Inputs, Result]:
     from hama_ops.engines.origin import on_open
 
@@ -170,7 +183,7 @@ def _call(
     options = {p.name: arguments.pop(p.name) for p in job.options if p.name in arguments}
     if unknown := arguments.keys() - {parameter.name for parameter in job.parameters}:
         raise InputError(f"{job.name} has no setting {min(unknown)!r}")
-    inputs = _Recorded(workspace, options, outputs, attempt)
+    inputs = _Recorded(workspace, options, outputs, attempt, result_file)
     watching = on_open.set(inputs.opening)
     try:
         result = job.function(inputs, **arguments)
@@ -179,7 +192,7 @@ def _call(
     if lineage := getattr(result.value, "lineage", None):
         every = dict.fromkeys([*lineage.inputs, *inputs.read])
         result.value.lineage = replace(lineage, inputs=list(every))
-    return inputs, result
+    return inputs, replace(result, value=inputs.as_result(result.value))
 
 
 def _size(value: Any) -> dict[str, Any]:

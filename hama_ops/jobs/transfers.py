@@ -6,6 +6,7 @@ from hama_ops.jobs.definition import GRAPH_OPTIONS, MATRIX_OPTIONS, Result, job
 from hama_ops.jobs.inputs import Inputs
 
 EITHER = tuple({option.name: option for option in MATRIX_OPTIONS + GRAPH_OPTIONS}.values())
+LABELS = tuple(option for option in MATRIX_OPTIONS if option.name == "drop_labels")
 
 
 @job(EITHER, None, "hama import edges.csv social --graph")
@@ -19,7 +20,7 @@ def import_(
     return Result(inputs.graph(file) if graph else inputs.matrix(file))
 
 
-@job((), None, "hama export gram gram.mtx")
+@job(LABELS, None, "hama export gram gram.mtx")
 def export(inputs: Inputs, name: Annotated[str, "A stored name, or NAME@VERSION."]) -> Result:
     """Write a stored matrix, graph or result to a file."""
     return Result(inputs.stored(name))

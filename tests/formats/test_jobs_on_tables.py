@@ -123,6 +123,20 @@ def test_labels_are_never_dropped(ws, tmp_path):
         assert ws.read_matrix(tmp_path / "a.csv").to_numpy().tolist() == [[1, 2], [3, 4]]
 
 
+def test_a_command_asks_about_labels_before_the_work(cli, file, tmp_path):
+    a, b = file(",p,q\np,2,0\nq,0,4\n", "a.csv"), file("id,value\nq,8\np,2\n", "b.csv")
+    out, plot = tmp_path / "x.npy", tmp_path / "x.png"
+    refusal = cli("solve", a, b, "-o", out, "--plot", plot)
+    assert "--drop-labels" in str(refusal)
+    assert not plot.exists()
+    assert cli("solve", a, b, "-o", out, "--drop-labels")[0] == 0
+    assert np.load(out).tolist() == pytest.approx([1, 2])
+    assert (
+        cli("import", a, "labelled")[0] == cli("export", "labelled", out, "--drop-labels")[0] == 0
+    )
+    assert np.load(out).tolist() == [[2, 0], [0, 4]]
+
+
 def test_mapreduce_gets_the_rows_of_any_frame(ws, tmp_path):
     frame = pd.DataFrame({"day": [1, 1, 2], "key": ["a", "b", "a"]})
     lazy = dd.from_pandas(frame, 2)
