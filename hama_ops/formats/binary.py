@@ -17,13 +17,12 @@ from numpy.lib import format as npy
 
 from hama_ops.formats import spans
 from hama_ops.formats.pieces import (
-    MAX_SIDE,
     Entries,
     MatrixFile,
     Piece,
     Slab,
     describe,
-    require_filled,
+    require_size,
     run_slabs,
 )
 from hama_ops.formats.sources import Source, quoted, refuse_options, reported
@@ -81,13 +80,6 @@ class _Array:
         return run_slabs(self.values(span.read()), start, self.line, by_column)
 
 
-def _require_shape(source: Source, shape: tuple[int, ...]) -> None:
-    if len(shape) not in (1, 2):
-        raise source.error(f"the array has {len(shape)} dimensions, and a matrix has 1 or 2")
-    if not 0 <= min(shape) <= max(shape) <= MAX_SIDE:
-        raise source.error(f"the size, {describe(shape)}, is past the limit of {MAX_SIDE:,} a side")
-
-
 def _dense(
     source: Source, what: str, opener: Callable[[], AbstractContextManager[IO[bytes]]], room: int
 ) -> MatrixFile:
@@ -96,7 +88,7 @@ def _dense(
         array = _Array.read(source, stream)
         offset = stream.tell() if room else 0
     array.require_numbers(source)
-    _require_shape(source, array.shape)
+    require_size(array.shape, None, source.error)
     width = array.stored.itemsize
     needed = offset + array.size * width
     if needed != room if room else needed > source.size * 10**7:
@@ -248,8 +240,7 @@ def _sparse(
     source: Source, what: str, shape: tuple[int, ...], data: _Array | np.ndarray, runs: Callable
 ) -> MatrixFile:
     """`runs()` gives rows, columns and values. `data` has the number and the type of the values."""
-    _require_shape(source, shape)
-    require_filled(shape[0], data.size, source.error)
+    require_size(shape, data.size, source.error)
 
     def pieces() -> Iterator[Piece]:
         for rows, columns, values in runs():

@@ -202,7 +202,7 @@ def open_arrays(source: Source) -> Table:
     def column(k: int) -> pa.ChunkedArray:
         values = arrays[names[k]]
         with reported(source.name):  # NumPy's text may hold what is no character
-            convert = {"U": strings, "S": binaries}.get(values.dtype.kind)
+            convert: Any = {"U": strings, "S": binaries}.get(values.dtype.kind)
             return pa.chunked_array([convert(values.tolist()) if convert else from_numpy(values)])
 
     # savez puts the arrays that have names in front of the others.

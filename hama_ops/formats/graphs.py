@@ -24,14 +24,13 @@ from hama_ops.formats.headers import Options
 from hama_ops.formats.listing import resolve
 from hama_ops.formats.market import Header, is_market, read_header, require_room
 from hama_ops.formats.pieces import (
-    MAX_SIDE,
     Edges,
     Entries,
     GraphFile,
     Piece,
     Promise,
     describe,
-    require_filled,
+    require_size,
 )
 from hama_ops.formats.sources import PathLike, Source, only, quoted, refuse_options
 from hama_ops.formats.spans import Lines, Text, decode
@@ -260,7 +259,7 @@ def _numbered(pieces: Callable, first: int, count: int, weighted: bool, **about:
 
 
 def _as_edges(first: int, weighted: bool, entries: Entries) -> Edges:
-    weights = entries.values.astype(np.float64, copy=False) if weighted else None
+    weights = entries.values.astype(np.float64) if weighted else None
     return Edges(entries.rows + first, entries.columns + first, weights, None, entries.count)
 
 
@@ -334,10 +333,8 @@ def _dimacs(text: Text, directed: bool | None, weighted: bool) -> GraphFile:
         message = f"expected the DIMACS line 'p sp VERTICES ARCS', not {quoted(found)}"
         raise text.source.error(message, line)
     arcs, size, count = match[1] == "sp", int(match[2]), int(match[3])
-    if size > MAX_SIDE:
-        raise text.source.error(f"{size:,} vertices are past the limit of {MAX_SIDE:,}", line)
     require_room(text, count, "edges", line)
-    require_filled(size, count, partial(text.source.error, line=line))
+    require_size((size, size), count, partial(text.source.error, line=line))
     width = 4 if arcs or (first and len(first.fields) == 4) else 3
     weighted = weighted and width == 4
     read = partial(

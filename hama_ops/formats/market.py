@@ -13,14 +13,13 @@ import numpy as np
 
 from hama_ops.formats.cells import Cells
 from hama_ops.formats.pieces import (
-    MAX_SIDE,
     Entries,
     MatrixFile,
     Piece,
     Promise,
     Slab,
     describe,
-    require_filled,
+    require_size,
     run_slabs,
 )
 from hama_ops.formats.sources import quoted
@@ -187,15 +186,14 @@ def read_header(text: Text) -> Header:
         raise error(f"expected the size as whole numbers ({', '.join(names)}), not {quoted(line)}")
     numbers = tuple(map(int, sizes.fields))
     shape = numbers[: len(names) - sparse]
-    if max(shape) > MAX_SIDE:
-        raise error(f"the size, {describe(shape)}, is past the limit of {MAX_SIDE:,} a side")
+    require_size(shape, None, error)
     if symmetry != "general" and shape[0] != shape[1]:
         raise error(f"a {symmetry} matrix must be square, not {describe(shape)}")
     count = numbers[-1] if sparse else math.prod(shape)
     if not sparse and symmetry != "general":
         count = (count + (-shape[0] if symmetry == "skew-symmetric" else shape[0])) // 2
     require_room(text, count, "entries", sizes.line + 1)
-    require_filled(shape[0], count, error)
+    require_size(shape, count, error)
     body = list(islice(rows, 1000))
     pairs = (re.match(r"([0-9]{1,18}) ([0-9]{1,18})\b", " ".join(row.fields)) for row in body)
     steps = (int(pair[2]) - int(pair[1]) for pair in pairs if pair)

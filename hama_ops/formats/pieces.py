@@ -174,10 +174,15 @@ def most_rows(entries: int) -> int:
     return min(MAX_SIDE, max(FREE_ROWS, ROWS_PER_ENTRY * entries))
 
 
-def require_filled(rows: int, entries: int, error: Callable[[str], InputError]) -> None:
-    if rows > most_rows(entries):
+def require_size(shape: tuple[int, ...], entries: int | None, error: Callable) -> None:
+    """Refuse a header's size that is past the limits. A dense array states no `entries`."""
+    if len(shape) not in (1, 2):
+        raise error(f"the array has {len(shape)} dimensions, and a matrix has 1 or 2")
+    if not 0 <= min(shape) <= max(shape) <= MAX_SIDE:
+        raise error(f"the size, {describe(shape)}, is past the limit of {MAX_SIDE:,} a side")
+    if entries is not None and shape[0] > most_rows(entries):
         raise error(
-            f"the header states {rows:,} rows or vertices, past the limit of "
+            f"the header states {shape[0]:,} rows or vertices, past the limit of "
             f"{most_rows(entries):,} for {entries:,} entries; correct it or, if the numbers are "
             "ids, give the entries alone, as an edge list or with the layout option set to labels"
         )
