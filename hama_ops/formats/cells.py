@@ -142,8 +142,11 @@ class Cells:
         return column
 
     def indices(self, k: int, first: int, size: int, what: str, hint: str = "") -> np.ndarray:
-        """Indices that count from `first`, as indices from 0."""
-        values = self.integers(k)
+        """Indices that count from `first`, as indices from 0. A `hint` says they may be names."""
+        if (values := _plain_integers(self._column(k), pa.int64())) is None:
+            if hint:
+                self.refuse(_matches(text(self.columns[k]), "^0[0-9]"), k, f"starts with 0{hint}")
+            values = self.integers(k)
         if len(values) and not first <= values.min() <= values.max() < first + size:
             fault = f"is not a {what} from {first} to {first + size - 1:,}{hint}"
             self.refuse((values < first) | (values >= first + size), k, fault)

@@ -85,6 +85,8 @@ def open_delimited(
     notes += ["decimal comma"] * (decimal == ",")
     size = text.size + sum(s.size * (4 if s.compression else 1) for s in sources[skipped + 1 :])
     lines = text.head.count(b"\n", start) + (not text.head.endswith(b"\n"))
+    if text.whole and len(rows) < 12:  # all were sampled, so comments need not count
+        lines = len(rows) - above
     known = ["" if UNNAMED_INDEX.fullmatch(name) else name for name in names or [""] * width]
     data = list(range(next((k for k in range(width) if known[k]), 0), width))  # after any index
     table = Table(

@@ -125,7 +125,9 @@ def _may_be_entries(table: Table, has_base: bool) -> bool:
         whole = table.is_text(k) or pa.types.is_integer(table.type(k))
         if not (whole and all(is_plain(cell) and cell[0] != "-" for cell in table.sample(k))):
             return False
-    small = len(table.sample(third)) <= 3 and all(map(is_plain, table.sample(third)))
+    small = max(table.rows, len(table.sample(third))) <= 3 and all(
+        map(is_plain, table.sample(third))
+    )
     return key(table.names[first]) not in _LABELS and (has_base or not small)
 
 

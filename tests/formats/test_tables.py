@@ -200,6 +200,20 @@ def test_another_header_in_a_later_part_is_no_edge(file, tmp_path, parts):
     refused(edges, tmp_path, "part-1, line 1: the header differs")
 
 
+@pytest.mark.parametrize("save", [pd.DataFrame.to_csv, pd.DataFrame.to_parquet])
+def test_a_short_first_part_is_no_small_matrix(file, tmp_path, save):
+    frame = pd.DataFrame({"a": range(9), "b": 1, "c": 2})
+    for k, part in enumerate((frame[:2], frame[2:])):
+        file(save(part, index=False), f"part-{k}")
+    refused(matrix, tmp_path, "layout option")
+    assert matrix(file("1,2,3\n\n4,5,6\n# note\n7,8,9\n\n")).shape == (3, 3)
+
+
+def test_a_late_007_is_not_row_7(file):
+    path = file("row,col,value\n" + "7,0,1\n" * 300 + "007,0,1\n")
+    refused(matrix, path, "line 302: '007' .* layout option to labels")
+
+
 def test_a_later_part_may_start_with_text_ids(file, tmp_path):
     file("ann,bo\nbo,7\n", "part-0")
     file("cy,di\n8,9\n", "part-1")
