@@ -13,13 +13,14 @@ from hama_ops.graph import algorithms
 from hama_ops.graph.algorithms import *
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.values import VertexValues
-from hama_ops.linalg import dense, mining, solvers, spectral
+from hama_ops.linalg import direct, mining, solvers
+from hama_ops.linalg import eigen as eigensolvers
 from hama_ops.linalg.composing import block_array, diags
-from hama_ops.linalg.dense import *
+from hama_ops.linalg.direct import *
+from hama_ops.linalg.eigen import *
 from hama_ops.linalg.matrix import Matrix, multiply
 from hama_ops.linalg.mining import *
 from hama_ops.linalg.solvers import *
-from hama_ops.linalg.spectral import *
 from hama_ops.programs import *
 from hama_ops.runtime.progress import Progress, watching
 from hama_ops.workspace import Workspace, connect
@@ -43,8 +44,8 @@ __all__ = [
     "watching",
 ]
 __all__ += algorithms.__all__
-__all__ += dense.__all__
+__all__ += direct.__all__
 __all__ += mining.__all__
 __all__ += programs.__all__
 __all__ += solvers.__all__
-__all__ += spectral.__all__
+__all__ += eigensolvers.__all__

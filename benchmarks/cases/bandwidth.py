@@ -18,7 +18,7 @@ from benchmarks import inputs
 from benchmarks.harness import Bench, case, measured, median_seconds
 from benchmarks.peers import ranking
 from hama_ops.engines.dag import fetch
-from hama_ops.linalg.solvers.folded import folded_panels
+from hama_ops.linalg.symmetric_formats import folded_panels
 
 CG_VECTORS = 10  # read or written: two in the product, three in the descent, five in the advance
 RANK_BYTES = 36  # for a vertex: its share in and out, its rank in and out, and its degree

@@ -139,3 +139,9 @@ def _overloads(function: FunctionType) -> list[Any]:
     """What `numba.extending.overload` compiles in the function's place."""
     kinds = [kind for stub, kind in builtin_registry.globals if stub is function]
     return [getattr(t, "_overload_func", None) for kind in kinds for t in kind.templates]
+
+
+# Full fast-math would assume that there is no infinity or NaN.
+kernel = jit(fastmath={"reassoc", "contract"}, error_model="numpy")
+# For loops over a sparse row, which is too short to gain from being vectorised.
+row_kernel = jit(fastmath={"contract"}, error_model="numpy")

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from hama_ops.kernels.blas import gemm
 from hama_ops.linalg.arithmetic import total
-from hama_ops.linalg.blas import gemm
 from hama_ops.linalg.blocks import (
     Block,
     Part,

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hama_ops as hama
-from hama_ops.linalg.dense import Breakdown, solve_directly
+from hama_ops.linalg.direct import Breakdown, solve_directly
 from tests.factors.support import cuts, line, sample, seeds
 from tests.support import restarting
 
@@ -77,7 +77,7 @@ def test_a_second_solve_only_substitutes(ws, monkeypatch):
     a = system(0, 20, "lu")
     A = ws.matrix(a)
     solve_directly(A, ws.matrix(np.ones(20)), "lu")
-    monkeypatch.delattr("hama_ops.linalg.dense.factors.run_loop")
+    monkeypatch.delattr("hama_ops.linalg.direct.factors.run_loop")
     assert_allclose(a @ solve_directly(A, ws.matrix(a[0]), "lu").to_numpy(), a[0])
     assert hama.det(A) == pytest.approx(np.linalg.det(a))
 

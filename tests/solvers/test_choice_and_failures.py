@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 
 import hama_ops as hama
-from hama_ops.linalg.solvers import direct
+from hama_ops.linalg.solvers import refinement
 from tests.solvers.systems import failed, floating, indefinite, line, noise, plate, residual
 
 FORMS = pytest.mark.parametrize("form", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
@@ -160,7 +160,7 @@ def test_a_hopeless_iteration_soon_gives_way_to_sparse_lu(ws):
 
 
 def test_factors_that_might_not_fit_are_not_made(ws, monkeypatch):
-    monkeypatch.setattr(direct, "entry_budget", lambda A: 300)
+    monkeypatch.setattr(refinement, "entry_budget", lambda A: 300)
     A, b = ws.matrix(cycle(200)), np.eye(200)[0]
     result = failed(A, b)
     assert "sparse-lu was left out" in result.why

@@ -4,7 +4,8 @@ import scipy.sparse as sp
 
 import hama_ops as hama
 from hama_ops.engines.dag import fetch
-from hama_ops.linalg.solvers import preconditioners, sparse_lu
+from hama_ops.linalg.direct import sparse_lu
+from hama_ops.linalg.preconditioners import block_jacobi
 from tests.solvers.systems import fitting, floating, indefinite, noise, plate, residual
 
 
@@ -66,7 +67,7 @@ def test_a_preconditioner_is_set_up_once_and_serves_other_matrices(ws):
 
 
 def test_exact_blocks_that_might_not_fit_are_refused(ws, monkeypatch):
-    monkeypatch.setattr(preconditioners, "entry_budget", lambda A, sharers: 3000)
+    monkeypatch.setattr(block_jacobi, "entry_budget", lambda A, sharers: 3000)
     with pytest.raises(hama.InputError, match="use block-jacobi, or more partitions"):
         hama.block_jacobi(ws.matrix(plate(20)), exact=True)
 

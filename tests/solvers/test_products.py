@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import hama_ops as hama
 from hama_ops.engines.bsp import run_loop
+from hama_ops.linalg import symmetric_formats as folded
 from hama_ops.linalg.operator import Operator, panels_of
-from hama_ops.linalg.solvers import folded
 from tests.solvers.systems import noise, plate, residual, uneven
 
 

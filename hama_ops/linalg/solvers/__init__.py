@@ -1,6 +1,6 @@
 """Solvers of A x = b."""
 
-from hama_ops.linalg.solvers.preconditioners import BlockJacobi, block_jacobi
+from hama_ops.linalg.preconditioners.block_jacobi import BlockJacobi, block_jacobi
 from hama_ops.linalg.solvers.solution import Solution
 from hama_ops.linalg.solvers.solve import solve
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hama_ops.linalg.dense.tsqr import MAX_COLUMNS
+from hama_ops.linalg.direct.tsqr import MAX_COLUMNS
 from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.survey import Survey
+from hama_ops.linalg.properties import Survey
 
 TOO_LARGE = "its factors might not fit one worker's memory"
 

@@ -12,26 +12,26 @@ import numpy as np
 from hama_ops.engines.bsp import run_loop
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
-from hama_ops.linalg.dense.factors import answer_dtype
+from hama_ops.linalg.direct.factors import answer_dtype
+from hama_ops.linalg.direct.sparse_lu import TooLarge
 from hama_ops.linalg.grid import column_grid
+from hama_ops.linalg.krylov.bicgstab import bicgstab
+from hama_ops.linalg.krylov.cg import conjugate_gradients
+from hama_ops.linalg.krylov.gmres import gmres
+from hama_ops.linalg.krylov.iteration import Iteration, iterate
+from hama_ops.linalg.krylov.lsqr import lsqr
+from hama_ops.linalg.krylov.minres import minres
+from hama_ops.linalg.krylov.system import Problem, Verdict
 from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
 from hama_ops.linalg.operator import panels_of
+from hama_ops.linalg.preconditioners.block_jacobi import BlockJacobi, block_jacobi
+from hama_ops.linalg.properties import UNEVEN, Survey, real_survey
 from hama_ops.linalg.reblock import every_panel
-from hama_ops.linalg.solvers.bicgstab import bicgstab
-from hama_ops.linalg.solvers.cg import conjugate_gradients
 from hama_ops.linalg.solvers.choice import TOO_LARGE, Step, steps
-from hama_ops.linalg.solvers.direct import DIRECT, refine
-from hama_ops.linalg.solvers.folded import folded_panels
-from hama_ops.linalg.solvers.gmres import gmres
-from hama_ops.linalg.solvers.krylov import Iteration, iterate
-from hama_ops.linalg.solvers.lsqr import lsqr
-from hama_ops.linalg.solvers.minres import minres
-from hama_ops.linalg.solvers.preconditioners import BlockJacobi, block_jacobi
+from hama_ops.linalg.solvers.refinement import DIRECT, refine
 from hama_ops.linalg.solvers.solution import Solution, counted, failure, named
-from hama_ops.linalg.solvers.sparse_lu import TooLarge
-from hama_ops.linalg.solvers.system import Problem, Verdict
 from hama_ops.linalg.solvers.weighted import refit
-from hama_ops.linalg.survey import UNEVEN, Survey, real_survey
+from hama_ops.linalg.symmetric_formats import folded_panels
 
 # With each, its patience over that of the others. CG's residual may rise for long and still win.
 ITERATIVE = {

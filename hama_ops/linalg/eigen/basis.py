@@ -1,0 +1,68 @@
+"""Bases whose rows are spread over the partitions of a loop, and the small problems on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hama_ops.engines.bsp import Peer
+from hama_ops.kernels.blas import gemm
+from hama_ops.linalg.direct.stripes import broadcast
+from hama_ops.linalg.numbers import EPS
+
+T = TypeVar("T")
+NOISE = 64 * EPS  # what rounding leaves of a residual, relative to the terms of its sums
+
+
+async def decide(peer: Peer, function: Callable[..., T], *terms: Any) -> T:
+    """`function` of the sums of the partitions' terms.
+
+    One partition works it out for all: on another processor, LAPACK might flip a vector's sign.
+    """
+    totals = await peer.sum(terms)
+    return await broadcast(peer, 0, None if peer.index else function(*totals))
+
+
+def random_block(rows: int, width: int, *seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal((rows, width))
+
+
+def squares(block: np.ndarray) -> np.ndarray:
+    """This partition's part of each column's squared length."""
+    return np.einsum("ij,ij->j", block, block)
+
+
+def whitening(gram: np.ndarray) -> tuple[np.ndarray, float]:
+    """The mix of some vectors that is orthonormal, and how independent they are, from 0 to 1.
+
+    SVQB (Stathopoulos and Wu, 2002). Dependent directions come out short, and another pass mends
+    or drops them. A negative independence means that `gram` is no inner product.
+    """
+    lengths = np.sqrt(np.abs(gram.diagonal()))
+    lengths[lengths == 0] = np.inf
+    values, vectors = np.linalg.eigh(gram / lengths / lengths[:, None])
+    floor = EPS * len(gram)
+    return vectors / np.sqrt(np.maximum(values, floor)) / lengths[:, None], values.min(initial=1)
+
+
+async def project_out(peer: Peer, basis: np.ndarray, dual: np.ndarray, block: np.ndarray) -> Any:
+    """Take the basis's share out of `block`, in place, and return it. `dual.T @ basis` is I."""
+    shares = await peer.sum(dual.T @ block)
+    gemm(basis, shares, block, -1.0)
+    return shares
+
+
+async def upright(peer: Peer, vectors: np.ndarray) -> np.ndarray:
+    """The signs that make each column's largest entry positive; of near ties, the first."""
+    sizes = np.abs(vectors)
+    large = sizes >= 0.999 * await peer.max(sizes.max(axis=0, initial=0))
+    signs = np.zeros(vectors.shape[1])
+    if len(vectors):
+        signs = np.sign(vectors[large.argmax(axis=0), np.arange(len(signs))]) * large.any(axis=0)
+    return await peer.all_reduce(signs, _first_sign)
+
+
+def _first_sign(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    return np.where(earlier, earlier, later)

@@ -1,0 +1,1 @@
+"""Preconditioners, for every Krylov method and the eigensolver."""

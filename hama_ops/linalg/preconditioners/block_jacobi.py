@@ -1,0 +1,128 @@
+"""Block-Jacobi: each partition factorises its diagonal block, exactly or with no fill, ILU(0).
+
+Applying it sends nothing. For a symmetric matrix the factors are L |D| L^T, which is positive
+definite, as CG and MINRES need. A block with a bad pivot, a singular one for instance, is tried
+again with a heavier and heavier diagonal (Manteuffel, 1980), so the set-up cannot fail.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from hama_ops.engines.dag import keep
+from hama_ops.engines.vertex import Held
+from hama_ops.errors import InputError
+from hama_ops.kernels.jit import row_kernel
+from hama_ops.linalg.blocks import Block, csr_arrays, to_sparse
+from hama_ops.linalg.direct.sparse_lu import Factors, TooLarge, entry_budget, factorise
+from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix import operands, size_of
+from hama_ops.linalg.operator import over_panels, scaled
+from hama_ops.linalg.properties import Survey, real_survey
+
+SHIFTS = 0.0, 1e-3, 4e-3, 0.016, 0.06, 0.25  # of the way to a dominant diagonal
+LEAST_PIVOT = 1e-11  # over its diagonal entry
+
+
+@dataclass(frozen=True)
+class BlockJacobi:
+    """Factors on the workers, for any matrix with as many rows, in the same partitions."""
+
+    name: str
+    splits: Splits
+    symmetric: bool
+    parts: list[Held] = field(repr=False)
+
+
+def block_jacobi(A: Any, exact: bool = False) -> BlockJacobi:
+    """A preconditioner for `solve`, also of other matrices that are close to A.
+
+    It is made once for each Matrix object.
+    """
+    [A] = operands(A)
+    if A.ndim != 2 or A.shape[0] != A.shape[1]:
+        raise InputError(f"block-Jacobi needs a square matrix, and A is {size_of(A)}")
+    name = "block-jacobi-exact" if exact else "block-jacobi"
+    facts, cluster = real_survey(A, "A", "block-Jacobi"), A.context.cluster
+
+    def make() -> BlockJacobi:
+        sharers = math.ceil(A.partitions / len(cluster.workers()))
+        budget = entry_budget(A, sharers) if exact else None
+        try:
+            parts = keep(cluster, over_panels(A, name, _factorise_block, facts, budget))
+        except TooLarge as error:
+            raise InputError(f"{error}: use block-jacobi, or more partitions") from None
+        return BlockJacobi(name, A.grid.layout.rows, facts.symmetric, parts)
+
+    return A.cached(name, make)
+
+
+def _factorise_block(panel: Block, first_row: int, facts: Survey, budget: int | None) -> Factors:
+    size = panel.shape[0]
+    block = scaled(to_sparse(panel[:, first_row : first_row + size]), facts.exponent)
+    diagonal, natural = block.diagonal(), np.arange(size)
+    # What stands for the size of a diagonal entry that is missing: its row's largest, or A's.
+    sizes = abs(scaled(to_sparse(panel), facts.exponent)).max(1).toarray()
+    sizes[sizes == 0] = math.ldexp(facts.largest, facts.exponent) or 1
+    sizes = np.where(abs(diagonal) > 1e-100 * sizes, abs(diagonal), sizes)
+    signs, roots = np.where(diagonal < 0, -1, 1), np.sqrt(sizes)
+    rest = block - sp.diags_array(diagonal)
+    dominance = roots * (abs(rest) @ (1 / roots))
+
+    factors: Factors | None
+    for shift in SHIFTS:
+        shifted = sp.csr_array(rest + sp.diags_array(signs * (sizes + shift * dominance)))
+        if budget is None:
+            factors = _incomplete(shifted)
+        else:  # pivoting copes with a missing diagonal
+            given = shifted if shift or facts.symmetric else block
+            factors = factorise(given, facts.symmetric, budget)
+        if factors and _sound(factors, sizes, signs, facts.symmetric):
+            break
+    else:
+        only = sp.csr_array(sp.diags_array(signs * sizes))
+        factors = Factors(only, only, np.ones(size), natural, natural)
+    if facts.symmetric:
+        factors.upper.data *= np.repeat(signs[factors.rows], np.diff(factors.upper.indptr))
+    return factors
+
+
+def _sound(factors: Factors, sizes: np.ndarray, signs: np.ndarray, symmetric: bool) -> bool:
+    with np.errstate(all="ignore"):
+        pivots = factors.upper.diagonal() / (factors.weights * sizes * signs)[factors.rows]
+    if symmetric and (factors.rows != factors.columns).any():
+        return False
+    finite = np.isfinite(factors.lower.data).all() and np.isfinite(factors.upper.data).all()
+    return bool(finite and ((pivots if symmetric else abs(pivots)) > LEAST_PIVOT).all())
+
+
+def _incomplete(block: Block) -> Factors:
+    """Of a block of our own, which has every diagonal entry."""
+    block.sort_indices()
+    _eliminate(*csr_arrays(block))
+    natural = np.arange(block.shape[0])
+    triangles = sp.tril(block, format="csr"), sp.triu(block, format="csr")
+    return Factors(*triangles, np.ones(len(natural)), natural, natural)
+
+
+@row_kernel
+def _eliminate(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> None:
+    """ILU(0) in place (Saad, Iterative Methods for Sparse Linear Systems, 10.3.2)."""
+    size = len(indptr) - 1
+    pivots, place = np.zeros(size, np.int64), np.full(size, -1)
+    for row in range(size):
+        first, last = np.int64(indptr[row]), np.int64(indptr[row + 1])
+        for entry in range(first, last):
+            place[indices[entry]] = entry
+        pivots[row] = place[row]
+        for entry in range(first, pivots[row]):
+            above = np.int64(indices[entry])
+            values[entry] /= values[pivots[above]]
+            for other in range(pivots[above] + 1, np.int64(indptr[above + 1])):
+                if place[indices[other]] >= first:
+                    values[place[indices[other]]] -= values[entry] * values[other]
