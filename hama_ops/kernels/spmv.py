@@ -35,65 +35,63 @@ def product(
         into[row] = total
 
 
-@intrinsic(prefer_literal=True)
-def _tile(_: Any, width: Any, *given: Any) -> Any:
-    """`into[at:][:width] = sum(values[e] * whole[indices[e], column:][:width] for e in entries)`.
+@intrinsic
+def row_sums(_: Any, lanes: Any, *given: Any) -> Any:
+    """`sum(values[e] * x[indices[e], column:][: len(lanes)] for e in range(first, last))`, given
+    `indices, values, x, first, last, column`, as a tuple. Only the length of `lanes` counts.
 
     Numba would keep the sums in memory. This keeps them in vector registers.
     """
-    if not isinstance(width, types.IntegerLiteral):
-        return None
-    packed = types.StarArgTuple.from_types(given)
-    lanes = ir.VectorType(ir.DoubleType(), width.literal_value)
+    packed, result = types.StarArgTuple.from_types(given), types.UniTuple(types.float64, len(lanes))
+    vector, number = ir.VectorType(ir.DoubleType(), len(lanes)), ir.IntType(32)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         items = list(zip(packed, cgutils.unpack_tuple(builder, arguments[1]), strict=True))
-        indices, values, whole, into = (
-            context.make_array(kind)(context, builder, item) for kind, item in items[:4]
+        indices, values, x = (
+            context.make_array(kind)(context, builder, item) for kind, item in items[:3]
         )
-        first, last, column, at = (context.cast(builder, v, k, types.intp) for k, v in items[4:])
-        stride = builder.extract_value(whole.shape, 1)
+        first, last, column = (context.cast(builder, v, k, types.intp) for k, v in items[3:])
+        stride = builder.extract_value(x.shape, 1) if len(lanes) > 1 else first.type(1)
 
         def item(array: Any, index: Any, kind: Any, wanted: Any) -> Any:
             loaded = builder.load(builder.gep(array.data, [index]))
             return context.cast(builder, loaded, kind.dtype, wanted)
 
-        def span(array: Any, index: Any) -> Any:
-            return builder.bitcast(builder.gep(array.data, [index]), lanes.as_pointer())
-
-        total = cgutils.alloca_once_value(builder, lanes(None))
+        total = cgutils.alloca_once_value(builder, vector(None))
         with cgutils.for_range(builder, last, start=first) as loop:
             row = item(indices, loop.index, packed[0], types.intp)
             value = item(values, loop.index, packed[1], types.float64)
-            value = builder.insert_element(lanes(None), value, ir.IntType(32)(0))
-            value = builder.shuffle_vector(
-                value, value, ir.VectorType(ir.IntType(32), lanes.count)(None)
-            )
-            source = span(whole, builder.add(builder.mul(row, stride), column))
-            term = builder.fmul(value, builder.load(source, align=8), flags=["contract"])
+            value = builder.insert_element(vector(None), value, number(0))
+            value = builder.shuffle_vector(value, value, ir.VectorType(number, len(lanes))(None))
+            source = builder.gep(x.data, [builder.add(builder.mul(row, stride), column)])
+            source = builder.load(builder.bitcast(source, vector.as_pointer()), align=8)
+            term = builder.fmul(value, source, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        builder.store(builder.load(total), span(into, at), align=8)
+        sums = [builder.extract_element(builder.load(total), number(k)) for k in range(len(lanes))]
+        return context.make_tuple(builder, result, sums)
 
-    return types.void(width, packed), generate
+    return result(lanes, packed), generate
+
+
+def lanes_for(width: int) -> tuple[int, ...]:
+    """As many lanes as fit so many vectors. A kernel is compiled for each such length."""
+    return (0,) * min(16, 1 << width.bit_length() - 1)
 
 
 @row_kernel
 def wide_product(
-    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, whole: np.ndarray, into: np.ndarray
+    lanes: tuple[int, ...],
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    whole: np.ndarray,
+    into: np.ndarray,
 ) -> None:
-    """For two or more vectors. The last tile of a row may overlap the one before it."""
+    """For two or more vectors. The last lanes of a row may overlap those before them."""
     width = whole.shape[1]
-    step = 16 if width >= 16 else 8 if width >= 8 else 4 if width >= 4 else 2
     for row in range(len(into)):
-        first, last = indptr[row], indptr[row + 1]
-        for start in range(0, width, step):
-            column = min(start, width - step)
-            at = row * width + column
-            if step == 16:
-                _tile(16, indices, values, whole, into, first, last, column, at)
-            elif step == 8:
-                _tile(8, indices, values, whole, into, first, last, column, at)
-            elif step == 4:
-                _tile(4, indices, values, whole, into, first, last, column, at)
-            else:
-                _tile(2, indices, values, whole, into, first, last, column, at)
+        for start in range(0, width, len(lanes)):
+            column = min(start, width - len(lanes))
+            sums = row_sums(lanes, indices, values, whole, indptr[row], indptr[row + 1], column)
+            for lane in range(len(lanes)):
+                into[row, np.uint64(column + lane)] = sums[lane]

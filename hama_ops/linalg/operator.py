@@ -1,23 +1,25 @@
-"""A matrix inside a loop: each partition multiplies its panel of rows by the whole vector."""
+"""A matrix inside a loop: each partition multiplies its panel of rows by a ghosted vector."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.bsp import Boundary, Peer
+from hama_ops.engines.bsp import Peer
 from hama_ops.engines.dag import keep
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.kernels import spmv
-from hama_ops.linalg.blocks import Block, csr_arrays, plain, values_of, with_values
+from hama_ops.linalg.blocks import Block, csr_arrays, plain, unsigned, values_of, with_values
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.linalg.numbers import cast
 from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.parallel.halo import Halo, should_share
+from hama_ops.parallel.layout import Layout
 
+BAND_ROWS = 3  # the columns that a banded panel spans, for each of its rows
 FAINTEST = 1e-150  # a diagonal entry below it counts as missing
 
 Entrywise = Callable[[np.ndarray], np.ndarray]
@@ -51,28 +53,38 @@ def scaled(panel: Block, exponent: int) -> Block:
 
 
 class Operator:
-    """One partition's rows of a real matrix, applied to float64 vectors."""
+    """One partition's rows of a real matrix, applied to float64 vectors.
 
-    def __init__(self, peer: Peer, panel: Block, splits: Sequence[int], boundary: Boundary) -> None:
+    The panel's columns are in the local numbering of `halo`.
+    """
+
+    def __init__(self, panel: Block, halo: Halo) -> None:
         self.panel = panel
-        self.boundary = boundary
-        self._peer = peer
-        self._splits = splits
+        self.halo = halo
+        self.peer = halo.layout.peer
 
     @classmethod
     async def join(
-        cls, peer: Peer, panel: Block, splits: Sequence[int], exponent: int = 0
+        cls, peer: Peer, panel: Block, splits: Sequence[int], exponent: int = 0, whole: bool = False
     ) -> Operator:
-        """The operator `2**exponent * A`, for vectors that the partitions own by `splits`."""
-        sparse = sp.issparse(panel)
+        """The operator `2**exponent * A`, for vectors that the partitions own by `splits`.
+
+        With `whole`, local numbers are positions.
+        """
+        sparse, layout = sp.issparse(panel), Layout(peer, splits)
         if exponent or not sparse or panel.dtype not in (np.float32, np.int64):
             panel = scaled(panel, exponent)
         if not sparse:
-            panel = plain(panel)
-        return cls(peer, panel, splits, await peer.boundary(splits, _columns(panel)))
+            return cls(plain(panel), Halo(layout, np.arange(layout.size), shared=True))
+        needs = unsigned(panel.indices)
+        if whole or await should_share(layout, needs) or await _banded(layout, needs):
+            return cls(panel, Halo(layout, needs, shared=True))
+        halo = Halo(layout, needs, shared=False)
+        arrays = panel.data, halo.local(needs).view(panel.indices.dtype), panel.indptr
+        return cls(sp.csr_array(arrays, shape=(panel.shape[0], halo.size)), halo)
 
     def diagonal(self) -> np.ndarray:
-        return self.panel.diagonal(self.boundary.owned.start).astype(np.float64, copy=False)
+        return self.panel.diagonal(self.halo.owned.start).astype(np.float64, copy=False)
 
     async def pivot_sizes(self) -> np.ndarray:
         """The diagonal's magnitudes, where each constraint gains that of `B inv(D) B^T`.
@@ -81,7 +93,7 @@ class Operator:
         matrix, these sizes change with the units as the diagonal would.
         """
         diagonal = self.diagonal()
-        lead = diagonal * np.copysign(1, await self._peer.sum(np.sign(diagonal).sum())) > FAINTEST
+        lead = diagonal * np.copysign(1, await self.peer.sum(np.sign(diagonal).sum())) > FAINTEST
         inverse = np.divide(1, abs(diagonal), out=np.zeros(len(lead)), where=lead)
         return abs(diagonal) + np.where(lead, 0, await self.apply(inverse, np.square))
 
@@ -90,7 +102,7 @@ class Operator:
 
         With `entrywise`, which must leave 0 as it is, the matrix is that function of A's entries.
         """
-        whole = await self.boundary.spread(np.asarray(owned, np.float64))
+        whole = await self.halo.spread(np.asarray(owned, np.float64))
         if entrywise:
             return self._mapped(entrywise) @ whole
         result = np.empty((self.panel.shape[0], *owned.shape[1:]))
@@ -101,19 +113,14 @@ class Operator:
         self, rows: np.ndarray, entrywise: Entrywise | None = None
     ) -> np.ndarray:
         """This partition's share of A^T y, given the rows of y that match its rows of A."""
-        parcels = self._parcels(self._mapped(entrywise).T @ rows)
-        owned = self.boundary.owned
-        result = np.zeros((owned.stop - owned.start, *rows.shape[1:]))
-        for positions, terms in (await self._peer.exchange(parcels)).values():
-            result[positions] += terms
-        return result
+        return await self.halo.reduce(self._mapped(entrywise).T @ rows)
 
     def product(self, whole: np.ndarray, into: np.ndarray) -> None:
-        """Set `into` to these rows of A times vectors that the boundary has refreshed."""
+        """Set `into` to these rows of A times vectors that the halo has updated."""
         if not sp.issparse(self.panel):
             np.matmul(self.panel, whole, out=into)
         elif whole.shape[1:] > (1,):
-            spmv.wide_product(*csr_arrays(self.panel), whole, into)
+            spmv.wide_product(spmv.lanes_for(whole.shape[1]), *csr_arrays(self.panel), whole, into)
         else:
             spmv.product(*csr_arrays(self.panel), whole.ravel(), into.ravel())
 
@@ -122,22 +129,11 @@ class Operator:
             return self.panel
         return with_values(self.panel, entrywise(cast(values_of(self.panel), np.float64)))
 
-    def _parcels(self, whole: np.ndarray) -> dict[int, tuple[Any, np.ndarray]]:
-        return {
-            owner: (positions, whole[self._splits[owner] : self._splits[owner + 1]][positions])
-            for owner, positions in self._touched.items()
-        }
 
-    @cached_property
-    def _touched(self) -> dict[int, np.ndarray | slice]:
-        """By owner, the positions in its share of a vector at which this panel has entries."""
-        used = np.zeros(self.panel.shape[1], bool)
-        used[_columns(self.panel)] = True
-        return {
-            owner: slice(None) if share.mean() > 0.5 else np.flatnonzero(share)
-            for owner, share in enumerate(np.split(used, self._splits[1:-1]))
-            if share.any()
-        }
+async def _banded(layout: Layout, needs: np.ndarray) -> bool:
+    """Then a whole vector costs nothing more: pages that nobody touches take no memory."""
+    span = int(needs.max()) - int(needs.min()) if len(needs) else 0
+    return not await layout.peer.max(span > BAND_ROWS * layout.rows)
 
 
 def row_peaks(panel: Block) -> np.ndarray:
@@ -147,7 +143,3 @@ def row_peaks(panel: Block) -> np.ndarray:
         return spmv.row_peaks(indptr, values)
     highest, lowest = (f(axis=1, initial=0).astype(float) for f in (panel.max, panel.min))
     return np.maximum(highest, -lowest)
-
-
-def _columns(panel: Block) -> np.ndarray:
-    return panel.indices if sp.issparse(panel) else np.arange(panel.shape[1])

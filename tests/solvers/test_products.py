@@ -13,7 +13,7 @@ from tests.solvers.systems import noise, plate, residual, uneven
 
 async def products(peer, panel, splits, x):
     operator = await Operator.join(peer, panel, splits)
-    own = x[operator.boundary.owned]
+    own = x[splits[peer.index] : splits[peer.index + 1]]
     return await operator.apply(own), await operator.apply_transposed(own)
 
 

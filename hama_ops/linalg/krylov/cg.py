@@ -18,14 +18,14 @@ FAULTS = None, "breakdown", "indefinite", "singular"
 
 
 async def conjugate_gradients(run: Run) -> str | None:
-    peer, state, boundary = run.peer, run.state, run.operator.boundary
+    peer, state, halo = run.peer, run.state, run.operator.halo
     correction, residual = state["correction"], state["residual"]
     width = residual.shape[1]
     scaling = await run.scaling(positive=True)
     if scaling is not None and width > 1:
         scaling = np.repeat(scaling, width, axis=1)
-    whole = await boundary.vector(np.float64, width)
-    direction, product = whole[boundary.owned], np.zeros_like(residual)
+    whole = await halo.vector(np.float64, width)
+    direction, product = whole[halo.owned], np.zeros_like(residual)
 
     async def step(alpha: np.ndarray) -> np.ndarray:
         sums, z = _descend(residual, product, alpha, scaling), residual
@@ -49,7 +49,7 @@ async def conjugate_gradients(run: Run) -> str | None:
     state["direction"] = direction
 
     while True:
-        await boundary.refresh(whole)
+        await halo.update(whole)
         run.product(whole, product)
         curvature = await peer.sum(dots(direction, product))
         alpha = np.empty(width)

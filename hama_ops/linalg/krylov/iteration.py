@@ -114,7 +114,7 @@ class Run:
     async def multiply(self, vectors: np.ndarray) -> np.ndarray:
         """This partition's rows of A times the vectors."""
         result = np.empty_like(self.state["residual"])
-        self.product(await self.operator.boundary.spread(vectors), result)
+        self.product(await self.operator.halo.spread(vectors), result)
         return result
 
     def product(self, whole: np.ndarray, into: np.ndarray) -> None:
@@ -218,7 +218,7 @@ async def iterate(
     factors: Factors | None,
 ) -> Outcome:
     """The loop's program. Keeps this partition's block of x; partition 0 tells the Verdict."""
-    system = await System.join(peer, problem, panel, b)
+    system = await System.join(peer, problem, panel, b, await peer.max(folded is not None))
     run = Run(system, iteration, folded, factors)
     state = run.state = peer.restored or {
         "x": await system.start(guess),

@@ -82,9 +82,11 @@ class System:
         self._x_shift = self._b_shift - problem.exponent
 
     @classmethod
-    async def join(cls, peer: Peer, problem: Problem, panel: Block, b: Block) -> System:
+    async def join(
+        cls, peer: Peer, problem: Problem, panel: Block, b: Block, whole: bool = False
+    ) -> System:
         sizes = await _finite_sizes(peer, b, "b")
-        operator = await Operator.join(peer, panel, problem.splits, problem.exponent)
+        operator = await Operator.join(peer, panel, problem.splits, problem.exponent, whole)
         system = cls(peer, problem, operator, b, sizes)
         system.norms = await system.norm(_shifted(b, system._b_shift)) + system._empty
         if problem.least_squares:
@@ -97,7 +99,7 @@ class System:
 
     def zeros(self, width: int) -> np.ndarray:
         """This partition's share of vectors as long as x."""
-        owned = self.operator.boundary.owned
+        owned = self.operator.halo.owned
         return np.zeros((owned.stop - owned.start, width))
 
     async def start(self, guess: Block) -> np.ndarray | None:
@@ -122,10 +124,10 @@ class System:
         problem, whole = self.problem, None
         if x is not None:
             # Not `apply`, which would hold two more vectors for the rest of the solve.
-            boundary = self.operator.boundary
-            whole = await boundary.vector(np.float64, x.shape[1])
-            whole[boundary.owned] = x = self.inward(self.outward(x))
-            await boundary.refresh(whole)
+            halo = self.operator.halo
+            whole = await halo.vector(np.float64, x.shape[1])
+            whole[halo.owned] = x = self.inward(self.outward(x))
+            await halo.update(whole)
         b = _shifted(self._b, self._b_shift)
         panel, square = self.operator.panel, not problem.least_squares
         residual, measures = await measure(self.peer, panel, whole, b, unknowns=square)
