@@ -30,6 +30,7 @@ with DAG(
         "b": Param(None, title="b", **SOURCE),
         "side": Param(200, title="Side of the sample's grid", maximum=10_000, **COUNT),
         "rtol": Param(1e-8, type="number", exclusiveMinimum=0, maximum=1, title="Tolerance"),
+        "preconditioner": Param("auto", enum=["auto", "jacobi", "amg"], title="Preconditioner"),
         "round_iterations": Param(500, title="Iterations in a round", **COUNT),
         "max_iterations": Param(20_000, title="Iterations in all, at most", **COUNT),
         "result": Param(
@@ -60,6 +61,7 @@ with DAG(
         a=a.output,
         b=b.output,
         method="cg",
+        preconditioner="{{ params.preconditioner }}",
         rtol="{{ params.rtol }}",
         round_iterations="{{ params.round_iterations }}",
         max_iterations="{{ params.max_iterations }}",

@@ -25,7 +25,7 @@ def _check(matrix: sp.csr_array, b: np.ndarray, *answers: np.ndarray) -> None:
         assert (residuals <= 1.01e-8 * np.linalg.norm(b, axis=0)).all()
 
 
-def _solve(A: hama.Matrix, b: np.ndarray, preconditioner: str | None = "auto") -> np.ndarray:
+def _solve(A: hama.Matrix, b: np.ndarray, preconditioner: str | None = "jacobi") -> np.ndarray:
     return hama.solve(A, b, method="cg", preconditioner=preconditioner).x.to_numpy()
 
 
@@ -109,7 +109,7 @@ def cg_memory(bench: Bench) -> None:
         with hama.connect() as workspace:
             _solve(workspace.matrix(matrix), b)  # compiling takes memory of its own
             tracemalloc.start()
-            solution = hama.solve(workspace.matrix(matrix), b)
+            solution = hama.solve(workspace.matrix(matrix), b, preconditioner="jacobi")
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             _check(matrix, b, solution.x.to_numpy())

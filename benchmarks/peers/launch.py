@@ -78,12 +78,12 @@ def mpi(folder: Path, work: str, warm: bool = True) -> AbstractContextManager[Ra
     return _started([mpiexec, "-n", str(RANKS), *program], folder)
 
 
-def petsc(folder: Path, kind: str) -> Measured:
+def petsc(folder: Path, kind: str, module: str = "petsc") -> Measured:
     builds = sorted(Path("/usr/lib/petscdir").glob("*/*-real/lib/python3/dist-packages"))
     if not builds or subprocess.run([DEBIAN_PYTHON, "-c", "import scipy"]).returncode:
         raise Missing("PETSc is not installed: apt install python3-petsc4py python3-scipy")
     options = f"-n {RANKS} --allow-run-as-root --bind-to core --mca btl self,vader".split()
-    program = DEBIAN_PYTHON, "-m", "benchmarks.peers.petsc", folder, kind
+    program = DEBIAN_PYTHON, "-m", f"benchmarks.peers.{module}", folder, kind
     command = ["mpiexec.openmpi", *options, *program]
     with _started(command, folder, PYTHONPATH=str(builds[-1])) as ranks:
         return ranks.run()

@@ -58,6 +58,7 @@ class Plan:
         shuffles = engine == "dag" and any(v.function is reduce_or_recall for v in self._graph)
         self.engine = "mapreduce" if shuffles else engine
         looping = set(outputs) if engine == "bsp" else set()
+        self.notes = outputs[0].note.splitlines() if looping else []
         groups: dict[tuple[str, str], list[Vertex]] = defaultdict(list)
         depth: dict[Vertex, int] = {}
         for vertex in self._graph:
@@ -84,6 +85,7 @@ class Plan:
             "workers": len(self._workers),
             "stages": list(map(asdict, self.stages)),
             "edges": [[*ends, count] for ends, count in sorted(channels.items())],
+            "notes": self.notes,
             "peak_bytes": max((stage.peak_bytes for stage in self.stages), default=0),
             "traffic_bytes": traffic_bytes(self._graph, self._workers),
         }
@@ -103,7 +105,7 @@ class Plan:
                 f"traffic: about {format_bytes(summary['traffic_bytes'])} between workers"
                 + ", before the loop" * (self.engine == "bsp")
             )
-        return "\n".join(map(printable, lines))
+        return "\n".join(map(printable, lines + self.notes))
 
     __repr__ = __str__
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Sequence
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -97,9 +98,10 @@ def exactly(
     return wrapped
 
 
-def quietly(function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Awaitable[Any]]:
+def quietly(function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
     """`np.errstate(all="ignore")` for a loop's coroutine, which changes threads as it awaits."""
 
+    @wraps(function)
     @types.coroutine
     def turns(*arguments: Any, **settings: Any) -> Generator[Any, Any, Any]:
         coroutine, answer = function(*arguments, **settings), None

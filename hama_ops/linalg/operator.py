@@ -52,6 +52,13 @@ def scaled(panel: Block, exponent: int) -> Block:
     return panel * 2.0 ** (exponent // 2) * 2.0 ** (exponent - exponent // 2) if exponent else panel
 
 
+class Rows:
+    """What a loop may be given in place of a panel."""
+
+    async def operator(self, layout: Layout, exponent: int) -> Operator:
+        raise NotImplementedError
+
+
 class Operator:
     """One partition's rows of a real matrix, applied to float64 vectors.
 
@@ -62,6 +69,7 @@ class Operator:
         self.panel = panel
         self.halo = halo
         self.peer = halo.layout.peer
+        self.rows = halo.layout.rows if panel is None else panel.shape[0]
 
     @classmethod
     async def join(
@@ -72,6 +80,8 @@ class Operator:
         With `whole`, local numbers are positions.
         """
         sparse, layout = sp.issparse(panel), Layout(peer, splits)
+        if isinstance(panel, Rows):
+            return await panel.operator(layout, exponent)
         if exponent or not sparse or panel.dtype not in (np.float32, np.int64):
             panel = scaled(panel, exponent)
         if not sparse:
@@ -86,14 +96,18 @@ class Operator:
     def diagonal(self) -> np.ndarray:
         return self.panel.diagonal(self.halo.owned.start).astype(np.float64, copy=False)
 
+    async def lead_signs(self) -> np.ndarray:
+        """The sign that most diagonal entries have, or 0 for a constraint: a row that lacks it."""
+        diagonal = self.diagonal()
+        sign = np.copysign(1, await self.peer.sum(np.sign(diagonal).sum()))
+        return sign * (diagonal * sign > FAINTEST)
+
     async def pivot_sizes(self) -> np.ndarray:
         """The diagonal's magnitudes, where each constraint gains that of `B inv(D) B^T`.
 
-        A constraint is a row whose diagonal entry lacks the sign that most have. For a symmetric
-        matrix, these sizes change with the units as the diagonal would.
+        For a symmetric matrix, these sizes change with the units as the diagonal would.
         """
-        diagonal = self.diagonal()
-        lead = diagonal * np.copysign(1, await self.peer.sum(np.sign(diagonal).sum())) > FAINTEST
+        diagonal, lead = self.diagonal(), await self.lead_signs() != 0
         inverse = np.divide(1, abs(diagonal), out=np.zeros(len(lead)), where=lead)
         return abs(diagonal) + np.where(lead, 0, await self.apply(inverse, np.square))
 
@@ -105,8 +119,8 @@ class Operator:
         whole = await self.halo.spread(np.asarray(owned, np.float64))
         if entrywise:
             return self._mapped(entrywise) @ whole
-        result = np.empty((self.panel.shape[0], *owned.shape[1:]))
-        self.product(whole, result)
+        result = np.empty((self.rows, *owned.shape[1:]))
+        await self.product(whole, result)
         return result
 
     async def apply_transposed(
@@ -115,7 +129,7 @@ class Operator:
         """This partition's share of A^T y, given the rows of y that match its rows of A."""
         return await self.halo.reduce(self._mapped(entrywise).T @ rows)
 
-    def product(self, whole: np.ndarray, into: np.ndarray) -> None:
+    async def product(self, whole: np.ndarray, into: np.ndarray) -> None:
         """Set `into` to these rows of A times vectors that the halo has updated."""
         if not sp.issparse(self.panel):
             np.matmul(self.panel, whole, out=into)

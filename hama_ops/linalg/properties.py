@@ -26,6 +26,9 @@ from hama_ops.linalg.operator import FAINTEST, Operator, over_panels, panels_of,
 
 PROBES = 2
 SYMMETRY_EPSILONS = 1000  # an assembled matrix is symmetric only up to rounding
+BLOCK_SIZES = 2, 3, 4, 5, 6
+SAMPLES = 64  # of nodes, in a panel
+LONG_ROW = 16  # times the mean
 UNEVEN = 1e4  # a ratio of sizes at which the large entries may hide the small
 BAND = 1 << 16  # entries of a dense panel that are probed at a time, within the cache
 
@@ -36,22 +39,34 @@ class Survey:
     largest: float  # the largest magnitude
     symmetric: bool
     least_diagonal: float
+    most_diagonal: float
     faintest_row: float  # the least of the rows' largest magnitudes, leaving out rows of zeros
     uneven: bool = False  # its diagonal is
+    # These are of a sparse, square matrix.
+    reach: float = 0.0  # how far from the diagonal a row reaches, on average
+    hubs: bool = False  # some rows are far longer than the rest
+    block_size: int = 1  # consecutive unknowns that belong to one node of a mesh
+    damped_iterations: float = math.inf  # of CG, where the rows' sums make a solution fade
 
     @property
     def exponent(self) -> int:
         return scaling_exponent(self.largest)
 
+    @property
+    def definite(self) -> bool:
+        """Whether it may be positive definite."""
+        return self.symmetric and self.least_diagonal > 0
+
 
 @dataclass(frozen=True)
 class _Panel:
     largest: float
-    least_diagonal: float
-    faintest_diagonal: float  # the least magnitude
-    largest_diagonal: float
+    diagonal: np.ndarray  # its least and its most, and the same of its magnitudes
     faintest_row: float
     sums: np.ndarray  # of squares, then one for each probe, all with the entries over `largest`
+    # Sums over the rows: their reach, damped iterations, entries, and the entries of long rows.
+    structure: np.ndarray
+    nodes: np.ndarray  # for each of BLOCK_SIZES, the sampled nodes that fit, and all that were
 
 
 def survey(matrix: Matrix) -> Survey:
@@ -74,24 +89,28 @@ def _survey(matrix: Matrix) -> Survey:
     vertices = over_panels(matrix, "survey", _survey_panel, square)
     panels: list[_Panel] = fetch(matrix.context.cluster, vertices)
     largest = float(np.max([panel.largest for panel in panels]))
-    least = min(panel.least_diagonal for panel in panels)
-    faintest_row = min(panel.faintest_row for panel in panels)
+    diagonals = np.array([panel.diagonal for panel in panels])
+    (least, faintest), (most, heaviest) = diagonals[:, ::2].min(0), diagonals[:, 1::2].max(0)
+    extremes = float(least), float(most), min(panel.faintest_row for panel in panels)
     if not (square and 0 < largest < math.inf):
-        return Survey(largest < math.inf, largest, square and largest == 0, least, faintest_row)
-    faintest = min(panel.faintest_diagonal for panel in panels)
+        return Survey(largest < math.inf, largest, square and largest == 0, *extremes)
     squares = sum(p.sums[0] * (p.largest / largest) ** 2 for p in panels)
     norm = math.sqrt(squares + height * (faintest / largest) ** 2)
     skew = np.abs(sum(p.sums[1:] * (p.largest / largest) for p in panels)).max()
     single = matrix.dtype == np.float32
     tolerance = 4 * np.finfo(np.float32).eps if single else SYMMETRY_EPSILONS * EPS
     symmetric = bool(skew <= tolerance * norm)
-    uneven = max(panel.largest_diagonal for panel in panels) > UNEVEN * faintest
+    uneven = bool(heaviest > UNEVEN * faintest)
     if symmetric and uneven:
         settings = matrix.grid.layout.rows, scaling_exponent(largest)
         arguments = [(panel, *settings) for panel in panels_of(matrix)]
         skew = run_loop(matrix.context.cluster, "survey", _scaled_skew, arguments).told[0]
         symmetric = skew <= tolerance
-    return Survey(True, largest, symmetric, least, faintest_row, uneven)
+    reach, damped, entries, long = np.sum([p.structure for p in panels], axis=0) / height
+    fits, sampled = np.sum([panel.nodes for panel in panels], axis=0).T
+    blocks = [k for k, *n in zip(BLOCK_SIZES, fits, sampled, strict=True) if n[0] > 0.7 * n[1]]
+    structure = reach, bool(long > entries / 20), max(blocks, default=1), damped
+    return Survey(True, largest, symmetric, *extremes, uneven, *structure)
 
 
 async def _scaled_skew(peer: Peer, panel: Block, splits: Splits, exponent: int) -> Outcome:
@@ -109,19 +128,26 @@ async def _scaled_skew(peer: Peer, panel: Block, splits: Splits, exponent: int) 
 
 
 def _survey_panel(panel: Block, first_row: int, square: bool) -> _Panel:
-    largest, peaks = peak(panel), row_peaks(panel)
-    sums = np.zeros(1 + PROBES)
+    peaks = row_peaks(panel)
+    largest = peak(panel)
+    sums, structure, nodes = np.zeros(1 + PROBES), np.zeros(4), np.zeros((len(BLOCK_SIZES), 2))
+    diagonal = np.zeros(panel.shape[0] if square else 0)
     if square and 0 < largest < math.inf:
         exponent = scaling_exponent(largest)
         if sp.issparse(panel):
-            _probe(*csr_arrays(scaled(panel, exponent)), first_row, sums)
+            arrays = csr_arrays(scaled(panel, exponent))
+            _probe(*arrays, first_row, sums, diagonal, structure)
+            diagonal = np.ldexp(diagonal, -exponent)
+            for size, counts in zip(BLOCK_SIZES, nodes, strict=True):
+                if panel.shape[1] % size == 0 and panel.nnz > 2 * size * panel.shape[0] > SAMPLES:
+                    _sample_nodes(*arrays[:2], -first_row % size, size, counts)
         else:
             _probe_dense(panel, first_row, exponent, sums)
+            diagonal = panel.diagonal(first_row).astype(float)
         sums /= math.ldexp(largest, exponent) ** np.array([2] + [1] * PROBES)
-    diagonal = panel.diagonal(first_row).astype(float)
-    least, faintest = (float(each.min(initial=np.inf)) for each in (diagonal, abs(diagonal)))
+    ends = [(d.min(initial=np.inf), d.max(initial=-np.inf)) for d in (diagonal, abs(diagonal))]
     faintest_row = float(peaks.min(initial=np.inf, where=peaks > 0))
-    return _Panel(largest, least, faintest, float(abs(diagonal).max(initial=0)), faintest_row, sums)
+    return _Panel(largest, np.ravel(ends), faintest_row, sums, structure, nodes)
 
 
 def _probe_dense(panel: np.ndarray, first_row: int, exponent: int, sums: np.ndarray) -> None:
@@ -161,18 +187,56 @@ def _all_hashed(count: int) -> np.ndarray:
 
 @row_kernel
 def _probe(
-    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, first_row: int, sums: np.ndarray
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    first_row: int,
+    sums: np.ndarray,
+    diagonal: np.ndarray,
+    structure: np.ndarray,
 ) -> None:
     for row in range(len(indptr) - 1):
         u, v, s, t = _hashed(first_row + row)
         squares = first = second = 0.0  # row by row, or rounding would add up to the tolerance
+        own, total, reach = 0.0, 0.0, np.int64(0)
         for entry in range(indptr[row], indptr[row + 1]):
             column = np.int64(indices[entry])
             other_u, other_v, other_s, other_t = _hashed(column)
             value = values[entry] if column != first_row + row else 0.0
+            own += values[entry] - value
+            total += values[entry]
+            reach = np.maximum(reach, abs(column - first_row - row))
             squares += value * value
             first += value * (u * other_v - other_u * v)
             second += value * (s * other_t - other_s * t)
         sums[0] += squares
         sums[1] += first
         sums[2] += second
+        diagonal[row], length = own, np.float64(indptr[row + 1] - indptr[row])
+        structure[0] += reach
+        structure[1] += 13 / math.sqrt(max(total / own if own else 0.0, 1e-8))
+        structure[2] += length
+        structure[3] += length * (length * len(diagonal) > LONG_ROW * len(indices))
+
+
+@row_kernel
+def _sample_nodes(
+    indptr: np.ndarray, indices: np.ndarray, start: int, size: int, counts: np.ndarray
+) -> None:
+    """Counts the sampled runs of `size` rows that all reach the same nodes, and all samples."""
+    step = size * ((len(indptr) // size // SAMPLES) | 1)
+    for first in range(start, len(indptr) - size, step):
+        alike = True
+        for row in range(first + 1, first + size):
+            own, other, end = np.int64(indptr[row]), np.int64(indptr[first]), indptr[first + 1]
+            while alike and own < indptr[row + 1] and other < end:
+                node = np.int64(indices[own]) // size
+                alike = node == np.int64(indices[other]) // size
+                while own < indptr[row + 1] and np.int64(indices[own]) // size == node:
+                    own += 1
+                while other < end and np.int64(indices[other]) // size == node:
+                    other += 1
+            alike = alike and own == indptr[row + 1] and other == end
+        if indptr[first + 1] - indptr[first] > size:  # a node without neighbours shows nothing
+            counts[0] += alike
+            counts[1] += 1

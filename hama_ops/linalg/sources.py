@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -14,6 +14,7 @@ from hama_ops.engines.origin import Path, imported
 from hama_ops.errors import InputError, whole_number
 from hama_ops.formats import as_path, open_matrix
 from hama_ops.formats.pieces import MAX_SIDE
+from hama_ops.linalg.assembling import as_file
 from hama_ops.linalg.generators import Random, Stencil, generate
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import choose_layout
@@ -56,6 +57,24 @@ class MatrixSources:
         grid = read_grid(self.context.cluster, file, block_size, partitions)
         ndim = len(file.shape or grid.shape)
         return Matrix(self.context, grid, ndim, imported(path, file.summary))
+
+    def assemble(
+        self,
+        function: Callable[[Any], Any],
+        pieces: Iterable[Any],
+        *,
+        shape: int | Sequence[int],
+        partitions: int | None = None,
+    ) -> Matrix:
+        """A sparse matrix from `function(piece)` of each piece, which the workers run.
+
+        The function gives rows, columns and values, as arrays that broadcast together. Entries in
+        the same place add up. For a vector, `shape` is its length and there are no columns.
+        """
+        if len(sides := _sides("shape", shape, least=0)) > 2:
+            raise InputError(f"shape must be (rows, columns) or a vector's length: {shape}")
+        grid = read_grid(self.context.cluster, as_file(function, pieces, sides), None, partitions)
+        return Matrix(self.context, grid, len(sides), Lineage("assemble"))
 
     def random(
         self,

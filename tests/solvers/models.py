@@ -38,15 +38,25 @@ def convection(cells=16):
     return heat(cells, wind=1.5 * cells)
 
 
-@cache
-def beam(cells=4):
-    mesh = skfem.MeshQuad.init_tensor(
-        np.linspace(0, 5, 5 * cells + 1), np.linspace(0, 1, cells + 1)
-    )
+def _cantilever(cells):
+    along, across = np.linspace(0, 5, 5 * cells + 1), np.linspace(0, 1, cells + 1)
+    mesh = skfem.MeshQuad.init_tensor(along, across)
     basis = skfem.Basis(mesh, skfem.ElementVector(skfem.ElementQuad1()))
-    K = elasticity.linear_elasticity(*elasticity.lame_parameters(1.0, 0.3)).assemble(basis)
+    return basis, basis.get_dofs(lambda x: x[0] == 0)
+
+
+@cache
+def beam(cells=4, poisson_ratio=0.3):
+    basis, root = _cantilever(cells)
+    K = elasticity.linear_elasticity(*elasticity.lame_parameters(1, poisson_ratio)).assemble(basis)
     f = skfem.LinearForm(lambda v, w: -v[1]).assemble(basis)
-    return _free(K, f, np.arange(basis.N) % 2, basis.get_dofs(lambda x: x[0] == 0))
+    return _free(K, f, np.arange(basis.N) % 2, root)
+
+
+def beam_motions(cells):
+    basis, root = _cantilever(cells)
+    upward, (x, y) = np.arange(basis.N) % 2, basis.doflocs
+    return np.c_[1 - upward, upward, np.where(upward, x, -y)][basis.complement_dofs(root)]
 
 
 @cache

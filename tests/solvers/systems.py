@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+import scipy.sparse.linalg as spl
 
 import hama_ops as hama
 
@@ -53,6 +54,13 @@ def residual(matrix, b, solution):
     """Of the worst column."""
     x = solution.x.to_numpy().astype(float)
     return np.max(np.linalg.norm(b - matrix @ x, axis=0) / np.linalg.norm(b, axis=0))
+
+
+def error(matrix, b, solution):
+    """Relative to a direct solve, in the worst column."""
+    expected = spl.spsolve(sp.csc_array(matrix), b)
+    miss = np.linalg.norm(solution.x.to_numpy() - expected, axis=0)
+    return np.max(miss / np.linalg.norm(expected, axis=0))
 
 
 def failed(*operands, match=None, **settings):

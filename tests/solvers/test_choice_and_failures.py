@@ -85,7 +85,7 @@ def test_single_precision_claims_no_more_than_it_has(ws, form):
     matrix, b = line(1000).toarray().astype(np.float32), np.full(1000, 0.7, np.float32)
     result = failed(ws.matrix(form(matrix)), b, rtol=1e-5, match="raise rtol")
     assert result.reason == "stagnation"
-    assert result.method in ("cg", "cholesky")
+    assert result.method in ("sparse-lu", "cholesky")
     assert result.x.dtype == np.float32
     assert result.residual == pytest.approx(residual(matrix, b, result), rel=1e-5)
 
@@ -153,7 +153,8 @@ def cycle(size):
 
 
 def test_a_hopeless_iteration_soon_gives_way_to_sparse_lu(ws):
-    solution = hama.solve(ws.matrix(cycle(10_000), partitions=2), b := noise(10_000))
+    A, b = ws.matrix(cycle(10_000), partitions=2), noise(10_000)
+    solution = hama.solve(A, b, preconditioner="jacobi")
     assert solution.method == "sparse-lu"
     assert int(solution.why.split("failed after ")[1].split()[0]) <= 600
     np.testing.assert_array_equal(solution.x.to_numpy(), np.roll(b, -1))
@@ -186,8 +187,7 @@ def test_factors_that_might_not_fit_are_not_made(ws, monkeypatch):
         ({"b": np.ones((2, 0))}, "b must have a column"),
         ({"A": [1, 2]}, "A must be a matrix"),
         ({"A": np.ones((2, 3)), "method": "gmres"}, "needs a square matrix"),
-        ({"A": np.eye(2) * 1j}, "A is complex"),
-        ({"b": [1j, 1]}, "b is complex"),
+        ({"A": np.eye(2) * 1j, "b": [1, np.nan]}, "b holds NaN"),
         ({"method": "qmr"}, "method must be one of auto, cg"),
         ({"preconditioner": "ilu"}, "preconditioner must be one of"),
         ({"method": "lu", "preconditioner": "jacobi"}, "takes no preconditioner"),

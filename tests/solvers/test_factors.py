@@ -12,7 +12,7 @@ from tests.solvers.systems import fitting, floating, indefinite, noise, plate, r
 def inverses(A, exact):
     """Of each partition's preconditioner."""
     parts = fetch(A.context.cluster, hama.block_jacobi(A, exact).parts)
-    return [factors.solve(np.eye(len(factors.rows))) for factors in parts]
+    return [factors.solve(np.eye(len(factors.rows))) for (factors,) in parts]
 
 
 @pytest.mark.parametrize("method", ["cg", "gmres"])

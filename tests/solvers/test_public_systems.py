@@ -4,22 +4,22 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as spl
 
 import hama_ops as hama
-from tests.solvers.systems import failed, noise, public, residual
+from tests.solvers.systems import error, failed, noise, public, residual
 
-METHODS = {
-    "1138_bus": "cg",
-    "LFAT5": "cg",
-    "bcsstk01": "cg",
-    "bcsstk13": "cg",
-    "gr_30_30": "cg",
-    "olm1000": "sparse-lu",
-    "orsirr_1": "bicgstab",
-    "tumorAntiAngiogenesis_2": "sparse-lu",
-    "west0067": "sparse-lu",
-}
+NONSINGULAR = [
+    "1138_bus",
+    "LFAT5",
+    "bcsstk01",
+    "bcsstk13",
+    "gr_30_30",
+    "olm1000",
+    "orsirr_1",
+    "west0067",
+]
+NONSINGULAR += ["tumorAntiAngiogenesis_2"]
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", NONSINGULAR)
 def test_default_settings_solve_every_nonsingular_system(split, data, name):
     workspace, partitions = split
     matrix = public(data, name)
@@ -29,9 +29,8 @@ def test_default_settings_solve_every_nonsingular_system(split, data, name):
     solution = hama.solve(A, b)
     assert residual(matrix, b, solution) <= 1e-8
     assert solution.residual == pytest.approx(residual(matrix, b, solution), rel=0.01, abs=1e-11)
-    assert solution.method == METHODS[name] or name == "orsirr_1"  # whose progress is erratic
+    assert error(matrix, b, solution) < 1e-4
     assert len(solution.history) == solution.iterations + 1
-    assert ("failed after" in solution.why) == (solution.method == "sparse-lu")
 
 
 @pytest.mark.parametrize("name", ["1138_bus", "bcsstk13"])

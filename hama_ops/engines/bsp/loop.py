@@ -27,11 +27,18 @@ class Finished:
 
 
 def run_loop(
-    cluster: Cluster, stage: str, program: Program, arguments: Sequence[Sequence[Any]]
+    cluster: Cluster,
+    stage: str,
+    program: Program,
+    arguments: Sequence[Sequence[Any]],
+    note: str = "",
 ) -> Finished:
-    """Run `program(peer, *arguments[p])` for each partition p. Vertices give their results."""
+    """Run `program(peer, *arguments[p])` for each partition p. Vertices give their results.
+
+    `note` ends the loop's plan.
+    """
     partitions = [
-        Vertex(stage, program, *given, place=place_of(index, len(arguments)))
+        Vertex(stage, program, *given, place=place_of(index, len(arguments)), note=note)
         for index, given in enumerate(arguments)
     ]
     about_to_run(cluster, partitions, "bsp")

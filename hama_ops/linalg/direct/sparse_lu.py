@@ -17,6 +17,7 @@ from hama_ops.linalg.blocks import Block, csr_arrays, unsigned
 from hama_ops.linalg.matrix import Matrix
 
 ENTRY_BYTES = 32  # of a factor, at the moment when SuperLU's copy and ours both exist
+DOMINANT = 2 + 1e-12  # a row's sum of magnitudes, over its diagonal
 MAX_ENTRIES = 2**31 - 1  # SuperLU's indices have 32 bits
 
 
@@ -54,6 +55,18 @@ def require_room(entries: int, budget: int) -> None:
             f"the sparse LU factors might need more than {budget * ENTRY_BYTES / 2**30:.2g} GiB, "
             "their share of one worker's memory"
         )
+
+
+def stable_factors(block: Block, symmetric: bool, budget: int) -> Factors | None:
+    """Pivots on the diagonal, in a symmetric ordering with far less fill, where that is as stable
+    as any others: if the diagonal dominates, or the matrix proves definite."""
+    diagonal = block.diagonal()
+    dominant = (abs(block).sum(axis=1) <= DOMINANT * abs(diagonal)).all()
+    if diagonal.all() and (dominant or (symmetric and np.ptp(np.sign(diagonal)) == 0)):
+        factors = factorise(block, True, budget)
+        if factors and (dominant or np.ptp(np.sign(factors.upper.diagonal())) == 0):
+            return factors
+    return factorise(block, False, budget)
 
 
 def factorise(block: Block, symmetric: bool, budget: int) -> Factors | None:

@@ -27,7 +27,7 @@ async def bicgstab(run: Run) -> str | None:
     direction = state["direction"]
 
     while True:
-        step = precondition(direction)
+        step = await precondition(direction)
         image = await run.multiply(step)
         slope = await peer.sum(dots(shadow, image))
         if not (np.isfinite(alpha := ratio(state["rho"], slope)) & (alpha != 0)).all():
@@ -35,7 +35,7 @@ async def bicgstab(run: Run) -> str | None:
         add(correction, alpha, step)
         add(residual, -alpha, image)
 
-        step = precondition(residual)
+        step = await precondition(residual)
         turned = await run.multiply(step)
         old, new = run.weighted(residual), run.weighted(turned)
         pairs = [(old, old), (old, new), (new, new)]

@@ -13,6 +13,7 @@ import numpy as np
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.kernels.vectors import add_lanes, dots, lanes_of
 from hama_ops.linalg.krylov.iteration import CONDITION, Run
+from hama_ops.linalg.preconditioners.jacobi import Scaling
 
 FAULTS = None, "breakdown", "indefinite", "singular"
 
@@ -21,7 +22,9 @@ async def conjugate_gradients(run: Run) -> str | None:
     peer, state, halo = run.peer, run.state, run.operator.halo
     correction, residual = state["correction"], state["residual"]
     width = residual.shape[1]
-    scaling = await run.scaling(positive=True)
+    precondition = await run.preconditioner(positive=True)
+    fused = isinstance(precondition, Scaling)
+    scaling = precondition.factors if isinstance(precondition, Scaling) else None
     if scaling is not None and width > 1:
         scaling = np.repeat(scaling, width, axis=1)
     whole = await halo.vector(np.float64, width)
@@ -31,8 +34,8 @@ async def conjugate_gradients(run: Run) -> str | None:
         sums, z = _descend(residual, product, alpha, scaling), residual
         if run.weights is not None:
             sums[0] = dots(weighted := run.weighted(residual), weighted)
-        if run.factors:
-            z = run.factors.solve(residual)
+        if not fused:
+            z = await precondition(residual)
             sums[1] = dots(residual, z)
         squares, rho = await peer.sum(sums)
         beta = rho / state["rho"]
@@ -50,7 +53,7 @@ async def conjugate_gradients(run: Run) -> str | None:
 
     while True:
         await halo.update(whole)
-        run.product(whole, product)
+        await run.product(whole, product)
         curvature = await peer.sum(dots(direction, product))
         alpha = np.empty(width)
         fault = _step_length(curvature, state["rho"], state["length"], state["size"], alpha)

@@ -24,7 +24,9 @@ async def gmres(run: Run) -> str | None:
             await _begin_cycle(run)
         basis, rotation, triangle, estimates, going, singular, used = (state[key] for key in CYCLE)
         for step in range(state["step"], min(triangle.shape[1], run.steps_left)):
-            image = run.weighted(await run.multiply(precondition(run.unweighted(basis[:, step].T))))
+            image = run.weighted(
+                await run.multiply(await precondition(run.unweighted(basis[:, step].T)))
+            )
             above, below = await _extend(run, basis[:, : step + 2], image)
             if not np.isfinite(below).all():
                 return "breakdown"
@@ -45,7 +47,7 @@ async def gmres(run: Run) -> str | None:
         for at, count in enumerate(used):
             weights = solve_triangular(triangle[at, :count, :count], rotation[at, :count, 0])
             mix[at] = estimates[at, 0] * weights @ basis[at, :count]
-        change = precondition(np.ascontiguousarray(run.unweighted(mix.T)))
+        change = await precondition(np.ascontiguousarray(run.unweighted(mix.T)))
         state["correction"] += change
         state["residual"] -= await run.multiply(change)
         for key in CYCLE:

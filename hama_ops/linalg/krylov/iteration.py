@@ -11,16 +11,18 @@ from __future__ import annotations
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.kernels.vectors import ratio
 from hama_ops.linalg.blocks import Block
-from hama_ops.linalg.direct.sparse_lu import Factors
 from hama_ops.linalg.krylov.system import Check, Problem, System, corrected
 from hama_ops.linalg.numbers import EPS
-from hama_ops.linalg.operator import FAINTEST
+from hama_ops.linalg.ordering import Permutation
+from hama_ops.linalg.preconditioners.interface import Apply, joined
+from hama_ops.linalg.preconditioners.jacobi import Jacobi, Scaling
 from hama_ops.linalg.symmetric_formats import Folded, Triangle
 
 RESTARTS = 3  # that may fail to cut the true residual by a tenth
@@ -29,6 +31,7 @@ MIXED_RESTARTS = 10  # the same, where each may bring unknowns in yet smaller un
 MARGIN = 50
 GAIN = 4  # by which the residual must fall within a method's patience
 DIVERGED = 1e20  # times the residual at the start
+UNSTABLE = 1e6  # by which a preconditioner changes the size of a product
 CONDITION = 1e14  # past this, a matrix is singular as far as an iteration can tell
 # The other keys of a state hold arrays whose last axis runs over the columns still in hand.
 OUTER = ("x", "change", "history", "errors", "best", "stale")
@@ -38,11 +41,10 @@ OUTER = ("x", "change", "history", "errors", "best", "stale")
 class Iteration:
     # Improves `state["correction"]` until `Run.done`, or returns the reason why it cannot.
     method: Callable[[Run], Awaitable[str | None]]
-    jacobi: bool
     symmetric: bool  # A is
-    saddle: bool  # A is symmetric, and its diagonal is not all positive
     restart: int
     patience: int  # in iterations
+    budget: int  # if not 0, it stops as "slow" once it seems to need so many more iterations
     limit: int = field(compare=False)
     persist: int = field(compare=False)  # slow progress ends nothing before this iteration
 
@@ -55,15 +57,16 @@ class Run:
         system: System,
         iteration: Iteration,
         folded: Folded | None,
-        factors: Factors | None,
+        part: Any,
     ) -> None:
         self.system = system
         self.peer = system.peer
         self.operator = system.operator
         self.iteration = iteration
-        self.factors = factors
+        self.part = part  # of the preconditioner
         self.state: State = {}
         self._folded = folded
+        self._apply: Apply | None = None
         self._reason: str | None = None
         self._unfinished = np.ones(0, bool)
         self._kept = False
@@ -75,7 +78,8 @@ class Run:
     @property
     def size(self) -> float:
         """A first guess, on the low side, at the norm of the preconditioned matrix."""
-        return 0.0 if self.factors else 1.0 if self.iteration.jacobi else self.system.largest
+        unscaled = isinstance(self.part, Scaling) and self.operator.panel is not None
+        return self.system.largest if unscaled else float(isinstance(self.part, Jacobi))
 
     @property
     def weights(self) -> np.ndarray | None:
@@ -88,40 +92,43 @@ class Run:
     def unweighted(self, vectors: np.ndarray) -> np.ndarray:
         return vectors if self.weights is None else vectors / self.weights
 
-    async def scaling(self, positive: bool) -> np.ndarray | None:
-        """Jacobi's preconditioner, if that was chosen: one over the diagonal, as a column."""
-        if not self.iteration.jacobi:
-            return None
-        least = self.system.largest * FAINTEST
-        if isinstance(self._folded, Triangle):  # which holds just that, unless some are unusable
-            inverse = self._folded.inverse_diagonal
-            if 0 < inverse.min() <= inverse.max() < 1 / least:
-                return inverse[:, None]
-        saddle = positive and self.iteration.saddle
-        diagonal = (await self.operator.pivot_sizes() if saddle else self.operator.diagonal())[
-            :, None
-        ]
-        usable = abs(diagonal) > least
-        return 1 / np.where(usable, abs(diagonal) if positive else diagonal, self.system.largest)
+    async def preconditioner(self, positive: bool) -> Apply:
+        """It is joined once, however often the method starts."""
+        if self._apply is None:
+            self._apply = await joined(self.part, self.operator, positive)
+            factors = self._apply.factors if isinstance(self._apply, Scaling) else None
+            if isinstance(self._folded, Triangle) and factors is not None:  # it may hold them too
+                own = self._folded.inverse_diagonal[:, None]
+                self._apply = Scaling(own) if np.array_equal(own, factors) else self._apply
+        return self._apply
 
-    async def preconditioner(self, positive: bool) -> Callable[[np.ndarray], np.ndarray]:
-        """A function that gives new vectors."""
-        if self.factors:
-            return self.factors.solve
-        scaling = await self.scaling(positive)
-        return np.copy if scaling is None else scaling.__mul__
+    async def blame(self, reason: str | None) -> str | None:
+        """A preconditioner that blows a vector up makes any matrix look singular."""
+        if reason not in ("singular", "breakdown") or isinstance(self._apply, Scaling | None):
+            return reason
+        vector = np.random.default_rng(self.peer.index).standard_normal((self.operator.rows, 1))
+        image = await self.operator.apply(vector)
+        before, after = (
+            await self.system.norm(image),
+            await self.operator.apply(await self._apply(image)),
+        )
+        return (
+            reason
+            if 1 / UNSTABLE < await self.system.norm(after) / before < UNSTABLE
+            else "preconditioner"
+        )
 
     async def multiply(self, vectors: np.ndarray) -> np.ndarray:
         """This partition's rows of A times the vectors."""
         result = np.empty_like(self.state["residual"])
-        self.product(await self.operator.halo.spread(vectors), result)
+        await self.product(await self.operator.halo.spread(vectors), result)
         return result
 
-    def product(self, whole: np.ndarray, into: np.ndarray) -> None:
+    async def product(self, whole: np.ndarray, into: np.ndarray) -> None:
         if self._folded:
             self._folded.product(whole.ravel(), into.ravel())
         else:
-            self.operator.product(whole, into)
+            await self.operator.product(whole, into)
 
     async def done(self, *estimates: np.ndarray) -> bool:
         """End an iteration, or several, with estimates of the residuals' norms.
@@ -137,11 +144,22 @@ class Run:
             elif (count := len(history) - 1) % patience == 0 and count >= self.iteration.persist:
                 slow = GAIN * min(history[-patience:]) > min(history[:-patience])
                 self._reason = "stagnation" if slow and self.steps_left else None
+            elif self._over_budget():
+                self._reason = "slow"
         self._unfinished = estimates[-1] > state["target"]
         if self._reason or self.steps_left <= 0 or not self._unfinished.all():
             return True
         await self.tick()
         return False
+
+    def _over_budget(self) -> bool:
+        """Looked at after each quarter of the budget, by the pace of the latest half."""
+        history, budget = self.state["history"], self.iteration.budget
+        if not budget or (count := len(history) - 1) % (budget // 4 + 1) or not self.steps_left:
+            return False
+        earlier, now = min(history[: count // 2 + 1]), min(history)
+        left = math.log(max(now / self.system.problem.rtol, 1))
+        return left * (count - count // 2) > budget * math.log(earlier / (now or earlier))
 
     async def tick(self, ahead: int = 0) -> None:
         """`ahead` counts iterations that are not yet in the history. At the limit, the state is
@@ -215,11 +233,15 @@ async def iterate(
     b: Block,
     guess: Block,
     folded: Folded | None,
-    factors: Factors | None,
+    part: Any,
+    permutation: Permutation | None,
 ) -> Outcome:
     """The loop's program. Keeps this partition's block of x; partition 0 tells the Verdict."""
+    if permutation:
+        b = await permutation.forward(peer, b)
+        guess = None if guess is None else await permutation.forward(peer, guess)
     system = await System.join(peer, problem, panel, b, await peer.max(folded is not None))
-    run = Run(system, iteration, folded, factors)
+    run = Run(system, iteration, folded, part)
     state = run.state = peer.restored or {
         "x": await system.start(guess),
         "history": [],
@@ -230,7 +252,7 @@ async def iterate(
 
     while True:
         if "residual" in state:
-            reason, check = await _settle(run, await run.improve())
+            reason, check = await _settle(run, await run.blame(await run.improve()))
         else:
             reason, check = None, await system.check(state["x"])
         history[-1:] = [error := float(check.error.max())]
@@ -242,7 +264,10 @@ async def iterate(
         del check  # its vectors are the state's now, and go when the method is done with them
 
     verdict = system.verdict(check, system.judge(check, reason), history)
-    return Outcome(system.outward(check.x), None if peer.index else verdict)
+    x = system.outward(check.x)
+    if permutation and x is not None:
+        x = await permutation.backward(peer, x)
+    return Outcome(x, None if peer.index else verdict)
 
 
 async def _settle(run: Run, reason: str | None) -> tuple[str | None, Check]:

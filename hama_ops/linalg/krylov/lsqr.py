@@ -11,13 +11,15 @@ import numpy as np
 
 from hama_ops.kernels.vectors import add, combine, dots, ratio
 from hama_ops.linalg.krylov.iteration import Run
+from hama_ops.linalg.preconditioners.jacobi import Jacobi
 
 
 async def lsqr(run: Run) -> str | None:
     peer, state, system = run.peer, run.state, run.system
+    jacobi = isinstance(run.part, Jacobi)
     inverse_lengths = ratio(1, system.lengths)
-    scaling = inverse_lengths if run.iteration.jacobi else 1.0
-    slants = inverse_lengths * system.lengths**run.iteration.jacobi
+    scaling = inverse_lengths if jacobi else 1.0
+    slants = inverse_lengths * system.lengths**jacobi
     u = state["residual"]
 
     async def bidiagonalise(v: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

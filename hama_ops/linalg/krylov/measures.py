@@ -17,12 +17,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.bsp import Peer
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.kernels.vectors import dots
 from hama_ops.linalg.blocks import Block, csr_arrays
 from hama_ops.linalg.numbers import EPS, quietly
-from hama_ops.linalg.operator import row_peaks
+from hama_ops.linalg.operator import Operator, row_peaks
 
 ROUNDINGS = 8  # a residual of so many roundings of the terms of A x is as small as they allow
 MIXED = 100  # a ratio of sizes, of rows or of unknowns, that is taken for a change of units
@@ -43,16 +42,21 @@ class Measures:
 
 @quietly
 async def measure(
-    peer: Peer, panel: Block, x: np.ndarray | None, b: np.ndarray, unknowns: bool = True
+    operator: Operator, x: np.ndarray | None, b: np.ndarray, unknowns: bool = True
 ) -> tuple[np.ndarray, Measures]:
     """The residual of an x that holds what the panel reads, or of zeros. It is written over b.
 
     Without `unknowns`, the third norm is left out.
     """
-    peaks, loads = row_peaks(panel), abs(b)
+    peer, panel, loads = operator.peer, operator.panel, abs(b)
+    peaks = np.ones(len(b)) if panel is None else row_peaks(panel)
     terms, jumps = loads.copy(), np.zeros(b.shape[1])
-    if x is not None:
-        _subtract(panel, x, peaks, b, terms, jumps)
+    if x is not None and panel is None:  # a matrix-free operator shows no entries
+        await operator.product(x, terms)
+        b -= terms
+        terms = abs(terms) + loads
+    elif x is not None:
+        subtract(panel, x, peaks, b, terms, jumps)
     filled = peaks > 0
     extremes = peaks.max(initial=0), -peaks.min(initial=np.inf, where=filled), *jumps
     highest, lowest, *jumps = await peer.max(np.array(extremes))
@@ -85,7 +89,7 @@ def _squares(weights: np.ndarray | None, vectors: np.ndarray) -> np.ndarray:
     return dots(weighted, weighted)
 
 
-def _subtract(
+def subtract(
     panel: Block,
     x: np.ndarray,
     peaks: np.ndarray,

@@ -21,7 +21,7 @@ async def minres(run: Run) -> str | None:
     residual = state["residual"]
     zero = np.zeros(residual.shape[1])
     if "lanczos" not in state:
-        z = precondition(residual)
+        z = await precondition(residual)
         beta = np.sqrt(abs(await peer.sum(dots(residual, z))))
         start = beta, zero, beta, zero - 1, zero, zero, zero, zero + run.size, np.array([zero] * 3)
         state.update(zip(SCALARS, start, strict=True), lanczos=residual.copy(), z=z)
@@ -37,7 +37,7 @@ async def minres(run: Run) -> str | None:
         add(lanczos, -ratio(beta, old_beta), state["old_lanczos"])
         alpha = await peer.sum(dots(v, lanczos))
         add(lanczos, -ratio(alpha, beta), state["lanczos"])
-        z = precondition(lanczos)
+        z = await precondition(lanczos)
         old, new = run.weighted(residual), run.weighted(lanczos)
         pairs = (lanczos, z), (old, old), (old, new), (new, new)
         sums = await peer.sum(np.array([dots(*pair) for pair in pairs]))

@@ -39,6 +39,7 @@ class Problem:
     exponent: int  # of the power of two that scales the matrix
     dtype: np.dtype  # of x
     rtol: float
+    atol: float = 0.0
     least_squares: bool = False
 
 
@@ -129,9 +130,11 @@ class System:
             whole[halo.owned] = x = self.inward(self.outward(x))
             await halo.update(whole)
         b = _shifted(self._b, self._b_shift)
-        panel, square = self.operator.panel, not problem.least_squares
-        residual, measures = await measure(self.peer, panel, whole, b, unknowns=square)
+        residual, measures = await measure(self.operator, whole, b, not problem.least_squares)
         error = measures.ratios.max(axis=0)
+        if problem.atol:
+            share = ratio(measures.ratios[0] * self.norms, _shifted(problem.atol, self._b_shift))
+            error = np.fmin(error, np.where(share, problem.rtol * share, error))
         if problem.least_squares and np.isfinite(error).all():
             error = np.fmin(error, await self._slant(x, residual, measures.ratios[0]))
         return Check(x, residual, measures, np.where(np.isnan(error), np.inf, error))
@@ -146,7 +149,8 @@ class System:
 
     async def with_drift(self, check: Check, change: np.ndarray) -> Check:
         """Add to a check that rounding alone may have failed how far `change` has moved x."""
-        if not (self._rounded(check) & (check.error > self.problem.rtol)).any():
+        doubtful = self._rounded(check) & (check.error > self.problem.rtol)
+        if self.operator.panel is None or not doubtful.any():
             return check
         moves = await self.operator.apply(abs(change), np.abs)
         weights, terms = check.measures.weights, check.measures.terms

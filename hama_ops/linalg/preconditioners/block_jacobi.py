@@ -1,68 +1,76 @@
 """Block-Jacobi: each partition factorises its diagonal block, exactly or with no fill, ILU(0).
 
 Applying it sends nothing. For a symmetric matrix the factors are L |D| L^T, which is positive
-definite, as CG and MINRES need. A block with a bad pivot, a singular one for instance, is tried
+definite, as CG and MINRES need. A block with a bad pivot or with unstable factors is tried
 again with a heavier and heavier diagonal (Manteuffel, 1980), so the set-up cannot fail.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.dag import keep
-from hama_ops.engines.vertex import Held
+from hama_ops.engines.shipping import Cargo
 from hama_ops.errors import InputError
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.linalg.blocks import Block, csr_arrays, to_sparse
+from hama_ops.linalg.direct.factors import square
 from hama_ops.linalg.direct.sparse_lu import Factors, TooLarge, entry_budget, factorise
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import operands, size_of
-from hama_ops.linalg.operator import over_panels, scaled
+from hama_ops.linalg.equivalents import real_form
+from hama_ops.linalg.operator import Operator, over_panels, panels_of, scaled
+from hama_ops.linalg.preconditioners.custom import OwnBlocks
+from hama_ops.linalg.preconditioners.interface import Apply, Preconditioner
 from hama_ops.linalg.properties import Survey, real_survey
 
-SHIFTS = 0.0, 1e-3, 4e-3, 0.016, 0.06, 0.25  # of the way to a dominant diagonal
+SHIFTS = 0.0, 1e-3, 4e-3, 0.016, 0.06, 0.25, 1.0  # of the way to a dominant diagonal
+MOST_GROWTH, POWER_STEPS = 5, 4
 LEAST_PIVOT = 1e-11  # over its diagonal entry
 
 
-@dataclass(frozen=True)
-class BlockJacobi:
-    """Factors on the workers, for any matrix with as many rows, in the same partitions."""
+class _Block(NamedTuple):
+    factors: Factors
 
-    name: str
-    splits: Splits
-    symmetric: bool
-    parts: list[Held] = field(repr=False)
+    async def join(self, operator: Operator, positive: bool) -> Apply:
+        async def apply(residuals: np.ndarray) -> np.ndarray:
+            return self.factors.solve(residuals)
+
+        return apply
 
 
-def block_jacobi(A: Any, exact: bool = False) -> BlockJacobi:
+def block_jacobi(A: Any, exact: bool = False, *, setup: Any = None) -> Preconditioner:
     """A preconditioner for `solve`, also of other matrices that are close to A.
 
-    It is made once for each Matrix object.
+    It is made once for each Matrix object. A `setup` of your own replaces the factorisation: it
+    takes a diagonal block in CSR form, and returns a function that solves with a vector.
     """
-    [A] = operands(A)
-    if A.ndim != 2 or A.shape[0] != A.shape[1]:
-        raise InputError(f"block-Jacobi needs a square matrix, and A is {size_of(A)}")
+    A = square(A)
+    if setup is not None:
+        if not callable(setup):
+            raise InputError(f"setup must be a function, not {setup!r}")
+        code, splits = Cargo().code("setup", setup), A.grid.layout.rows
+        own = [(OwnBlocks, code, *both) for both in zip(panels_of(A), splits, strict=False)]
+        return Preconditioner("custom", splits, True, own)
+    A = real_form(A).matrix if A.dtype.kind == "c" else A
     name = "block-jacobi-exact" if exact else "block-jacobi"
     facts, cluster = real_survey(A, "A", "block-Jacobi"), A.context.cluster
 
-    def make() -> BlockJacobi:
+    def make() -> Preconditioner:
         sharers = math.ceil(A.partitions / len(cluster.workers()))
         budget = entry_budget(A, sharers) if exact else None
         try:
             parts = keep(cluster, over_panels(A, name, _factorise_block, facts, budget))
         except TooLarge as error:
             raise InputError(f"{error}: use block-jacobi, or more partitions") from None
-        return BlockJacobi(name, A.grid.layout.rows, facts.symmetric, parts)
+        return Preconditioner(name, A.grid.layout.rows, facts.symmetric, parts)
 
     return A.cached(name, make)
 
 
-def _factorise_block(panel: Block, first_row: int, facts: Survey, budget: int | None) -> Factors:
+def _factorise_block(panel: Block, first_row: int, facts: Survey, budget: int | None) -> _Block:
     size = panel.shape[0]
     block = scaled(to_sparse(panel[:, first_row : first_row + size]), facts.exponent)
     diagonal, natural = block.diagonal(), np.arange(size)
@@ -72,6 +80,8 @@ def _factorise_block(panel: Block, first_row: int, facts: Survey, budget: int | 
     sizes = np.where(abs(diagonal) > 1e-100 * sizes, abs(diagonal), sizes)
     signs, roots = np.where(diagonal < 0, -1, 1), np.sqrt(sizes)
     rest = block - sp.diags_array(diagonal)
+    if facts.symmetric:  # or an entry that rounds to 0 on one side alone would skew the factors
+        rest = (rest + rest.T) / 2
     dominance = roots * (abs(rest) @ (1 / roots))
 
     factors: Factors | None
@@ -82,14 +92,16 @@ def _factorise_block(panel: Block, first_row: int, facts: Survey, budget: int | 
         else:  # pivoting copes with a missing diagonal
             given = shifted if shift or facts.symmetric else block
             factors = factorise(given, facts.symmetric, budget)
-        if factors and _sound(factors, sizes, signs, facts.symmetric):
+        if not (factors and _sound(factors, sizes, signs, facts.symmetric)):
+            continue
+        if budget is not None or _growth(factors, block, roots) < MOST_GROWTH:
             break
     else:
         only = sp.csr_array(sp.diags_array(signs * sizes))
         factors = Factors(only, only, np.ones(size), natural, natural)
     if facts.symmetric:
         factors.upper.data *= np.repeat(signs[factors.rows], np.diff(factors.upper.indptr))
-    return factors
+    return _Block(factors)
 
 
 def _sound(factors: Factors, sizes: np.ndarray, signs: np.ndarray, symmetric: bool) -> bool:
@@ -99,6 +111,20 @@ def _sound(factors: Factors, sizes: np.ndarray, signs: np.ndarray, symmetric: bo
         return False
     finite = np.isfinite(factors.lower.data).all() and np.isfinite(factors.upper.data).all()
     return bool(finite and ((pivots if symmetric else abs(pivots)) > LEAST_PIVOT).all())
+
+
+def _growth(factors: Factors, block: Block, roots: np.ndarray) -> float:
+    """About the largest eigenvalue of the preconditioned block, which should be near 1.
+
+    Incomplete factors can have sound pivots, and still be so ill-conditioned that it is huge.
+    """
+    vector, size = np.random.default_rng(0).standard_normal(len(roots)), 0.0
+    with np.errstate(all="ignore"):
+        for _ in range(POWER_STEPS):
+            vector /= np.linalg.norm(vector) or 1
+            vector = roots * factors.solve((block @ (vector / roots))[:, None])[:, 0]
+            size = float(np.linalg.norm(vector))
+    return size
 
 
 def _incomplete(block: Block) -> Factors:

@@ -21,7 +21,7 @@ from hama_ops.engines.stages import pick
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.linalg.blocks import Block, to_dense, to_sparse
 from hama_ops.linalg.direct import Breakdown, qr, solve_directly
-from hama_ops.linalg.direct.sparse_lu import Factors, entry_budget, factorise, require_room
+from hama_ops.linalg.direct.sparse_lu import Factors, entry_budget, require_room, stable_factors
 from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.krylov.system import Problem, System, Verdict, corrected
 from hama_ops.linalg.layout import Layout
@@ -43,7 +43,8 @@ def refine(
 ) -> tuple[list[Held], Verdict]:
     """Each partition's block of x, and the verdict on it. `b` is 2-D, and cut like A's rows."""
     cluster, width, nothing = A.context.cluster, b.shape[1], [None] * len(guess)
-    solver, residual, rescalings = partial(DIRECT[method], A), b, 0
+    solver: Callable[[Matrix], Matrix] = partial(DIRECT[method], A)
+    residual, rescalings = b, 0
     x: Sequence[Vertex | None] = nothing
     history: list[float] = []
 
@@ -93,7 +94,7 @@ async def _check(
     history = [float(best.error.max())]
     if change is not None and history[0] > 0:
         change = system.inward(change)
-        if guess is not None:
+        if guess is not None and best.x is not None:
             change[:, best.error == 0] = best.x[:, best.error == 0]
         latest = await system.check(corrected(None if x is None else best.x, change))
         latest = await system.with_drift(latest, change)
@@ -105,8 +106,8 @@ async def _check(
     kept: Any = system.outward(best.x)
     mixed = len(best.measures.ratios) > 2
     if reason:
-        worst = best.measures.ratios[-1].argmax()
-        weights = best.measures.weights[:, [worst] * len(best.error)] if mixed else None
+        worst, weights = [best.measures.ratios[-1].argmax()], best.measures.weights
+        weights = None if weights is None else weights[:, worst * len(best.error)]
         kept = kept, system.outward_residual(best), weights
     return Outcome(kept, (system.verdict(best, reason, history), mixed))
 
@@ -134,24 +135,31 @@ def _by_qr(A: Matrix, b: Matrix) -> Matrix:
     return from_value(A.context, small) if tall else q @ small
 
 
-def _by_sparse_lu(A: Matrix, b: Matrix) -> Matrix:
-    cluster, exponent, panels = A.context.cluster, survey(A).exponent, panels_of(A)
+def sparse_factors(A: Matrix) -> Held | None:
+    """On one worker, for as long as A lives. None if A is singular."""
+    cluster, facts, panels = A.context.cluster, survey(A), panels_of(A)
 
     def make() -> Held | None:
         require_room(sum(A.grid.entries.values()), budget := entry_budget(A))
-        factors = Vertex("sparse-lu", _factorise, panels, exponent, budget, place=panels[0].place)
+        given = panels, facts.exponent, facts.symmetric, budget
+        factors = Vertex("sparse-lu", _factorise, *given, place=panels[0].place)
         [held], [found] = keep_and_fetch(cluster, [factors], [Vertex("sparse-lu", bool, factors)])
         return held if found else None
 
-    if (factors := A.cached("sparse-lu", make)) is None:
+    return A.cached("sparse-lu", make)
+
+
+def _by_sparse_lu(A: Matrix, b: Matrix) -> Matrix:
+    if (factors := sparse_factors(A)) is None:
         raise Breakdown("singular")
-    x = Vertex("substitute", _solve, factors, every_panel(b.grid), exponent, place=factors.place)
+    given = factors, every_panel(b.grid), survey(A).exponent
+    x = Vertex("substitute", _solve, *given, place=factors.place)
     return b.derive(column_grid((0, b.shape[0]), b.shape[1], np.dtype(float), [x]), "solve")
 
 
-def _factorise(panels: list[Block], exponent: int, budget: int) -> Factors | None:
+def _factorise(panels: list[Block], exponent: int, symmetric: bool, budget: int) -> Factors | None:
     whole = sp.vstack([to_sparse(panel) for panel in panels], format="csr")
-    return factorise(scaled(whole, exponent), False, budget)
+    return stable_factors(scaled(whole, exponent), symmetric, budget)
 
 
 def _solve(factors: Factors, blocks: list[Block], exponent: int) -> np.ndarray:

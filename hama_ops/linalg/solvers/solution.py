@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 from hama_ops.errors import NotConverged
 from hama_ops.linalg.matrix import Matrix
@@ -13,8 +13,11 @@ ADVICE = {
     "stagnation": "try another method or preconditioner, or name a method and max_iterations",
     "rounding": "rounding allows no better at this precision; raise rtol",
     "indefinite": "the matrix is not positive definite; let the method be auto",
-    "singular": "the matrix is singular, or within rounding of it; "
-    "method lsqr gives the x of least residual",
+    "singular": "the matrix is singular, or within rounding of it, and b is not in its range, as "
+    "when the loads on a body that nothing holds do not balance; give fixed or nullspace, or "
+    "method lsqr for the x of least residual",
+    "preconditioner": "the preconditioner is unstable for this matrix; try another",
+    "slow": "raise max_iterations, or try another preconditioner",
     "breakdown": "a number vanished or went out of range; scale the system, or try another method",
 }
 
@@ -36,8 +39,30 @@ class Solution:
 
 
 def named(reason: str) -> str:
-    """Users see a residual that rounding holds up as one kind of stagnation."""
-    return "stagnation" if reason == "rounding" else reason
+    """The reasons that users see are fewer than the messages."""
+    coarse = {"rounding": "stagnation", "slow": "stagnation", "preconditioner": "breakdown"}
+    return coarse.get(reason, reason)
+
+
+def plain(matrix: Matrix) -> Matrix:
+    """In two dimensions, without labels."""
+    return matrix.derive(matrix.grid, "solve", ndim=2, labels=(None, None))
+
+
+def mapped(
+    run: Callable[[], Solution], back: Callable[[Matrix], Matrix], A: Matrix, b: Matrix
+) -> Solution:
+    """The solution of A x = b, from that of an equivalent system; also within a failure."""
+
+    def restored(found: Solution) -> Solution:
+        grid, labels = back(plain(found.x)).persist().grid, (A.labels[1], b.labels[1])
+        x = A.derive(grid, "solve", b, ndim=b.ndim, labels=labels, **found.x.lineage.parameters)
+        return replace(found, x=x)
+
+    try:
+        return restored(run())
+    except NotConverged as error:
+        raise NotConverged(str(error), restored(error.result)) from None
 
 
 def counted(iterations: int) -> str:

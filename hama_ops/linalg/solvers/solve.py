@@ -1,50 +1,43 @@
-"""`hama.solve`: checks a system, tries methods until one succeeds, and reports honestly."""
+"""`hama.solve`: checks its arguments, and brings a system into the form that the methods take."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hama_ops.engines.bsp import run_loop
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.rehearsal import preparing
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
-from hama_ops.linalg.direct.factors import answer_dtype
-from hama_ops.linalg.direct.sparse_lu import TooLarge
-from hama_ops.linalg.grid import column_grid
-from hama_ops.linalg.krylov.bicgstab import bicgstab
-from hama_ops.linalg.krylov.cg import conjugate_gradients
-from hama_ops.linalg.krylov.gmres import gmres
-from hama_ops.linalg.krylov.iteration import Iteration, iterate
-from hama_ops.linalg.krylov.lsqr import lsqr
-from hama_ops.linalg.krylov.minres import minres
-from hama_ops.linalg.krylov.system import Problem, Verdict
+from hama_ops.linalg.direct.factors import square
+from hama_ops.linalg.equivalents import Fixed, real_form, real_modes, to_complex, to_real
+from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.layout import Layout, even_splits, partition_count
 from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
-from hama_ops.linalg.operator import panels_of
-from hama_ops.linalg.preconditioners.block_jacobi import BlockJacobi, block_jacobi
-from hama_ops.linalg.properties import UNEVEN, Survey, real_survey
-from hama_ops.linalg.reblock import every_panel
-from hama_ops.linalg.solvers.choice import TOO_LARGE, Step, steps
-from hama_ops.linalg.solvers.refinement import DIRECT, refine
-from hama_ops.linalg.solvers.solution import Solution, counted, failure, named
+from hama_ops.linalg.matrix_free import is_matrix_free, matrix_free, probe
+from hama_ops.linalg.numbers import EPS, not_finite
+from hama_ops.linalg.preconditioners.custom import from_inverse
+from hama_ops.linalg.preconditioners.interface import Preconditioner
+from hama_ops.linalg.properties import SYMMETRY_EPSILONS, UNEVEN, Survey, real_survey
+from hama_ops.linalg.solvers.attempts import ITERATIVE, LEAST_SQUARES, SYMMETRIC, Attempts, Settings
+from hama_ops.linalg.solvers.nullspace import solve_singular
+from hama_ops.linalg.solvers.refinement import DIRECT
+from hama_ops.linalg.solvers.solution import Solution, mapped, plain
 from hama_ops.linalg.solvers.weighted import refit
-from hama_ops.linalg.symmetric_formats import folded_panels
 
-# With each, its patience over that of the others. CG's residual may rise for long and still win.
-ITERATIVE = {
-    "cg": (conjugate_gradients, 50),
-    "minres": (minres, 1),
-    "gmres": (gmres, 1),
-    "bicgstab": (bicgstab, 1),
-    "lsqr": (lsqr, 1),
-}
-SYMMETRIC = "cg", "minres", "cholesky"
-LEAST_SQUARES = "lsqr", "qr"
-PRECONDITIONERS = "auto", "none", "jacobi", "block-jacobi", "block-jacobi-exact"
-LAST_RESORT = 10  # times the patience
+PRECONDITIONERS = (
+    "auto",
+    "none",
+    "jacobi",
+    "amg",
+    "fieldsplit",
+    "block-jacobi",
+    "block-jacobi-exact",
+)
 
 
 def solve(
@@ -52,91 +45,202 @@ def solve(
     b: Any,
     *,
     rtol: float | None = None,
+    atol: float = 0.0,
     method: str = "auto",
-    preconditioner: str | BlockJacobi | None = "auto",
+    preconditioner: Any = "auto",
     x0: Any = None,
     max_iterations: int | None = None,
     restart: int = 30,
+    near_nullspace: Any = None,
+    nullspace: Any = None,
+    fixed: Any = None,
+    values: Any = None,
 ) -> Solution:
-    """Solve A x = b until norm(b - A x) <= rtol * norm(b), or raise NotConverged.
+    """Solve A x = b, by least squares if A is not square, and check the answer.
 
-    That must also hold with each row divided by its largest entry, so units hide no equation.
-    `b` is a vector, or a matrix whose every column must meet it. If A is not square, x has the
-    least residual. `rtol` is 1e-8 by default, or 1e-5 where A and b, and therefore x, are float32.
+    Parameters
+    ----------
+    A : Matrix, array, sparse matrix, LinearOperator or MatrixFree
+    b : Matrix or array
+        A vector, or a matrix with a right-hand side in each column.
+    rtol, atol : float
+        Each column must reach ``norm(b - A x) <= rtol * norm(b)``, also with each row divided by
+        its largest entry, or else ``norm(b - A x) <= atol``. `rtol` is 1e-8 by default, or 1e-5
+        where A and b, and therefore x, are in single precision.
+    method : str
+        "cg", "minres", "gmres", "bicgstab", "lsqr", "cholesky", "lu", "sparse-lu", "qr", "cramer",
+        or "auto", which chooses from the matrix and tries others if the first one fails.
+    preconditioner : str, Preconditioner, matrix, LinearOperator, MatrixFree or None
+        "jacobi", "amg", "fieldsplit", "block-jacobi" or "block-jacobi-exact"; a result of the
+        function of that name; or an approximate inverse of A. "auto" chooses by expected cost.
+    x0 : Matrix or array, optional
+        A starting guess.
+    max_iterations : int, optional
+        For all methods together. Without it, an iteration gives up when it makes no progress, and
+        at the latest after ten times as many steps as x has entries, or 1000.
+    restart : int
+        The length of GMRES's cycle.
+    near_nullspace : Matrix or array, optional
+        For multigrid: a column for each motion of next to no energy, such as the rigid ones.
+    nullspace : Matrix or array, optional
+        Columns that span the null space of a singular A. x is then at right angles to them.
+    fixed : array of int or bool, optional
+        Unknowns whose values are known. Their equations are left out.
+    values : number or array, optional
+        One for each of `fixed`, or for every unknown. The default is 0.
 
-    `method` is "cg", "minres", "gmres", "bicgstab", "lsqr", "cholesky", "lu", "sparse-lu", "qr",
-    "cramer", or "auto", which chooses from the matrix and tries others if the first one fails.
-    `preconditioner` is "jacobi", "block-jacobi", "block-jacobi-exact", a result of `block_jacobi`,
-    or None; "auto" is Jacobi, and None for LSQR. `restart` is the length of GMRES's cycle.
+    Returns
+    -------
+    Solution
 
-    An iteration gives up when it makes no progress, and at the latest after ten times as many steps
-    as x has entries, or 1000. `max_iterations` replaces that limit, for all methods together, and
-    makes a method that was asked for by name go on until it is reached.
+    Raises
+    ------
+    NotConverged
+        With the best Solution as its `result`.
+    InputError
+        For NaN or infinity, and for shapes or settings that do not fit.
     """
-    method = _one_of("method", method, ("auto", *ITERATIVE, *DIRECT))
-    if not isinstance(preconditioner, BlockJacobi):
+    settings = checked_settings(rtol, atol, method, preconditioner, max_iterations, restart)
+    settings = replace(settings, near_nullspace=near_nullspace)
+    if values is not None and fixed is None:
+        raise InputError("values needs fixed, the unknowns that take them")
+    if is_matrix_free(A):
+        if any(given is not None for given in (fixed, nullspace, near_nullspace)):
+            raise InputError("fixed, nullspace and near_nullspace need the entries of A")
+        return _solve_matrix_free(A, b, x0, settings)
+    return solve_with(*checked_operands(A, b, x0), settings, nullspace, fixed, values)
+
+
+def checked_settings(
+    rtol: Any, atol: Any, method: Any, preconditioner: Any, max_iterations: Any, restart: Any
+) -> Settings:
+    if preconditioner is None or isinstance(preconditioner, str):
         given = "none" if preconditioner is None else preconditioner
         preconditioner = _one_of("preconditioner", given, PRECONDITIONERS)
-    rtol = None if rtol is None else positive_number("rtol", rtol)
-    limit = None if max_iterations is None else whole_number("max_iterations", max_iterations)
-    restart = whole_number("restart", restart, least=1)
-    A, b, guess = _operands(A, b, x0)
-    facts = real_survey(A, "A", "solve")
-    _require_fit(A, facts, method, preconditioner)
+    if not (isinstance(atol, Real) and 0 <= float(atol) < math.inf):
+        raise InputError(f"atol must be a number from 0 up, not {atol!r}")
+    return Settings(
+        None if rtol is None else positive_number("rtol", rtol),
+        float(atol),
+        _one_of("method", method, ("auto", *ITERATIVE, *DIRECT)),
+        preconditioner,
+        None if max_iterations is None else whole_number("max_iterations", max_iterations),
+        whole_number("restart", restart, least=1),
+    )
 
-    dtype = answer_dtype(A.dtype, b.dtype)
-    rtol = rtol or (1e-5 if dtype == np.float32 else 1e-8)
-    height, width = A.shape
-    splits = tuple(start * width // max(1, height) for start in A.grid.layout.rows[:-1])
-    problem = Problem((*splits, width), facts.largest, facts.exponent, dtype, rtol)
-    guesses = [None] * A.partitions if guess is None else every_panel(guess.grid)
-    task = _Task(A, b, guesses, facts, problem, preconditioner, restart)
 
+def solve_with(
+    A: Matrix,
+    b: Matrix,
+    guess: Matrix | None,
+    settings: Settings,
+    nullspace: Any = None,
+    fixed: Any = None,
+    values: Any = None,
+) -> Solution:
+    """Of operands that are cut alike."""
+    if fixed is not None:
+        return _solve_fixed(square(A), b, guess, settings, nullspace, fixed, values)
+    if any(given is not None and given.dtype.kind == "c" for given in (A, b, guess)):
+        return _solve_complex(A, b, guess, settings, nullspace)
+    if nullspace is not None:
+        return solve_singular(square(A), b, guess, settings, nullspace, _solve_real)
+    return _solve_real(A, b, guess, settings)
+
+
+def _solve_real(A: Matrix, b: Matrix, guess: Matrix | None, settings: Settings) -> Solution:
+    b, facts = split_like(A, b, "b"), real_survey(A, "A", "solve")
+    guess = None if guess is None else split_like(A, guess, "x0", axis=1)
+    attempts = Attempts(A, b, guess, facts, _fitted(A, facts, settings))
+    fitting = settings.method in LEAST_SQUARES or A.shape[0] != A.shape[1]
+    weighted = fitting and facts.largest > UNEVEN * facts.faintest_row  # rows could hide others
     try:
-        result, fits = _first_success(task, method, limit)
+        result, verdict = attempts.first_success()
     except NotConverged as error:
-        if limit is not None or not task.weighted(method):
+        if settings.limit is not None or not weighted:
             raise
-        result, fits = error.result, False
-    if fits or not task.weighted(method):
-        return result
-    return refit(A, b, result, rtol, solve)
+        return refit(A, b, error.result, attempts.problem.rtol, solve)
+    return (
+        refit(A, b, result, attempts.problem.rtol, solve)
+        if weighted and not verdict.fits
+        else result
+    )
 
 
-def _first_success(task: _Task, method: str, limit: int | None) -> tuple[Solution, bool]:
-    """Also gives whether the residual is small, rather than only least."""
-    A, facts, rtol = task.A, task.facts, task.problem.rtol
-    failed: dict[str, str] = {}
-    asked = "sparse-lu" if method == "lu" and A.sparse else method
-    chosen = [Step(asked, "it was asked for", last_resort=True)]
-    attempts: list[tuple[Solution, str]] = []
-    story: list[str] = []
-    for step in steps(A, facts, failed) if method == "auto" else chosen:
-        story = story or [step.why]
-        try:
-            result, verdict = task.attempt(step, "; ".join(story), limit)
-        except TooLarge as error:
-            if method != "auto":
-                raise InputError(f"{error}: use an iterative method") from None
-            failed[step.method] = TOO_LARGE
-            story.append(f"{step.method} was left out, as {TOO_LARGE}")
-            continue
-        if not (reason := verdict.reason):
-            return result, verdict.fits
-        failed[step.method] = reason
-        attempts.append((result, reason))
-        after = "" if step.method in DIRECT else f" after {counted(result.iterations)}"
-        story.append(f"{step.method} failed{after} ({named(reason)})")
-        # No other method gets past rounding, or past the limit that the user has set.
-        if reason == "rounding" or (limit is not None and reason == "iteration limit"):
-            break
-        limit = None if limit is None else limit - result.iterations
+def _solve_fixed(
+    A: Matrix,
+    b: Matrix,
+    guess: Matrix | None,
+    settings: Settings,
+    nullspace: Any,
+    fixed: Any,
+    values: Any,
+) -> Solution:
+    held, load = Fixed.of(A, fixed), plain(b)
+    known = None if values is None else held.known(values, load.shape[1])
+    if known is not None:
+        single = np.result_type(A.dtype, b.dtype).char in "fF"
+        known = (
+            known.astype(np.complex64 if known.dtype.kind == "c" else np.float32)
+            if single
+            else known
+        )
+        load = load - plain(A) @ known
+    guess = None if guess is None else plain(guess) * held.free
 
-    result, reason = min(attempts, key=lambda attempt: attempt[0].history[-1])
-    # The last of these that a method came to is the cause, whichever x is the best.
-    causes = [last for _, last in attempts if last in ("singular", "rounding")]
-    reason = [reason, *causes][-1] if limit is None else attempts[-1][1]
-    raise failure(replace(result, why="; ".join(story), reason=named(reason)), reason, rtol, failed)
+    def whole(x: Matrix) -> Matrix:
+        return x * held.free if known is None else x * held.free + known
+
+    run = lambda: solve_with(held.matrix, load * held.free, guess, settings, nullspace)  # noqa: E731
+    return mapped(run, whole, A, b)
+
+
+def _solve_complex(
+    A: Matrix, b: Matrix, guess: Matrix | None, settings: Settings, nullspace: Any
+) -> Solution:
+    single = np.result_type(A.dtype, b.dtype).char in "fF"
+    dtype = np.dtype(np.complex64 if single else complex)
+    own = A if A.dtype.kind == "c" else A.cached(dtype, lambda: A.astype(dtype))
+    form = real_form(own)
+    load = to_real(split_like(A, plain(b).astype(dtype) * form.turns, "b"))
+    start = None if guess is None else to_real(plain(guess))
+    if settings.near_nullspace is not None:
+        settings = replace(settings, near_nullspace=real_modes(A, settings.near_nullspace))
+    nullspace = None if nullspace is None else real_modes(A, nullspace)
+    return mapped(
+        lambda: solve_with(form.matrix, load, start, settings, nullspace), to_complex, A, b
+    )
+
+
+def _solve_matrix_free(given: Any, b: Any, x0: Any, settings: Settings) -> Solution:
+    operator, chosen = matrix_free(given), settings.preconditioner
+    if settings.method in (*DIRECT, "lsqr") or (
+        isinstance(chosen, str) and chosen not in ("auto", "none")
+    ):
+        raise InputError(
+            "a matrix-free A takes cg, minres, gmres or bicgstab, and a preconditioner that is "
+            "given as an object, such as hama.amg of a matrix that is close to A"
+        )
+    [load] = operands(b)
+    count = partition_count(10 * operator.size, operator.partitions)
+    splits = (
+        chosen.splits if isinstance(chosen, Preconditioner) else even_splits(operator.size, count)
+    )
+    if splits[-1] != operator.size:
+        raise InputError("the preconditioner was made for other rows than A has")
+    frame = Grid(Layout(splits, (0, operator.size)), operator.dtype, sparse=True)
+    A, b, guess = checked_operands(load.derive(frame, "operator", ndim=2), load, x0)
+    if any(each is not None and each.dtype.kind == "c" for each in (b, guess)):
+        raise InputError("a matrix-free A takes a real b and x0")
+    parts = operator.parts(A.context.cluster, splits, "A")
+    with preparing():
+        size, skew = run_loop(
+            A.context.cluster, "survey", probe, [(p, splits) for p in parts]
+        ).told[0]
+    if not math.isfinite(size):
+        raise not_finite("a product with A")
+    facts = Survey(True, 1.0, skew <= SYMMETRY_EPSILONS * EPS, size, size, size)
+    return Attempts(A, b, guess, facts, _fitted(A, facts, settings), parts).first_success()[0]
 
 
 def _one_of(setting: str, value: Any, names: Sequence[str]) -> str:
@@ -145,7 +249,7 @@ def _one_of(setting: str, value: Any, names: Sequence[str]) -> str:
     return name
 
 
-def _operands(A: Any, b: Any, x0: Any) -> tuple[Matrix, Matrix, Matrix | None]:
+def checked_operands(A: Any, b: Any, x0: Any) -> tuple[Matrix, Matrix, Matrix | None]:
     A = operands(A, *(given for given in (b, x0) if isinstance(given, Matrix)))[0]
     if A.ndim != 2 or not all(A.shape):
         raise InputError(f"A must be a matrix with rows and columns, and it is {size_of(A)}")
@@ -155,92 +259,27 @@ def _operands(A: Any, b: Any, x0: Any) -> tuple[Matrix, Matrix, Matrix | None]:
     guess = None if x0 is None else split_like(A, x0, "x0", axis=1)
     if guess is not None and guess.grid.shape[1] != b.grid.shape[1]:
         raise InputError(f"shapes do not fit: b is {size_of(b)}, and x0 is {size_of(guess)}")
-    for name, vectors in (("b", b), ("x0", guess)):
-        if vectors is not None and vectors.dtype.kind == "c":
-            raise InputError(f"{name} is complex, and solve takes real numbers")
     return A, b, guess
 
 
-def _require_fit(A: Matrix, facts: Survey, method: str, preconditioner: str | BlockJacobi) -> None:
-    square = A.shape[0] == A.shape[1]
-    if not square and method not in ("auto", *LEAST_SQUARES):
+def _fitted(A: Matrix, facts: Survey, settings: Settings) -> Settings:
+    """With a user's own preconditioner wrapped, unless the settings do not suit A."""
+    method, chosen, is_square = settings.method, settings.preconditioner, A.shape[0] == A.shape[1]
+    if not is_square and method not in ("auto", *LEAST_SQUARES):
         raise InputError(f"{method} needs a square matrix, and A is {size_of(A)}: use lsqr")
     if method in SYMMETRIC and not facts.symmetric:
         raise InputError(f"A is not symmetric, and {method} needs that: let the method be auto")
-    if preconditioner in ("auto", "none"):
-        return
+    name = chosen if isinstance(chosen, str) else None
+    if name in ("auto", "none"):
+        return settings
     if method in DIRECT:
         raise InputError(f"{method} is a direct method, and takes no preconditioner")
-    if preconditioner != "jacobi" and (method == "lsqr" or not square):
+    if name != "jacobi" and (method == "lsqr" or not is_square):
         raise InputError("least squares takes the preconditioner jacobi, or none")
-    if isinstance(preconditioner, BlockJacobi):
-        if preconditioner.splits != A.grid.layout.rows:
-            raise InputError("the preconditioner was made for other rows or partitions than A has")
-        if facts.symmetric and not preconditioner.symmetric and method in ("auto", *SYMMETRIC):
+    if isinstance(chosen, Preconditioner):
+        chosen.require_fit(A.grid.layout.rows)
+        if facts.symmetric and not chosen.symmetric and method in ("auto", *SYMMETRIC):
             raise InputError("A is symmetric, and the preconditioner is not: use gmres or bicgstab")
-
-
-@dataclass(frozen=True)
-class _Task:
-    A: Matrix
-    b: Matrix
-    guesses: Sequence[Vertex | None]
-    facts: Survey
-    problem: Problem
-    preconditioner: str | BlockJacobi
-    restart: int
-
-    def weighted(self, method: str) -> bool:
-        """Whether this is least squares, with rows that could hide others."""
-        fitting = method in LEAST_SQUARES or self.A.shape[0] != self.A.shape[1]
-        return fitting and self.facts.largest > UNEVEN * self.facts.faintest_row
-
-    def attempt(self, step: Step, why: str, limit: int | None) -> tuple[Solution, Verdict]:
-        """What one method reaches from the user's guess."""
-        A, b = self.A, self.b
-        problem = replace(self.problem, least_squares=step.method in LEAST_SQUARES)
-        most = max(1000, 10 * A.shape[1]) if limit is None else limit
-        name = None
-        if step.method in DIRECT:
-            plain = b.derive(b.grid, "solve", ndim=2, labels=(None, None))
-            blocks, verdict = refine(step.method, problem, A, plain, self.guesses, most)
-        else:
-            name, factors = self._preconditioner(step)
-            method, patience = ITERATIVE[step.method]
-            # A residual can stand still for as many steps as it takes to cross a mesh.
-            patience *= (100 + 2 * math.isqrt(A.shape[1])) * LAST_RESORT**step.last_resort
-            persist = max(patience, limit or 0) if step.last_resort else patience
-            kind = self.facts.symmetric, self.facts.symmetric and self.facts.least_diagonal <= 0
-            jacobi = name == "jacobi"
-            iteration = Iteration(method, jacobi, *kind, self.restart, patience, most, persist)
-            blocks, verdict = self._iterate(step.method, problem, iteration, factors)
-
-        grid = column_grid(problem.splits, b.grid.shape[1], problem.dtype, blocks)
-        settings = {"method": step.method, "rtol": problem.rtol}
-        x = A.derive(grid, "solve", b, ndim=b.ndim, labels=(A.labels[1], b.labels[1]), **settings)
-        count = len(verdict.history) - 1
-        result = Solution(x, step.method, name, why, count, verdict.residual, verdict.history)
-        return result, verdict
-
-    def _preconditioner(self, step: Step) -> tuple[str | None, Sequence[Held | None]]:
-        chosen = self.preconditioner
-        if chosen == "auto":
-            chosen = "jacobi" if step.jacobi or step.method != "lsqr" else "none"
-        if chosen in ("none", "jacobi"):
-            return None if chosen == "none" else "jacobi", [None] * self.A.partitions
-        if isinstance(chosen, str):
-            chosen = block_jacobi(self.A, exact=chosen.endswith("exact"))
-        return chosen.name, chosen.parts
-
-    def _iterate(
-        self, stage: str, problem: Problem, iteration: Iteration, factors: Sequence[Held | None]
-    ) -> tuple[list[Held], Verdict]:
-        A = self.A
-        folds = stage in SYMMETRIC and self.b.grid.shape[1] == 1 and not problem.exponent
-        folded: Sequence[Held | None] = [None] * A.partitions
-        if folds:
-            folded = folded_panels(A) or folded
-        columns = panels_of(A), every_panel(self.b.grid), self.guesses, folded, factors
-        arguments = [(problem, iteration, *given) for given in zip(*columns, strict=True)]
-        finished = run_loop(A.context.cluster, stage, iterate, arguments)
-        return finished.kept, finished.told[0]
+    elif not name:
+        return replace(settings, preconditioner=from_inverse(A, chosen))
+    return settings

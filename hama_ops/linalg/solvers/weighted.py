@@ -18,14 +18,14 @@ import numpy as np
 from hama_ops.errors import NotConverged
 from hama_ops.linalg.composing import block_array, diags
 from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.solvers.solution import Solution
+from hama_ops.linalg.solvers.solution import Solution, plain
 
 
 def refit(
     A: Matrix, b: Matrix, first: Solution, rtol: float, solve: Callable[..., Solution]
 ) -> Solution:
     """Check the x of `first`, and improve it if need be."""
-    A, b, x = (_plain(each) for each in (A, b, first.x))
+    A, b, x = (plain(each).astype(float) for each in (A, b, first.x))
 
     def answer(found: Solution, x: Matrix, how: str) -> Solution:
         x = x.astype(first.x.dtype).persist()
@@ -58,8 +58,3 @@ def refit(
         result = answer(error.result, error.result.x[height:], how)
         raise NotConverged(f"{how}, {error}", result) from None
     return answer(found, found.x[height:], how)
-
-
-def _plain(matrix: Matrix) -> Matrix:
-    """In float64 and two dimensions, without labels."""
-    return matrix.derive(matrix.grid, "solve", ndim=2, labels=(None, None)).astype(float)

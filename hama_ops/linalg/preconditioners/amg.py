@@ -1,0 +1,174 @@
+"""`hama.amg` and `hama.fieldsplit`: multigrid hierarchies that stay on the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+from hama_ops.engines.bsp import Outcome, Peer, run_loop
+from hama_ops.engines.rehearsal import preparing
+from hama_ops.errors import InputError, whole_number
+from hama_ops.linalg.blocks import Block
+from hama_ops.linalg.composing import block_array, diags
+from hama_ops.linalg.direct.factors import square
+from hama_ops.linalg.equivalents import Fixed, real_form, real_modes
+from hama_ops.linalg.grid import column_grid
+from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
+from hama_ops.linalg.operator import Operator, panels_of
+from hama_ops.linalg.ordering import Ordering, ordering_of, reordered
+from hama_ops.linalg.preconditioners.interface import Preconditioner
+from hama_ops.linalg.preconditioners.multigrid.setup import LevelSize, SetUp, set_up
+from hama_ops.linalg.properties import real_survey
+from hama_ops.linalg.reblock import every_panel
+
+MOST_MODES = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Multigrid(Preconditioner):
+    """A hierarchy on the workers. `levels` gives each one's rows, entries and partitions."""
+
+    levels: Sequence[LevelSize] = field(default=(), repr=False)
+    block_size: int = 1
+    fixed: Any = field(default=None, repr=False)
+
+    def update(self, A: Any) -> Multigrid:
+        """The hierarchy of a matrix with other values, on the same aggregates and prolongators."""
+        A = _prepared(square(A), self.fixed)
+        self.require_fit(A.grid.layout.rows)
+        new = _build(A, None, self.block_size, self.ordering, self.parts)
+        return replace(new, fixed=self.fixed)
+
+    def explain(self) -> str:
+        rows = [("level", "rows", "entries", "partitions", "sent in a cycle")]
+        for number, (*counts, ghosts) in enumerate(self.levels):
+            rows.append((str(number), *(f"{n:,}" for n in counts), format_bytes(8 * ghosts)))  # type: ignore[arg-type]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        entries = [level.entries for level in self.levels]
+        sent = format_bytes(8 * sum(level.ghosts for level in self.levels))
+        head = (
+            f"preconditioner: {self.name}, with {self.block_size} unknowns a node and "
+            f"{sum(entries) / max(1, entries[0]):.2f} times the matrix's entries"
+        )
+        table = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+        return "\n".join([head, *table, f"traffic of a cycle: {sent} between partitions"])
+
+
+def amg(
+    A: Any, *, near_nullspace: Any = None, block_size: int | None = None, fixed: Any = None
+) -> Multigrid:
+    """Algebraic multigrid for A, as a preconditioner for it or for matrices that are close to it.
+
+    `near_nullspace` has a column for each motion that costs next to no energy, such as the rigid
+    motions in elasticity; the default is a constant for each unknown of a node. `block_size` is the
+    number of those, in consecutive rows; it is found from A's pattern. `fixed` is as for `solve`.
+    """
+    given = square(A)
+    A = _prepared(given, fixed)
+    facts = real_survey(A, "A", "multigrid")
+    if block_size is not None:
+        block_size = whole_number("block_size", block_size, least=1)
+        if given.shape[0] % block_size:
+            raise InputError(f"block_size {block_size} does not divide A's {given.shape[0]} rows")
+    if given.dtype.kind == "c":
+        block_size = 2 * (block_size or 1)
+        near_nullspace = None if near_nullspace is None else real_modes(given, near_nullspace)
+    block = block_size or facts.block_size
+
+    def make() -> Multigrid:
+        return replace(_build(A, near_nullspace, block, ordering_of(A, block)), fixed=fixed)
+
+    # The key holds on to the modes, so that no other object can get their id.
+    if near_nullspace is None or isinstance(near_nullspace, Matrix):
+        return A.cached(("amg", block, id(near_nullspace)), lambda: (make(), near_nullspace))[0]
+    return make()
+
+
+def _prepared(A: Matrix, fixed: Any) -> Matrix:
+    A = A if fixed is None else Fixed.of(A, fixed).matrix
+    return real_form(A).matrix if A.dtype.kind == "c" else A
+
+
+def _build(
+    A: Matrix,
+    modes: Any,
+    block_size: int,
+    ordering: Ordering | None,
+    earlier: Sequence[Any] | None = None,
+) -> Multigrid:
+    facts, splits, nothing = (
+        real_survey(A, "A", "multigrid"),
+        A.grid.layout.rows,
+        [None] * A.partitions,
+    )
+    if modes is not None:
+        modes = split_like(A, modes, "near_nullspace")
+        if modes.dtype.kind == "c" or not 0 < modes.grid.shape[1] <= MOST_MODES:
+            raise InputError(
+                f"near_nullspace must have from 1 to {MOST_MODES} real columns, "
+                f"and it is {size_of(modes)} {modes.dtype}"
+            )
+    plan = SetUp(
+        splits,
+        facts.exponent,
+        -1.0 if facts.most_diagonal <= 0 else 1.0,
+        block_size,
+        facts.symmetric,
+    )
+    with preparing():
+        given = (
+            panels_of(reordered(A, ordering)),
+            nothing if modes is None else every_panel(modes.grid),
+            ordering.parts if ordering else nothing,
+            earlier or nothing,
+        )
+        arguments = [(plan, *own) for own in zip(*given, strict=True)]
+        built = run_loop(A.context.cluster, "multigrid", set_up, arguments)
+    return Multigrid(
+        "amg", splits, facts.symmetric, built.kept, ordering, built.told[0], block_size
+    )
+
+
+def fieldsplit(A: Any, *, schur: Any = None, near_nullspace: Any = None) -> Multigrid:
+    """A block preconditioner for the saddle point `[[K, B.T], [B, -C]]`, in any order of rows.
+
+    It is multigrid on K, and on a stand-in for the Schur complement `C + B inv(K) B.T`. That is
+    `schur`, a positive definite matrix for the last rows of A, or else the diagonal of
+    `C + B inv(diag(K)) B.T`, with the constraints known by the signs of A's diagonal.
+    """
+    A = square(A)
+    facts = real_survey(A, "A", "fieldsplit")
+
+    def make() -> Multigrid:
+        splits, size = A.grid.layout.rows, A.shape[0]
+        arguments = [(panel, splits) for panel in panels_of(A)]
+        found = run_loop(A.context.cluster, "fieldsplit", _fields, arguments)
+        both = A.derive(column_grid(splits, 2, np.dtype(float), found.kept), "fieldsplit")
+        plain, signs, sizes = A.with_labels(None, None).to_sparse(), both[:, 0], both[:, 1]
+        if schur is None:
+            lead = plain.scale_rows(signs).scale_columns(abs(signs))
+            blocks = lead + diags(sizes)
+        else:
+            stand_in = square(operands(A, schur)[1]).with_labels(None, None)
+            if not 0 < (first := size - stand_in.shape[0]) < size:
+                raise InputError(f"schur is {size_of(stand_in)}, and A only {size_of(A)}")
+            blocks = block_array([[plain[:first, :first] * found.told[0], None], [None, stand_in]])
+        blocks = split_like(A, blocks, "schur").persist()
+        made = amg(blocks, near_nullspace=near_nullspace, block_size=1)
+        return replace(made, name="fieldsplit", symmetric=facts.symmetric and made.symmetric)
+
+    with preparing():
+        return A.cached("fieldsplit", make) if schur is near_nullspace is None else make()
+
+
+async def _fields(peer: Peer, panel: Block, splits: Splits) -> Outcome:
+    """Keeps the sign of each row of K, and the size of each constraint. Tells K's sign."""
+    operator = await Operator.join(peer, panel, splits)
+    signs, sizes = await operator.lead_signs(), await operator.pivot_sizes()
+    sizes = np.where(signs, 0, np.where(sizes, sizes, 1))
+    return Outcome(np.column_stack([signs, sizes]), np.copysign(1, await peer.sum(signs.sum())))

@@ -1,0 +1,50 @@
+"""What a preconditioner is: a part for each partition, which a loop joins into an `apply`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from hama_ops.errors import InputError
+from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.operator import Operator
+from hama_ops.linalg.ordering import Ordering
+
+# From a partition's rows of some residuals, side by side, to a new array of corrections. All
+# partitions await it together, so it may communicate.
+Apply = Callable[[np.ndarray], Awaitable[np.ndarray]]
+
+
+class Part(Protocol):
+    """Plain data, so that it can be sent, and digested for a checkpoint."""
+
+    async def join(self, operator: Operator, positive: bool) -> Apply:
+        """`positive` asks for a positive definite preconditioner, as CG and MINRES need."""
+
+
+def joined(part: Any, operator: Operator, positive: bool) -> Awaitable[Apply]:
+    """A part that holds vertices or users' code is given as a tuple of its class and its fields."""
+    return (part[0](*part[1:]) if type(part) is tuple else part).join(operator, positive)
+
+
+@dataclass(frozen=True, eq=False)
+class Preconditioner:
+    """It serves any matrix with as many rows, in the same partitions."""
+
+    name: str
+    splits: Splits
+    symmetric: bool
+    parts: Sequence[Any] = field(
+        repr=False
+    )  # each a Part, a vertex that gives one, or see `joined`
+    ordering: Ordering | None = field(default=None, repr=False)  # in which the parts work
+
+    def require_fit(self, splits: Splits) -> None:
+        if splits != self.splits:
+            raise InputError("the preconditioner was made for other rows or partitions than A has")
+
+    def explain(self) -> str:
+        return f"preconditioner: {self.name}"

@@ -1,0 +1,1 @@
+"""Algebraic multigrid by smoothed aggregation (Vanek, Mandel and Brezina, 1996)."""

@@ -1,0 +1,174 @@
+"""The loop that builds a hierarchy: `A_coarse = R A P`, level after level.
+
+Every number and order follows from the matrix and its partitions, so any cluster gives the same
+bits. A level makes about twenty exchanges. As levels shrink they move to fewer partitions, and the
+last is inverted as a dense matrix.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.kernels.csr import INDEX, Csr
+from hama_ops.linalg.blocks import Block, csr_arrays, to_dense, to_sparse
+from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.numbers import not_finite, quietly
+from hama_ops.linalg.operator import scaled
+from hama_ops.linalg.ordering import Permutation
+from hama_ops.linalg.preconditioners.multigrid.cycle import Hierarchy, Level, smoother
+from hama_ops.linalg.preconditioners.multigrid.level import NULL, LevelRows, Transfer
+from hama_ops.linalg.preconditioners.multigrid.transfer import transfer
+from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.layout import Layout
+from hama_ops.parallel.rows import add_rows, ghosted_rows, private_halo
+
+COARSEST = 300  # rows
+PARTITION_ENTRIES = 100_000  # fewer take less time than a partition's exchanges
+
+
+@dataclass(frozen=True)
+class SetUp:
+    splits: Splits
+    exponent: int
+    sign: float  # of most of the diagonal
+    block_size: int  # unknowns of a node, which are in consecutive rows
+    symmetric: bool
+
+
+class LevelSize(NamedTuple):
+    rows: int
+    entries: int
+    partitions: int
+    ghosts: int  # numbers that pass between partitions in a cycle, for each vector
+
+
+@quietly
+async def set_up(
+    peer: Peer,
+    plan: SetUp,
+    panel: Block,
+    modes: Block,
+    permutation: Permutation | None,
+    earlier: Hierarchy | None,
+) -> Outcome:
+    """Keeps the Hierarchy, and tells its LevelSizes. An `earlier` one lends its transfers."""
+    layout, panel = Layout(peer, plan.splits), scaled(to_sparse(panel), plan.exponent)
+    modes = await _modes(layout, modes, permutation, plan.block_size)
+    matrix = Csr.of(*csr_arrays(panel if plan.sign > 0 else -panel))
+    rows = LevelRows.of(layout, matrix, None, plan.block_size, modes)
+    del panel, modes, matrix
+    levels: list[Level] = []
+    sizes: list[LevelSize] = []
+    while True:
+        halo, layout = rows.halo, rows.halo.layout
+        entries, active = await peer.sum((len(rows.matrix.indices), int(layout.rows > 0)))
+        if layout.splits[1] == layout.size <= COARSEST:
+            break
+        if earlier:
+            way = _lent(peer, earlier.levels[len(levels)])
+        else:
+            way = await transfer(rows, entries, plan.symmetric)
+        coarse, matrix, modes = await _galerkin(rows, way, merge=not earlier)
+        level, coarse_halo = _level(rows, way, coarse)
+        indptr, indices, values = level.prolongator
+        arrays = np.square(values), indices.view(np.int32), indptr.view(np.int32)
+        weights = rows.weights @ sp.csr_array(arrays, (layout.rows, coarse_halo.size))
+        del way, arrays
+        rows = LevelRows.of(
+            coarse, matrix, await coarse_halo.reduce(weights), modes.shape[1], modes
+        )
+        ghosts = await peer.sum(halo.size - layout.rows + coarse_halo.size - coarse.rows)
+        sizes.append(LevelSize(layout.size, entries, active, 2 * ghosts))
+        levels.append(level)
+        await peer.tick(level=len(levels))
+    sizes += [LevelSize(layout.size, entries, active, 0)] * (layout.size > 0)
+    return Outcome(Hierarchy(levels, _inverse(rows), plan.sign), None if peer.index else sizes)
+
+
+async def _modes(
+    layout: Layout, given: Block, permutation: Permutation | None, block_size: int
+) -> np.ndarray:
+    """The user's, or else a constant for each unknown of a node."""
+    if given is None:
+        return np.eye(block_size).take(layout.positions() % block_size, axis=0)
+    modes = np.array(to_dense(given), float, order="C")
+    if permutation:
+        modes = await permutation.forward(layout.peer, modes)
+    sizes = await layout.peer.max(abs(modes).max(axis=0, initial=0))
+    if not np.isfinite(sizes).all():
+        raise not_finite("near_nullspace")
+    return modes / np.where(sizes, sizes, 1)
+
+
+async def _galerkin(rows: LevelRows, way: Transfer, merge: bool) -> tuple[Layout, Csr, np.ndarray]:
+    """The next level's layout, and the partition's rows of its matrix and its modes."""
+    peer, width, nodes = way.aggregates.peer, way.modes.shape[1], way.aggregates
+    ghosted = await ghosted_rows(rows.halo, way.prolongator)
+    halo, _, local = private_halo(nodes, ghosted.indices)
+    ghosted = ghosted._replace(indices=local)
+    own = local[slice(*ghosted.indptr[[rows.halo.owned.start, rows.halo.owned.stop]])]
+    restriction = Csr(way.prolongator.indptr, own, way.restriction).transposed(halo.size)
+    product = restriction.times(rows.matrix.times(ghosted, halo.size), halo.size)
+    del ghosted, restriction, local, own
+    product = product._replace(indices=halo.positions(product.indices))
+    if merge:
+        nodes = _merged(nodes, await peer.sum(product.values.size), width)
+    matrix = await add_rows(nodes, halo.positions(np.arange(halo.size)), product)
+    del product
+    _, modes = await nodes.send(way.aggregates.positions(), way.modes.reshape(-1, width, width))
+    layout = Layout(peer, [width * split for split in nodes.splits])
+    return layout, matrix.expanded(width) if width > 1 else matrix, modes.reshape(-1, width)
+
+
+def _merged(nodes: Layout, entries: int, width: int) -> Layout:
+    """The first of each few neighbouring partitions takes the nodes of them all."""
+    counts = np.diff(nodes.splits)
+    filled, merged = np.flatnonzero(counts), np.zeros_like(counts)
+    wanted = min(len(filled), entries // PARTITION_ENTRIES)
+    if wanted <= 1 or nodes.size * width <= COARSEST:
+        merged[0] = nodes.size
+    else:
+        for group in np.array_split(filled, wanted):
+            merged[group[0]] = counts[group].sum()
+    return Layout(nodes.peer, [0, *accumulate(merged.tolist())])
+
+
+def _level(rows: LevelRows, way: Transfer, coarse: Layout) -> tuple[Level, Halo]:
+    """As the cycle takes it, with the halo of its coarse vectors."""
+    indptr, columns, values = way.prolongator.expanded(1)
+    halo, ghosts, columns = private_halo(coarse, columns)
+    restriction = prolongator = indptr, columns, values.astype(np.float32).ravel()
+    if way.restriction is not way.prolongator.values:
+        restriction = indptr, columns, way.restriction.astype(np.float32).ravel()
+    sweeps = smoother(rows.matrix, rows.halo.owned.start, rows.diagonal, NULL * rows.weights)
+    splits = rows.halo.layout.splits
+    return Level(splits, rows.ghosts, sweeps, coarse.splits, ghosts, prolongator, restriction), halo
+
+
+def _lent(peer: Peer, level: Level) -> Transfer:
+    """An earlier transfer, as if each coarse unknown were an aggregate."""
+    coarse = Layout(peer, level.coarse_splits)
+    indptr, indices, values = level.prolongator
+    positions = Halo(coarse, level.coarse_ghosts, shared=False).positions(indices)
+    prolongator = Csr.of(indptr, positions.astype(INDEX), values)
+    same = np.array_equal(values, level.restriction[2])
+    restriction = prolongator.values if same else level.restriction[2].astype(float)[:, None]
+    return Transfer(prolongator, restriction, coarse, np.ones((coarse.rows, 1)))
+
+
+def _inverse(rows: LevelRows) -> np.ndarray:
+    """A slight shift lets a singular matrix through, and keeps a semidefinite one definite."""
+    (indptr, indices, values), size, weighed = rows.matrix, rows.matrix.rows, rows.weights > 0
+    matrix = sp.csr_array((values[:, 0], indices, indptr), (size, size)).toarray()
+    scales = np.where(weighed, rows.weights, 1) ** -0.5
+    matrix = matrix * scales * scales[:, None] + np.diag(np.where(weighed, 10 * NULL, 1))
+    try:
+        return np.linalg.inv(matrix) * scales * scales[:, None]
+    except np.linalg.LinAlgError:
+        return np.diag(scales**2)

@@ -1,0 +1,152 @@
+"""`hama.factorized`: many solves with one matrix, as in time stepping."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from hama_ops.engines.dag import fuse, keep
+from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes
+from hama_ops.errors import HamaError, InputError
+from hama_ops.linalg.blocks import Block, to_dense
+from hama_ops.linalg.direct.factors import answer_dtype, square
+from hama_ops.linalg.direct.sparse_lu import Factors, TooLarge
+from hama_ops.linalg.grid import column_grid
+from hama_ops.linalg.krylov.measures import MIXED, subtract
+from hama_ops.linalg.layout import Layout
+from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.operator import panels_of, row_peaks
+from hama_ops.linalg.properties import real_survey
+from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.linalg.solvers.attempts import Settings
+from hama_ops.linalg.solvers.choice import prefers_lu
+from hama_ops.linalg.solvers.refinement import sparse_factors
+from hama_ops.linalg.solvers.solve import checked_operands, checked_settings, solve_with
+
+SOLVES = 100  # that the set-up is expected to serve
+ONE_TASK_ROWS = 1 << 18  # up to which a right-hand side travels with its task
+ONE_TASK_BYTES = 1 << 26  # up to which that task also does the lazy work behind it
+
+
+class _Unsure(HamaError):
+    """The quick solve did not plainly pass its check."""
+
+
+class Factorized:
+    """Calling it with a right-hand side gives x, checked as by `solve`."""
+
+    def __init__(self, A: Matrix, settings: Settings, nullspace: Any, fixed: Any) -> None:
+        self._A, self._settings, self._nullspace, self._fixed = A, settings, nullspace, fixed
+        self._whole: tuple[Held, Held] | None = None
+        plain = nullspace is None and fixed is None and A.dtype == float and not settings.atol
+        if plain and A.sparse and A.shape[0] <= ONE_TASK_ROWS and settings.preconditioner == "auto":
+            facts, method = real_survey(A, "A", "factorized"), settings.method
+            direct = prefers_lu(A, facts, SOLVES) if method == "auto" else method.endswith("lu")
+            if direct and not facts.exponent:
+                self._whole = _gathered(A)
+
+    def __call__(self, b: Any, *, values: Any = None, x0: Any = None) -> Matrix:
+        """`values` are those of the fixed unknowns. An iterative method starts from `x0`."""
+        if values is not None and self._fixed is None:
+            raise InputError("values needs fixed, the unknowns that take them")
+        if self._whole and (x := self._in_one_task(b, *self._whole)) is not None:
+            return x
+        operands = checked_operands(self._A, b, x0)
+        return solve_with(*operands, self._settings, self._nullspace, self._fixed, values).x
+
+    def _in_one_task(self, b: Any, factors: Held, rows: Held) -> Matrix | None:
+        """The lazy work behind b, the substitution and its check, in one round of tasks."""
+        A, size = self._A, self._A.shape[0]
+        if not isinstance(b, Matrix | np.ndarray) or b.ndim not in (1, 2) or 0 in b.shape:
+            return None
+        if b.shape[0] != size or b.dtype.kind not in "fiu":
+            return None
+        width, sources = (*b.shape, 1)[1], [b] if isinstance(b, Matrix) else []
+        if isinstance(b, np.ndarray):
+            load: Any = b.reshape(size, width).astype(float)
+        elif b.context is A.context and all(names is None for names in b.grid.labels):
+            [load] = every_panel(reblock(b.grid, Layout((0, size), (0, width))))
+        else:
+            return None
+        rtol = self._settings.rtol or 1e-8
+        step = Vertex("substitute", _checked_solve, factors, rows, load, rtol, place=factors.place)
+        try:
+            blocks = keep(A.context.cluster, [fuse(step) if _is_light(step) else step])
+        except _Unsure:
+            return None
+        grid = column_grid((0, size), width, answer_dtype(A.dtype), blocks)
+        settings = {"method": "sparse-lu", "rtol": rtol}
+        return A.derive(
+            grid, "solve", *sources, ndim=b.ndim, labels=(A.labels[1], None), **settings
+        )
+
+
+def factorized(
+    A: Any,
+    *,
+    rtol: float | None = None,
+    atol: float = 0.0,
+    method: str = "auto",
+    preconditioner: Any = "auto",
+    near_nullspace: Any = None,
+    nullspace: Any = None,
+    fixed: Any = None,
+) -> Factorized:
+    """A function `step(b)` that gives the x of A x = b as a Matrix, for many b in turn.
+
+    The factors or the multigrid hierarchy, whichever makes many solves cheaper, stay on the
+    workers. The settings are those of `solve`; with `fixed`, `step(b, values=g)` sets their values.
+    """
+    settings = checked_settings(rtol, atol, method, preconditioner, None, 30)
+    A = square(A).persist()
+    if near_nullspace is not None:  # on the workers once, and not at each step
+        near_nullspace = checked_operands(A, near_nullspace, None)[1].persist()
+    settings = replace(settings, near_nullspace=near_nullspace, solves=SOLVES)
+    return Factorized(A, settings, nullspace, fixed)
+
+
+def _gathered(A: Matrix) -> tuple[Held, Held] | None:
+    """The factors, and beside them A with its rows' largest entries."""
+    try:
+        factors = sparse_factors(A)
+    except TooLarge:
+        return None
+    if factors is None:
+        return None
+    rows = Vertex("sparse-lu", _with_peaks, panels_of(A), place=factors.place)
+    return factors, keep(A.context.cluster, [rows])[0]
+
+
+def _is_light(step: Vertex) -> bool:
+    work = [vertex for vertex in ancestry([step]) if not isinstance(vertex, Held)]
+    return sum(map(peak_bytes, work)) < ONE_TASK_BYTES
+
+
+def _with_peaks(panels: list[Block]) -> tuple[Block, np.ndarray]:
+    whole = sp.vstack(panels, format="csr") if len(panels) > 1 else panels[0]
+    return whole, row_peaks(whole)
+
+
+def _checked_solve(
+    factors: Factors, rows: tuple[Block, np.ndarray], b: Block, rtol: float
+) -> np.ndarray:
+    """x, if it passes in every norm of measures.py with no question of units or of rounding."""
+    (matrix, peaks), b = rows, np.array(to_dense(b), float, order="C")
+    x, loads, jumps = factors.solve(b), abs(b), np.zeros(b.shape[1])
+    with np.errstate(all="ignore"):
+        subtract(matrix, x, peaks, b, terms := loads.copy(), jumps)
+        weights: list[Any] = [1.0, 1 / peaks[:, None]]
+        if jumps.max() > MIXED:
+            weights.append(1 / np.where(terms, terms, 1))
+        floor = abs(b) + EPS * terms  # a residual can be zero by accident
+        for weight in weights:
+            misfit, load = (np.linalg.norm(weight * each, axis=0) for each in (floor, loads))
+            if not (
+                (misfit <= rtol * load) & (load < np.inf) & ((load > 0) | ~loads.any(axis=0))
+            ).all():
+                raise _Unsure("the answer needs refining")
+    return x
