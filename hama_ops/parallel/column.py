@@ -142,7 +142,7 @@ def number_in_order(
     firsts = directory.look_up(pointwise("number-ids", _firsts, directory.ranges))
     new = pointwise("number-ids", _new_ids, held, firsts)
     kept, counts = keep_and_fetch(cluster, [*new, *firsts], pointwise("count", len, new))
-    splits, firsts = [0, *accumulate(counts)], kept[len(new) :]
+    splits, firsts = [0, *accumulate(counts)], [*kept[len(new) :]]
     ranks = [
         Vertex("number-ids", _ranks, start, census, own, place=own.place)
         for start, census, own in zip(splits, held, firsts, strict=False)

@@ -102,7 +102,7 @@ def hashes(ids: Ids) -> np.ndarray:
     """64 bits for each id, the same in every process."""
     found = np.empty(len(ids), np.uint64)
     if isinstance(ids, np.ndarray):
-        hashing.hash_integers(np.require(ids, requirements="CW").view(np.uint64), found)
+        hashing.hash_integers(np.require(ids, requirements=["C", "W"]).view(np.uint64), found)
     elif len(ids):
         hashing.hash_strings(_strings(ids), found)
     return found
