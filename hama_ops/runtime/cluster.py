@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from concurrent.futures import wait as wait_for
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -400,7 +400,7 @@ class Cluster:
 def _run(small: bool, manage_memory: bool, function: Callable[..., Any], *inputs: Any) -> Any:
     """Every task of ours, on its worker."""
     worker = get_worker()
-    with worker_memory.managed(worker) if manage_memory else nullcontext():
+    with (worker_memory.managed if manage_memory else worker_memory.making_room)(worker):
         result = run_interruptible(worker, function, *inputs)
     if small:
         internals.flush_worker(worker)

@@ -9,12 +9,13 @@ from __future__ import annotations
 import asyncio
 import copy
 import functools
+import math
 import pickle
 import socket
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from dask._expr import LLGExpr
@@ -25,7 +26,7 @@ from distributed.core import Server
 from distributed.protocol.serialize import _nested_deserialize
 from distributed.scheduler import TaskState
 from distributed.scheduler import heartbeat_interval as heartbeat_interval
-from distributed.spill import SpillBuffer
+from distributed.spill import HandledError, SpillBuffer
 from distributed.stealing import fast_tasks as fast_tasks
 from tornado.ioloop import IOLoop
 from tornado.iostream import IOStream
@@ -171,6 +172,20 @@ def spill_to_target(worker: Worker, uncounted: Callable[[float, float], float]) 
 def spill_all(worker: Worker) -> None:
     while isinstance(worker.data, SpillBuffer) and worker.data.fast and worker.data.evict() >= 0:
         pass
+
+
+def spill_target(worker: Worker) -> float:
+    """The bytes of results at which the worker starts to spill."""
+    return worker.data.n if isinstance(worker.data, SpillBuffer) else math.inf
+
+
+def spill_chosen(worker: Worker, nbytes: float, chosen: Callable[[Any, Any], bool]) -> None:
+    """On the event loop: spill so many bytes of the results that are `chosen(key, value)`."""
+    assert isinstance(data := worker.data, SpillBuffer)
+    with suppress(HandledError), data._handle_errors(None):  # which logs a full disk
+        for key in list(data.fast.order):  # the least recently used first
+            if nbytes > 0 and chosen(key, data.fast.d[key]):
+                nbytes -= data.fast.evict(key)[2]
 
 
 def swap_message_limit(worker: Worker, new: Callable[[float], float]) -> float:

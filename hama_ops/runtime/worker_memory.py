@@ -2,7 +2,8 @@
 
 Dask spills at once only for the results that it counts. For the rest, such as Python's own 200 MB
 and a loop's state, it looks ten times a second, which is too late on a small worker. This
-changes a worker's settings, so it is done only on our own clusters, or if the user asks.
+changes a worker's settings, so it is done only on our own clusters, or if the user asks. Elsewhere
+our tasks make room for themselves, by spilling results of our own.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import math
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,14 +23,17 @@ from tornado.ioloop import PeriodicCallback
 
 from hama_ops.runtime import internals
 from hama_ops.runtime.release import PLUGIN
+from hama_ops.runtime.task_metrics import JOB_DIGITS
 
 MOST_UNCOUNTED = 0.9  # of the target: with no room at all, each result would go to disk and back
 MESSAGE_SHARE = 0.02  # of a worker's limit
 IDLE_SECONDS = 10
+SPILL_SECONDS = 60  # a closing worker never answers
 
 _lock = threading.Lock()
 _pauses: dict[Worker, tuple[Any, int]] = {}  # its own setting, and how many gangs it is in
 _tasks: Counter[str] = Counter()  # of ours, running
+_jobs: deque[str] = deque(maxlen=1000)  # the latest that ran tasks in this process
 _last_ended: dict[str, float] = {}
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it, or needs it
 
@@ -62,6 +66,37 @@ def managed(worker: Worker) -> Iterator[None]:
         with _lock:
             _tasks[worker.address] -= 1
             _last_ended[worker.address] = time.monotonic()
+
+
+@contextmanager
+def making_room(worker: Worker) -> Iterator[None]:
+    """Around a task, on a worker whose settings and other results are not ours to touch."""
+    if (job := _job_of(worker.get_current_task())) not in _jobs:
+        _jobs.append(job)
+    _make_room(worker)
+    yield
+    _make_room(worker)
+
+
+def _make_room(worker: Worker) -> None:
+    size, target = worker.monitor.get_process_memory, internals.spill_target(worker)
+    if worker.address.startswith("inproc:") or size() <= target:
+        return
+    _give_back()
+    if (excess := size() - target) > 0:
+        done = threading.Event()
+        worker.loop.add_callback(internals.spill_chosen, worker, excess, _is_ours)
+        worker.loop.add_callback(done.set)
+        done.wait(SPILL_SECONDS)
+        _give_back()
+
+
+def _job_of(key: Any) -> str:
+    return str(key[0]).rpartition("-")[2][:JOB_DIGITS] if isinstance(key, tuple) else ""
+
+
+def _is_ours(key: Any, value: Any) -> bool:
+    return type(value).__module__.startswith("hama_ops.") or (_job_of(key) or None) in _jobs
 
 
 @contextmanager
