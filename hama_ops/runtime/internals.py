@@ -181,7 +181,8 @@ def spill_target(worker: Worker) -> float:
 
 def spill_chosen(worker: Worker, nbytes: float, chosen: Callable[[Any, Any], bool]) -> None:
     """On the event loop: spill so many bytes of the results that are `chosen(key, value)`."""
-    assert isinstance(data := worker.data, SpillBuffer)
+    data = worker.data
+    assert isinstance(data, SpillBuffer)
     with suppress(HandledError), data._handle_errors(None):  # which logs a full disk
         for key in list(data.fast.order):  # the least recently used first
             if nbytes > 0 and chosen(key, data.fast.d[key]):

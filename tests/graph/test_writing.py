@@ -1,6 +1,7 @@
 """Results and edges go out, and values come in, in pieces that no process holds together."""
 
 import os
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,10 @@ import scipy.sparse as sp
 from pyarrow import parquet
 
 import hama_ops as hama
+from hama_ops.engines.dag import Bound
 from hama_ops.formats import folders, spans
 from hama_ops.graph.vertex_weights import at_least, read_weights
+from hama_ops.runtime.cluster import Cluster
 from tests.graph.drawn import edges_of
 from tests.support import small_shares
 
@@ -112,6 +115,32 @@ def test_weights_are_matched_by_id_in_pieces(graph, three, tmp_path, monkeypatch
     np.testing.assert_allclose(jumps, sums.reindex(IDS, fill_value=0) / sums.sum())
     heavy = graph.subgraph(at_least(weights, 400, ""))
     assert heavy.ids().to_pylist() == sorted(sums.index[sums >= 400])
+
+
+def test_no_task_and_no_fetch_handles_most_of_the_ids(ws, tmp_path, monkeypatch):
+    sizes, run, gather = [], Bound.__call__, Cluster.gather
+
+    def noted(value, *inputs):
+        sizes.append(max(len(pickle.dumps(each)) for each in (value, inputs)))
+        return value
+
+    def calling(bound, *inputs):
+        return noted(run(bound, *inputs), *inputs)
+
+    monkeypatch.setattr(Bound, "__call__", calling)
+    monkeypatch.setattr(Cluster, "gather", lambda *given: noted(gather(*given)))
+    names = np.char.ljust(np.arange(2000).astype(str), 500, "!")
+    for k, run_of in enumerate(np.split(np.arange(2000), 8)):
+        table = pa.table([names[run_of], names[run_of - 1]], ["source", "target"])
+        parquet.write_table(table, tmp_path / f"{k}.parquet")
+    with small_shares(250_000), monkeypatch.context() as patch:
+        patch.setattr("hama_ops.engines.stages.BAND_BYTES", 100_000)
+        patch.setattr("hama_ops.parallel.directory.SAMPLE_STEP", 16)
+        graph = ws.read_graph(tmp_path, partitions=8)
+        ranks = hama.pagerank(graph, start=hama.degrees(graph))
+        ranks.write(tmp_path / "ranks.csv")
+        assert graph.to_matrix().sum() == 2000
+    assert max(sizes) < 0.6 * 500 * 2000
 
 
 def test_a_command_writes_a_folder(cli, tmp_path):
