@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+
+import pyarrow as pa
 
 from hama_ops.errors import InputError
 from hama_ops.formats.output import local_path, moved
 from hama_ops.formats.sources import file_system, reported, shown
-from hama_ops.formats.writers import check_output
+from hama_ops.formats.writers import check_output, write_table
 
 SUCCESS = "_SUCCESS"
 # No data, under a name that readers do not skip: so none reads a folder that holds it.
@@ -86,6 +88,15 @@ def replacing_parts(path: str) -> Iterator[str]:
             if is_new and local_path(path):
                 os.rmdir(folder)
         raise
+
+
+def write_in_turn(path: str, tables: Iterable[pa.Table]) -> None:
+    """From this process: one file of all the tables, or a folder with a part for each."""
+    if not is_folder(path):
+        return write_table(path, tables)
+    with replacing_parts(path) as draft:
+        for index, table in enumerate(tables):
+            write_table(f"{draft}/{part_name(path, index)}", table)
 
 
 def _publish(system: Any, draft: str, folder: str) -> None:

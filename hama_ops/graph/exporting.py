@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +29,7 @@ from hama_ops.linalg.blocks import or_none
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout, choose_layout, even_splits
 from hama_ops.parallel.column import PartitionedColumn
-from hama_ops.parallel.ids import Ids, concatenate, take, to_arrow
+from hama_ops.parallel.ids import Ids, take, to_arrow
 from hama_ops.parallel.output import write_tables
 from hama_ops.parallel.shuffle import (
     Columns,
@@ -45,11 +44,6 @@ if TYPE_CHECKING:
     from hama_ops.graph.graph import Graph
 
 LDBC = re.compile(r"(?is)(.*)\.e(\.(?:gz|bz2|xz|zst))?")
-
-
-def column(name: str, parts: Sequence[Vertex]) -> Vertex:
-    """A field of the parts, for all the vertices by number."""
-    return Vertex(name, concatenate, pointwise(name, attrgetter(name), parts), place=0.0)
 
 
 def at_needs(graph: Graph, columns: Sequence[Vertex], nbytes: int) -> list[Vertex]:

@@ -20,7 +20,7 @@ from hama_ops.engines.mapreduce.plan import PARCEL_BYTES, SHUFFLE, parcels
 from hama_ops.engines.mapreduce.tasks import cut
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, whole_number
-from hama_ops.formats import check_output, write_table
+from hama_ops.formats.folders import check_table_output, write_in_turn
 from hama_ops.parallel.ids import to_arrow
 from hama_ops.programs import columns
 from hama_ops.programs.runner import Runner
@@ -109,8 +109,8 @@ class Pairs:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write `to_arrow()` in the format that the name ends in, whole or not at all."""
-        check_output(path, "table")
-        write_table(path, self._tables())
+        check_table_output(path := os.fspath(path))
+        write_in_turn(path, self._tables())
 
     def save(self, name: str, purpose: str = "") -> Version:
         """Publish as the next version of `name` in the workspace's store."""

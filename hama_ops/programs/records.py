@@ -20,6 +20,7 @@ from hama_ops.graph import exporting
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
+from hama_ops.kernels.positions import locate
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.parallel.ids import Ids, take
 from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, Rows, pieces_of
@@ -128,10 +129,8 @@ def _resident_splits(source: Pairs | Matrix | Graph | VertexValues) -> list[Vert
     if isinstance(source, Matrix):
         layout, blocks = source.grid.layout, sorted(source.grid.blocks.items())
         return [split(_entries, b, layout.rows[i], layout.columns[j]) for (i, j), b in blocks]
-    parts = source.parts()
-    ids = exporting.column("ids", parts)
-    firsts = zip(parts, source.shape.splits, strict=False)
-    return [split(_edges, part, ids, first, source.directed) for part, first in firsts]
+    given = zip(source.parts(), exporting.source_ids(source), source.shape.splits, strict=False)
+    return [split(_edges, part, ids, first, source.directed) for part, ids, first in given]
 
 
 class _Resident:
@@ -150,7 +149,7 @@ class _Resident:
 
 
 def _values(shard: Shard) -> list[Any]:
-    return [shard.ids, next(iter(shard.columns.values()))]
+    return [shard.ids, shard.values]
 
 
 def _objects(shard: Shard) -> list[Any]:
@@ -164,8 +163,8 @@ def _entries(block: Any, top: int, left: int) -> list[Any]:
     return [rows.astype(int) + top, columns.astype(int) + left, values]
 
 
-def _edges(part: Part, ids: Ids, first: int, directed: bool) -> list[Any]:
-    targets = part.rows() + first
-    once = slice(None) if directed else part.sources <= targets
-    ends = [take(ids, part.sources[once]), take(ids, targets[once])]
+def _edges(part: Part, needed: Ids, first: int, directed: bool) -> list[Any]:
+    rows = part.rows()
+    once = slice(None) if directed else part.sources <= rows + first
+    ends = [take(needed, locate(part.needs, part.sources[once])), take(part.ids, rows[once])]
     return ends if part.weights is None else [*ends, part.weights[once]]

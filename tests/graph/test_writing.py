@@ -143,6 +143,13 @@ def test_no_task_and_no_fetch_handles_most_of_the_ids(ws, tmp_path, monkeypatch)
     assert max(sizes) < 0.6 * 500 * 2000
 
 
+def test_mapreduce_reads_edges_in_pieces_and_writes_a_folder(graph, tmp_path):
+    with small_shares(100):
+        pairs = hama.mapreduce(graph, lambda edge: [(edge[0], 1), (edge[1], 1)], sum)
+    pairs.write(f"{tmp_path}/counts/")
+    assert dict(pd.read_parquet(tmp_path / "counts").to_numpy()) == DEGREES
+
+
 def test_a_command_writes_a_folder(cli, tmp_path):
     FRAME.to_csv(tmp_path / "g.csv", index=False)
     assert cli("degrees", tmp_path / "g.csv", "-o", f"{tmp_path}/out/")[0] == 0
