@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 
 from hama_ops.engines import saving
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import fetch, keep
+from hama_ops.engines.dag import fetch, keep, keep_and_fetch
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import whole_number
@@ -29,7 +30,6 @@ from hama_ops.parallel.output import write_tables
 from hama_ops.parallel.shuffle import (
     Columns,
     Shuffle,
-    bytes_of,
     joined,
     owners_by_range,
     owners_for,
@@ -149,12 +149,20 @@ def tables_by_id(
     cluster: Cluster, shards: Sequence[Vertex], names: Sequence[str], count: int
 ) -> list[Held]:
     """The `count` rows by rising id, in small tables that the workers hold."""
-    held = keep(cluster, shards)
-    nbytes = bytes_of(cluster, held)
+    held, extents = keep_and_fetch(cluster, shards, pointwise("count", _extent, shards))
+    nbytes = sum(size for size, _ in extents)
     splits = even_splits(count, owners_for(nbytes, share_bytes(cluster) / 2))
+    ends = ((np.searchsorted(splits, orders, "right") - 1).tolist() for _, orders in extents)
+    reach = [range(min(owners, default=0), max(owners, default=-1) + 1) for owners in ends]
     owners = pointwise("place-rows", partial(_owners, splits), held)
-    shuffle = Shuffle("sort-rows", owners, len(splits) - 1, nbytes)
+    shuffle = Shuffle("sort-rows", owners, len(splits) - 1, nbytes, reach)
     return keep(cluster, shuffle.send(_columns, list(zip(held)), partial(_in_order, names)))
+
+
+def _extent(shard: Shard) -> tuple[int, np.ndarray]:
+    """Its bytes, and its first and last place by id."""
+    order = shard.order
+    return sys.getsizeof(shard), np.array([order.min(), order.max()]) if len(order) else order
 
 
 def _owners(splits: Sequence[int], shard: Shard) -> np.ndarray:

@@ -96,7 +96,7 @@ class PartitionedColumn:
         owners = pointwise("look-up", partial(owners_by_range, self.splits), positions)
         shuffle = Shuffle("look-up", owners, len(self._pieces), math.inf)
         asked = shuffle.send(as_table, list(zip(positions)), list)
-        return shuffle.reply(self._each(_take_each, asked))
+        return shuffle.reply(self._each(_take_each, asked), math.inf)
 
     def find(self, wanted: PartitionedColumn) -> list[Vertex]:
         """For each piece of `wanted`, the positions of its ids in this column, or -1."""

@@ -107,6 +107,7 @@ class Directory:
         self.kind = kind = common_kind(sketch.kind for sketch in sketches)
         nbytes, share = sum(sketch.nbytes for sketch in sketches), shuffle.share_bytes(cluster)
         count, table = owners_for(nbytes, share), partial(_columns, kind)
+        self._listed = sum(sketch.count for sketch in sketches)
         self._censuses: Sequence[Vertex] = ()
         if count > 1 and len(censuses) > 1 and _stays_whole(cluster, kind, sketches):
             self._censuses, fan_in = censuses, FAN_IN if share == shuffle.SHARE_BYTES else 2
@@ -125,12 +126,14 @@ class Directory:
         held, self.summaries = keep_and_fetch(cluster, kept, pointwise("count", summarize, ranges))
         self.ranges = held[: len(ranges)]
         if len(ranges) > 1:
-            self._shuffle = Shuffle("look-up", held[count:], count, nbytes / 4)
+            self._shuffle = Shuffle("look-up", held[count:], count, nbytes)
 
     def look_up(self, values: Sequence[Vertex]) -> list[Vertex]:
         """From a value for each id of each range, a value for each id of each census."""
         if not self._censuses:
-            return self._shuffle.reply(pointwise("look-up", _answer, self.ranges, values))
+            return self._shuffle.reply(
+                pointwise("look-up", _answer, self.ranges, values), 4 * self._listed
+            )
         return [
             Vertex("look-up", _find, self.kind, census, *self.ranges, *values, place=census.place)
             for census in self._censuses
@@ -203,7 +206,9 @@ def join(
     )
     asked = asking.send(as_table, list(zip(wanted)), list)
     given = giving.send(tuple, list(zip(tables)), joined)
-    return asking.reply(pointwise("match-ids", partial(_match_each, absent), given, asked))
+    return asking.reply(
+        pointwise("match-ids", partial(_match_each, absent), given, asked), nbytes[0]
+    )
 
 
 def _hashed(count: int, side: Ids | Columns) -> np.ndarray:

@@ -44,11 +44,25 @@ def owners_for(nbytes: float, share: float) -> int:
 class Shuffle:
     """`owners` gives, for each source, the owner of each row as uint16: one of `count`.
 
-    `nbytes` is about the size of all the rows.
+    `nbytes` is about the size of all the rows. `reach` may bound each source's owners, which saves
+    most of the tasks where rows stay about in order. Some source must reach each owner.
     """
 
-    def __init__(self, stage: str, owners: Sequence[Vertex], count: int, nbytes: float) -> None:
+    def __init__(
+        self,
+        stage: str,
+        owners: Sequence[Vertex],
+        count: int,
+        nbytes: float,
+        reach: Sequence[range] = (),
+    ) -> None:
         self.stage, self.owners, self.count, self.nbytes = stage, owners, count, nbytes
+        self._reach = reach if sum(map(len, reach)) <= 2 * (count + len(owners)) else ()
+
+    def senders(self, owner: int) -> Sequence[int]:
+        """The sources whose rows make up an owner's inbox."""
+        sources = range(len(self.owners))
+        return [k for k in sources if owner in self._reach[k]] if self._reach else sources
 
     def send(
         self, table: Callable[..., Columns], sources: Sequence[Sequence[Any]], receive: Callable
@@ -60,17 +74,31 @@ class Shuffle:
             Vertex(self.stage, _split, self.count, owners, table, *source, place=owners.place)
             for owners, source in zip(self.owners, sources, strict=True)
         ]
+        inboxes: Sequence[Any]
+        if self._reach:
+            inboxes = [
+                [pick(parcels[k], j, "route") for k in self.senders(j)] for j in range(self.count)
+            ]
+        else:
+            inboxes = all_to_all(parcels, self.count, self.nbytes)
         return [
             Vertex(self.stage, receive, inbox, place=place_of(index, self.count))
-            for index, inbox in enumerate(all_to_all(parcels, self.count, self.nbytes))
+            for index, inbox in enumerate(inboxes)
         ]
 
-    def reply(self, answers: Sequence[Vertex]) -> list[Vertex]:
-        """Each owner gives a list, with a column for the rows of each source. Returns a column for
+    def reply(self, answers: Sequence[Vertex], nbytes: float) -> list[Vertex]:
+        """Each owner gives a list, with a column for each table of its inbox. Returns a column for
         each source, in the order of its rows."""
         if self.count == 1:
             return [pick(answers[0], index, self.stage) for index in range(len(self.owners))]
-        inboxes = all_to_all(answers, len(self.owners), self.nbytes)
+        inboxes: Sequence[Any]
+        if self._reach:
+            inboxes = [
+                [pick(answers[j], self.senders(j).index(k), "route") for j in owners]
+                for k, owners in enumerate(self._reach)
+            ]
+        else:
+            inboxes = all_to_all(answers, len(self.owners), nbytes)
         return [
             Vertex(self.stage, _unsplit, owners, inbox, place=owners.place)
             for owners, inbox in zip(self.owners, inboxes, strict=True)

@@ -51,6 +51,12 @@ def test_a_result_is_written_by_rising_id(graph, tmp_path, name):
     assert list(written.itertuples(index=False, name=None)) == list(DEGREES.items())
 
 
+def test_a_result_that_is_in_order_already_is_cut_at_the_right_places(ws, tmp_path):
+    hama.degrees(ws.graph(range(500), range(1, 501), partitions=7)).write(tmp_path / "d.csv")
+    written = pd.read_csv(tmp_path / "d.csv").to_dict("list")
+    assert written == {"id": list(range(501)), "degree": [1, *[2] * 499, 1]}
+
+
 def test_edges_are_written_in_pieces(graph, three, tmp_path):
     assert edges_of(graph) == rows(FRAME)
     graph.write(f"{tmp_path}/edges/")

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -77,7 +77,10 @@ class Numbering:
         if self.has_hubs:
             return self._number(count, _deal, _queue_starts(self._incoming), _by_degree)
         before = [0, *accumulate(self._work)]
-        return self._number(count, partial(_balance_ids, before[-1]), before[:-1], _by_id)
+        ends = _balance(before[-1], count, np.array(before[1:-1], np.int64).clip(1)).tolist()
+        reach = [range(first, last + 1) for first, last in pairwise([0, *ends, count - 1])]
+        balance = partial(_balance_ids, before[-1])
+        return self._number(count, balance, before[:-1], _by_id, reach=reach)
 
     def by_key(self, cluster: Cluster, keys: Sequence[Vertex], count: int) -> Numbered:
         """`keys` has a number from 0 to 1 for each id of each range."""
@@ -87,14 +90,20 @@ class Numbering:
         return self._number(count, balance, _queue_starts(found), _by_key, held)
 
     def _number(
-        self, count: int, assign: Callable, starts: Sequence, sort_key: Callable, *more: Sequence
+        self,
+        count: int,
+        assign: Callable,
+        starts: Sequence,
+        sort_key: Callable,
+        *more: Sequence,
+        reach: Sequence[range] = (),
     ) -> Numbered:
         sources = list(zip(self._directory.ranges, *more, strict=True))
         owners = [
             Vertex("place-vertices", assign, count, start, *source, place=source[0].place)
             for start, source in zip(starts, sources, strict=True)
         ]
-        shuffle = Shuffle("number", owners, count, self.id_bytes + 12 * self.vertices)
+        shuffle = Shuffle("number", owners, count, self.id_bytes + 12 * self.vertices, reach)
         given = [(first, *source) for first, source in zip(self._starts, sources, strict=False)]
         rows = shuffle.send(partial(_vertices, sort_key), given, _arrange)
         sizes = [Vertex("count", _sizes, count, each, place=each.place) for each in owners]
@@ -103,7 +112,7 @@ class Numbering:
             Vertex("number", _numbers, own, splits, index, place=own.place)
             for index, own in enumerate(rows)
         ]
-        numbers = shuffle.reply(answers)
+        numbers = shuffle.reply(answers, 4 * self.vertices)
         if len(sources) == 1 < count:  # one worker has all the ids, so they are few
             results = fuse(Vertex("number", list, [splits, *numbers, *rows], place=0.0))
             splits, numbers[0], *rows = (pick(results, k, "number") for k in range(2 + count))
@@ -120,9 +129,11 @@ class Numbered:
 
     def to_ranges(self, parts: Sequence[Vertex], values: Sequence[Vertex]) -> list[Vertex]:
         """From a value for each row of each `Part`, one for each id of each range."""
-        return self.shuffle.reply(
-            pointwise("number", partial(_by_range, self.starts), parts, values)
-        )
+        answers = []
+        for index, (part, own) in enumerate(zip(parts, values, strict=True)):
+            cuts = [self.starts[sender] for sender in self.shuffle.senders(index)[1:]]
+            answers.append(Vertex("number", _by_range, cuts, part, own, place=part.place))
+        return self.shuffle.reply(answers, 8 * self.starts[-1])
 
 
 @dataclass(frozen=True)
@@ -236,6 +247,6 @@ def _numbers(own: NumberedRows, splits: tuple[int, ...], index: int) -> list[np.
     return [rows + np.uint32(splits[index]) for rows in own.rows]
 
 
-def _by_range(starts: list[int], part: Part, values: np.ndarray) -> list[np.ndarray]:
+def _by_range(cuts: list[int], part: Part, values: np.ndarray) -> list[np.ndarray]:
     rows = np.argsort(part.order)
-    return np.split(values[rows], np.searchsorted(part.order[rows], starts[1:-1]))
+    return np.split(values[rows], np.searchsorted(part.order[rows], cuts))
