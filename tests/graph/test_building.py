@@ -188,6 +188,13 @@ def test_one_hub_leaves_a_path_in_order(ws):
     assert hops.supersteps < 10
 
 
+def test_no_locality_is_sought_in_a_random_graph(ws):
+    with ws.job("build") as job:
+        ws.graph(*np.random.default_rng(0).integers(200_000, size=(2, 200_000)), partitions=2)
+    assert "probe-growth-epoch" in job.report.stages
+    assert "find-locality-epoch" not in job.report.stages
+
+
 def _shapes():
     random = np.random.default_rng(0)
     path = random.permutation(600)

@@ -105,7 +105,7 @@ def _assemble(
     shape, parts, cut = _partition(cluster, chunks, numbered, directory.kind, options)
     sparse = numbering.vertices >= max(ROAD_VERTICES, stored / ROAD_DEGREE)
     if sparse and not numbering.power_law and cut > ROAD_CUT * stored:
-        keys = locality.find_keys(cluster, parts, shape.splits, options.directed)
+        keys = locality.find_keys(cluster, parts, shape.splits, options.directed, stored)
         if keys:
             numbered = numbering.by_key(cluster, numbered.to_ranges(parts, keys), count)
             del parts, keys

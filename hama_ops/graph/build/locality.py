@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
+from hama_ops.engines.placement import room_in
 from hama_ops.engines.vertex import Held
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.frontier import Frontier
@@ -31,14 +32,18 @@ LANDMARKS = 5
 PROBES, PROBE_DEPTH, PROBE_VERTICES = 64, 16, 1 << 15
 PROBE_EDGES = 16  # followed from a vertex, so that one hub does not look like growth
 SMOOTHING = 32  # rounds
+VERTEX_BYTES, EDGE_BYTES = 120, 40  # that the search holds in memory
 GOLDEN = 0.6180339887498949  # its multiples spread evenly, and fall in step with no pattern of ids
 
 
 def find_keys(
-    cluster: Cluster, parts: list[Held], splits: Splits, directed: bool
+    cluster: Cluster, parts: list[Held], splits: Splits, directed: bool, edges: int
 ) -> list[Held] | None:
     """A key from 0 to 1 for each row, if sorting by it would cut far fewer edges."""
-    if run_loop(cluster, "probe-growth", _expands, [(part, splits) for part in parts]).told[0]:
+    need = VERTEX_BYTES * splits[-1] + EDGE_BYTES * edges * (1 + directed)
+    if need > room_in(cluster) * len(cluster.workers()):  # a slower order beats a lost worker
+        return None
+    if run_loop(cluster, "probe-growth", _expands, [(p, splits, directed) for p in parts]).told[0]:
         return None
     outward = transpose(parts, splits) if directed else parts
     arguments = [(*sides, splits) for sides in zip(parts, outward, strict=True)]
@@ -46,7 +51,7 @@ def find_keys(
     return keys.kept if keys.told[0] else None
 
 
-async def _expands(peer: Peer, part: Part, splits: Splits) -> Outcome:
+async def _expands(peer: Peer, part: Part, splits: Splits, directed: bool) -> Outcome:
     """Tells whether a small search spreads exponentially, as in a random graph, which has no
     locality to find. Twice as deep, a frontier in a mesh is at most four times as long."""
     first, stop = splits[peer.index : peer.index + 2]
@@ -54,9 +59,24 @@ async def _expands(peer: Peer, part: Part, splits: Splits) -> Outcome:
     while len(frontiers) <= PROBE_DEPTH and 0 < len(frontiers[-1]) < PROBE_VERTICES:
         rows = frontiers[-1][(frontiers[-1] >= first) & (frontiers[-1] < stop)] - first
         edges = part.indptr[rows, None] + np.arange(PROBE_EDGES, dtype=np.uint32)
-        found = await peer.all_gather(part.sources[edges[edges < part.indptr[rows + 1, None]]])
+        near = [part.sources[edges[edges < part.indptr[rows + 1, None]]]]
+        if directed:
+            near.append(_targets(part, frontiers[-1]) + np.uint32(first))
+        found = await peer.all_gather(np.concatenate(near))
         frontiers.append(await peer.shared(partial(_unseen, found, frontiers)))
     return Outcome(told=len(frontiers[-1]) > 6 * len(frontiers[len(frontiers) // 2]))
+
+
+def _targets(part: Part, sources: np.ndarray) -> np.ndarray:
+    """The rows that these lead to, but for hubs. A filter of their low bits skips most edges."""
+    maybe = np.zeros(1 << 20, bool)
+    maybe[sources % len(maybe)] = True
+    edges = np.flatnonzero(maybe.take(part.sources & np.uint32(len(maybe) - 1)))
+    found, codes, counts = np.unique(part.sources[edges], return_inverse=True, return_counts=True)
+    edges = edges[(np.isin(found, sources) & (counts <= PROBE_EDGES))[codes]]
+    return np.searchsorted(part.indptr[1:], edges.astype(part.indptr.dtype), "right").astype(
+        np.uint32
+    )
 
 
 def _unseen(found: list[np.ndarray], frontiers: list[np.ndarray]) -> np.ndarray:
