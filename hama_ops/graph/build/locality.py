@@ -64,7 +64,10 @@ async def _expands(peer: Peer, part: Part, splits: Splits, directed: bool) -> Ou
             near.append(_targets(part, frontiers[-1]) + np.uint32(first))
         found = await peer.all_gather(np.concatenate(near))
         frontiers.append(await peer.shared(partial(_unseen, found, frontiers)))
-    return Outcome(told=len(frontiers[-1]) > 6 * len(frontiers[len(frontiers) // 2]))
+        telling = len(frontiers) > PROBE_DEPTH // 2 or len(frontiers[-1]) >= PROBE_VERTICES
+        if telling and len(frontiers[-1]) > 6 * len(frontiers[len(frontiers) // 2]):
+            return Outcome(told=True)
+    return Outcome(told=False)
 
 
 def _targets(part: Part, sources: np.ndarray) -> np.ndarray:
