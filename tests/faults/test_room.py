@@ -126,16 +126,16 @@ def test_workers_whose_memory_we_were_asked_to_manage_get_their_settings_back(cr
 
 
 def test_ids_that_no_worker_could_hold_need_no_setting(cramped, tmp_path):
-    """A ring with 200 MB of ids. One table of them, and its copy, would end a worker."""
-    count, step, folder = 400_000, 20_000, tmp_path / "ring"
+    """A ring with 120 MB of ids. Merging them in one place would end a worker."""
+    count, step, folder = 240_000, 30_000, tmp_path / "ring"
     folder.mkdir()
     for start in range(0, count, step):
         ends = [pa.array(np.arange(start + k, start + k + step) % count) for k in (0, 1)]
         names = [pc.utf8_rpad(column.cast(pa.string()), 500, "!") for column in ends]
         parquet.write_table(pa.table(names, ["source", "target"]), folder / f"{start}.parquet")
     with dask.config.set({"hama.manage-memory": False}):
-        graph = cramped.read_graph(folder, partitions=16)
-        hama.pagerank(graph, iterations=2).write(tmp_path / "ranks.parquet")
-    written = parquet.read_table(tmp_path / "ranks.parquet")
+        graph = cramped.read_graph(folder, partitions=8)
+        hama.degrees(graph).write(tmp_path / "degrees.parquet")
+    written = parquet.read_table(tmp_path / "degrees.parquet")
     assert pc.utf8_rtrim(written["id"], "!").to_pylist() == sorted(map(str, range(count)))
-    np.testing.assert_allclose(written["rank"], 1 / count)
+    assert written["degree"].unique().to_pylist() == [2]

@@ -8,6 +8,7 @@ neighbours, since a path would cross a ragged border again and again. The edges 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -16,6 +17,7 @@ import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.placement import room_in
+from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.frontier import Frontier
@@ -45,10 +47,15 @@ def find_keys(
         return None
     if run_loop(cluster, "probe-growth", _expands, [(p, splits, directed) for p in parts]).told[0]:
         return None
-    outward = transpose(parts, splits) if directed else parts
-    arguments = [(*sides, splits) for sides in zip(parts, outward, strict=True)]
+    inward = pointwise("drop-ids", _without_ids, parts)  # which a loop would keep in memory
+    outward = transpose(inward, splits) if directed else inward
+    arguments = [(*sides, splits) for sides in zip(inward, outward, strict=True)]
     keys = run_loop(cluster, "find-locality", arrange, arguments)
     return keys.kept if keys.told[0] else None
+
+
+def _without_ids(part: Part) -> Part:
+    return replace(part, ids=np.zeros(0))
 
 
 async def _expands(peer: Peer, part: Part, splits: Splits, directed: bool) -> Outcome:
