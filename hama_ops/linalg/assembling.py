@@ -12,7 +12,6 @@ from hama_ops.engines.blame import blaming, brief
 from hama_ops.engines.shipping import Cargo, Packed
 from hama_ops.errors import InputError
 from hama_ops.formats import Entries, MatrixFile, Piece
-from hama_ops.formats.pieces import Held
 from hama_ops.linalg.numbers import storable
 
 
@@ -26,7 +25,7 @@ def as_file(
         raise InputError("pieces must be a list of at least one argument for the function")
     cargo = Cargo()
     code = cargo.code("function", function)
-    parts = [Held((number, cargo.data("a piece", piece))) for number, piece in enumerate(pieces)]
+    parts = [(number, cargo.data("a piece", piece)) for number, piece in enumerate(pieces)]
     decode = partial(_entries, code, shape)
     return MatrixFile(
         pieces=lambda: (Piece(part, decode) for part in parts),
@@ -38,8 +37,8 @@ def as_file(
     )
 
 
-def _entries(code: Packed, shape: tuple[int, ...], part: Held) -> Entries:
-    (number, piece), function = part.content, code.open()
+def _entries(code: Packed, shape: tuple[int, ...], part: tuple[int, Any]) -> Entries:
+    (number, piece), function = part, code.open()
     with blaming("the function", lambda: f"on piece {number}"):
         given = function(piece.open() if isinstance(piece, Packed) else piece)
     wanted = "rows, columns and values" if len(shape) == 2 else "rows and values"
