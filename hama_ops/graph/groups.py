@@ -29,13 +29,12 @@ async def name_groups(
     rows, *given = await layout.send(labels, *sent)
     del sent
     # The owner of a label adds up its group.
-    groups = _add_up(layout.rows, rows, *given)
-    total = await layout.peer.sum(int(np.count_nonzero(groups[:, 1])))
-    largest = await layout.peer.max(groups[:, 1].max(initial=0))
+    groups, *counts = _add_up(layout.rows, rows, *given)
+    totals, largest = zip(*await layout.peer.all_gather(counts), strict=True)
     del rows, given
     leaders, sizes = (await layout.fetch(groups, labels)).T
     del groups
-    return Groups(await layout.fetch(part.ids, leaders.copy()), sizes, total, int(largest))
+    return Groups(await layout.fetch(part.ids, leaders.copy()), sizes, sum(totals), max(largest))
 
 
 async def sorted_positions(layout: Layout, part: Part) -> np.ndarray:
@@ -54,17 +53,23 @@ def _summarize(
     leaders, sizes = np.full(count, NOBODY), np.zeros(count, np.uint32)
     for row, label in enumerate(members):
         key = np.uint64(order[row]) << np.uint64(32) | np.uint64(first + row)
-        leaders[label] = min(leaders[label], key)
+        if key < leaders[label]:
+            leaders[label] = key
         sizes[label] += 1
     return leaders, sizes
 
 
 @jit
-def _add_up(count: int, rows: np.ndarray, leaders: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """For each row, the position of its group's leader, and the size."""
+def _add_up(
+    count: int, rows: np.ndarray, leaders: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, int, int]:
+    """For each row, its group's leader's position and size; how many groups, and the largest."""
     groups, places = np.zeros((count, 2), np.uint32), np.empty(count, np.uint32)
+    total = largest = 0
     for index, row in enumerate(rows):
         if not groups[row, 1] or leaders[index] >> np.uint64(32) < places[row]:
             places[row], groups[row, 0] = leaders[index] >> np.uint64(32), np.uint32(leaders[index])
+        total += groups[row, 1] == 0
         groups[row, 1] += sizes[index]
-    return groups
+        largest = max(largest, np.int64(groups[row, 1]))
+    return groups, total, largest

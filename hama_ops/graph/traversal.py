@@ -20,7 +20,7 @@ import numpy as np
 from numba import njit
 
 from hama_ops.graph.part import Edges
-from hama_ops.kernels.intrinsics import trailing_zeros
+from hama_ops.kernels.intrinsics import ones, trailing_zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.parallel.layout import Layout, replicate
 
@@ -65,17 +65,15 @@ class VertexSubset:
         """`column[self.rows()] = value`."""
         _fill(self.bits, self.layout.first % 64, column, value)
 
-    def degree(self, edges: Edges) -> int:
-        """The number of edges at this partition's vertices of the set."""
-        return _degree(self.bits, self.layout.first % 64, edges[0])
-
 
 async def edge_map(
     inward: Edges, outward: Edges, frontier: VertexSubset, among: VertexSubset
 ) -> VertexSubset | None:
     """The vertices of `among` that an edge leads to from `frontier`. None if it has no edges."""
     layout, peer, shift = frontier.layout, frontier.layout.peer, frontier.layout.first % 64
-    if not (load := await peer.sum(frontier.degree(outward))):
+    own = _degree(frontier.bits, shift, outward[0]), _rough_degree(among.bits, shift, inward[0])
+    load, left = await peer.sum(own)
+    if not load:
         return None
     if not await layout.is_small(1):  # a bit for each of several threads
         [rows] = await layout.send(others_of(outward, frontier.rows()))
@@ -83,8 +81,7 @@ async def edge_map(
     found, blank = np.zeros_like(among.bits), partial(np.zeros, -(-layout.size // 64), np.uint64)
     spans = [_words(*ends) for ends in pairwise(layout.splits)]
     # A pull also looks at every vertex, which a last few edges are not worth.
-    spare = PULL_SHARE * load - 2 * layout.size
-    if spare > 0 and spare > await peer.sum(among.degree(inward)):
+    if PULL_SHARE * load > left + 2 * layout.size:
         whole = await replicate(peer, frontier.bits, partial(_join, blank, spans))
         _pull(among.bits, shift, inward[0], inward[1], whole, found)
         return VertexSubset(layout, found)
@@ -153,6 +150,16 @@ def _degree(bits: np.ndarray, shift: int, indptr: np.ndarray) -> Any:
         while word:
             row, word = _lowest(index, word, shift)
             total += np.int64(indptr[row + _1] - indptr[row])
+    return total
+
+
+@jit
+def _rough_degree(bits: np.ndarray, shift: int, indptr: np.ndarray) -> float:
+    """`_degree`, as if the vertices of a word had equal shares of its edges."""
+    total = 0.0
+    for index, word in enumerate(bits):
+        start, stop = max(0, 64 * index - shift), min(64 * index + 64 - shift, len(indptr) - 1)
+        total += (indptr[stop] - indptr[start]) * (ones(word) / max(1, stop - start))
     return total
 
 

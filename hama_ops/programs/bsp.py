@@ -111,7 +111,9 @@ class UserPeer:
             raise InputError(f"{call} was never awaited: write `await {call}`") from cause
 
     def _call(self, name: str, *arguments: Any, **figures: float) -> Awaitable[Any]:
-        call = partial(_fold, self._peer) if name == "all_reduce" else getattr(self._peer, name)
+        call: Any = (
+            partial(_fold, self._peer) if name == "all_reduce" else getattr(self._peer, name)
+        )
         self.require_awaited()
         self._pending = name
 

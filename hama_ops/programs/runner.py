@@ -170,7 +170,6 @@ class _LoneSeat:
 
     rank = 0
     threads = 1
-    memory = float("inf")
 
     def __init__(self) -> None:
         self.links = self

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
@@ -37,7 +36,6 @@ class GangWorker:
     def __init__(self, worker: Worker, ticket: Ticket) -> None:
         self.rank = ticket.rank
         self.threads: int = worker.state.nthreads
-        self.memory: float = worker.memory_manager.memory_limit or math.inf
         self.folder: str = worker.local_directory
         self.links = Links(worker, ticket.gang, ticket.rank)
         self.occupant: Any = None

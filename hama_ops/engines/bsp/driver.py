@@ -153,7 +153,8 @@ class Driver:
             arrivals = [self._arrival(index, on_disk) for index in mine]
             at_once.append([] if on_disk else arrivals)
             ahead.append([[arrival] for arrival in arrivals if on_disk])
-        orders = replace(orders, cramped=any(ahead))
+        memory = min(limits.get(member) or orders.memory for member in members)
+        orders = replace(orders, cramped=any(ahead), memory=memory)
         for batches in zip_longest(*ahead, fillvalue=[]):
             gang.epoch([_work(epochs.receive, orders, batch) for batch in batches], "spool")
         return [_work(epochs.begin, orders, arrivals) for arrivals in at_once]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,7 @@ class Orders:
     seconds: float
     result_keys: Sequence[Any]
     cramped: bool = False  # some member streams its partitions from disk
+    memory: float = math.inf  # the lowest limit of any member
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,10 @@ async def receive(
     orders: Orders, arrivals: list[Arrival], worker: GangWorker, *inputs: Any
 ) -> None:
     """Take in further partitions, in rising order."""
-    _, member = worker.occupant = worker.occupant or (orders, Member(worker, orders.owners))
+    _, member = worker.occupant = worker.occupant or (
+        orders,
+        Member(worker, orders.owners, orders.memory),
+    )
     given = iter(inputs)
     for arrival in arrivals:
         own = [next(given) for _ in arrival.inputs]

@@ -58,12 +58,13 @@ class Tick:
 
 
 class Member:
-    def __init__(self, worker: GangWorker, owners: Sequence[int]) -> None:
+    def __init__(self, worker: GangWorker, owners: Sequence[int], memory: float = math.inf) -> None:
         self.worker = worker
         self.links = worker.links
         self.rank = worker.rank
         self.size = max(owners) + 1
         self.collectives = Collectives(self.links, self.rank, self.size, self._late)
+        self.memory = memory  # the lowest limit in the gang
         self.owners = owners  # the rank that runs each partition
         self.partitions = [index for index, rank in enumerate(owners) if rank == self.rank]
         self.programs: list[Coroutine[Any, Any, Any]] = []

@@ -155,8 +155,7 @@ async def _exchange(member: Member, values: list[Mapping[int, Any]]) -> list[dic
 
 
 async def _placement(member: Member, values: list[None]) -> list[Placement]:
-    [memory] = await member.collectives.reduce([member.worker.memory], lambda some: [min(some)])
-    return [Placement(member.size, memory, member.partitions)] * len(values)
+    return [Placement(member.size, member.memory, member.partitions)] * len(values)
 
 
 async def _shared(member: Member, values: list[Callable[[], Any]]) -> list[Any]:

@@ -2,8 +2,8 @@
 
 Union-find with sampling (Afforest: Sutton, Ben-Nun and Barak, 2018). A partition unites the ends of
 its edges in a forest over its own vertices and ghosts, and then the trees of different forests that
-share a vertex merge. A first pass takes two edges of each vertex, which settles most of a graph.
-The second skips the edges into a giant component, since those that matter show at their other end.
+share a vertex merge. A first pass takes an edge or two of each vertex, which settles most of a
+graph. The second skips the edges into a giant component: those that matter show at their other end.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.ids import take
 from hama_ops.parallel.layout import Layout, replicate
 
-SAMPLED_EDGES = 2
+HUB_FACTOR = 100  # times the mean degree
 SAMPLED_LABELS = 1000
 
 
@@ -56,75 +56,82 @@ async def _connect(peer: Peer, part: Part, shape: Shape) -> Outcome:
 async def _label(layout: Layout, part: Part, directed: bool) -> tuple[np.ndarray, np.ndarray]:
     """Row r is in the component of the position `labels[members[r]]`."""
     peer, halo = layout.peer, await Halo.of(layout, part.needs)
-    edges, forest = (
-        (part.indptr, halo.local(part.sources), part.costs),
-        await halo.vector(np.uint32),
-    )
-    first, rows = halo.owned.start, np.arange(layout.rows, dtype=np.uint32)
+    edges, first = (part.indptr, halo.local(part.sources), part.costs), halo.owned.start
+    forest = await halo.vector(np.uint32)
+    hubs = int(part.out_degree.max(initial=0)) * len(part) > HUB_FACTOR * len(part.sources)
+    sampled = 1 if hubs else 2  # a row's first source is often a hub, which joins many rows
 
     async def merged(pairs: np.ndarray) -> np.ndarray:
         ends = await layout.fetch(labels.take(members), pairs.ravel())
         return await merge(layout, labels, ends.reshape(-1, 2))
 
-    pairs = halo.positions(_sample(edges, first, *await halo.resident(), forest))
+    pairs = halo.positions(_sample(edges, first, sampled, await halo.resident(), forest))
     await peer.shared(tuple)  # waits for the others that write to this forest
     trees, members = renumber(roots(forest, first, halo.owned.stop))
     labels = halo.positions(trees)
-    if await peer.sum(len(pairs)):
+    if not halo.shared or (await peer.placement()).workers > 1:  # else there is one forest
         labels = await merged(pairs)
     await peer.tick(None, 0.5)
 
     sample = labels[members[:: 1 + layout.size // SAMPLED_LABELS]]
-    if (giant := await replicate(peer, sample, _commonest)) is not None:
-        rows = rows[(labels != giant).take(members)]
-    pairs = halo.positions(_link(edges, first, rows, forest))
+    giant = await replicate(peer, sample, _commonest)
+    rows = np.flatnonzero((labels != giant).take(members)).astype(np.uint32)
+    pairs = halo.positions(_link(edges, first, sampled, rows, forest))
     del edges, forest, halo
-    if giant is not None and directed:
-        ends = await _into_giant(layout, part, rows) + layout.first
+    if giant >= 0 and directed:
+        # A row leads into the giant if it has more out-edges than the other rows have from it.
+        def sources() -> Any:
+            return np.unique(others_of(part.links, rows), return_counts=True)
+
+        outside = (await layout.reduce(np.zeros(layout.rows, np.int64), sources))[rows]
+        leads_in = part.out_degree[rows] > outside
+        alone = (outside == 0) & (part.indptr[rows] == part.indptr[rows + 1])
+        labels[members[rows[leads_in & alone]]] = giant  # most of them, and no merge is needed
+        ends = rows[leads_in & ~alone] + layout.first
         pairs = np.concatenate([pairs, np.stack([ends, np.full_like(ends, giant)], axis=1)])
     return await merged(pairs), members
 
 
-def _commonest(samples: list[np.ndarray]) -> int | None:
-    """The label that most vertices seem to have."""
+def _commonest(samples: list[np.ndarray]) -> int:
+    """The label that most vertices seem to have, or -1."""
     seen, counts = np.unique(np.concatenate(samples), return_counts=True)
-    return seen[counts.argmax()] if 2 * counts.max(initial=0) > counts.sum() else None
-
-
-async def _into_giant(layout: Layout, part: Part, rows: np.ndarray) -> np.ndarray:
-    """Of the rows outside the giant, those with more out-edges than lead to such rows."""
-    outside = await layout.reduce(
-        np.zeros(layout.rows, np.int64),
-        lambda: np.unique(others_of(part.links, rows), return_counts=True),
-    )
-    return rows[part.out_degree[rows] > outside[rows]]
+    return seen[counts.argmax()] if 2 * counts.max(initial=0) > counts.sum() else -1
 
 
 @jit
-def _sample(edges: Edges, first: int, start: int, stop: int, forest: np.ndarray) -> np.ndarray:
+def _sample(
+    edges: Edges, first: int, sampled: int, own: tuple[int, int], forest: np.ndarray
+) -> np.ndarray:
     """Unite each row with a few sources. Returns edges that tie in each source of another forest.
 
-    This forest's own vertices are `start:stop`. Any other is a root when it is first united.
+    A vertex outside this forest's `own` range is a root when it is first united.
     """
     indptr, sources, _ = edges
-    pairs, count = np.empty((SAMPLED_EDGES * (len(indptr) - 1), 2), np.uint32), 0
+    pairs, listed, count = np.empty((sampled * (len(indptr) - 1), 2), np.uint32), 0, 0
+    # Listed first, since an atomic step would keep these reads from overlapping.
     for row in range(len(indptr) - 1):
-        for source in sources[indptr[row] : min(indptr[row] + SAMPLED_EDGES, indptr[row + 1])]:
-            new = not start <= source < stop and not forest[source]
-            if unite(forest, first + row, source) and new:
-                pairs[count, 0], pairs[count, 1] = first + row, source
-                count += 1
-    return pairs[:count]
+        for edge in range(indptr[row], min(indptr[row] + sampled, indptr[row + 1])):
+            pairs[listed, 0], pairs[listed, 1] = first + row, sources[np.uint64(edge)]
+            listed += 1
+    for index in range(listed):
+        target, source = pairs[index, 0], pairs[index, 1]
+        new = not own[0] <= source < own[1] and not forest[source]
+        if unite(forest, target, source) and new:
+            pairs[count, 0], pairs[count, 1] = target, source
+            count += 1
+    return pairs[:count].copy()
 
 
 @jit
-def _link(edges: Edges, first: int, rows: np.ndarray, forest: np.ndarray) -> np.ndarray:
+def _link(
+    edges: Edges, first: int, sampled: int, rows: np.ndarray, forest: np.ndarray
+) -> np.ndarray:
     """Unite the rows with their other sources. Returns the edges that joined two trees."""
     indptr, sources, _ = edges
     pairs, count = np.empty((min(len(sources), len(forest)), 2), np.uint32), 0
     for row in rows:
-        for edge in range(indptr[row] + SAMPLED_EDGES, indptr[row + 1]):
+        for edge in range(indptr[row] + sampled, indptr[row + 1]):
             if unite(forest, first + row, sources[edge]):
                 pairs[count, 0], pairs[count, 1] = first + row, sources[edge]
                 count += 1
-    return pairs[:count]
+    return pairs[:count].copy()

@@ -71,10 +71,11 @@ async def _count(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outcom
         await peer.tick(state, state["step"] / peer.count)
 
     def owed() -> tuple[np.ndarray, np.ndarray]:
-        positions, indices = renumber(own[1])
+        pairs = np.flatnonzero(state["ends"])
+        positions, indices = renumber(own[1][pairs])
         totals = np.zeros(len(positions), np.int64)
-        np.add.at(totals, indices, state["ends"])
-        return positions[totals > 0], totals[totals > 0]
+        np.add.at(totals, indices, state["ends"][pairs])
+        return positions, totals
 
     found = await layout.reduce(state["rows"], owed)
     if not rules.coefficient:
@@ -91,7 +92,7 @@ async def _orient(
     degree = np.diff(indptr).astype(np.int64)
     rank = degree.astype(np.uint64) << 32 | layout.positions()
     halo = await Halo.of(layout, others)
-    higher = (await halo.ghosted(rank))[halo.local(others)] > np.repeat(rank, degree)
+    higher = (await halo.ghosted(rank)).take(halo.local(others)) > np.repeat(rank, degree)
     counts = directions if coefficient else np.ones_like(directions)
     return degree, keep_edges(indptr, higher, others, counts)
 

@@ -78,7 +78,7 @@ class Interpreted:
     def unknown(self, target: Any, row: int) -> tuple[Any]:
         """The outbox's key for an id that only another partition may know."""
         if isinstance(ids := self.part.ids, np.ndarray):
-            limits = np.iinfo(ids.dtype)
+            limits: Any = np.iinfo(ids.dtype)
             valid = (
                 isinstance(target, Real) and limits.min <= target <= limits.max and not target % 1
             )
