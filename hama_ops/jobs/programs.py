@@ -26,7 +26,7 @@ def run(
 
     A matrix, graph or other result that it returns goes to the output. Anything else is printed.
     """
-    from hama_ops.engines.blame import blaming
+    from hama_ops.engines.user_errors import blaming
     from hama_ops.programs.columns import jsonable
 
     given = _parsed(arguments)
@@ -62,7 +62,7 @@ def _parsed(arguments: Any) -> Mapping[str, Any]:
 @contextmanager
 def _loaded(reference: str) -> Iterator[Callable[..., Any]]:
     """The function. Meanwhile, modules beside its file or in the working folder can be imported."""
-    from hama_ops.engines.blame import blaming
+    from hama_ops.engines.user_errors import blaming
 
     where, _, name = reference.rpartition(":")
     if not where or not name.isidentifier():

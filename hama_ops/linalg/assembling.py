@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.blame import blaming, brief
 from hama_ops.engines.shipping import Cargo, Packed
+from hama_ops.engines.user_errors import blaming, brief
 from hama_ops.errors import InputError
 from hama_ops.formats import Entries, MatrixFile, Piece
 from hama_ops.linalg.numbers import storable

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.blame import blaming
 from hama_ops.engines.bsp import Peer
 from hama_ops.engines.dag import put
 from hama_ops.engines.shipping import Cargo
+from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError, whole_number
 from hama_ops.linalg.layout import Splits
 from hama_ops.linalg.operator import Operator, Rows

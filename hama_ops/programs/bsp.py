@@ -9,9 +9,9 @@ from functools import partial, reduce
 from typing import Any
 
 from hama_ops.engines import plain
-from hama_ops.engines.blame import blaming, brief, function
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.engines.shipping import Portable
+from hama_ops.engines.user_errors import blaming, brief, function
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.linalg.blocks import assemble_or_zeros

@@ -15,12 +15,12 @@ from numbers import Real
 from typing import Any, NoReturn
 
 from hama_ops.engines import plain, salvage
-from hama_ops.engines.blame import blaming, brief, function
 from hama_ops.engines.explain import Plan
 from hama_ops.engines.mapreduce.plan import SHUFFLE
 from hama_ops.engines.mapreduce.runs import weigh
 from hama_ops.engines.shipping import Packed
 from hama_ops.engines.stages import FAN_IN, pick
+from hama_ops.engines.user_errors import blaming, brief, function
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, whole_number
 from hama_ops.programs.copies import private

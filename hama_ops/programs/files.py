@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from hama_ops.engines.blame import brief
 from hama_ops.engines.origin import imported
+from hama_ops.engines.user_errors import brief
 from hama_ops.errors import InputError
 from hama_ops.formats.cells import is_plain
 from hama_ops.formats.listing import resolve

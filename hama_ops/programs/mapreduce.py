@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from hama_ops.engines import mapreduce as engine
-from hama_ops.engines.blame import function
 from hama_ops.engines.origin import derived
 from hama_ops.engines.rehearsal import about_to_run, is_rehearsal
+from hama_ops.engines.user_errors import function
 from hama_ops.errors import InputError, whole_number
 from hama_ops.programs.identity import sealed_digest
 from hama_ops.programs.pairs import Pairs, from_shuffle

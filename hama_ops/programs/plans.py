@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from hama_ops.engines.blame import brief
 from hama_ops.engines.drawing import Drawing
 from hama_ops.engines.explain import Plan, rehearse
+from hama_ops.engines.user_errors import brief
 from hama_ops.errors import InputError
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.programs.dryad import Dag

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.blame import brief
 from hama_ops.engines.mapreduce.runs import batched, weigh
+from hama_ops.engines.user_errors import brief
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.columnar import is_dask_frame

@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import cloudpickle
 
-from hama_ops.engines.blame import brief
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.bsp.loop import Program
 from hama_ops.engines.bsp.member import Member
@@ -18,6 +17,7 @@ from hama_ops.engines.dag import Bound, fetch, keep_and_fetch, put
 from hama_ops.engines.job import job_on
 from hama_ops.engines.mapreduce.runs import Frame
 from hama_ops.engines.shipping import Cargo, Packed, Portable
+from hama_ops.engines.user_errors import brief
 from hama_ops.engines.vertex import Held, Vertex, ancestry, find
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster, WorkerInfo

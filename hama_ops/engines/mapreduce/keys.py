@@ -18,7 +18,7 @@ from zlib import crc32
 
 import numpy as np
 
-from hama_ops.engines.blame import brief
+from hama_ops.engines.user_errors import brief
 from hama_ops.errors import InputError
 
 NONE, NUMBER, NAN, TEXT, BYTES, TUPLE, SET, OTHER = range(8)

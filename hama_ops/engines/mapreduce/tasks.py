@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.blame import blaming, brief
 from hama_ops.engines.mapreduce import keys
 from hama_ops.engines.mapreduce.grouping import grouped
 from hama_ops.engines.mapreduce.runs import (
@@ -28,6 +27,7 @@ from hama_ops.engines.mapreduce.runs import (
     write_pairs,
 )
 from hama_ops.engines.shipping import Portable
+from hama_ops.engines.user_errors import blaming, brief
 from hama_ops.errors import HamaError, InputError
 
 # Fixed, since what a combiner is given decides the last bits of a sum.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.blame import blaming
+from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError
 from hama_ops.linalg.blocks import Block, to_sparse
 from hama_ops.linalg.layout import Splits

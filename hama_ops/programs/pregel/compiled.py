@@ -15,8 +15,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from hama_ops.engines.blame import blaming, brief
 from hama_ops.engines.bsp import Peer, State
+from hama_ops.engines.user_errors import blaming, brief
 from hama_ops.errors import InputError
 from hama_ops.graph.part import Part
 from hama_ops.parallel.halo import Halo

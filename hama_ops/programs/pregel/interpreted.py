@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.blame import blaming, brief
 from hama_ops.engines.bsp import Peer, State
+from hama_ops.engines.user_errors import blaming, brief
 from hama_ops.formats.arrays import strings
 from hama_ops.graph.part import Part
 from hama_ops.parallel.ids import to_arrow

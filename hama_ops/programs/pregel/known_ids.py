@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.blame import blaming, brief
+from hama_ops.engines.user_errors import blaming, brief
 from hama_ops.errors import InputError
 from hama_ops.graph.groups import sorted_positions
 from hama_ops.graph.part import Part

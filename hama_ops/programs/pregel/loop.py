@@ -10,10 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from hama_ops.engines import plain
-from hama_ops.engines.blame import blaming
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.engines.dag import keep
 from hama_ops.engines.origin import derived
+from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part

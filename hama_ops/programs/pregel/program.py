@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hama_ops.engines.blame import brief, function
 from hama_ops.engines.shipping import Portable
+from hama_ops.engines.user_errors import brief, function
 from hama_ops.errors import InputError
 from hama_ops.linalg.layout import Splits
 
