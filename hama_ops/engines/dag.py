@@ -8,10 +8,10 @@ from functools import partial
 from operator import getitem
 from typing import Any
 
+from hama_ops.engines.dry_run import about_to_run
 from hama_ops.engines.job import job_on
 from hama_ops.engines.placement import placer, require_fit
 from hama_ops.engines.recipe import Recipe, surviving
-from hama_ops.engines.rehearsal import about_to_run
 from hama_ops.engines.run import Run
 from hama_ops.engines.shipping import Packed
 from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes, place_of, replace

@@ -10,9 +10,9 @@ from typing import Any
 from dask.utils import format_bytes
 
 from hama_ops.engines.drawing import Arrow, Box, Drawing, printable
+from hama_ops.engines.dry_run import Stopped, dry_running
 from hama_ops.engines.mapreduce.resuming import reduce_or_recall
 from hama_ops.engines.placement import placer
-from hama_ops.engines.rehearsal import Stopped, rehearsing
 from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import WorkerInfo
@@ -143,10 +143,10 @@ def explain(outputs: Sequence[Vertex], workers: Sequence[WorkerInfo], engine: st
     return str(Plan(outputs, workers, engine))
 
 
-def rehearse(job: Callable[[], Any]) -> Plan | None:
+def first_plan(job: Callable[[], Any]) -> Plan | None:
     """The plan of the first work that `job()` would run after reading its inputs, if any."""
     try:
-        with rehearsing():
+        with dry_running():
             job()
     except Stopped as stop:
         return Plan(stop.outputs, stop.cluster.workers(), stop.engine)

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import fetch, keep
+from hama_ops.engines.dry_run import is_dry_run, preparing
 from hama_ops.engines.origin import derived
-from hama_ops.engines.rehearsal import is_rehearsal, preparing, rehearsing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.errors import InputError
@@ -97,7 +97,7 @@ class Graph:
     def cached(self, key: Any, make: Callable[[], T]) -> T:
         """What algorithms prepare once, for as long as this graph lives."""
         if key not in self._cache:
-            with rehearsing(False):
+            with preparing():
                 self._cache[key] = make()
         return self._cache[key]
 
@@ -163,8 +163,8 @@ class Graph:
 
     def reverse(self) -> Graph:
         """The graph with every edge turned round. The two share their memory."""
-        # What is cached runs even in a rehearsal, and here it is the work to be explained.
-        parts = self._turned() if is_rehearsal() else self.outward()
+        # What is cached runs even in a dry run, and here it is the work to be explained.
+        parts = self._turned() if is_dry_run() else self.outward()
         result = Graph(self.context, self.shape, parts, derived("reverse", self.lineage))
         result.cached("outward", self.parts)
         return result

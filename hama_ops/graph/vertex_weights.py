@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.context import Context
+from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.ingest import ingest
-from hama_ops.engines.rehearsal import preparing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from hama_ops.engines.rehearsal import rehearsing
+from hama_ops.engines.dry_run import preparing
 from hama_ops.errors import InputError
 from hama_ops.jobs.definition import GRAPH_OPTIONS, MATRIX_OPTIONS, Parameter
 
@@ -36,7 +36,7 @@ class Inputs:
     def matrix(self, operand: str) -> Matrix:
         return self.matrices(operand)[0]
 
-    @rehearsing(False)
+    @preparing()
     def matrices(self, *operands: str) -> list[Matrix]:
         """Each file takes the options that apply to it. One that applies to none is refused."""
         from hama_ops.formats.sources import UnusedOption
@@ -62,7 +62,7 @@ class Inputs:
         splits = {name: options[name] for name in SPLITS if name in options}
         return self.workspace.matrix(self.stored(operand, "matrix"), **splits)
 
-    @rehearsing(False)
+    @preparing()
     def graph(self, operand: str) -> Graph:
         options = self._only(GRAPH_OPTIONS, "a graph")
         if operand.startswith(SCHEME):

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from hama_ops.engines.rehearsal import witness
+from hama_ops.engines.dry_run import witness
 from hama_ops.errors import HamaError, InputError, without_secrets
 from hama_ops.jobs.attempts import Attempt
 from hama_ops.jobs.definition import Job, Result, given
@@ -71,13 +71,13 @@ def run(
 
 def plan(workspace: Workspace, job: Job, arguments: Mapping[str, Any]) -> Plan:
     """What the job would run first, once its inputs are read."""
-    from hama_ops.engines.explain import rehearse
+    from hama_ops.engines.explain import first_plan
 
-    def rehearsal() -> None:
+    def dry_run() -> None:
         _preview(_call(workspace, job, arguments, files)[1].value)
 
     files = check_outputs(job, arguments)
-    if not (found := rehearse(rehearsal)):
+    if not (found := first_plan(dry_run)):
         raise InputError(f"{job.name} has nothing to run on these inputs")
     return found
 

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from hama_ops.engines.dag import fetch
-from hama_ops.engines.rehearsal import rehearsing
+from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.linalg.blocks import Block, with_values
 from hama_ops.linalg.grid import Grid
@@ -24,7 +24,7 @@ WORTH_COUNTING = 1 << 22  # multiply-adds, in the worst case
 Panel = tuple[int, list[int]]  # its height, and a bound on the entries of each block across
 
 
-@rehearsing(False)
+@preparing()
 def measured_panels(left: Grid, right: Grid, most: int) -> tuple[Splits, np.ndarray] | None:
     """Rows of the product, cut so that no block can have far more than `most` entries, and a bound
     on each block's entries. None if the average serves, or the operands are not computed yet."""

@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.context import Context
+from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.explain import explain
 from hama_ops.engines.origin import derived
-from hama_ops.engines.rehearsal import preparing
 from hama_ops.errors import whole_number
 from hama_ops.formats import check_output, write_matrix
 from hama_ops.linalg import arrays, display

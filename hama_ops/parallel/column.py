@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.dag import fetch, keep, keep_and_fetch, put
-from hama_ops.engines.rehearsal import preparing
+from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.parallel.directory import Census, Directory, IdRange, Sketch, join

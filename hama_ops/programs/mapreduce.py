@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from hama_ops.engines import mapreduce as engine
+from hama_ops.engines.dry_run import about_to_run, is_dry_run
 from hama_ops.engines.origin import derived
-from hama_ops.engines.rehearsal import about_to_run, is_rehearsal
 from hama_ops.engines.user_errors import function
 from hama_ops.errors import InputError, whole_number
 from hama_ops.programs.identity import sealed_digest
@@ -72,7 +72,7 @@ def mapreduce(
             **functions,
         )
         runner.pack("the job", job)
-        if is_rehearsal():
+        if is_dry_run():
             about_to_run(runner.cluster, engine.plan(job, splits))
         shuffled = engine.run(job, splits, workers, runner.step)
     ordered = not inspect.isgeneratorfunction(reduce)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hama_ops.engines.drawing import Drawing
-from hama_ops.engines.explain import Plan, rehearse
+from hama_ops.engines.explain import Plan, first_plan
 from hama_ops.engines.user_errors import brief
 from hama_ops.errors import InputError
 from hama_ops.linalg.matrix import Matrix
@@ -19,7 +19,7 @@ def explain(job: Any) -> Plan:
     """
     if callable(job):
         results: list[Any] = []
-        if plan := rehearse(lambda: results.append(job())):
+        if plan := first_plan(lambda: results.append(job())):
             return plan
         [job] = results
     if isinstance(job, Plan):

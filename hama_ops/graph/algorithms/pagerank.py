@@ -19,8 +19,8 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.engines.choice import run_on
 from hama_ops.engines.dag import keep
+from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.origin import derived
-from hama_ops.engines.rehearsal import preparing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number

@@ -18,7 +18,7 @@ import scipy.sparse as sp
 
 from hama_ops.engines import mapreduce
 from hama_ops.engines.dag import fetch, keep, keep_and_fetch
-from hama_ops.engines.rehearsal import preparing
+from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError

@@ -10,7 +10,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.rehearsal import preparing
+from hama_ops.engines.dry_run import preparing
 from hama_ops.errors import InputError, whole_number
 from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.composing import block_array, diags

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import run_loop
-from hama_ops.engines.rehearsal import preparing
+from hama_ops.engines.dry_run import preparing
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
 from hama_ops.linalg.direct.factors import square
 from hama_ops.linalg.equivalents import Fixed, real_form, real_modes, to_complex, to_real

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from hama_ops.runtime.cluster import Cluster
 
 READING = {"load", "count"}  # the stages that bring a stored input into memory
-_rehearsing: ContextVar[bool] = ContextVar("hama_rehearsing", default=False)
+_dry_running: ContextVar[bool] = ContextVar("hama_dry_running", default=False)
 # Told of the vertices and the engine of all that runs, to keep with a result.
 witness: ContextVar[Callable[[Sequence[Vertex], str], None] | None] = ContextVar(
     "hama_witness", default=None
@@ -30,28 +30,28 @@ class Stopped(BaseException):
 
 
 @contextmanager
-def rehearsing(on: bool = True) -> Iterator[None]:
-    token = _rehearsing.set(on)
+def dry_running(on: bool = True) -> Iterator[None]:
+    token = _dry_running.set(on)
     try:
         yield
     finally:
-        _rehearsing.reset(token)
+        _dry_running.reset(token)
 
 
 def preparing() -> AbstractContextManager[None]:
-    """Work that a plan is made from, such as reading an input. It runs even in a rehearsal."""
-    return rehearsing(False)
+    """Work that a plan is made from, such as reading an input. It runs even in a dry run."""
+    return dry_running(False)
 
 
-def is_rehearsal() -> bool:
-    return _rehearsing.get()
+def is_dry_run() -> bool:
+    return _dry_running.get()
 
 
 def about_to_run(cluster: Cluster, outputs: Sequence[Vertex], engine: str = "dag") -> None:
-    """In a rehearsal, stop here, unless the vertices only read."""
+    """In a dry run, stop here, unless the vertices only read."""
     if tell := witness.get():
         tell(outputs, engine)
-    if is_rehearsal() and any(
+    if is_dry_run() and any(
         not isinstance(vertex, Held) and vertex.stage not in READING for vertex in ancestry(outputs)
     ):
         raise Stopped(cluster, outputs, engine)
