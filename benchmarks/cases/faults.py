@@ -17,7 +17,7 @@ from benchmarks import inputs
 from benchmarks.harness import Bench, Measured, case, measured, median_seconds
 from benchmarks.peers import launch
 from benchmarks.upsets import killed, overloaded, worker_pids
-from hama_ops.engines import salvage
+from hama_ops.engines import task_cache
 
 JOB_SECONDS = 60
 
@@ -35,7 +35,7 @@ def lost_worker(bench: Bench) -> None:
         for turn in range(bench.repeat):
             for side in sorted(runs, reverse=turn % 2 == 0):  # a drift in speed favours neither
                 if side == "without":
-                    with patch.object(salvage, "WORK_PER_COST", float("inf")):
+                    with patch.object(task_cache, "WORK_PER_COST", float("inf")):
                         runs[side].append(measured(rank))
                 else:
                     with workspace.job("undisturbed") as job:
@@ -74,7 +74,7 @@ def resumed_multiply(bench: Bench) -> None:
             np.testing.assert_allclose((run.answer @ probe).to_numpy(), expected, rtol=1e-10)
             return run._replace(answer=None)
 
-        with patch.object(salvage, "WORK_PER_COST", float("inf")):
+        with patch.object(task_cache, "WORK_PER_COST", float("inf")):
             bare = multiply()
         whole = multiply()
         runs = {"with": [whole], "without": [bare]}

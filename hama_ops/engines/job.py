@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from hama_ops.engines.salvage import Salvage
+from hama_ops.engines.task_cache import TaskCache
 from hama_ops.errors import Cancelled, HamaError
 from hama_ops.runtime.cluster import Cluster, new_token
 from hama_ops.runtime.progress import Progress, job_listener, report
@@ -65,7 +65,7 @@ class Job:
         self._progress = Progress(name, None)
         self._record: Notes | None = None
         self._clusters: list[Cluster] = []
-        self._salvage: Salvage | None = None
+        self._task_cache: TaskCache | None = None
         self._cleanup = ExitStack()
 
     def describe(self) -> dict[str, Any]:
@@ -85,8 +85,8 @@ class Job:
 
     def poll(self) -> None:
         """Called while the driver waits: keeps the job's record fresh, and heeds a cancel."""
-        if self._salvage:
-            self._salvage.poll()
+        if self._task_cache:
+            self._task_cache.poll()
         now = time.monotonic()
         if not self._journal or now - self._started < LISTED_AFTER_SECONDS:
             return
@@ -104,12 +104,12 @@ class Job:
             if cancelled:
                 raise Cancelled(f"job {self.id} was cancelled")
 
-    def salvaging(self, kind: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def with_task_cache(self, kind: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """A vertex's function with the job's checkpoints, which its first `kind` names."""
         if not (kind and self._journal):
             return function
-        self._salvage = self._salvage or Salvage(self._journal, self, kind)
-        return self._salvage.around(function)
+        self._task_cache = self._task_cache or TaskCache(self._journal, self, kind)
+        return self._task_cache.around(function)
 
     def at_end(self, callback: Callable[[], None]) -> None:
         self._cleanup.callback(callback)
@@ -122,8 +122,8 @@ class Job:
 
     def _end(self, failure: type[BaseException] | None, *_: object) -> None:
         with suppress(HamaError), self._cleanup:
-            if self._salvage:
-                self._salvage.close(succeeded=failure is None)
+            if self._task_cache:
+                self._task_cache.close(succeeded=failure is None)
             for cluster in self._clusters:
                 for name, count, seconds, moved in cluster.ask("account", job=self.id):
                     stage = self.report.stages.setdefault(name, StageReport())

@@ -137,7 +137,7 @@ class Run:
             keys[recipe] = key = (f"{recipe.stage}-{token}", counts[recipe.stage])
             counts[recipe.stage] += 1
             needs = [keys.get(source) or self._futures[source].key for source in recipe.inputs]
-            function = self._job.salvaging(recipe.resumes, recipe.function)
+            function = self._job.with_task_cache(recipe.resumes, recipe.function)
             calls[key] = Call(function, needs, worker, recipe.reads > 0, recipe.cuts)
         return self._cluster.submit(calls, list(calls))
 

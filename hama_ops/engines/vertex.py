@@ -25,7 +25,7 @@ class Vertex:
     `place`, from 0 to below 1, is a hint: equal places share a worker, whatever the cluster's size.
     `nbytes` is the expected size of the result, and `note` names the kernel, for `explain`.
     `reads` is the bytes that a vertex with no inputs reads from the store.
-    `resumes` names the kind of job, if the function is worth a checkpoint: see salvage.py.
+    `resumes` names the kind of job, if the function is worth a checkpoint: see task_cache.py.
     """
 
     __slots__ = (

@@ -20,7 +20,7 @@ from itertools import pairwise
 
 from dask.sizeof import sizeof
 
-from hama_ops.engines import salvage
+from hama_ops.engines import task_cache
 from hama_ops.engines.fingerprint import digest
 from hama_ops.engines.stages import tree
 from hama_ops.engines.vertex import Vertex
@@ -107,11 +107,13 @@ def multiply(
 
 
 def _multiply(product: Product, terms: list[Term], shape: Shape) -> Block:
-    form = salvage.Form(
-        encode_block, partial(decode_block, shape), lambda b: sizeof(b) / salvage.BYTES_PER_SECOND
+    form = task_cache.Form(
+        encode_block,
+        partial(decode_block, shape),
+        lambda b: sizeof(b) / task_cache.BYTES_PER_SECOND,
     )
     work = replace(product, limit=math.inf), terms, shape  # the same on any cluster
-    return salvage.recalled(form, partial(digest, work), partial(product, terms, shape))
+    return task_cache.recalled(form, partial(digest, work), partial(product, terms, shape))
 
 
 def _reaches(left: Grid) -> list[slice | None]:

@@ -17,7 +17,7 @@ import scipy.sparse as sp
 from distributed.utils import key_split
 
 import hama_ops as hama
-from hama_ops.engines import salvage
+from hama_ops.engines import task_cache
 from hama_ops.engines.bsp import Outcome
 from hama_ops.linalg import plans
 from hama_ops.runtime import gang_worker
@@ -90,8 +90,8 @@ def eager_checkpoints(epoch_seconds=0.05):
         pytest.MonkeyPatch.context() as patch,
         dask.config.set({"hama.epoch-seconds": epoch_seconds}),
     ):
-        patch.setattr(salvage, "WORK_PER_COST", 1e-9)
-        patch.setattr(salvage, "OPEN_AFTER_SECONDS", 0)
+        patch.setattr(task_cache, "WORK_PER_COST", 1e-9)
+        patch.setattr(task_cache, "OPEN_AFTER_SECONDS", 0)
         patch.setattr(plans, "RESUMED_WORK", 0)
         yield
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from hama_ops.engines import salvage
+from hama_ops.engines import task_cache
 from hama_ops.engines.dag import fetch, keep, put, stream
 from hama_ops.engines.fingerprint import digest, release
 from hama_ops.engines.job import Job
@@ -110,9 +110,9 @@ class Checkpoints:
         return self._latest.version.object_id if self._latest else None
 
     def due(self, nbytes: int) -> bool:
-        cost = self._cost or FIXED_SECONDS + nbytes / salvage.BYTES_PER_SECOND
+        cost = self._cost or FIXED_SECONDS + nbytes / task_cache.BYTES_PER_SECOND
         worked = time.monotonic() - self._since
-        return bool(self._journal) and worked >= salvage.WORK_PER_COST * cost
+        return bool(self._journal) and worked >= task_cache.WORK_PER_COST * cost
 
     def save(
         self, inputs: Sequence[Held], park: Callable[[], list[Held] | None], final: bool

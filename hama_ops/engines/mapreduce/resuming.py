@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from hama_ops.engines import plain, salvage
+from hama_ops.engines import plain, task_cache
 from hama_ops.engines.mapreduce.runs import Run, batched
 from hama_ops.engines.mapreduce.tasks import Job, Output, map_split, reduce_runs
 from hama_ops.storage import Arrays
@@ -25,7 +25,7 @@ def map_or_recall(job: Job, number: int, split: Iterable[Any]) -> Output:
     if not job.mapping:
         return compute()
     content = getattr(split, "content", partial(batched, split, DIGEST_RECORDS))
-    return salvage.recalled(
+    return task_cache.recalled(
         _form(job), lambda: plain.digest(chain([job.mapping, number], content())), compute
     )
 
@@ -35,13 +35,13 @@ def reduce_or_recall(job: Job, inbox: Sequence[Run], *side: Any) -> Output:
     if not job.reducing or side:
         return compute()
     frames = ([run.listed, *frame.load()] for run in inbox for frame in run.frames)
-    return salvage.recalled(
+    return task_cache.recalled(
         _form(job), lambda: plain.digest(chain([job.reducing], frames)), compute
     )
 
 
-def _form(job: Job) -> salvage.Form:
-    return salvage.Form(
+def _form(job: Job) -> task_cache.Form:
+    return task_cache.Form(
         partial(_encode, job.buffer),
         partial(_decode, job.buffer),
         lambda output: _nbytes(output) / plain.BYTES_PER_SECOND,

@@ -8,7 +8,7 @@ from airflow.sdk import DAG
 
 from hama_ops.airflow import operators as ops
 from hama_ops.airflow.sensors import HamaSensor
-from hama_ops.engines import salvage
+from hama_ops.engines import task_cache
 
 RETRIED = {"retries": 1, "retry_delay": timedelta(0)}
 
@@ -33,7 +33,7 @@ class Halfway(ops.HamaPageRankOperator):
 
     def execute(self, context):
         self.stays = context["ti"].try_number == 1
-        salvage.WORK_PER_COST = 1e-9  # each try has a process of its own
+        task_cache.WORK_PER_COST = 1e-9  # each try has a process of its own
         with dask.config.set({"hama.epoch-seconds": 0}):
             return super().execute(context)
 

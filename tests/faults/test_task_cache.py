@@ -19,7 +19,7 @@ import scipy.sparse as sp
 from numpy import loadtxt as table
 
 import hama_ops as hama
-from hama_ops.engines import salvage
+from hama_ops.engines import task_cache
 from hama_ops.engines.job import Job
 from hama_ops.programs.identity import sealed_digest
 from tests.faults.faults import assert_nothing_left, eager_checkpoints
@@ -28,10 +28,10 @@ from tests.support import eventually
 DRIVER = """
 import sys, time
 import hama_ops as hama
-from hama_ops.engines import salvage
-from tests.faults.test_salvage import slow_count
+from hama_ops.engines import task_cache
+from tests.faults.test_task_cache import slow_count
 
-salvage.OPEN_AFTER_SECONDS, salvage.WORK_PER_COST = 0, 5
+task_cache.OPEN_AFTER_SECONDS, task_cache.WORK_PER_COST = 0, 5
 ws = hama.connect(store=sys.argv[1], scheduler=sys.argv[2])
 with ws.job("mapreduce"):
     slow_count(ws)
@@ -234,20 +234,20 @@ def test_jobs_of_one_kind_side_by_side_leave_nothing(frail):
     journal, job = frail.catalog.journal, Job(frail.context.cluster, "beside", False)
     with eager_checkpoints(), frail.job("first"):
         hama.stage(_draw).run(workspace=frail)
-        beside = salvage.Salvage(journal, job, sealed_digest("stage", _draw))
+        beside = task_cache.TaskCache(journal, job, sealed_digest("stage", _draw))
     assert journal.jobs() == []
     beside.close(succeeded=True)
     assert journal.saved() == []
 
 
 def test_a_short_job_or_a_cheap_vertex_stores_nothing(frail, monkeypatch):
-    monkeypatch.setattr(salvage, "OPEN_AFTER_SECONDS", 60)
-    monkeypatch.setattr(salvage, "WORK_PER_COST", 1e-9)
+    monkeypatch.setattr(task_cache, "OPEN_AFTER_SECONDS", 60)
+    monkeypatch.setattr(task_cache, "WORK_PER_COST", 1e-9)
     with frail.job("short") as job:
         slow_count(frail)
     assert job.report.checkpoints == 0
-    monkeypatch.setattr(salvage, "OPEN_AFTER_SECONDS", 0)
-    monkeypatch.setattr(salvage, "WORK_PER_COST", 1000)  # a stall of a second is no costly work
+    monkeypatch.setattr(task_cache, "OPEN_AFTER_SECONDS", 0)
+    monkeypatch.setattr(task_cache, "WORK_PER_COST", 1000)  # a stall of a second is no costly work
     with frail.job("cheap") as job:
         hama.mapreduce(range(16), lambda n: [(n, 1)], workspace=frail)
     assert job.report.checkpoints == 0
@@ -256,7 +256,7 @@ def test_a_short_job_or_a_cheap_vertex_stores_nothing(frail, monkeypatch):
 def test_a_shelf_is_listed_only_once_it_holds_a_result(frail):
     journal, job = frail.catalog.journal, Job(frail.context.cluster, "empty", False)
     with eager_checkpoints():
-        opened = salvage.Salvage(journal, job, "kind")
+        opened = task_cache.TaskCache(journal, job, "kind")
     assert (len(journal.saved()), journal.jobs()) == (1, [])
     opened.close(succeeded=False)
 

@@ -111,7 +111,7 @@ def recalled(form: Form, identify: Callable[[], str | None], compute: Callable[[
     return result
 
 
-class Salvage:
+class TaskCache:
     """The driver's side: a job's own shelf, and those of earlier jobs of the same `kind`."""
 
     def __init__(self, journal: Journal, job: Job, kind: str) -> None:
