@@ -23,7 +23,7 @@ from hama_ops.settings import log
 from hama_ops.storage import Arrays, BlockRef
 from hama_ops.storage.interfaces import StoreDown
 from hama_ops.storage.journal import Checkpoint, Journal
-from hama_ops.storage.shelf import Shelf
+from hama_ops.storage.task_cache_store import TaskCacheStore
 
 if TYPE_CHECKING:
     from hama_ops.engines.job import Job
@@ -49,8 +49,8 @@ class _Shelves:
     """What a vertex knows of its job's checkpoints."""
 
     name: str  # of its own shelf, for the workers' caches
-    own: Shelf = field(compare=False)
-    earlier: tuple[Shelf, ...] = field(compare=False)
+    own: TaskCacheStore = field(compare=False)
+    earlier: tuple[TaskCacheStore, ...] = field(compare=False)
     work_per_cost: float
 
     def run(self, function: Callable[..., Any], *inputs: Any) -> Any:
@@ -76,7 +76,7 @@ def _budget(shelves: _Shelves) -> _Budget:
 
 
 @lru_cache(8)
-def _stock(shelves: _Shelves) -> dict[str, tuple[Shelf, BlockRef]]:
+def _stock(shelves: _Shelves) -> dict[str, tuple[TaskCacheStore, BlockRef]]:
     with suppress(HamaError):
         return {k: (shelf, ref) for shelf in shelves.earlier for k, ref in shelf.results().items()}
     return {}
@@ -123,8 +123,8 @@ class TaskCache:
         self._earlier: list[Checkpoint] = []
         with suppress(HamaError):
             self._earlier = list(filter(None, map(journal.use, journal.checkpoints(self._key))))
-        name, earlier = uuid.uuid4().hex, tuple(Shelf(c.blocks) for c in self._earlier)
-        self._shelves = _Shelves(name, journal.shelf(name), earlier, WORK_PER_COST)
+        name, earlier = uuid.uuid4().hex, tuple(TaskCacheStore(c.blocks) for c in self._earlier)
+        self._shelves = _Shelves(name, journal.task_cache_store(name), earlier, WORK_PER_COST)
         if earlier:  # workers note on the job's own shelf what they take
             self._open_at = 0.0
         self.poll()
@@ -153,7 +153,7 @@ class TaskCache:
             if taken := own.taken() if self._own else []:
                 report.resumed = {**(report.resumed or {}), "vertices": len(taken)}
             for checkpoint in held:
-                stored = len(Shelf(checkpoint.blocks).results())
+                stored = len(TaskCacheStore(checkpoint.blocks).results())
                 if checkpoint is self._own:
                     report.checkpoints += stored
                 spent = checkpoint is self._own or checkpoint.version.object_id in taken

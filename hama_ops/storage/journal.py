@@ -20,7 +20,7 @@ from hama_ops.storage.ledger import Ledger
 from hama_ops.storage.names import INTERNAL
 from hama_ops.storage.notes import Notes
 from hama_ops.storage.records import BlockRef, Head, Lineage, Version
-from hama_ops.storage.shelf import Shelf
+from hama_ops.storage.task_cache_store import TaskCacheStore
 
 JOB, CHECKPOINT = f"{INTERNAL}job ", f"{INTERNAL}checkpoint "
 LOCK_SECONDS = 10
@@ -56,13 +56,13 @@ class Journal:
         if version.object_id not in self.ledger.head(version.name).versions.values():
             pin.release()
             return None
-        return Checkpoint(version, self.shelf(version.object_id).blocks, pin)
+        return Checkpoint(version, self.task_cache_store(version.object_id).blocks, pin)
 
-    def shelf(self, object_id: str) -> Shelf:
-        return Shelf(Blocks(self.ledger.store, object_id, "a checkpoint"))
+    def task_cache_store(self, object_id: str) -> TaskCacheStore:
+        return TaskCacheStore(Blocks(self.ledger.store, object_id, "a checkpoint"))
 
     def contents(self, version: Version) -> list[BlockRef]:
-        return list((version.blocks or self.shelf(version.object_id).results()).values())
+        return list((version.blocks or self.task_cache_store(version.object_id).results()).values())
 
     def save(
         self,

@@ -16,7 +16,7 @@ SPENT = "spent"
 
 
 @dataclass(frozen=True)
-class Shelf:
+class TaskCacheStore:
     blocks: Blocks
 
     def put(self, key: str, arrays: Arrays) -> None:
