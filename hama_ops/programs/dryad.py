@@ -14,7 +14,7 @@ from graphlib import CycleError, TopologicalSorter
 from numbers import Real
 from typing import Any, NoReturn
 
-from hama_ops.engines import plain, task_cache
+from hama_ops.engines import serialization, task_cache
 from hama_ops.engines.explain import Plan
 from hama_ops.engines.mapreduce.plan import SHUFFLE
 from hama_ops.engines.mapreduce.runs import weigh
@@ -31,9 +31,9 @@ from hama_ops.runtime.cluster import WorkerInfo
 FEW_VERTICES = 40  # a notebook shows a larger graph stage by stage
 SAVED_BYTES = 32 << 20  # of a result, or of its inputs: encoding copies them a few times
 _PLAIN = task_cache.Form(
-    lambda result: plain.state_of(result) if weigh(result) < SAVED_BYTES else None,
-    lambda arrays: plain.decode(arrays["plain"]),
-    lambda result: weigh(result) / plain.BYTES_PER_SECOND,
+    lambda result: serialization.state_of(result) if weigh(result) < SAVED_BYTES else None,
+    lambda arrays: serialization.decode(arrays["plain"]),
+    lambda result: weigh(result) / serialization.BYTES_PER_SECOND,
 )
 
 
@@ -248,7 +248,11 @@ class _Call:
     def __call__(self, code: Callable[..., Any], parts: int, inputs: Sequence[Any]) -> Any:
         def identify() -> str | None:
             about = self.digest, self.position, self.index, self.indexed, parts
-            return plain.digest([about, *inputs]) if sum(map(weigh, inputs)) < SAVED_BYTES else None
+            return (
+                serialization.digest([about, *inputs])
+                if sum(map(weigh, inputs)) < SAVED_BYTES
+                else None
+            )
 
         compute = partial(self._compute, code, parts, inputs)
         return task_cache.recalled(_PLAIN, identify, compute) if self.digest else compute()

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hama_ops.engines import plain, saving
+from hama_ops.engines import saving, serialization
 from hama_ops.engines.context import Context
 from hama_ops.engines.mapreduce import Shuffled
 from hama_ops.engines.mapreduce.keys import rank
@@ -181,8 +181,8 @@ def _kinds(pairs: Any) -> list[set[str]]:
 
 def _encode(pairs: Any) -> Arrays:
     try:
-        return {"pairs": plain.encode(list(map(list, pairs)))}
-    except plain.NotPlain as error:
+        return {"pairs": serialization.encode(list(map(list, pairs)))}
+    except serialization.NotPlain as error:
         raise InputError(
             f"cannot store {error}: keys and values must be numbers, strings, bytes, None, "
             "NumPy arrays, or lists, tuples, sets and dicts of those"
@@ -199,4 +199,4 @@ class _Stored:
         return self._data.nbytes
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        return map(tuple, plain.decode(self._data))
+        return map(tuple, serialization.decode(self._data))

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from hama_ops.engines import plain, task_cache
+from hama_ops.engines import serialization, task_cache
 from hama_ops.engines.mapreduce.runs import Run, batched
 from hama_ops.engines.mapreduce.tasks import Job, Output, map_split, reduce_runs
 from hama_ops.storage import Arrays
@@ -26,7 +26,7 @@ def map_or_recall(job: Job, number: int, split: Iterable[Any]) -> Output:
         return compute()
     content = getattr(split, "content", partial(batched, split, DIGEST_RECORDS))
     return task_cache.recalled(
-        _form(job), lambda: plain.digest(chain([job.mapping, number], content())), compute
+        _form(job), lambda: serialization.digest(chain([job.mapping, number], content())), compute
     )
 
 
@@ -36,7 +36,7 @@ def reduce_or_recall(job: Job, inbox: Sequence[Run], *side: Any) -> Output:
         return compute()
     frames = ([run.listed, *frame.load()] for run in inbox for frame in run.frames)
     return task_cache.recalled(
-        _form(job), lambda: plain.digest(chain([job.reducing], frames)), compute
+        _form(job), lambda: serialization.digest(chain([job.reducing], frames)), compute
     )
 
 
@@ -44,7 +44,7 @@ def _form(job: Job) -> task_cache.Form:
     return task_cache.Form(
         partial(_encode, job.buffer),
         partial(_decode, job.buffer),
-        lambda output: _nbytes(output) / plain.BYTES_PER_SECOND,
+        lambda output: _nbytes(output) / serialization.BYTES_PER_SECOND,
     )
 
 
@@ -54,24 +54,27 @@ def _nbytes(output: Output) -> int:
 
 def _encode(buffer: int, output: Output) -> Arrays | None:
     def packed(run: Run) -> list[Any]:
-        return [run.listed, [[f.weight, plain.encode(f.load()).tobytes()] for f in run.frames]]
+        return [
+            run.listed,
+            [[f.weight, serialization.encode(f.load()).tobytes()] for f in run.frames],
+        ]
 
     if _nbytes(output) > buffer:  # it is encoded in memory
         return None
     try:
         runs = [list(map(packed, runs)) for runs in output.runs]
-    except plain.NotPlain:
+    except serialization.NotPlain:
         return None
-    return plain.state_of([runs, dict(output.figures), dict(output.counters)])
+    return serialization.state_of([runs, dict(output.figures), dict(output.counters)])
 
 
 def _decode(buffer: int, arrays: Arrays) -> Output:
     def unpacked(listed: bool, frames: list[Any]) -> Run:
         run = Run(listed=listed)
         for weight, data in frames:
-            run.add(plain.decode(data), weight, buffer)
+            run.add(serialization.decode(data), weight, buffer)
         return run
 
-    shares, figures, counters = plain.decode(arrays["plain"])
+    shares, figures, counters = serialization.decode(arrays["plain"])
     runs = [[unpacked(*run) for run in share] for share in shares]
     return Output(runs, Counter(figures), Counter(counters))

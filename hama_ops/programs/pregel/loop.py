@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hama_ops.engines import plain
+from hama_ops.engines import serialization
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.engines.dag import keep
 from hama_ops.engines.origin import derived
@@ -137,7 +137,7 @@ async def _run(
 
         partition = await compiled.start(layout, program, outward, inward)
     if peer.restored:
-        fields, saved = plain.decode(peer.restored["plain"])
+        fields, saved = serialization.decode(peer.restored["plain"])
         control = Control(**fields)
         partition.restore(saved, peer.restored)
     else:
@@ -193,7 +193,7 @@ def _aggregated(program: Program, reports: Sequence[Report]) -> dict[str, Any]:
 
 def _state(control: Control, partition: Partition) -> State | None:
     value, arrays = partition.saved()
-    return plain.state_of((vars(control), value), **arrays)
+    return serialization.state_of((vars(control), value), **arrays)
 
 
 async def _column(peer: Peer, values: np.ndarray | list[Any]) -> tuple[Any, str]:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hama_ops.engines import plain
+from hama_ops.engines import serialization
 from hama_ops.programs.identity import digest_of
 
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
@@ -19,7 +19,7 @@ VALUES = st.recursive(
 
 @given(VALUES)
 def test_plain_values_come_back_with_their_types(value):
-    assert repr(plain.decode(plain.encode(value))) == repr(value)
+    assert repr(serialization.decode(serialization.encode(value))) == repr(value)
 
 
 def test_the_stored_bytes_stay_as_documented():
@@ -29,14 +29,14 @@ def test_the_stored_bytes_stay_as_documented():
         + "c7 0b 06 93 a3 3c6932 9101 c4020300 c7 0c 07 93 a3 3c6634 90 c40400000000"
         + "c7 13 05 92 cb 0000000000000000 cb 3ff0000000000000"
     )  # fmt: skip
-    assert repr(plain.decode(np.frombuffer(bytes.fromhex(stored), np.uint8))) == repr(value)
+    assert repr(serialization.decode(np.frombuffer(bytes.fromhex(stored), np.uint8))) == repr(value)
 
 
 @pytest.mark.parametrize(
     "value", [object(), Counter(), np.array([None]), [range(2)], {1: (bytearray(2),)}]
 )
 def test_what_needs_a_pickle_gives_no_state(value):
-    assert plain.state_of(value) is None
+    assert serialization.state_of(value) is None
 
 
 def test_a_digest_follows_code_globals_classes_and_closures():
