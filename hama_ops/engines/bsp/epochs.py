@@ -11,8 +11,8 @@ from dask.sizeof import sizeof
 
 from hama_ops.engines.bsp import states
 from hama_ops.engines.bsp.member import Member, Outcome
+from hama_ops.engines.bsp.out_of_core import Spool
 from hama_ops.engines.bsp.peer import Peer
-from hama_ops.engines.bsp.spool import Spool
 from hama_ops.engines.dag import Bound
 from hama_ops.engines.shipping import Packed
 from hama_ops.engines.vertex import find

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hama_ops.engines.bsp.collectives import Collectives
-from hama_ops.engines.bsp.spool import Spool
+from hama_ops.engines.bsp.out_of_core import Spool
 from hama_ops.engines.bsp.turns import Turns
 from hama_ops.engines.shipping import Packed
 from hama_ops.errors import InputError
