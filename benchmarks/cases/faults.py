@@ -14,9 +14,9 @@ import numpy as np
 
 import hama_ops as hama
 from benchmarks import inputs
+from benchmarks.fault_injection import killed, overloaded, worker_pids
 from benchmarks.harness import Bench, Measured, case, measured, median_seconds
 from benchmarks.peers import launch
-from benchmarks.upsets import killed, overloaded, worker_pids
 from hama_ops.engines import task_cache
 
 JOB_SECONDS = 60

@@ -19,9 +19,9 @@ import scipy.sparse as sp
 
 import hama_ops as hama
 from benchmarks import inputs, plots
+from benchmarks.fault_injection import killed, overloaded, worker_pids
 from benchmarks.harness import Bench, Measured, case, measured, median_seconds
 from benchmarks.peers import launch
-from benchmarks.upsets import killed, overloaded, worker_pids
 
 SIZES = 500, 1000, 2000, 3000, 4000, 5000
 DENSITY = 0.3

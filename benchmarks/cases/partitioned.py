@@ -22,8 +22,8 @@ from scipy.sparse import csgraph
 
 import hama_ops as hama
 from benchmarks import memory
+from benchmarks.fault_injection import worker_pids
 from benchmarks.harness import Bench, Missing, case
-from benchmarks.upsets import worker_pids
 
 VERTICES, EDGES = 6_000_000, 8_000_000
 FILE_EDGES = 1_000_000

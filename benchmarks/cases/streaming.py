@@ -15,8 +15,8 @@ from pyarrow import parquet
 
 import hama_ops as hama
 from benchmarks import memory
+from benchmarks.fault_injection import worker_pids
 from benchmarks.harness import Bench, Missing, case
-from benchmarks.upsets import worker_pids
 
 MEMORY = 500 * 10**6  # of each of two workers
 DATA = 4 * 2 * MEMORY
