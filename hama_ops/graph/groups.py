@@ -71,5 +71,5 @@ def _add_up(
             places[row], groups[row, 0] = leaders[index] >> np.uint64(32), np.uint32(leaders[index])
         total += groups[row, 1] == 0
         groups[row, 1] += sizes[index]
-        largest = max(largest, np.int64(groups[row, 1]))
+        largest = max(largest, int(np.int64(groups[row, 1])))
     return groups, total, largest

@@ -15,6 +15,7 @@ from hama_ops.engines.dag import fetch
 from hama_ops.graph import coarsening, frontier, running, traversal, union_find
 from hama_ops.graph.adjacency import as_csr
 from hama_ops.graph.algorithms import __all__ as names
+from hama_ops.graph.algorithms import triangles
 from hama_ops.graph.tiles import tile
 from hama_ops.linalg.layout import even_splits
 from tests.graph.every import ALGORITHMS, backing, tangle
@@ -203,6 +204,12 @@ def test_a_negative_cycle_is_found_long_before_the_last_round(ws, monkeypatch):
     with pytest.raises(hama.InputError, match="cycle of negative weight"):
         hama.sssp(graph, 0)
     assert 0 < len(steps) <= 16
+
+
+def test_triangles_whose_corners_share_slots(ws, monkeypatch):
+    monkeypatch.setattr(triangles, "SLOTS", 4)
+    peer = nx.gnm_random_graph(40, 300, seed=0)
+    assert hama.triangle_count(ws.graph(peer, partitions=3)).to_dict() == nx.triangles(peer)
 
 
 def smallest_of(labels):

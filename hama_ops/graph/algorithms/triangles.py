@@ -24,7 +24,7 @@ from hama_ops.kernels.positions import renumber
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout, Splits
 
-SLOTS = 1 << 18  # of the hash table of one row's neighbours, which fits the cache
+SLOTS = 1 << 21  # at most, in the hash table of one row's neighbours
 Lists = tuple[np.ndarray, ...]  # indptr, rising neighbours, and what each pair counts
 
 
@@ -62,11 +62,11 @@ async def _count(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outcom
         "ends": np.zeros(len(own[1]), np.int64),  # what is owed to the far end of each pair
         "step": 0,
     }
-    visitor, stride, slots = own, state["step"], min(SLOTS, 1 << layout.size.bit_length())
+    visitor, stride = own, state["step"]
     while state["step"] < peer.count:
         [visitor] = (await peer.exchange({(peer.index + stride) % peer.count: visitor})).values()
         first = splits[(peer.index - state["step"]) % peer.count]
-        _intersect(own, visitor, first, slots, state["rows"], state["ends"])
+        _intersect(own, visitor, first, layout.size, SLOTS, state["rows"], state["ends"])
         stride, state["step"] = 1, state["step"] + 1
         await peer.tick(state, state["step"] / peer.count)
 
@@ -99,13 +99,13 @@ async def _orient(
 
 @jit
 def _intersect(
-    own: Lists, visitor: Lists, first: int, slots: int, rows: np.ndarray, ends: np.ndarray
+    own: Lists, visitor: Lists, first: int, size: int, most: int, rows: np.ndarray, ends: np.ndarray
 ) -> None:
     """Credit each corner of a triangle with what the opposite side counts."""
     (indptr, others, counts), (their_indptr, their_others, their_counts) = own, visitor
-    one, mask = np.uint64(1), np.uint64(slots - 1)
+    one, mask, exact = np.uint64(1), np.uint64(most - 1), size <= most
     # By the low bits of a neighbour, its place in the row from 1 up; and the next in that slot.
-    marks, chain = np.zeros(slots, np.uint32), np.empty(len(others) + 1, np.uint32)
+    marks, chain = np.zeros(min(size, most), np.uint32), np.empty(len(others) + 1, np.uint32)
     for row in range(len(rows)):
         start, stop, marked = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), False
         for side in range(start, stop):
@@ -121,7 +121,7 @@ def _intersect(
             for far in range(their_indptr[middle], their_indptr[middle + one]):
                 mark = marks[their_others[far] & mask]
                 while mark:
-                    if others[start + mark - one] == their_others[far]:
+                    if exact or others[start + mark - one] == their_others[far]:
                         here += their_counts[far]
                         there += counts[start + mark - one]
                         ends[start + mark - one] += counts[side]
