@@ -14,12 +14,9 @@ import pyarrow.compute as pc
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import from_numpy, layout, strings, text, to_numpy
 from hama_ops.kernels import hashing
-from hama_ops.kernels.intrinsics import ones, trailing_zeros
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.positions import BITMAP_SLACK, rank_in_bitmap
 
 Ids = Any
-TABLE_SLACK = 64  # integers within this many times their count are looked up, not hashed
-_1, _6, _63 = map(np.uint64, (1, 6, 63))  # with a plain integer, numba would make the result signed
 
 
 def as_ids(value: Any, name: str) -> Ids:
@@ -148,40 +145,13 @@ def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
     """The distinct ids in rising order, and each id's position among them."""
     if isinstance(ids, np.ndarray) and len(ids):
         least = ids.min()
-        if (span := int(ids.max()) - int(least) + 1) <= TABLE_SLACK * len(ids):
-            present, positions = np.zeros(span // 64 + 1, np.uint64), np.empty(len(ids), np.uint32)
-            given = np.ascontiguousarray(ids).view(np.uint64)
-            found = _rank(given, least.view(np.uint64), present, positions)
-            return found.view(ids.dtype), positions
+        if (span := int(ids.max()) - int(least) + 1) <= BITMAP_SLACK * len(ids):
+            positions = np.empty(len(ids), np.uint32)
+            return rank_in_bitmap(np.ascontiguousarray(ids), least, span, positions), positions
     firsts, codes = first_appearances(ids)
     distinct = take(ids, firsts)
     order = argsort(distinct)
     return take(distinct, order), inverse(order).take(codes)
-
-
-@jit
-def _rank(
-    ids: np.ndarray, least: np.uint64, present: np.ndarray, positions: np.ndarray
-) -> np.ndarray:
-    """Returns the distinct ids. With a bit for each possible id, the table fits the cache."""
-    for index in range(len(ids)):
-        offset = ids[index] - least
-        present[offset >> _6] |= _1 << (offset & _63)
-    before, count = np.empty(len(present), np.uint32), 0
-    for index, word in enumerate(present):
-        before[index] = count
-        count += int(ones(word))
-    for index in range(len(ids)):
-        offset = ids[index] - least
-        lower = present[offset >> _6] & (_1 << (offset & _63)) - _1
-        positions[index] = before[offset >> _6] + ones(lower)
-    distinct, count = np.empty(count, np.uint64), 0
-    for index, word in enumerate(present):
-        while word:
-            distinct[count] = least + np.uint64(64 * index) + trailing_zeros(word)
-            word &= word - _1
-            count += 1
-    return distinct
 
 
 def bisect(splitters: Ids, ids: Ids) -> np.ndarray:
