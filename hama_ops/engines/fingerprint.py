@@ -8,11 +8,12 @@ ours belong to the release, and programs/identity.py covers those of users.
 from __future__ import annotations
 
 import dataclasses
+import pickle
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cache, partial
 from importlib.metadata import version
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,91 +21,105 @@ import pyarrow as pa
 import scipy.sparse as sp
 import xxhash
 
-MAX_DEPTH = 40
-PLAIN = int, float, complex, str, bytes, slice, range, np.dtype
+ATOMS = frozenset({type(None), bool, int, float, str, bytes, pickle.PickleBuffer})
+_NATIVE = ATOMS | {list, tuple, dict}
+# Data of any other class has methods that may have changed since the checkpoint.
+_PACKAGES = "builtins", "hama_ops", "numpy", "pyarrow", "scipy"
 
 release = cache(partial(version, "hama-ops"))
 
 
-class _Unknown(Exception):
-    pass
-
-
 def digest(value: Any, limits: list[int] | None = None) -> str:
-    """With `limits`, the value is a loop's settings, and may hold functions.
-
-    The integer fields of our own dataclasses that are not compared then go to `limits` instead.
-    """
-    state = xxhash.xxh3_128()
-    try:
-        for piece in _pieces(value, limits, 0, {}):
-            text = type(piece) is str
-            data = memoryview(piece.encode("utf-8", "surrogatepass") if text else piece)
-            state.update(data.nbytes.to_bytes(8))
-            state.update(data)
-    except (_Unknown, ValueError):  # the latter from a closure's empty cell
-        return uuid.uuid4().hex
-    return state.hexdigest()
+    """With `limits`, the value is a loop's settings: it may hold functions and users' classes,
+    and its iteration limits go to `limits`."""
+    return Hasher(limits).digest([value]) or uuid.uuid4().hex
 
 
-def _pieces(
-    value: Any, limits: list[int] | None, depth: int, seen: dict[int, tuple[int, Any]]
-) -> Iterator[Any]:
-    if depth > MAX_DEPTH:  # which also ends a cycle
-        raise _Unknown
-    yield type(value).__qualname__
-    if value is None or isinstance(value, PLAIN):
-        yield repr(value)
-    elif type(value) is np.ndarray or isinstance(value, np.generic):
-        if value.dtype.hasobject:
-            raise _Unknown
-        yield f"{value.dtype!r}{value.shape}"
-        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
-    elif isinstance(value, pa.Array) and pa.types.is_large_string(value.type):
-        yield f"{value.offset} {len(value)}"
-        yield from (buffer or b"" for buffer in value.buffers())
-    elif id(value) in seen:
-        yield f"as number {seen[id(value)][0]}"
-    else:
-        children = _children(value, limits)
-        yield str(len(children))
-        for child in children:
-            yield from _pieces(child, limits, depth + 1, seen)
+class Hasher(pickle.Pickler):
+    """Pickles into a hash. `persistent_id` gives the content of what pickle must not write."""
+
+    def __init__(self, limits: list[int] | None = None) -> None:
+        self._hash = xxhash.xxh3_128()
+        super().__init__(SimpleNamespace(write=self._hash.update), 5)
+        self.fast = True  # no memo, which would depend on whether equal values are one object
+        self._limits = limits
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def digest(self, values: Iterable[Any]) -> str:
+        """Of the values, one at a time. Empty if one cannot be read."""
+        for value in values:
+            try:
+                self.dump(value)
+            except Exception:
+                return ""
+        return self._hash.hexdigest()
+
+    def repeat(self, value: Any) -> list[Any] | None:
+        """A back reference, if this object was met before."""
+        if id(value) in self._seen:
+            return ["again", self._seen[id(value)][0]]
+        self._seen[id(value)] = len(self._seen), value
+        return None
+
+    def persistent_id(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _NATIVE:
+            return None
+        if self._limits is None:
+            owner = value if isinstance(value, type) else kind
+            if owner.__module__.partition(".")[0] not in _PACKAGES:
+                raise TypeError(owner)
         # Every partition has the same program and rules, and a second walk would say nothing new.
-        if limits is not None and (callable(value) or dataclasses.is_dataclass(value)):
-            seen[id(value)] = len(seen), value
+        elif (callable(value) or dataclasses.is_dataclass(value)) and (again := self.repeat(value)):
+            return again
+        return [kind.__qualname__, self._content(value)]
+
+    def _content(self, value: Any) -> Any:
+        if isinstance(value, int | float | complex | str | bytes | slice | range | np.dtype):
+            return repr(value)
+        if (type(value) is np.ndarray or isinstance(value, np.generic)) and (
+            not value.dtype.hasobject
+        ):
+            data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+            return [value.dtype, value.shape, _uncopied(data)]
+        if isinstance(value, pa.Array) and pa.types.is_large_string(value.type):
+            return [value.offset, len(value), *(_uncopied(b or b"") for b in value.buffers())]
+        if isinstance(value, list | tuple):
+            return list(value)
+        if isinstance(value, dict):
+            return list(value.items())
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if sp.issparse(value) and value.format == "csr":
+            return [value.shape, value.indptr, value.indices, value.data]
+        if isinstance(value, type | np.ufunc):
+            return [getattr(value, "__module__", ""), value.__name__]
+        if dataclasses.is_dataclass(value):
+            content = []
+            for field in dataclasses.fields(value):
+                child = getattr(value, field.name)
+                if self._limits is not None and _is_limit(value, field):
+                    self._limits.append(child)
+                else:
+                    content.append(child)
+            return content
+        if self._limits is not None:  # a function among the data may read globals that changed
+            value = getattr(value, "py_func", value)  # of a compiled function
+            if isinstance(value, partial):
+                return [value.func, value.args, value.keywords]
+            if isinstance(value, FunctionType):
+                cells = [cell.cell_contents for cell in value.__closure__ or ()]
+                defaults = value.__defaults__, value.__kwdefaults__
+                return [value.__qualname__, value.__code__, defaults, cells]
+            if isinstance(value, CodeType):
+                return [value.co_code, value.co_consts, value.co_names]
+        raise TypeError(type(value))
 
 
-def _children(value: Any, limits: list[int] | None) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)
-    if sp.issparse(value) and value.format == "csr":
-        return [value.shape, value.indptr, value.indices, value.data]
-    if isinstance(value, type | np.ufunc):
-        return [getattr(value, "__module__", ""), value.__name__]
-    if dataclasses.is_dataclass(value):
-        ours = type(value).__module__.startswith("hama_ops.")
-        children = []
-        for field in dataclasses.fields(value):
-            child = getattr(value, field.name)
-            if limits is not None and ours and not field.compare and type(child) is int:
-                limits.append(child)
-            else:
-                children.append(child)
-        return children
-    if limits is None:  # a function among the data may read globals that have changed
-        raise _Unknown
-    value = getattr(value, "py_func", value)  # of a compiled function
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, FunctionType):
-        cells = [c.cell_contents for c in value.__closure__ or () if c.cell_contents is not value]
-        defaults = value.__defaults__, value.__kwdefaults__
-        return [value.__qualname__, value.__code__, defaults, cells]
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
-    raise _Unknown
+def _is_limit(value: Any, field: dataclasses.Field[Any]) -> bool:
+    ours = type(value).__module__.startswith("hama_ops.")
+    return ours and not field.compare and type(getattr(value, field.name)) is int
+
+
+def _uncopied(data: Any) -> pickle.PickleBuffer:
+    return pickle.PickleBuffer(memoryview(data).toreadonly())  # pickle marks writable ones

@@ -82,13 +82,13 @@ def _stock(shelves: _Shelves) -> dict[str, tuple[TaskCacheStore, BlockRef]]:
     return {}
 
 
-def recalled(form: Form, identify: Callable[[], str | None], compute: Callable[[], Any]) -> Any:
+def recalled(form: Form, identify: Callable[[], str], compute: Callable[[], Any]) -> Any:
     """`compute()`, or what an earlier run stored under the digest that `identify()` gives."""
     if not (shelves := _shelves.get()):
         return compute()
-    stock, key = _stock(shelves), None
+    stock, key = _stock(shelves), ""
     try:
-        if stock and (found := stock.get(key := identify() or "")):
+        if stock and (found := stock.get(key := identify())):
             shelf, ref = found
             result = form.decode(shelf.blocks.get(ref))
             shelves.own.note_taken(ref)

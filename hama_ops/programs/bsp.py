@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
-from hama_ops.engines import serialization
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.engines.shipping import Portable
 from hama_ops.engines.user_errors import blaming, brief, function
@@ -100,7 +99,7 @@ class UserPeer:
     def __init__(self, peer: Peer) -> None:
         self.index = peer.index
         self.count = peer.count
-        self.restored = peer.restored and serialization.decode(peer.restored["plain"])
+        self.restored = peer.restored and peer.restored["state"]
         self.unsent = False
         self._peer = peer
         self._pending: str | None = None
@@ -163,7 +162,7 @@ class UserPeer:
     ) -> Awaitable[None]:
         """End a superstep. After a lost worker the program starts again, with a `state` from one
         of its ticks as `peer.restored`. `fraction` and `figures` are shown as progress."""
-        saved = None if state is None or self.unsent else partial(serialization.state_of, state)
+        saved = None if state is None or self.unsent else partial(dict, state=state)
         return self._call("tick", saved, fraction, **figures)
 
 
@@ -259,9 +258,7 @@ def iterate(
 
 async def _repeat(peer: Peer, rules: _Nested, digest: str, partition: Any) -> Iterated | None:
     partition = private(partition)
-    state, done = (
-        serialization.decode(peer.restored["plain"]) if peer.restored else (rules.start, 0)
-    )
+    state, done = peer.restored["state"] if peer.restored else (rules.start, 0)
     stop = False
 
     def when() -> str:
@@ -280,7 +277,7 @@ async def _repeat(peer: Peer, rules: _Nested, digest: str, partition: Any) -> It
         done += 1
         if not stop:
             fraction = None if rules.until else done / rules.limit
-            saved = partial(serialization.state_of, (state, done))
+            saved = partial(dict, state=(state, done))
             final = bool(rules.until) and done == rules.limit
             await peer.tick(saved, fraction, final=final, iteration=done)
     return None if peer.index else Iterated(state, done, stop or not rules.until)

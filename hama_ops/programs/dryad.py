@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from hama_ops.engines import serialization, task_cache
 from hama_ops.engines.explain import Plan
+from hama_ops.engines.fingerprint import Hasher
 from hama_ops.engines.mapreduce.plan import SHUFFLE
 from hama_ops.engines.mapreduce.runs import weigh
 from hama_ops.engines.shipping import Packed
@@ -31,8 +32,8 @@ from hama_ops.runtime.cluster import WorkerInfo
 FEW_VERTICES = 40  # a notebook shows a larger graph stage by stage
 SAVED_BYTES = 32 << 20  # of a result, or of its inputs: encoding copies them a few times
 _PLAIN = task_cache.Form(
-    lambda result: serialization.state_of(result) if weigh(result) < SAVED_BYTES else None,
-    lambda arrays: serialization.decode(arrays["plain"]),
+    lambda result: serialization.to_arrays(result) if weigh(result) < SAVED_BYTES else None,
+    serialization.from_arrays,
     lambda result: weigh(result) / serialization.BYTES_PER_SECOND,
 )
 
@@ -246,13 +247,10 @@ class _Call:
     position: int  # in the graph: clones that draw random numbers must not share a checkpoint
 
     def __call__(self, code: Callable[..., Any], parts: int, inputs: Sequence[Any]) -> Any:
-        def identify() -> str | None:
+        def identify() -> str:
             about = self.digest, self.position, self.index, self.indexed, parts
-            return (
-                serialization.digest([about, *inputs])
-                if sum(map(weigh, inputs)) < SAVED_BYTES
-                else None
-            )
+            small = sum(map(weigh, inputs)) < SAVED_BYTES
+            return Hasher().digest([about, *inputs]) if small else ""
 
         compute = partial(self._compute, code, parts, inputs)
         return task_cache.recalled(_PLAIN, identify, compute) if self.digest else compute()

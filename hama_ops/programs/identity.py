@@ -5,34 +5,32 @@ Compiled code and checkpoints are found by it, so a program that was edited neve
 
 from __future__ import annotations
 
-import pickle
 import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from itertools import chain
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import xxhash
-
+from hama_ops.engines.fingerprint import ATOMS, Hasher
 from hama_ops.engines.shipping import names_in
 from hama_ops.programs.sealing import require_sealed
 from hama_ops.runtime.ownership import in_library
 
 Visit = Callable[[Any], object]  # sees what the functions use, and may raise
-_ATOMS = frozenset({type(None), bool, int, float, str, bytes, pickle.PickleBuffer})
 SHORT = 16  # whether two such tuples are one object may differ between runs
 
 
 def digest_of(*values: Any) -> str:
     """Equal digests mean equal code and values. What cannot be read gets one that never repeats."""
-    return _digest(values, id) or uuid.uuid4().hex
+    return _CodeHasher(id).with_members(values) or uuid.uuid4().hex
 
 
 def sealed_digest(*values: Any) -> str:
     """Equal digests mean equal results. Empty if the functions may reach outside the job."""
-    return _digest(values, require_sealed)
+    return _CodeHasher(require_sealed).with_members(values)
 
 
 def run_digest(*values: Any) -> str:
@@ -59,31 +57,20 @@ def _cells(function: FunctionType) -> dict[str, Any]:
     return found
 
 
-def _digest(value: Any, visit: Visit) -> str:
-    state = xxhash.xxh3_128()
-    walk = _Walk(SimpleNamespace(write=state.update), visit)
-    try:
-        while value:
-            walk.dump(value)
-            value = walk.further_members()
-    except Exception:
-        return ""
-    return state.hexdigest()
+class _CodeHasher(Hasher):
+    """Pickle reaches into every object. The code that it would merely name is spelled out."""
 
-
-class _Walk(pickle.Pickler):
-    """Pickle reaches into every object. What it would merely name is spelled out instead."""
-
-    def __init__(self, stream: Any, visit: Visit) -> None:
-        super().__init__(stream, 5)
-        self.fast = True  # no memo, which would depend on whether equal values are one object
+    def __init__(self, visit: Visit) -> None:
+        super().__init__()
         self._visit = visit
-        self._seen: dict[int, tuple[int, Any]] = {}
         self._data: set[type] = set()  # kinds that need no second look
         self._names: set[str] = set()
         self._unread: dict[str, dict[str, Any]] = {}  # of each user's module
 
-    def further_members(self) -> list[Any]:
+    def with_members(self, values: Any) -> str:
+        return self.digest(chain([values], iter(self._further_members, [])))
+
+    def _further_members(self) -> list[Any]:
         """Those of users' modules that any code so far names: a module may be passed around."""
         return [
             (module, name, members.pop(name))
@@ -93,11 +80,10 @@ class _Walk(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> Any:
         kind = type(value)
-        if kind in _ATOMS or (kind is tuple and len(value) < SHORT):
+        if kind in ATOMS or (kind is tuple and len(value) < SHORT):
             return None
-        if id(value) in self._seen:
-            return ["again", self._seen[id(value)][0]]
-        self._seen[id(value)] = len(self._seen), value
+        if again := self.repeat(value):
+            return again
         if kind in self._data:
             return None
         self._visit(value)

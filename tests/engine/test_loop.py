@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hama_ops as hama
-from hama_ops.engines import dag
-from hama_ops.engines.bsp import Outcome, driver, run_loop, states
+from hama_ops.engines import dag, serialization
+from hama_ops.engines.bsp import Outcome, driver, run_loop
 from hama_ops.engines.bsp.collectives import Collectives
 from hama_ops.engines.fingerprint import digest
 from tests.support import eventually, restarting
@@ -230,7 +230,7 @@ plain_values = st.recursive(
 @given(plain_values, plain_values)
 def test_a_state_comes_back_as_it_was_and_only_equal_values_share_a_digest(value, other):
     state = {"value": value, "array": np.arange(6, dtype=np.float32).reshape(2, 3).T}
-    again = states.decode(states.encode(state))
+    again = serialization.from_arrays(serialization.to_arrays(state))
     assert repr(again["value"]) == repr(value)
     np.testing.assert_array_equal(again["array"], state["array"], strict=True)
     assert digest(again) == digest(state)
@@ -238,8 +238,8 @@ def test_a_state_comes_back_as_it_was_and_only_equal_values_share_a_digest(value
 
 
 def test_a_state_that_would_need_a_pickle_is_not_written():
-    assert states.encode({"value": object()}) is None
-    assert states.encode({"value": np.array(["a"], object)}) is None
+    assert serialization.to_arrays({"value": object()}) is None
+    assert serialization.to_arrays({"value": np.array(["a"], object)}) is None
 
 
 @dataclasses.dataclass
@@ -253,6 +253,8 @@ def test_values_that_differ_out_of_sight_have_different_digests():
     assert digest(np.zeros(1, "i4,f4")) != digest(np.zeros(1, "f4,i4"))
     assert digest(Node(1), []) != digest(Node(2), [])
     assert digest(seats) != digest(seats)
+    assert digest(Node(1)) != digest(Node(1))  # a user's class: its methods may have changed
+    assert digest({"b", 8, 0}) == digest({0, 8, "b"})
     one, two = Node(1), Node(2)
     assert digest([one, two, one], []) != digest([one, two, two], [])
     nodes = [Node(1) for _ in range(4)]

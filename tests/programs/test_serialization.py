@@ -36,7 +36,17 @@ def test_the_stored_bytes_stay_as_documented():
     "value", [object(), Counter(), np.array([None]), [range(2)], {1: (bytearray(2),)}]
 )
 def test_what_needs_a_pickle_gives_no_state(value):
-    assert serialization.state_of(value) is None
+    assert serialization.to_arrays(value) is None
+
+
+def test_a_large_array_lies_beside_the_bytes_as_a_copy():
+    array = np.arange(20_000.0).reshape(2, -1).T
+    block = serialization.to_arrays({"nested": (array,)})
+    [again] = serialization.from_arrays(block)["nested"]
+    np.testing.assert_array_equal(again, array, strict=True)
+    assert block["value"].nbytes < 100
+    assert not np.shares_memory(block["0"], array)
+    assert not np.shares_memory(block["0"], again)
 
 
 def test_a_digest_follows_code_globals_classes_and_closures():

@@ -9,7 +9,7 @@ from typing import Any
 
 from dask.sizeof import sizeof
 
-from hama_ops.engines.bsp import states
+from hama_ops.engines import serialization
 from hama_ops.engines.bsp.member import Member, Outcome
 from hama_ops.engines.bsp.out_of_core import Spool
 from hama_ops.engines.bsp.peer import Peer
@@ -64,7 +64,7 @@ async def receive(
     given = iter(inputs)
     for arrival in arrivals:
         own = [next(given) for _ in arrival.inputs]
-        state = states.decode(next(given)) if arrival.state else None
+        state = serialization.from_arrays(next(given)) if arrival.state else None
         position = len(member.programs)
         if arrival.on_disk:
             member.spools[position] = spool = Spool(own, worker.folder)
@@ -125,7 +125,7 @@ async def park(keys: Sequence[Any], worker: GangWorker) -> bool:
     _, member = worker.occupant
     for index, tick in zip(member.partitions, member.ticks, strict=True):
         state = tick.state() if callable(tick.state) else tick.state
-        if state is None or (arrays := states.encode(state)) is None:
+        if state is None or (arrays := serialization.to_arrays(state)) is None:
             return False
         await worker.keep({keys[index]: arrays})  # one at a time, so that the worker can spill them
     return True

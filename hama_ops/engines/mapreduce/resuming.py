@@ -9,11 +9,12 @@ from itertools import chain
 from typing import Any
 
 from hama_ops.engines import serialization, task_cache
+from hama_ops.engines.fingerprint import Hasher
 from hama_ops.engines.mapreduce.runs import Run, batched
 from hama_ops.engines.mapreduce.tasks import Job, Output, map_split, reduce_runs
 from hama_ops.storage import Arrays
 
-DIGEST_RECORDS = 1024  # are encoded at a time
+DIGEST_RECORDS = 1024  # are digested at a time
 
 
 def map_or_recall(job: Job, number: int, split: Iterable[Any]) -> Output:
@@ -26,7 +27,7 @@ def map_or_recall(job: Job, number: int, split: Iterable[Any]) -> Output:
         return compute()
     content = getattr(split, "content", partial(batched, split, DIGEST_RECORDS))
     return task_cache.recalled(
-        _form(job), lambda: serialization.digest(chain([job.mapping, number], content())), compute
+        _form(job), lambda: Hasher().digest(chain([job.mapping, number], content())), compute
     )
 
 
@@ -36,7 +37,7 @@ def reduce_or_recall(job: Job, inbox: Sequence[Run], *side: Any) -> Output:
         return compute()
     frames = ([run.listed, *frame.load()] for run in inbox for frame in run.frames)
     return task_cache.recalled(
-        _form(job), lambda: serialization.digest(chain([job.reducing], frames)), compute
+        _form(job), lambda: Hasher().digest(chain([job.reducing], frames)), compute
     )
 
 
@@ -65,7 +66,7 @@ def _encode(buffer: int, output: Output) -> Arrays | None:
         runs = [list(map(packed, runs)) for runs in output.runs]
     except serialization.NotPlain:
         return None
-    return serialization.state_of([runs, dict(output.figures), dict(output.counters)])
+    return serialization.to_arrays([runs, dict(output.figures), dict(output.counters)])
 
 
 def _decode(buffer: int, arrays: Arrays) -> Output:
@@ -75,6 +76,6 @@ def _decode(buffer: int, arrays: Arrays) -> Output:
             run.add(serialization.decode(data), weight, buffer)
         return run
 
-    shares, figures, counters = serialization.decode(arrays["plain"])
+    shares, figures, counters = serialization.from_arrays(arrays)
     runs = [[unpacked(*run) for run in share] for share in shares]
     return Output(runs, Counter(figures), Counter(counters))
