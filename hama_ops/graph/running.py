@@ -22,6 +22,7 @@ from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.parallel.ids import Ids, as_ids, convert, search
 
 SURE_BYTES = 32 << 20  # any worker has room for this, so asking would only take time
+STATE_BYTES = 130  # for each vertex, at the peak of the larger algorithms
 
 
 def run(
@@ -32,7 +33,13 @@ def run(
     `settings` go into the result's lineage.
     """
     arguments = [(*given, rules) for given in zip(graph.parts(), *stages, strict=True)]
-    finished = run_loop(graph.context.cluster, name, program, arguments)
+    finished = run_loop(
+        graph.context.cluster,
+        name,
+        program,
+        arguments,
+        state_bytes=STATE_BYTES * graph.vertex_count,
+    )
     columns, facts = finished.told[0]
     lineage = derived(name, graph.lineage, **settings)
     return VertexValues(graph.context, finished.kept, columns, graph.vertex_count, lineage, facts)

@@ -110,9 +110,11 @@ class Runner:
     def fetch(self, vertices: Sequence[Vertex]) -> list[Any]:
         return self.step([], vertices)[1]
 
-    def loop(self, stage: str, program: Program, arguments: Sequence[Sequence[Any]]) -> Kept:
+    def loop(
+        self, stage: str, program: Program, arguments: Sequence[Sequence[Any]], state_bytes: int = 0
+    ) -> Kept:
         self._cargo.seal()
-        finished = run_loop(self.cluster, stage, program, arguments)
+        finished = run_loop(self.cluster, stage, program, arguments, state_bytes=state_bytes)
         return finished.kept, finished.told
 
 
@@ -150,7 +152,9 @@ class Here(Runner):
         held = [self.hold(vertex.stage, results[vertex], vertex.place) for vertex in kept]
         return held, [results[vertex] for vertex in fetched]
 
-    def loop(self, stage: str, program: Program, arguments: Sequence[Sequence[Any]]) -> Kept:
+    def loop(
+        self, stage: str, program: Program, arguments: Sequence[Sequence[Any]], state_bytes: int = 0
+    ) -> Kept:
         given = self.fetch([Vertex(stage, lambda *values: values, *some) for some in arguments])
         seat = _LoneSeat()
         with seat.cleanup:

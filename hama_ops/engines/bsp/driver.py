@@ -35,6 +35,8 @@ RESIDENT_SHARE = 0.4  # of a worker's memory; if its partitions take more, they 
 # work. The running epoch counts as well, so seven tasks ask for one thread.
 TASK_SECONDS = 0.5
 TASKS_PER_THREAD = 7
+PAUSE_SHARE = 0.8  # above it, Dask starts no task
+PYTHON_BYTES = 260 * 10**6  # with the libraries and compiled kernels
 
 Ended = tuple[list[Future], list[Any]]  # what each partition kept, and what it told
 
@@ -47,6 +49,7 @@ class Loop:
     stage: str
     programs: list[Bound]
     inputs: list[list[Recipe]]
+    state_bytes: int = 0
 
 
 class Driver:
@@ -149,7 +152,8 @@ class Driver:
         for rank, member in enumerate(members):
             mine = [index for index, owner in enumerate(orders.owners) if owner == rank]
             need = sum(r.nbytes for r in {r for index in mine for r in self._loop.inputs[index]})
-            on_disk = 0 < RESIDENT_SHARE * limits.get(member, 0) < need
+            state = self._loop.state_bytes * len(mine) / len(orders.owners)
+            on_disk = _must_stream(need, state, limits.get(member, 0))
             arrivals = [self._arrival(index, on_disk) for index in mine]
             at_once.append([] if on_disk else arrivals)
             ahead.append([[arrival] for arrival in arrivals if on_disk])
@@ -197,6 +201,12 @@ class Driver:
         total.supersteps += max((report.supersteps for report in reports), default=0)
         total.messages += sum(report.messages for report in reports)
         total.bytes_moved += sum(report.bytes_sent for report in reports)
+
+
+def _must_stream(inputs: int, state: float, limit: int) -> bool:
+    """Whether a worker's inputs must stay on disk, so that the programs' state fits."""
+    crowded = state > inputs / 10 and PYTHON_BYTES + inputs + state > PAUSE_SHARE * limit
+    return limit > 0 and (inputs > RESIDENT_SHARE * limit or crowded)
 
 
 def _work(function: Any, orders: Orders, arrivals: list[Arrival]) -> Work:

@@ -32,10 +32,11 @@ def run_loop(
     program: Program,
     arguments: Sequence[Sequence[Any]],
     note: str = "",
+    state_bytes: int = 0,
 ) -> Finished:
     """Run `program(peer, *arguments[p])` for each partition p. Vertices give their results.
 
-    `note` ends the loop's plan.
+    `note` ends the loop's plan. `state_bytes` is about what all the programs will allocate.
     """
     partitions = [
         Vertex(stage, program, *given, place=place_of(index, len(arguments)), note=note)
@@ -47,7 +48,7 @@ def run_loop(
         sources = list(dict.fromkeys(source for p in partitions for source in p.inputs))
         held = dict(zip(sources, keep(cluster, sources), strict=True))
         inputs = [[held[source].recipe for source in p.inputs] for p in partitions]
-        loop = Loop(cluster, stage, list(map(Bound, partitions)), inputs)
+        loop = Loop(cluster, stage, list(map(Bound, partitions)), inputs, state_bytes)
         futures, told = Driver(loop, job).finish()
     again = partial(_again, loop, {})
     needs = tuple(result.recipe for result in held.values())

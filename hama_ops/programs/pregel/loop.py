@@ -17,7 +17,7 @@ from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
-from hama_ops.graph.running import require_room
+from hama_ops.graph.running import STATE_BYTES, require_room
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.parallel.layout import Layout
 from hama_ops.programs import columns
@@ -107,9 +107,8 @@ def pregel(
         outward = graph.cached("outward-python", partial(keep, runner.cluster, outward))
     inward = graph.parts() if compiled else [None] * len(outward)
     digest = run_digest(*vars(replace(program, limit=0)).values())
-    kept, told = runner.loop(
-        "pregel", _run, [(program, digest, *parts) for parts in zip(outward, inward, strict=True)]
-    )
+    arguments = [(program, digest, *parts) for parts in zip(outward, inward, strict=True)]
+    kept, told = runner.loop("pregel", _run, arguments, STATE_BYTES * graph.vertex_count)
     control, kind = told[0]
     done = control.halted or not (control.active or control.messages)
     facts = {"supersteps": control.superstep, "messages": control.sent, "converged": done}
