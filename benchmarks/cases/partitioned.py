@@ -118,18 +118,20 @@ def _cost(inputs: tuple[Input, Input], workers: int, limit: float) -> Cost:
         Client(cluster, set_as_default=False) as client,
         hama.connect(scheduler=client) as workspace,
     ):
-        pids, notes = worker_pids(workspace), []
+        pids, notes = client.run(os.getpid), []
+        while len(workspace.context.cluster.workers()) < workers:  # some are importing the package
+            time.sleep(0.1)
         _run(workspace, inputs[0], lambda _: None, partitions=workers)
-        driver, *growths = (memory.growth([pid]) for pid in (os.getpid(), *pids))
+        driver, *growths = (memory.growth([pid]) for pid in (os.getpid(), *pids.values()))
         started = time.perf_counter()
 
         def done(step: str) -> None:
-            assert worker_pids(workspace) == pids, f"a worker was restarted in {step}"
+            assert client.run(os.getpid) == pids, f"a worker was restarted in {step}"
             most = max(grown() for grown in growths)
             notes.append(f"{step} {time.perf_counter() - started:.0f} s +{most / 1e6:.0f} MB")
 
         _run(workspace, inputs[1], done)
-        if not (peak := max(memory.status(pid, "VmHWM") for pid in pids)):
+        if not (peak := max(memory.status(pid, "VmHWM") for pid in pids.values())):
             raise Missing("only Linux tells a process's peak")
         return Cost(peak, max(grown() for grown in growths), driver(), ", ".join(notes))
 
