@@ -22,7 +22,6 @@ from scipy.sparse import csgraph
 
 import hama_ops as hama
 from benchmarks import memory
-from benchmarks.fault_injection import worker_pids
 from benchmarks.harness import Bench, Missing, case
 
 VERTICES, EDGES = 6_000_000, 8_000_000

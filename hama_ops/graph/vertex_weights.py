@@ -27,7 +27,7 @@ from hama_ops.parallel.shuffle import Columns
 from hama_ops.storage import Lineage
 
 
-def amounts(
+def weights_by_row(
     graph: Graph, given: Any, name: str, absent: float, strict: bool
 ) -> Sequence[Vertex | None]:
     """An array for each partition, from VertexValues, a mapping, or ids that count 1 each.

@@ -32,7 +32,7 @@ from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.running import finish, require_room, run
 from hama_ops.graph.tiles import Tiles, tile
 from hama_ops.graph.values import VertexValues
-from hama_ops.graph.vertex_weights import amounts
+from hama_ops.graph.vertex_weights import weights_by_row
 from hama_ops.kernels.jit import jit
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout, Splits
@@ -121,8 +121,10 @@ def _rank(shuffled: bool, graph: Graph, settings: dict[str, Any]) -> VertexValue
     recorded["personalized"] = personalization is not None
     with preparing():
         given = (
-            amounts(graph, personalization, "personalization", absent=0.0, strict=True),
-            amounts(graph, start, "start", absent=1 / max(1, graph.vertex_count), strict=False),
+            weights_by_row(graph, personalization, "personalization", absent=0.0, strict=True),
+            weights_by_row(
+                graph, start, "start", absent=1 / max(1, graph.vertex_count), strict=False
+            ),
         )
     if not shuffled:
         require_room(graph, "pagerank", vertex=32, ghost=16)
