@@ -8,9 +8,9 @@ from hama_ops.engines.context import Context
 from hama_ops.engines.origin import Path, imported
 from hama_ops.errors import InputError
 from hama_ops.formats import as_path, open_graph
-from hama_ops.graph.adopting import adopt, from_edges, from_file
 from hama_ops.graph.build import BuildOptions, build_from, generators
 from hama_ops.graph.build.generators import Weights
+from hama_ops.graph.convert import adopt, from_edges, from_file
 from hama_ops.graph.graph import Graph
 from hama_ops.storage import Lineage
 

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 import hama_ops as hama
 from hama_ops.engines.dag import fetch
 from hama_ops.formats import spans
-from hama_ops.graph import adopting
+from hama_ops.graph import convert
 from hama_ops.graph.build import generators
 from hama_ops.graph.vertex_weights import read_weights
 from tests.graph.drawn import edges_of
@@ -66,7 +66,7 @@ def test_many_pieces_give_the_same_graph_as_one(ws, tmp_path, monkeypatch, direc
     np.savetxt(tmp_path / "g.txt", rows[::-1], "%d")
     whole = ws.graph(*rows.T, directed=directed, partitions=3)
     monkeypatch.setattr(spans, "PIECE_BYTES", 200)
-    monkeypatch.setattr(adopting, "PIECE_EDGES", 70)
+    monkeypatch.setattr(convert, "PIECE_EDGES", 70)
     pairs = [tuple(row[:2] if directed else sorted(row[:2])) for row in rows.tolist()]
     assert (whole.edge_count, whole.shape.repeats) == (len(set(pairs)), 300 - len(set(pairs)))
     for graph in (
@@ -209,7 +209,7 @@ def test_a_split_directory_gives_the_same_graph(ws, three, monkeypatch, ends, ki
     columns = (ends * 10**12).astype(kind)
     whole = ws.graph(*columns, partitions=4)
     assert edges_of(whole) == sorted(zip(*columns.tolist(), strict=True))
-    monkeypatch.setattr(adopting, "PIECE_EDGES", ends.shape[1] // 3)
+    monkeypatch.setattr(convert, "PIECE_EDGES", ends.shape[1] // 3)
     for workspace in (ws, three) if kind is str else (ws,):
         with small_shares(ends.shape[1] * 6):
             graph = workspace.graph(*columns, partitions=4)
@@ -219,7 +219,7 @@ def test_a_split_directory_gives_the_same_graph(ws, three, monkeypatch, ends, ki
 
 def test_one_small_table_of_ids_gives_the_same_graph(ws, monkeypatch):
     columns = np.random.default_rng(0).integers(20, size=(2, 3300))
-    monkeypatch.setattr(adopting, "PIECE_EDGES", 100)
+    monkeypatch.setattr(convert, "PIECE_EDGES", 100)
     for ends in (columns, columns.astype(str)):
         with small_shares(1000, whole=1):
             assert edges_of(ws.graph(*ends)) == sorted(zip(*ends.tolist(), strict=True))

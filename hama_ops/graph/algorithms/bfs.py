@@ -12,9 +12,9 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.errors import whole_number
-from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms.paths import Search, end, search, start_at
 from hama_ops.graph.build import Shape
+from hama_ops.graph.convert import as_graph
 from hama_ops.graph.frontier import Frontier
 from hama_ops.graph.part import Part
 from hama_ops.graph.traversal import VertexSubset, edge_map

@@ -20,8 +20,8 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.errors import InputError, positive_number, whole_number
-from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.coarsening import Level, contract, number_labels, undirected
+from hama_ops.graph.convert import as_graph
 from hama_ops.graph.groups import name_groups
 from hama_ops.graph.part import Edges, Part
 from hama_ops.graph.running import finish, require_room, run

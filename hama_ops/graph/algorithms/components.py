@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer
-from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms.strong_components import strong_components
 from hama_ops.graph.build import Shape
+from hama_ops.graph.convert import as_graph
 from hama_ops.graph.groups import name_groups
 from hama_ops.graph.part import Edges, Part
 from hama_ops.graph.running import finish, require_room, run

@@ -10,7 +10,7 @@ import numpy as np
 from hama_ops.engines.origin import derived
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
-from hama_ops.graph.adopting import as_graph
+from hama_ops.graph.convert import as_graph
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adjacency import neighbours
-from hama_ops.graph.adopting import as_graph
+from hama_ops.graph.convert import as_graph
 from hama_ops.graph.part import Part
 from hama_ops.graph.running import finish, require_room, run
 from hama_ops.graph.values import VertexValues

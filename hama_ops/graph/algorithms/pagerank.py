@@ -25,8 +25,8 @@ from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
 from hama_ops.graph.adjacency import require_strengths
-from hama_ops.graph.adopting import as_graph
 from hama_ops.graph.algorithms import pagerank_shuffled
+from hama_ops.graph.convert import as_graph
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import NO_WEIGHTS, Part
 from hama_ops.graph.running import finish, require_room, run
