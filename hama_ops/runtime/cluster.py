@@ -28,6 +28,7 @@ from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
 from hama_ops.runtime import internals, local_cluster, prefetch, worker_memory
+from hama_ops.runtime.envelope import Envelope
 from hama_ops.runtime.interrupts import run_interruptible
 from hama_ops.runtime.membership import NOBODY, describe
 from hama_ops.runtime.plugin import HamaPlugin
@@ -44,6 +45,7 @@ CONNECT_SECONDS = 8
 ANSWER_SECONDS = 120  # a scheduler may be busy with a large graph
 PUT_BYTES = 32 << 20
 POLL_SECONDS = 0.2
+AWAY_SECONDS = 1.0  # between two looks at a job, beyond which the driver was doing something else
 LOSSES = CancelledError, KilledWorker, CommClosedError, NoWorkerError, NoValidWorkerError
 # Dask batches messages for up to 10 ms, which is most of the time of a small job or of an epoch.
 SMALL_GRAPH = 64  # tasks, whose messages leave at once
@@ -122,11 +124,13 @@ class Cluster:
 
     def _attach(self) -> tuple[bool, str]:
         workspace, client = self._token, str(self.client.id)
-        answer = None
+        answer, poll = None, partial(self._answers_by, time.monotonic() + ANSWER_SECONDS)
         while answer is None:  # another driver's last workspace may just take the plugin away
+            poll()
             try:
                 with self._talking():
-                    self.client.register_plugin(HamaPlugin(workspace, client, self._private))
+                    plugin = HamaPlugin(workspace, client, self._private)
+                    self._await(partial(self.client.register_plugin, plugin), poll)
             except (ImportError, AttributeError) as error:
                 raise Unavailable(
                     f"the scheduler at {self.address} cannot import hama-ops {VERSION} ({error}): "
@@ -280,15 +284,19 @@ class Cluster:
     def watch(self, job: str) -> Callable[[], bool]:
         """A function to call while the job's tasks are under way. It tells whether the job stands
         still, and raises if that lasts too long, or if the job needs a worker that is left out."""
-        began, waiting = time.monotonic(), Wait(self.address, self._worker_timeout)
+        still, last, waiting = 0.0, time.monotonic(), Wait(self.address, self._worker_timeout)
 
         def check() -> bool:
+            nonlocal still, last
             if self.embedded:
                 return False
             lost, seconds, reason = self.ask("check", job=job)
             if lost:
                 raise WorkerLost(lost)
-            return waiting.note(min(seconds, time.monotonic() - began), reason)
+            # Nothing runs either while the driver is busy or suspended, and that is no wait.
+            gap, last = time.monotonic() - last, time.monotonic()
+            still = min(seconds, still + min(gap, AWAY_SECONDS))
+            return waiting.note(still, reason)
 
         return check
 
@@ -358,7 +366,8 @@ class Cluster:
         tasks |= prefetch.chained(tasks, {key: c.worker for key, c in calls.items() if c.reads})
         small = len(tasks) <= SMALL_GRAPH
         run = partial(_run, small, dask.config.get("hama.manage-memory", self.own))
-        tasks = {key: Task(key, partial(run, task.func), *task.args) for key, task in tasks.items()}
+        bind: Any = partial if self._private else Envelope
+        tasks = {key: Task(key, bind(run, task.func), *task.args) for key, task in tasks.items()}
         places = {key: [call.worker or NOBODY] for key, call in calls.items()}
         priorities = {key: 2 if pinned else int(call.cuts) for key, call in calls.items()}
         mark = {PLUGIN: {"small": small, "pinned": pinned}}

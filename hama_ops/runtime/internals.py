@@ -1,7 +1,7 @@
 """Every use of what Dask does not document. An upgrade of Dask starts here.
 
-Other modules use only its public API, and read the state of tasks and workers that its manual
-describes for plugins.
+Other modules call only its public methods and read the state that a plugin sees, apart from
+unix.py, which subclasses its TCP backend.
 """
 
 from __future__ import annotations
@@ -41,7 +41,8 @@ def handling(table: dict[str, Any], name: str, handler: Callable[..., Any]) -> I
     try:
         yield
     finally:
-        del table[name]
+        if table.get(name) is handler:  # or a successor has taken the name
+            del table[name]
 
 
 def event_loop(owner: Server | Client) -> asyncio.AbstractEventLoop:
@@ -56,6 +57,12 @@ def flush(stream: Any) -> None:
         stream.waker.set()
 
     stream.loop.add_callback(now)
+
+
+async def drain(comm: Any) -> None:
+    """A Dask write returns while the socket still reads from the sender's memory."""
+    if isinstance(comm, tcp.TCP) and comm.stream is not None and comm.stream.writing():
+        await comm.stream.write(b"")
 
 
 def move_comm(comm: tcp.TCP, loop: IOLoop) -> tcp.TCP:

@@ -17,7 +17,7 @@ from distributed.protocol import to_serialize
 from distributed.protocol.pickle import dumps
 
 from hama_ops.errors import HamaError, WorkerLost
-from hama_ops.runtime import ports
+from hama_ops.runtime import internals, ports
 
 COPY_BYTES = 1 << 16  # larger arrays go from their own memory to the socket
 
@@ -97,7 +97,7 @@ class Links:
             for self._awaited in sources:
                 received.append(self._unpack(await comms[self._awaited].read()))
             for self._awaited in sends:
-                await ports.drain(comms[self._awaited])
+                await internals.drain(comms[self._awaited])
         except OSError as error:
             raise WorkerLost(f"a link between workers closed: {error}") from error
         self._awaited = None

@@ -60,7 +60,7 @@ async def _accept(worker: Worker, comm: Comm, gang: str, rank: int) -> Any:
         return False
     loop, adopt = member
     await comm.write(True)
-    await drain(comm)
+    await internals.drain(comm)
     if isinstance(comm, TCP):
         if not adopt(rank, link := internals.move_comm(comm, loop)):
             link.abort()
@@ -92,12 +92,6 @@ class _Bridge:
 
 async def on_loop(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, Any]) -> Any:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop))
-
-
-async def drain(comm: Any) -> None:
-    """A Dask write returns while the socket still reads from the sender's memory."""
-    if isinstance(comm, TCP) and comm.stream is not None and comm.stream.writing():
-        await comm.stream.write(b"")
 
 
 async def dial(worker: Worker, address: str, gang: str, rank: int) -> Comm:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from contextlib import suppress
 
 import psutil
@@ -176,10 +177,12 @@ class Watchdog:
         self._given_up = [entry for entry in self._given_up if remembered(entry[0], entry[2])]
         troubles = {w: why for w, why in self._troubles.items() if w in members.fit}
         able = {worker for worker in members.fit if troubles.get(worker) in (None, STALLED)}
+        # Workers that were given up together are one loss.
+        losses = Counter(why for why, _ in {entry[1:] for entry in self._given_up})
+        patience = {why: seconds * 2 ** losses[why] for why, seconds in PATIENCE.items() if seconds}
         out: dict[str, str] = {}
         for worker, why in ({w: why for w, (why, _) in self._banned.items()} | troubles).items():
-            doublings = sum(why == earlier for _, earlier, _ in self._given_up)
-            patient = now - self._since.get(worker, now) < PATIENCE.get(why, 0) * 2**doublings
+            patient = now - self._since.get(worker, now) < patience.get(why, 0)
             known = worker in self._banned or members.left_out.get(worker) == why
             if why == FROZEN or ((known or not patient) and able - {worker, *out}):
                 out[worker] = why

@@ -1,5 +1,6 @@
 """On a cluster that we did not start, jobs go on and the cluster stays as it was."""
 
+import colorsys
 import ctypes
 import logging
 import os
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -137,6 +139,16 @@ def test_another_release_has_a_plugin_of_its_own(two):
         multiply(workspace)
 
 
+def test_a_workspace_that_opens_just_after_the_plugin_was_removed_keeps_its_own(two, monkeypatch):
+    monkeypatch.setattr("hama_ops.runtime.plugin.TICK_SECONDS", 3600)
+    with hama.connect(scheduler=two):
+        removed = two.cluster.scheduler.plugins[PLUGIN]
+        two.unregister_scheduler_plugin(PLUGIN)
+        with hama.connect(scheduler=two) as workspace:
+            two.sync(removed._tick)
+            assert len(workspace.context.cluster.workers()) == 2
+
+
 def test_a_refused_or_removed_plugin_is_explained(two, cli, monkeypatch):
     scheduler = two.cluster.scheduler
     before = state_of(two)
@@ -193,6 +205,17 @@ def test_a_worker_that_cannot_import_the_package_is_named_and_lives(team, caplog
 
 def pids(client):
     return {worker.address: worker.pid for worker in client.cluster.scheduler.workers.values()}
+
+
+def test_a_worker_that_lacks_a_package_of_a_task_is_named_and_lives(two):
+    before = pids(two)
+    two.run(lambda: sys.modules.update(colorsys=None))
+    with (
+        hama.connect(scheduler=two) as workspace,
+        pytest.raises(hama.InputError, match=r"worker \S+ cannot load a task.*colorsys"),
+    ):
+        dag.fetch(workspace.context.cluster, [Vertex("hue", colorsys.rgb_to_hsv, 1, 0, 0)])
+    assert pids(two) == before
 
 
 @pytest.mark.parametrize(
@@ -317,6 +340,25 @@ def test_a_job_shows_that_it_waits_for_workers(team, caplog, monkeypatch):
         with hama.watching(come_once_shown):
             multiply(workspace)
         assert "waiting for workers: the cluster has no workers" in caplog.text
+
+
+def test_time_that_the_driver_spends_elsewhere_is_no_wait(two):
+    with hama.connect(scheduler=two, worker_timeout=1.2) as workspace:
+        cluster = workspace.context.cluster
+        check = cluster.watch("job")
+        eventually(lambda: cluster.ask("check", job="job")[1] > 1.5)  # as in a long checkpoint
+        assert not check()
+
+
+def test_workers_that_are_given_up_together_double_the_patience_once():
+    workers = list(map(str, range(2000)))
+    members = Mock(fit={"well", "late", *workers}, left_out={})
+    dog, now = watchdog.Watchdog(members, evicts=False), time.monotonic()
+    for silent, seconds, out in (workers, 5, workers), (["late"], 5, []), (["late"], 9, ["late"]):
+        dog._awaited, dog._troubles = {*silent}, dict.fromkeys(silent, watchdog.SILENT)
+        dog._since = dict.fromkeys(silent, now - seconds)
+        dog._judge()
+        assert list(members.exclude.call_args.args[0]) == out
 
 
 def test_a_wait_ends_when_the_user_says(team, cli, monkeypatch, tmp_path):
