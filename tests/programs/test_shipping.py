@@ -369,6 +369,52 @@ def test_a_modules_classes_are_the_same_everywhere_and_no_worker_imports_it(apar
     assert {name: vars(m.Square)[name] for name in methods} == methods
 
 
+IDIOMS = """
+import dataclasses, enum, struct, threading
+from os import environ
+HEADER, LOCAL, MADE = struct.Struct("<ii"), threading.local(), []
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    row: int
+    def price(self): return PRICES.get(self)
+PRICES = {Cell(1): 5}
+Cell.CORNERS = frozenset({Cell(0)})
+class Planet(enum.Enum):
+    EARTH = TERRA = 6, 9.8
+    def __init__(self, mass, gravity): self.mass, self.lambda_ = mass, gravity
+class Access(enum.Flag): READ, WRITE, BOTH = 1, 2, 3
+class Noted(type):
+    def __init__(cls, name, bases, members, **_): MADE.append(members["label"])
+class Unit(metaclass=Noted):
+    label = "unit"
+    def __init_subclass__(cls, metres): cls.metres = metres
+class Mile(Unit, metres=1609): label = "mile"
+class Secret:
+    __slots__ = ("__value",)
+    def __init__(self): self.__value = 7
+    def get(self): return self.__value
+def op_double(n): return 2 * n
+def table(): return Cell(1).price(), Cell(0) in Cell.CORNERS
+def enums(): return Planet["TERRA"].mass, Planet.EARTH.lambda_, Access["BOTH"].value
+def hooks(): return [unit.metres for unit in Unit.__subclasses__()], MADE
+def dispatch(): return globals().get("op_" + "double", int)(4)
+def others(): return HEADER.size, vars(LOCAL), Secret().get(), environ.get("DRIVERS_SECRET")
+"""
+
+
+def test_a_modules_idioms_mean_on_a_worker_what_an_import_would(one, edit, monkeypatch):
+    monkeypatch.setenv("DRIVERS_SECRET", "1")
+    m = edit(IDIOMS, "idioms").idioms
+    for function, expected in {
+        m.table: (5, True),
+        m.enums: (6, 9.8, 3),
+        m.hooks: ([1609], ["unit", "mile"]),
+        m.dispatch: 8,
+        m.others: (8, {}, 7, None),
+    }.items():
+        assert hama.stage(function).run(workspace=one) == [expected]
+
+
 MEETING = """
 import pathlib, time
 RATE = 0

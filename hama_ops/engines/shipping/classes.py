@@ -12,8 +12,11 @@ import pickle
 import threading
 import uuid
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import EnumType
+from types import MemberDescriptorType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -23,10 +26,22 @@ loading = threading.RLock()  # no thread may see a class that is half filled
 Outliner = Callable[[type, str], bytes]  # of a copy and its job
 
 _NEW = vars(copyreg)["__newobj__"]
+# What it takes to load an object as a key, as in a table that one of its own methods uses.
+_FIRST = "__hash__", "__eq__", "__dataclass_fields__", "__setstate__"
 _ids: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _originals: WeakValueDictionary[str, type] = WeakValueDictionary()
 _copies: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()  # by job and id
 references: WeakKeyDictionary[type, ClassReference] = WeakKeyDictionary()  # of filled copies
+
+
+class Reduced:
+    """Pickles as the given reduction."""
+
+    def __init__(self, *reduced: Any) -> None:
+        self.reduced = reduced
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.reduced
 
 
 @dataclass
@@ -59,26 +74,66 @@ def tracked(kind: type, reduced: Any, job: str, refill: bool, outliner: Outliner
 
     With `refill`, loading gives a copy that exists the methods and attributes in this pickle.
     """
-    make, (*shape, _tracker, extra), state, _, _, set_state = reduced
+    make, (*shape, _tracker, extra), (given, slots), _, _, set_state = reduced
     with loading:
         if kind not in _ids:
             _ids[kind] = uuid.uuid4().hex
             _originals[_ids[kind]] = kind
+    members = {n: m for n, m in given.items() if not isinstance(m, MemberDescriptorType)}
+    first = [(kind, name, members.pop(name)) for name in _FIRST if name in members]
+    if isinstance(kind, EnumType):  # cloudpickle leaves out aliases, and the members' attributes
+        constants: dict[str, Any] = dict(kind.__members__)
+        shape[3] = {name: constant.value for name, constant in constants.items()}
+        members = {name: member for name, member in members.items() if name not in constants}
+        for constant in constants.values():
+            first += ((constant, n, v) for n, v in vars(constant).items() if n[0] + n[-1] != "__")
     skeleton = job, _ids[kind], make, (*shape, None, extra)
-    return _skeleton, skeleton, (job, refill, outliner, set_state, state), None, None, _fill
+    early = [Reduced(_set, (kind, refill, *setting)) for setting in first]
+    state = early, job, refill, outliner, set_state, (members, slots)
+    return _skeleton, skeleton, state, None, None, _fill
 
 
 def _skeleton(job: str, id_: str, make: Callable[..., type], arguments: Any) -> type:
     with loading:
         if (kind := _originals.get(id_, _copies.get((job, id_)))) is None:
-            kind = _copies[job, id_] = make(*arguments)
+            with _without_hooks(arguments):
+                kind = _copies[job, id_] = make(*arguments)
             _ids[kind] = id_
         return kind
 
 
+def _without_hooks(arguments: Any) -> ExitStack:
+    """Hide the user's metaclass and `__init_subclass__`, which would run again on an empty class.
+
+    They have run in the driver, and their effects travel.
+    """
+    hooks = []
+    for argument in arguments:
+        if isinstance(argument, type):  # the metaclass
+            hooks += [(argument, name) for name in ("__prepare__", "__new__", "__init__")]
+        elif isinstance(argument, tuple):  # the bases
+            hooks += [(base, "__init_subclass__") for base in argument if isinstance(base, type)]
+    restore = ExitStack()
+    for heir, name in hooks:
+        for kind in heir.__mro__:
+            if kind in _ids and _ids[kind] not in _originals and name in vars(kind):
+                restore.callback(setattr, kind, name, vars(kind)[name])
+                delattr(kind, name)
+    return restore
+
+
+def _is_settled(kind: type, refill: bool) -> bool:
+    return _ids[kind] in _originals or (kind in references and not refill)
+
+
+def _set(kind: type, refill: bool, target: Any, name: str, value: Any) -> None:
+    if not _is_settled(kind, refill):
+        setattr(target, name, value)
+
+
 def _fill(kind: Any, given: Any) -> None:
-    job, refill, outliner, set_state, state = given
-    if _ids[kind] in _originals or (kind in references and not refill):
+    _early, job, refill, outliner, set_state, state = given
+    if _is_settled(kind, refill):
         return
     set_state(kind, state)
     kind.__module__ = "__main__"  # or pickle would import the module, to look for the class

@@ -105,7 +105,10 @@ class Cargo:
             pickler = _LibraryPickler(self, stream := io.BytesIO(), names)
             pickler.unnamed_code = unnamed_code
             self._dump("your module's code", members, pickler)
-            if pickler.complete():
+            listed = set(map(id, members))
+            if more := [member for member in pickler.unnamed() if id(member) not in listed]:
+                members += more
+            elif pickler.complete():
                 return stream.getvalue()
 
     def refer(self, member: Any) -> tuple[Any, ...]:

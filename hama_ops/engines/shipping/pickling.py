@@ -6,7 +6,9 @@ import dataclasses
 import functools
 import io
 import marshal
+import os
 import random
+import struct
 import sys
 import threading
 from contextlib import suppress
@@ -28,9 +30,10 @@ _SINGLETONS = {
     id(attrgetter(name)(module)): (attrgetter(name), (module,))
     for module, name in ((random, "_inst"), (np.random, "mtrand._rand"), (dataclasses, "MISSING"))
 }
-_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
+# A module's locks and thread-local data serve its state on one worker, so each gets new ones.
+_FRESH = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}
 _CACHED = type(functools.cache(len))
-_LOOKUPS = {"getattr", "hasattr", "vars", "dir", "__dict__", "eval"}  # they reach any member
+_LOOKUPS = {"getattr", "hasattr", "vars", "dir", "__dict__", "eval", "globals"}  # reach any member
 
 
 def names_in(code: CodeType) -> list[str]:
@@ -95,6 +98,8 @@ class CodePickler(cloudpickle.Pickler):
             return _cached, (value.__wrapped__, value.cache_parameters())
         if kind in (TypeVar, ParamSpec, TypeVarTuple):
             return kind, (value.__name__,)
+        if kind is struct.Struct:
+            return kind, (value.format,)
         if kind is NewType:
             return kind, (value.__name__, value.__supertype__)
         if kind is WeakKeyDictionary:  # as in a function of `functools.singledispatch`
@@ -151,19 +156,28 @@ class ModulePickler(CodePickler):
         super().__init__(stream, job, refill)
         self.unnamed_code = True  # whether `getattr` and the like make functions travel too
         self.names = names
-        self._namespaces: dict[int, _Namespace] = {}
+        self._namespaces: dict[int, classes.Reduced] = {}
         self._written: dict[ModuleType, list[str]] = {}
 
     def complete(self) -> bool:
         """False if code named a member after its module was written. Then write all again."""
         return all(self._wanted(module) == names for module, names in self._written.items())
 
+    def unnamed(self) -> list[Any]:
+        """Classes and modules that the code reaches without naming them, and that are missing."""
+        askers = (f for f in self.functions if "globals" in names_in(f.__code__))
+        found: list[Any] = [sys.modules.get(function.__module__) for function in askers]
+        found = [module for module in found if travels(module) and module not in self._written]
+        for kind in self.classes if "__subclasses__" in self.names else ():
+            found += (heir for heir in type.__subclasses__(kind) if heir not in self.classes)
+        return found
+
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind in _LOCKS:  # a module's lock guards its state on one worker
-            return call, (_LOCKS[kind],)
-        if kind is _Namespace:
-            return value.reduced
+        if kind in _FRESH:
+            return call, (_FRESH[kind],)
+        if value is os.environ:  # the worker's own: the driver's may hold secrets
+            return getattr, (os, "environ")
         if issubclass(kind, ModuleType) and travels(value):
             wanted = self._written[value] = self._wanted(value)
             found = vars(value)
@@ -186,16 +200,16 @@ class ModulePickler(CodePickler):
         """A name may match by chance, so a member that cannot travel fails only when it is used."""
         return _fits(member)
 
-    def _module(self, scope: dict[str, Any]) -> _Namespace:
+    def _module(self, scope: dict[str, Any]) -> classes.Reduced:
         if id(scope) not in self._namespaces:
             about = {n: scope[n] for n in ("__name__", "__package__", "__file__") if n in scope}
-            self._namespaces[id(scope)] = _Namespace((_empty_module, (about,)))
+            self._namespaces[id(scope)] = classes.Reduced(_empty_module, (about,))
         return self._namespaces[id(scope)]
 
     def _function(self, function: FunctionType, scope: dict[str, Any] | None = None) -> Any:
         # Its globals are its module's members, so that each sees what is set through the other.
         make, (code, _, *others), *state = super()._function(function, scope)
-        namespace = _Namespace((vars, (self._module(function.__globals__),)))
+        namespace = classes.Reduced(vars, (self._module(function.__globals__),))
         return make, (code, namespace, *others), *state
 
 
@@ -224,11 +238,6 @@ def outline_of(kind: type, job: str) -> bytes:
         pickler.dump(kind)
         if pickler.complete():
             return stream.getvalue()
-
-
-class _Namespace:
-    def __init__(self, reduced: tuple[Any, ...]) -> None:
-        self.reduced = reduced
 
 
 class _Trial(ModulePickler):
