@@ -105,10 +105,10 @@ class Job:
                 raise Cancelled(f"job {self.id} was cancelled")
 
     def with_task_cache(self, kind: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A vertex's function with the job's checkpoints, which its first `kind` names."""
+        """A vertex's function with the job's task cache. The first `kind` names that cache."""
         if not (kind and self._journal):
             return function
-        self._task_cache = self._task_cache or TaskCache(self._journal, self, kind)
+        self._task_cache = self._task_cache or TaskCache(self._journal, self.describe, kind)
         return self._task_cache.around(function)
 
     def at_end(self, callback: Callable[[], None]) -> None:
@@ -122,8 +122,11 @@ class Job:
 
     def _end(self, failure: type[BaseException] | None, *_: object) -> None:
         with suppress(HamaError), self._cleanup:
-            if self._task_cache:
-                self._task_cache.close(succeeded=failure is None)
+            if cache := self._task_cache:
+                cache.close(succeeded=failure is None)
+                self.report.checkpoints += cache.stored
+                if cache.taken:
+                    self.report.resumed = {**(self.report.resumed or {}), "vertices": cache.taken}
             for cluster in self._clusters:
                 for name, count, seconds, moved in cluster.ask("account", job=self.id):
                     stage = self.report.stages.setdefault(name, StageReport())

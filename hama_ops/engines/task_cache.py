@@ -14,7 +14,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hama_ops.engines.fingerprint import digest, release
 from hama_ops.errors import HamaError
@@ -25,10 +25,7 @@ from hama_ops.storage.interfaces import StoreDown
 from hama_ops.storage.journal import Checkpoint, Journal
 from hama_ops.storage.task_cache_store import TaskCacheStore
 
-if TYPE_CHECKING:
-    from hama_ops.engines.job import Job
-
-WORK_PER_COST = 50  # a job's work, over what its checkpoints may take; loops keep to it too
+WORK_PER_COST = 50  # a job's work, over what its checkpoints may take; loops use this ratio too
 OPEN_AFTER_SECONDS = 5.0  # a shorter job writes nothing
 # A guess at what storing a result takes.
 RESULT_SECONDS = 0.005
@@ -45,23 +42,23 @@ class Form:
 
 
 @dataclass(frozen=True)
-class _Shelves:
+class _Stores:
     """What a vertex knows of its job's checkpoints."""
 
-    name: str  # of its own shelf, for the workers' caches
+    name: str  # of the job's own store; the workers' caches are keyed by it
     own: TaskCacheStore = field(compare=False)
     earlier: tuple[TaskCacheStore, ...] = field(compare=False)
     work_per_cost: float
 
     def run(self, function: Callable[..., Any], *inputs: Any) -> Any:
-        token = _shelves.set(self)
+        token = _stores.set(self)
         try:
             return function(*inputs)
         finally:
-            _shelves.reset(token)
+            _stores.reset(token)
 
 
-_shelves: ContextVar[_Shelves | None] = ContextVar("hama_shelves", default=None)
+_stores: ContextVar[_Stores | None] = ContextVar("hama_task_cache", default=None)
 
 
 class _Budget(threading.local):
@@ -71,52 +68,53 @@ class _Budget(threading.local):
 
 
 @lru_cache(8)
-def _budget(shelves: _Shelves) -> _Budget:
+def _budget(stores: _Stores) -> _Budget:
     return _Budget()
 
 
 @lru_cache(8)
-def _stock(shelves: _Shelves) -> dict[str, tuple[TaskCacheStore, BlockRef]]:
+def _earlier_results(stores: _Stores) -> dict[str, tuple[TaskCacheStore, BlockRef]]:
     with suppress(HamaError):
-        return {k: (shelf, ref) for shelf in shelves.earlier for k, ref in shelf.results().items()}
+        return {k: (store, ref) for store in stores.earlier for k, ref in store.results().items()}
     return {}
 
 
 def recalled(form: Form, identify: Callable[[], str], compute: Callable[[], Any]) -> Any:
     """`compute()`, or what an earlier run stored under the digest that `identify()` gives."""
-    if not (shelves := _shelves.get()):
+    if not (stores := _stores.get()):
         return compute()
-    stock, key = _stock(shelves), ""
+    earlier, key = _earlier_results(stores), ""
     try:
-        if stock and (found := stock.get(key := identify())):
-            shelf, ref = found
-            result = form.decode(shelf.blocks.get(ref))
-            shelves.own.note_taken(ref)
+        if earlier and (found := earlier.get(key := identify())):
+            store, ref = found
+            result = form.decode(store.blocks.get(ref))
+            stores.own.note_taken(ref)
             return result
     except StoreDown:
-        stock.clear()  # or every vertex would wait for it
+        earlier.clear()  # or every vertex would wait for the store
     except HamaError:
         pass  # a store that fails costs a checkpoint, never a result
     started = time.monotonic()
     result = compute()
-    ended, budget = time.monotonic(), _budget(shelves)
-    budget.seconds += (ended - started) / shelves.work_per_cost
+    ended, budget = time.monotonic(), _budget(stores)
+    budget.seconds += (ended - started) / stores.work_per_cost
     if budget.seconds >= RESULT_SECONDS + form.seconds(result) and not interrupted():
         with suppress(HamaError):
-            if shelves.own.blocks.visible():
+            if stores.own.blocks.visible():
                 arrays = form.encode(result)
                 if arrays is not None and (key := key or identify()):
-                    shelves.own.put(key, arrays)
+                    stores.own.put(key, arrays)
         budget.seconds -= time.monotonic() - ended
     return result
 
 
 class TaskCache:
-    """The driver's side: a job's own shelf, and those of earlier jobs of the same `kind`."""
+    """The driver's side: a job's own store, and those of earlier jobs of the same `kind`."""
 
-    def __init__(self, journal: Journal, job: Job, kind: str) -> None:
+    def __init__(self, journal: Journal, describe: Callable[[], dict[str, Any]], kind: str) -> None:
+        self.stored = self.taken = 0  # results; known after `close`
         self._journal = journal
-        self._job = job
+        self._describe = describe
         self._key = digest((release(), kind))
         self._open_at = time.monotonic() + OPEN_AFTER_SECONDS
         self._own: Checkpoint | None = None
@@ -124,40 +122,37 @@ class TaskCache:
         with suppress(HamaError):
             self._earlier = list(filter(None, map(journal.use, journal.checkpoints(self._key))))
         name, earlier = uuid.uuid4().hex, tuple(TaskCacheStore(c.blocks) for c in self._earlier)
-        self._shelves = _Shelves(name, journal.task_cache_store(name), earlier, WORK_PER_COST)
-        if earlier:  # workers note on the job's own shelf what they take
+        self._stores = _Stores(name, journal.task_cache_store(name), earlier, WORK_PER_COST)
+        if earlier:  # workers note in the job's own store which results they take
             self._open_at = 0.0
         self.poll()
 
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A vertex's function, inside which `recalled` uses the shelves."""
-        return partial(self._shelves.run, function)
+        """A vertex's function, inside which `recalled` uses this cache."""
+        return partial(self._stores.run, function)
 
     def poll(self) -> None:
         if time.monotonic() < self._open_at:
             return
-        self._open_at = float("inf")
+        self._open_at, job = float("inf"), self._describe()
         try:
-            meta = {"job": self._job.describe()}
-            self._own = self._journal.save(self._key, meta, lambda _: [], self._shelves.name)
+            self._own = self._journal.save(self._key, {"job": job}, lambda _: [], self._stores.name)
         except HamaError as error:
-            log.warning("%s goes on without checkpoints: %s", self._job.name, error)
+            log.warning("%s goes on without checkpoints: %s", job["name"], error)
 
     def close(self, succeeded: bool) -> None:
-        """Success removes what the job stored or took. Empty shelves go in any case."""
+        """Success removes what the job stored or took. Empty stores go in any case."""
         held = [*self._earlier, *filter(None, [self._own])]
         for checkpoint in held:
             checkpoint.pin.release()
         with suppress(HamaError):
-            own, report = self._shelves.own, self._job.report
-            if taken := own.taken() if self._own else []:
-                report.resumed = {**(report.resumed or {}), "vertices": len(taken)}
+            taken = self._stores.own.taken() if self._own else []
+            self.taken = len(taken)
             for checkpoint in held:
                 stored = len(TaskCacheStore(checkpoint.blocks).results())
-                if checkpoint is self._own:
-                    report.checkpoints += stored
-                spent = checkpoint is self._own or checkpoint.version.object_id in taken
-                if not stored or (succeeded and spent):
+                if own := checkpoint is self._own:
+                    self.stored = stored
+                if not stored or (succeeded and (own or checkpoint.version.object_id in taken)):
                     removed = self._journal.remove(checkpoint.version)
-                    if not removed and checkpoint is self._own:  # a job like it holds the shelf
-                        own.note_spent()
+                    if own and not removed:  # another job of this kind has it open
+                        self._stores.own.note_spent()

@@ -3,10 +3,9 @@
 from hama_ops.storage.blocks import Arrays, Blocks
 from hama_ops.storage.catalog import Catalog, Reading
 from hama_ops.storage.draft import Draft
-from hama_ops.storage.interfaces import Damaged
 from hama_ops.storage.names import SCHEME, parse_name
 from hama_ops.storage.opening import open_catalog
-from hama_ops.storage.records import BlockRef, Lineage, Version
+from hama_ops.storage.records import BlockRef, Damaged, Lineage, Version
 from hama_ops.storage.retention import Collected, Garbage
 
 __all__ = [

@@ -9,8 +9,8 @@ import numpy as np
 import xxhash
 
 from hama_ops.errors import InputError
-from hama_ops.storage.interfaces import Damaged, Store
-from hama_ops.storage.records import BlockRef
+from hama_ops.storage.interfaces import Store
+from hama_ops.storage.records import BlockRef, Damaged
 
 Arrays = dict[str, np.ndarray]
 

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from hama_ops.errors import HamaError, Unavailable
-
-if TYPE_CHECKING:
-    from hama_ops.storage.records import Version
+from hama_ops.errors import Unavailable
+from hama_ops.storage.records import Version
 
 Waiting = Callable[[], object]
-
-
-class Damaged(HamaError):
-    """Stored bytes are missing, or differ from those that were written."""
 
 
 class StoreDown(Unavailable):

@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 
 from hama_ops.errors import InputError, Unavailable
 from hama_ops.storage import records
-from hama_ops.storage.interfaces import Damaged, Lease, Locks, Store
+from hama_ops.storage.interfaces import Lease, Locks, Store
 from hama_ops.storage.names import INTERNAL
-from hama_ops.storage.records import Head, Version
+from hama_ops.storage.records import Damaged, Head, Version
 
 log = logging.getLogger("hama_ops.storage")
 

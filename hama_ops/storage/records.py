@@ -11,14 +11,17 @@ from typing import Any
 
 import xxhash
 
-from hama_ops.errors import InputError
-from hama_ops.storage.interfaces import Damaged
+from hama_ops.errors import HamaError, InputError
 from hama_ops.storage.names import SCHEME
 
 FORMAT = 1
 
 # For each array of a block: its name, its NumPy type string and its shape.
 Layout = tuple[tuple[str, str, tuple[int, ...]], ...]
+
+
+class Damaged(HamaError):
+    """Stored bytes are missing, or differ from those that were written."""
 
 
 @dataclass(frozen=True, slots=True)

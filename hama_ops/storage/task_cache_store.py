@@ -32,11 +32,11 @@ class TaskCacheStore:
         }
 
     def note_taken(self, ref: BlockRef) -> None:
-        """Say that this shelf's job took a result from another shelf."""
+        """Say that this store's job took a result from an earlier job's store."""
         self._notes.put(f"took {ref.key}", ref.object_id)
 
     def note_spent(self) -> None:
-        """From now on it counts as empty, and whoever next finds it unused removes it."""
+        """Make the store count as empty, so that the next job to find it unused removes it."""
         self._notes.put(SPENT, True)
 
     def taken(self) -> list[str]:

@@ -200,7 +200,7 @@ def test_a_function_that_swallows_its_interrupt_is_not_saved(frail):
 
     graph = hama.source([7]) >= hama.stage(_stubborn)
     with failing(frail):
-        hama.stage(_draw).run(workspace=frail)  # so that the shelf is kept
+        hama.stage(_draw).run(workspace=frail)  # so that the cache is kept
         with hama.watching(stop), pytest.raises(InterruptedError):
             graph.run(workspace=frail)
         eventually(lambda: not any(frail.client.run(_executing).values()))
@@ -234,7 +234,7 @@ def test_jobs_of_one_kind_side_by_side_leave_nothing(frail):
     journal, job = frail.catalog.journal, Job(frail.context.cluster, "beside", False)
     with eager_checkpoints(), frail.job("first"):
         hama.stage(_draw).run(workspace=frail)
-        beside = task_cache.TaskCache(journal, job, sealed_digest("stage", _draw))
+        beside = task_cache.TaskCache(journal, job.describe, sealed_digest("stage", _draw))
     assert journal.jobs() == []
     beside.close(succeeded=True)
     assert journal.saved() == []
@@ -253,10 +253,10 @@ def test_a_short_job_or_a_cheap_vertex_stores_nothing(frail, monkeypatch):
     assert job.report.checkpoints == 0
 
 
-def test_a_shelf_is_listed_only_once_it_holds_a_result(frail):
+def test_a_task_cache_is_listed_only_once_it_holds_a_result(frail):
     journal, job = frail.catalog.journal, Job(frail.context.cluster, "empty", False)
     with eager_checkpoints():
-        opened = task_cache.TaskCache(journal, job, "kind")
+        opened = task_cache.TaskCache(journal, job.describe, "kind")
     assert (len(journal.saved()), journal.jobs()) == (1, [])
     opened.close(succeeded=False)
 
