@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING
 
 from hama_ops.engines.vertex import Held, Vertex, ancestry
@@ -38,9 +39,8 @@ def dry_running(on: bool = True) -> Iterator[None]:
         _dry_running.reset(token)
 
 
-def preparing() -> AbstractContextManager[None]:
-    """Work that a plan is made from, such as reading an input. It runs even in a dry run."""
-    return dry_running(False)
+# Marks work that a plan is made from, such as reading an input. It runs even in a dry run.
+preparing = partial(dry_running, False)
 
 
 def is_dry_run() -> bool:

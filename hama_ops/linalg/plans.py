@@ -106,6 +106,11 @@ def multiply(
     return result
 
 
+def is_sum(vertex: Vertex) -> bool:
+    """Whether a vertex of a product's plan adds partial products."""
+    return isinstance(vertex.function, partial) and vertex.function.func is total
+
+
 def _multiply(product: Product, terms: list[Term], shape: Shape) -> Block:
     form = task_cache.Form(
         encode_block,

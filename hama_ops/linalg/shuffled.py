@@ -47,7 +47,7 @@ def multiply(cluster: Cluster, left: Grid, right: Grid, method: str) -> Grid:
 
 
 def _unfold(vertex: Vertex, products: list[Vertex]) -> Sum:
-    if vertex.stage != "sum":
+    if not plans.is_sum(vertex):
         products.append(vertex)
         return None
     return vertex.function, [_unfold(term, products) for term in vertex.inputs]
