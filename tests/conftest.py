@@ -79,7 +79,7 @@ def split(request):
 @pytest.fixture
 def steady(monkeypatch):
     """Work stays where it was placed, and runs once, even if a busy machine holds a worker up."""
-    monkeypatch.setattr("hama_ops.engines.run.Run._back_up", lambda _: None)
+    monkeypatch.setattr("hama_ops.engines.run.GraphRun._back_up", lambda _: None)
     monkeypatch.setattr("hama_ops.engines.bsp.balance.Balance.better", lambda *_: None)
     monkeypatch.setattr(
         "distributed.stealing.WorkStealing.steal_time_ratio", lambda *_: (None, None)

@@ -63,7 +63,7 @@ class Typed(BaseOperator):
 class JobOperator(Typed):
     """Runs one job. A subclass names its `job`, and so takes that job's parameters."""
 
-    job: ClassVar[jobs.Job]
+    job: ClassVar[jobs.JobDefinition]
     template_fields: Sequence[str] = ("target", "purpose", "hama_conn_id")
     operator_extra_links = (DASHBOARD, RESULT)
     ui_color = "#eef3fb"

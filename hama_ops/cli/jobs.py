@@ -47,7 +47,7 @@ def register(app: typer.Typer) -> None:
 
 
 def _execute(
-    job: jobs.Job,
+    job: jobs.JobDefinition,
     *,
     purpose: Annotated[str, typer.Option(help="A note to keep with a stored result.")] = "",
     store: Store = None,
@@ -94,7 +94,7 @@ def _readable(summary: dict[str, Any], whole: bool) -> dict[str, Any]:
     return summary | {name: report[name] for name in ("resumed", "retries") if report[name]}
 
 
-def _command(job: jobs.Job) -> Callable[..., None]:
+def _command(job: jobs.JobDefinition) -> Callable[..., None]:
     def command(**arguments: Any) -> None:
         try:
             _execute(job, **arguments)
@@ -113,7 +113,7 @@ def _command(job: jobs.Job) -> Callable[..., None]:
     return command
 
 
-def _with_flags(job: jobs.Job, message: str) -> str:
+def _with_flags(job: jobs.JobDefinition, message: str) -> str:
     """Adds how to type the options that a message asks for."""
     flags = {f"the {option.name} option": _flags(option) for option in job.options} | SPELLINGS
     wanted = [flag for phrase, flag in flags.items() if phrase in message]

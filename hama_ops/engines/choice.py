@@ -17,10 +17,10 @@ from typing import Any
 from hama_ops.errors import InputError
 
 GROUP = "hama_ops.engines"
-Run = Callable[..., Any]
+Operation = Callable[..., Any]
 
 
-def run_on(engine: str, operation: str, own: Mapping[str, Run], *arguments: Any) -> Any:
+def run_on(engine: str, operation: str, own: Mapping[str, Operation], *arguments: Any) -> Any:
     """Run `operation(*arguments)` on the engine of that name, or on the best for "auto".
 
     `own` has our engines for the operation, the usual one first. No plug-in can take their names.

@@ -12,7 +12,7 @@ from hama_ops.engines.dry_run import about_to_run
 from hama_ops.engines.job import job_on
 from hama_ops.engines.placement import placer, require_fit
 from hama_ops.engines.recipe import Recipe, surviving
-from hama_ops.engines.run import Run
+from hama_ops.engines.run import GraphRun
 from hama_ops.engines.shipping import Packed
 from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes, place_of, replace
 from hama_ops.runtime.cluster import Cluster, Future
@@ -109,7 +109,7 @@ def make(
     """The recipes' results, from their holders where those still have them."""
     holders = {recipe: recipe.holder() for recipe in recipes}  # which must live through the run
     with job_on(cluster, label) as job:
-        futures = Run(cluster, job, recipes, label).finish(doubt)
+        futures = GraphRun(cluster, job, recipes, label).finish(doubt)
     held = {
         recipe: holder or Held(recipe.stage, cluster, future, recipe.place, recipe=recipe)
         for (recipe, holder), future in zip(holders.items(), futures, strict=True)

@@ -33,7 +33,7 @@ class StageReport:
 
 
 @dataclass
-class Report:
+class JobReport:
     """What a job cost. It is complete once the job has ended."""
 
     stages: dict[str, StageReport] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class Job:
     def __init__(self, cluster: Cluster, name: str, reported: bool) -> None:
         self.id = new_token()[:JOB_DIGITS]
         self.name = name
-        self.report = Report()
+        self.report = JobReport()
         self.origin: dict[str, Any] = {}  # the Airflow task that runs it, if any
         self._journal = cluster.journal
         self._reported = reported

@@ -24,7 +24,7 @@ ALERT_SECONDS = 10.0  # after a backup, more are likely, and the checks come at 
 FAILED = "cancelled", "error"
 
 
-class Run:
+class GraphRun:
     def __init__(self, cluster: Cluster, job: Job, outputs: Sequence[Recipe], label: str) -> None:
         self._cluster = cluster
         self._job = job

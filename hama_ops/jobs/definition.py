@@ -33,7 +33,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Job:
+class JobDefinition:
     """`function(inputs, operands..., *, settings...)` returns a Result.
 
     Each parameter after the first is written `Annotated[type, "help"]`, and the docstring is the
@@ -101,17 +101,17 @@ def _graph_file(
 MATRIX_OPTIONS = parameters_of(_any_file) + parameters_of(_matrix_file)
 GRAPH_OPTIONS = parameters_of(_any_file) + parameters_of(_graph_file)
 
-JOBS: dict[str, Job] = {}
+JOBS: dict[str, JobDefinition] = {}
 
 
 def job(
     options: tuple[Parameter, ...], output: Output, example: str
-) -> Callable[[Callable[..., Result]], Job]:
+) -> Callable[[Callable[..., Result]], JobDefinition]:
     """Register a function as the job of its name."""
 
-    def register(function: Callable[..., Result]) -> Job:
+    def register(function: Callable[..., Result]) -> JobDefinition:
         name = function.__name__.rstrip("_").replace("_", "-")
-        JOBS[name] = Job(name, function, options, output, example)
+        JOBS[name] = JobDefinition(name, function, options, output, example)
         return JOBS[name]
 
     return register

@@ -10,11 +10,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hama_ops.errors import InputError, without_secrets
-from hama_ops.jobs.definition import PICTURE, Job
+from hama_ops.jobs.definition import PICTURE, JobDefinition
 from hama_ops.jobs.inputs import SCHEME
 
 
-def check_target(job: Job, output: str | None) -> None:
+def check_target(job: JobDefinition, output: str | None) -> None:
     """Refuse an output that could not be written, before a cluster is started."""
     from hama_ops.formats import check_output, folders
     from hama_ops.formats.output import require_writable
@@ -30,7 +30,9 @@ def check_target(job: Job, output: str | None) -> None:
         check_output(output, job.output)
 
 
-def check_outputs(job: Job, arguments: Mapping[str, Any], output: str | None = None) -> list[str]:
+def check_outputs(
+    job: JobDefinition, arguments: Mapping[str, Any], output: str | None = None
+) -> list[str]:
     """Each output must be writable, and none may overwrite another. Returns the files."""
     from hama_ops.formats import plots
     from hama_ops.graph.exporting import files_of

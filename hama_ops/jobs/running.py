@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from hama_ops.engines.dry_run import witness
 from hama_ops.errors import HamaError, InputError, without_secrets
 from hama_ops.jobs.attempts import Attempt
-from hama_ops.jobs.definition import Job, Result, given
+from hama_ops.jobs.definition import JobDefinition, Result, given
 from hama_ops.jobs.details import StageGraph, curve, glimpse, top
 from hama_ops.jobs.inputs import SCHEME, Inputs
 from hama_ops.jobs.outputs import check_outputs, protect_input
@@ -29,7 +29,7 @@ PREVIEW = 10
 
 def run(
     workspace: Workspace,
-    job: Job,
+    job: JobDefinition,
     arguments: Mapping[str, Any],
     output: str | None = None,
     purpose: str = "",
@@ -69,7 +69,7 @@ def run(
     return {**summary, **written, "seconds": seconds, "report": report}
 
 
-def plan(workspace: Workspace, job: Job, arguments: Mapping[str, Any]) -> Plan:
+def plan(workspace: Workspace, job: JobDefinition, arguments: Mapping[str, Any]) -> Plan:
     """What the job would run first, once its inputs are read."""
     from hama_ops.engines.explain import first_plan
 
@@ -141,10 +141,10 @@ def _stored(workspace: Workspace, version: Version) -> dict[str, Any]:
 
 
 def _as_before(workspace: Workspace, version: Version, notes: dict[str, Any]) -> dict[str, Any]:
-    from hama_ops.engines.job import Report
+    from hama_ops.engines.job import JobReport
 
     # A try that was killed left no report, and an older release's has fewer fields.
-    report = Report().to_dict() | notes["details"].get("report", {})
+    report = JobReport().to_dict() | notes["details"].get("report", {})
     written = _stored(workspace, version)
     return {"seconds": 0.0, **notes["run"], **written, "already_published": True, "report": report}
 
@@ -171,7 +171,7 @@ def _annotate(workspace: Workspace, version: Version, value: Any, notes: dict[st
 
 def _call(
     workspace: Workspace,
-    job: Job,
+    job: JobDefinition,
     arguments: Mapping[str, Any],
     outputs: Sequence[str],
     attempt: Attempt | None = None,

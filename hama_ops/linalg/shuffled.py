@@ -34,7 +34,7 @@ def multiply(cluster: Cluster, left: Grid, right: Grid, method: str) -> Grid:
     if not splits:
         return planned
     buffer = mapreduce.buffer_bytes(cluster.workers())
-    job = mapreduce.Job(_map, _reduce, len(sums), buffer, partition=mapreduce.by_number)
+    job = mapreduce.MapReduceJob(_map, _reduce, len(sums), buffer, partition=mapreduce.by_number)
     places = [planned.layout.place(index) for index in planned.blocks]
     reducers = mapreduce.plan(
         job, splits, reach=reach, places=places, sides=sums, note=run.note, resumes=resumes

@@ -52,7 +52,7 @@ def serialized(batches: Sequence[pa.RecordBatch]) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-class Rows:
+class ArrowSplit:
     """Arrow batches as they are, or their rows as dictionaries."""
 
     def __init__(self, data: bytes, batches: bool) -> None:

@@ -22,7 +22,7 @@ from hama_ops.programs.batches import (
     BATCH_ROWS,
     SPLIT_RANGE,
     SPLITS,
-    Rows,
+    ArrowSplit,
     records_in,
     serialized,
     without_index,
@@ -83,7 +83,7 @@ class _LoadedRows:
         return self
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        return iter(Rows(self.data, batches=True))
+        return iter(ArrowSplit(self.data, batches=True))
 
 
 class _FileSplit:

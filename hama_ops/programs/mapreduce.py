@@ -63,7 +63,7 @@ def mapreduce(
             )
         workers = runner.workers()
         buffer = engine.buffer_bytes(workers)
-        job = engine.Job(
+        job = engine.MapReduceJob(
             reducers=partitions,
             buffer=buffer,
             adds=combine is sum,

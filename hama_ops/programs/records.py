@@ -23,7 +23,7 @@ from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.kernels.positions import locate
 from hama_ops.linalg.matrix import Matrix
 from hama_ops.parallel.ids import Ids, take
-from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, Rows, pieces_of
+from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, ArrowSplit, pieces_of
 from hama_ops.programs.copies import private
 from hama_ops.programs.files import Files, file_splits, files
 from hama_ops.programs.pairs import Pairs
@@ -46,7 +46,9 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
         splits, lineage = _resident_splits(source), source.lineage
     elif (frames := _frames(source)) is not None:
         tables = chain.from_iterable(map(pieces_of, frames))
-        rows = [Vertex("rows", Rows, t, batches, place=t.place) for t in _held(runner, tables)]
+        rows = [
+            Vertex("rows", ArrowSplit, t, batches, place=t.place) for t in _held(runner, tables)
+        ]
         return rows, Lineage("records")
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         lineage = Lineage("records")

@@ -12,10 +12,10 @@ Memory limits and workers decide only what lies where, so results repeat to the 
 
 from hama_ops.engines.mapreduce.keys import by_number
 from hama_ops.engines.mapreduce.plan import Shuffled, buffer_bytes, plan, run
-from hama_ops.engines.mapreduce.tasks import Job, Output, count, only_value
+from hama_ops.engines.mapreduce.tasks import MapReduceJob, Output, count, only_value
 
 __all__ = [
-    "Job",
+    "MapReduceJob",
     "Output",
     "Shuffled",
     "buffer_bytes",

@@ -10,19 +10,19 @@ from operator import itemgetter
 from typing import Any
 
 from hama_ops.engines.mapreduce.keys import sorter
-from hama_ops.engines.mapreduce.runs import FRAME_BYTES, Run, weigh, write_groups
+from hama_ops.engines.mapreduce.runs import FRAME_BYTES, PairRun, weigh, write_groups
 
 Group = tuple[Any, list[Any]]
 
 
-def grouped(runs: Iterable[Run], buffer: int) -> Iterator[tuple[Any, Sequence[Any]]]:
+def grouped(runs: Iterable[PairRun], buffer: int) -> Iterator[tuple[Any, Sequence[Any]]]:
     """Each key once, by rising key, with its values in the order of the runs.
 
     The values are a list, or `Values` if they outgrow the buffer.
     """
     groups: dict[Any, list[Any]] = defaultdict(list)
     kinds: set[type] = set()
-    spills: list[Run] = []
+    spills: list[PairRun] = []
     weight = 0
     for run in runs:
         for frame in run.frames:
@@ -54,7 +54,7 @@ def _sorted(groups: dict[Any, list[Any]], kinds: set[type]) -> Iterator[Group]:
     return zip(keys, map(groups.pop, keys), strict=True)
 
 
-def _merge(runs: list[Run], order: Callable[[Group], Any], buffer: int) -> Iterator[Group]:
+def _merge(runs: list[PairRun], order: Callable[[Group], Any], buffer: int) -> Iterator[Group]:
     """If a frame of each run would not fit the buffer, neighbours first become longer runs."""
     width = max(2, buffer // max(frame.weight for run in runs for frame in run.frames))
     while len(runs) > width:
@@ -65,7 +65,7 @@ def _merge(runs: list[Run], order: Callable[[Group], Any], buffer: int) -> Itera
 
 def _gather(records: Iterator[Group], buffer: int) -> tuple[Any, Sequence[Any]]:
     key, values = next(records)
-    overflow, weight = Run(), 0
+    overflow, weight = PairRun(), 0
     for _, more in records:
         weight += len(more) * (8 + weigh(more[0]))
         values += more
@@ -78,7 +78,7 @@ def _gather(records: Iterator[Group], buffer: int) -> tuple[Any, Sequence[Any]]:
 class Values(Sequence[Any]):
     """A key's values, too many for memory. They are read again for each pass over them."""
 
-    def __init__(self, head: Run, tail: list[Any]) -> None:
+    def __init__(self, head: PairRun, tail: list[Any]) -> None:
         self._head = head
         self._tail = tail
         self._length = len(head) + len(tail)

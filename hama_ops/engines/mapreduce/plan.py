@@ -11,7 +11,7 @@ import dask
 
 from hama_ops.engines.mapreduce.resuming import map_or_recall, reduce_or_recall
 from hama_ops.engines.mapreduce.runs import land
-from hama_ops.engines.mapreduce.tasks import Job, Output, combine_outputs, cut
+from hama_ops.engines.mapreduce.tasks import MapReduceJob, Output, combine_outputs, cut
 from hama_ops.engines.placement import placer
 from hama_ops.engines.vertex import Vertex, find, place_of
 from hama_ops.runtime.cluster import WorkerInfo
@@ -65,7 +65,7 @@ def preshuffling() -> bool:
 
 
 def plan(
-    job: Job,
+    job: MapReduceJob,
     splits: Sequence[Any],
     *,
     reach: Sequence[Iterable[int]] | None = None,
@@ -87,7 +87,9 @@ def plan(
     return _reducers(job, inboxes, places or _spread(job.reducers), sides)
 
 
-def run(job: Job, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: Step) -> Shuffled:
+def run(
+    job: MapReduceJob, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: Step
+) -> Shuffled:
     """Run the maps, and then each reducer where most of its input lies (HPMR's pre-shuffling)."""
     senders = _senders(job, splits, "", job.mapping)
     held, sent = step(senders, _accounts(senders))
@@ -144,7 +146,7 @@ def _spread(count: int) -> list[float]:
     return [place_of(index, count) for index in range(count)]
 
 
-def _senders(job: Job, splits: Sequence[Any], note: str, resumes: str) -> list[Vertex]:
+def _senders(job: MapReduceJob, splits: Sequence[Any], note: str, resumes: str) -> list[Vertex]:
     maps = []
     for number, (split, place) in enumerate(zip(splits, _spread(len(splits)), strict=True)):
         place = next((v.place for v in find(split, Vertex) if v.place is not None), place)
@@ -172,7 +174,7 @@ def _route(sender: Vertex, reducer: int, start: int, stop: int | None) -> Vertex
 
 
 def _reducers(
-    job: Job,
+    job: MapReduceJob,
     inboxes: Sequence[list[Vertex]],
     places: Sequence[float],
     sides: Sequence[Sequence[Any]] | None,

@@ -10,14 +10,14 @@ from typing import Any
 
 from hama_ops.engines import serialization, task_cache
 from hama_ops.engines.fingerprint import Hasher
-from hama_ops.engines.mapreduce.runs import Run, batched
-from hama_ops.engines.mapreduce.tasks import Job, Output, map_split, reduce_runs
+from hama_ops.engines.mapreduce.runs import PairRun, batched
+from hama_ops.engines.mapreduce.tasks import MapReduceJob, Output, map_split, reduce_runs
 from hama_ops.storage import Arrays
 
 DIGEST_RECORDS = 1024  # are digested at a time
 
 
-def map_or_recall(job: Job, number: int, split: Iterable[Any]) -> Output:
+def map_or_recall(job: MapReduceJob, number: int, split: Iterable[Any]) -> Output:
     """A split may offer its `content()`, if that is quicker to read than its records.
 
     Its `number` counts too: a map that draws random numbers gives equal splits different results.
@@ -31,7 +31,7 @@ def map_or_recall(job: Job, number: int, split: Iterable[Any]) -> Output:
     )
 
 
-def reduce_or_recall(job: Job, inbox: Sequence[Run], *side: Any) -> Output:
+def reduce_or_recall(job: MapReduceJob, inbox: Sequence[PairRun], *side: Any) -> Output:
     compute = partial(reduce_runs, job, inbox, *side)
     if not job.reducing or side:
         return compute()
@@ -41,7 +41,7 @@ def reduce_or_recall(job: Job, inbox: Sequence[Run], *side: Any) -> Output:
     )
 
 
-def _form(job: Job) -> task_cache.Form:
+def _form(job: MapReduceJob) -> task_cache.Form:
     return task_cache.Form(
         partial(_encode, job.buffer),
         partial(_decode, job.buffer),
@@ -54,7 +54,7 @@ def _nbytes(output: Output) -> int:
 
 
 def _encode(buffer: int, output: Output) -> Arrays | None:
-    def packed(run: Run) -> list[Any]:
+    def packed(run: PairRun) -> list[Any]:
         return [
             run.listed,
             [[f.weight, serialization.encode(f.load()).tobytes()] for f in run.frames],
@@ -70,8 +70,8 @@ def _encode(buffer: int, output: Output) -> Arrays | None:
 
 
 def _decode(buffer: int, arrays: Arrays) -> Output:
-    def unpacked(listed: bool, frames: list[Any]) -> Run:
-        run = Run(listed=listed)
+    def unpacked(listed: bool, frames: list[Any]) -> PairRun:
+        run = PairRun(listed=listed)
         for weight, data in frames:
             run.add(serialization.decode(data), weight, buffer)
         return run

@@ -165,7 +165,7 @@ def _arrive(data: bytes, *about: int) -> Frame:
 
 
 @dataclass
-class Run:
+class PairRun:
     """Frames of keys and values. If `listed`, each value is a list of some of its key's values."""
 
     frames: list[Frame] = field(default_factory=list)
@@ -186,7 +186,7 @@ class Run:
             self.frames.append(Frame(dumps(columns), count, weight, buffer))
 
 
-class Landed(Run):
+class Landed(PairRun):
     """A run at the worker that will read it, whose frames keep within their own room.
 
     Dask is told of none: it would refuse a reducer whose inputs had each been in memory once.
@@ -196,22 +196,22 @@ class Landed(Run):
         return ENTRY_BYTES * len(self.frames)
 
 
-def land(run: Run) -> Landed:
+def land(run: PairRun) -> Landed:
     return Landed(run.frames, run.listed)
 
 
-def write_columns(keys: list[Any], values: list[Any], buffer: int) -> Run:
+def write_columns(keys: list[Any], values: list[Any], buffer: int) -> PairRun:
     """A run of pairs that are all in memory."""
-    run, ends = Run(), np.append(0, np.cumsum(weights(keys) + weights(values) + ENTRY_BYTES))
+    run, ends = PairRun(), np.append(0, np.cumsum(weights(keys) + weights(values) + ENTRY_BYTES))
     cuts = np.unique([0, *np.searchsorted(ends, range(0, ends[-1], FRAME_BYTES)), len(keys)])
     for start, stop in pairwise(cuts):
         run.add((keys[start:stop], values[start:stop]), int(ends[stop] - ends[start]), buffer)
     return run
 
 
-def write_pairs(pairs: Iterable[tuple[Any, Any]], buffer: int, listed: bool = False) -> Run:
+def write_pairs(pairs: Iterable[tuple[Any, Any]], buffer: int, listed: bool = False) -> PairRun:
     """A run of pairs as they come."""
-    run, keys, values, weight = Run(listed=listed), [], [], 0
+    run, keys, values, weight = PairRun(listed=listed), [], [], 0
     for key, value in pairs:
         keys.append(key)
         values.append(value)
@@ -224,7 +224,7 @@ def write_pairs(pairs: Iterable[tuple[Any, Any]], buffer: int, listed: bool = Fa
     return run
 
 
-def write_groups(groups: Iterable[tuple[Any, list[Any]]], buffer: int) -> Run:
+def write_groups(groups: Iterable[tuple[Any, list[Any]]], buffer: int) -> PairRun:
     """A run of keys with lists of values. Long lists are cut up, so that frames stay small."""
 
     def pieces() -> Iterator[tuple[Any, list[Any]]]:

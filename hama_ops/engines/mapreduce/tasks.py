@@ -19,7 +19,7 @@ from hama_ops.engines.mapreduce.grouping import grouped
 from hama_ops.engines.mapreduce.runs import (
     ENTRY_BYTES,
     FRAME_BYTES,
-    Run,
+    PairRun,
     weigh,
     weights,
     write_columns,
@@ -38,7 +38,7 @@ _counters: ContextVar[Counter[str] | None] = ContextVar("hama_counters", default
 
 
 @dataclass(frozen=True)
-class Job(Portable):
+class MapReduceJob(Portable):
     """`map(record)` gives pairs. `combine` and `reduce` make a value of a key and its values.
 
     `reduce` may be a generator of pairs instead. `buffer` is the memory of one vertex, in bytes.
@@ -60,7 +60,7 @@ class Job(Portable):
 class Output:
     """A vertex's runs for each reducer, or a reducer's one run of pairs, and what it counted."""
 
-    runs: list[list[Run]]
+    runs: list[list[PairRun]]
     figures: Counter[str] = field(default_factory=Counter)
     counters: Counter[str] = field(default_factory=Counter)
 
@@ -94,7 +94,7 @@ def _counting(output: Output) -> Iterator[None]:
 class _Mapper:
     """Calls `map` on each record, and knows which record it is at."""
 
-    def __init__(self, job: Job, split: Iterable[Any]) -> None:
+    def __init__(self, job: MapReduceJob, split: Iterable[Any]) -> None:
         self.job = job
         self.split = split
         self.record: Any = None
@@ -124,7 +124,7 @@ def _no_single_pair(pairs: Any) -> Any:
     return pairs
 
 
-def map_split(job: Job, split: Iterable[Any]) -> Output:
+def map_split(job: MapReduceJob, split: Iterable[Any]) -> Output:
     """Map the records of a split into runs for each reducer, a window of pairs at a time."""
     output = Output([[] for _ in range(job.reducers)])
     mapper = _Mapper(job, split)
@@ -185,7 +185,7 @@ def _require_pair(pair: Any) -> None:
         raise InputError(f"it must give (key, value) pairs, and gave {brief(pair)}")
 
 
-def _combine_in_place(job: Job, groups: dict[Any, list[Any]]) -> int:
+def _combine_in_place(job: MapReduceJob, groups: dict[Any, list[Any]]) -> int:
     """Leave one value for each key. Returns about how much memory the values take."""
     combine, key = job.combine, None
     assert combine
@@ -196,7 +196,7 @@ def _combine_in_place(job: Job, groups: dict[Any, list[Any]]) -> int:
     return int(weights([values[0] for values in groups.values()]).sum())
 
 
-def _flush(job: Job, groups: dict[Any, Any], output: Output) -> None:
+def _flush(job: MapReduceJob, groups: dict[Any, Any], output: Output) -> None:
     names, values = list(groups), list(groups.values())
     if job.combine and not job.adds:
         _combine_in_place(job, groups)
@@ -215,7 +215,7 @@ def _flush(job: Job, groups: dict[Any, Any], output: Output) -> None:
         output.runs[reducers[rows[0]]].append(run)
 
 
-def _reducers_of(job: Job, names: list[Any]) -> np.ndarray:
+def _reducers_of(job: MapReduceJob, names: list[Any]) -> np.ndarray:
     if job.partition is None:
         return keys.digests(names) % job.reducers
     chosen, key = [], None
@@ -257,7 +257,7 @@ def _applied(who: str, function: Callable[..., Any], groups: Iterable[Any]) -> I
                 raise
 
 
-def combine_outputs(job: Job, outputs: Sequence[Output]) -> Output:
+def combine_outputs(job: MapReduceJob, outputs: Sequence[Output]) -> Output:
     """Combine the output of neighbouring maps, before it leaves their worker."""
     combine = job.combine
     assert combine
@@ -276,14 +276,14 @@ def combine_outputs(job: Job, outputs: Sequence[Output]) -> Output:
     return output
 
 
-def cut(output: Output, reducer: int, start: int, stop: int | None) -> Run:
+def cut(output: Output, reducer: int, start: int, stop: int | None) -> PairRun:
     """Frames `start:stop` of all that is for a reducer."""
     runs = output.runs[reducer]
     frames = [frame for run in runs for frame in run.frames]
-    return Run(frames[start:stop], any(run.listed for run in runs))
+    return PairRun(frames[start:stop], any(run.listed for run in runs))
 
 
-def reduce_runs(job: Job, inbox: Sequence[Run], *side: Any) -> Output:
+def reduce_runs(job: MapReduceJob, inbox: Sequence[PairRun], *side: Any) -> Output:
     """Reduce what the senders cut for this reducer. `side` goes to `reduce` after the values."""
     output = Output([[]])
     reduce = (lambda key, values: job.reduce(key, values, *side)) if side else job.reduce

@@ -54,7 +54,7 @@ def iterate(
         ranks = landing if start[0] is None else _normalised(graph, start, "start")
     buffer = mapreduce.buffer_bytes(cluster.workers())
     reduce = partial(_reduce, rules.damping)
-    job = mapreduce.Job(_map, reduce, len(parts), buffer, partition=mapreduce.by_number)
+    job = mapreduce.MapReduceJob(_map, reduce, len(parts), buffer, partition=mapreduce.by_number)
     history: list[float] = []
     while len(history) < rules.iterations:
         splits = [[record] for record in zip(links, ranks, strict=True)]
