@@ -100,10 +100,10 @@ class Runner:
     def step(self, kept: Sequence[Vertex], fetched: Sequence[Vertex]) -> Kept:
         library = self._cargo.seal()
         if len(library.data) > LIBRARY_BYTES and not self.cluster.embedded:
-            self._cargo.apart = True
-            self._library = self._library or put(self.cluster, "modules", [library])[0]
             for vertex in ancestry([*kept, *fetched]):
                 if list(find(vertex.arguments, (Packed, Portable))):
+                    self._cargo.apart = True  # never for a loop's results: it may run again
+                    self._library = self._library or put(self.cluster, "modules", [library])[0]
                     vertex.inputs = tuple(dict.fromkeys([*vertex.inputs, self._library]))
         return keep_and_fetch(self.cluster, kept, fetched)
 

@@ -3,6 +3,7 @@
 import cProfile
 import importlib.util
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -22,6 +23,7 @@ import pytest
 from distributed import Client, LocalCluster, UploadFile
 
 import hama_ops as hama
+from hama_ops.engines.shipping import Cargo
 from tests.programs.own_project import MODULE
 from tests.support import eventually
 
@@ -289,6 +291,30 @@ def test_a_modules_dict_arrives_at_any_size(three, edit, keys):
     assert found.figures["shuffled_bytes"] < 100_000  # the table is not in every object
     total = hama.mapreduce(found, lambda pair: [(0, k.value()) for k in pair[1]], sum)
     assert total.to_dict() == {0: 3 * 4950}
+
+
+LARGE = """
+TABLE = bytes(range(256)) * 8000
+def look(): return TABLE[7]
+def compute(vertex, messages):
+    vertex.value = [TABLE[vertex.id]]
+    vertex.vote_to_halt()
+"""
+
+
+def test_a_large_global_is_not_passed_on_with_each_task(edit):
+    cargo = Cargo()
+    packed, cargo.apart = cargo.code("look", edit(LARGE, "large").large.look), True
+    on_a_private_scheduler = pickle.loads(pickle.dumps(packed))
+    assert len(pickle.dumps(on_a_private_scheduler)) < 1000
+
+
+def test_a_loop_with_a_large_global_runs_again_after_its_result_was_read(one, edit):
+    values = hama.pregel(one.graph([1], [2]), edit(LARGE, "large").large.compute, value=None)
+    assert values.to_dict() == {1: [1], 2: [2]}
+    [pid] = one.client.run(os.getpid).values()
+    os.kill(pid, signal.SIGKILL)
+    assert values.to_dict() == {1: [1], 2: [2]}
 
 
 KINDS = """

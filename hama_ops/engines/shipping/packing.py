@@ -175,15 +175,18 @@ def _importable(name: str, _path: tuple[str, ...]) -> bool:
 
 
 class Packed:
-    def __init__(self, data: bytes, origin: Cargo | Library | None) -> None:
+    def __init__(self, data: bytes, origin: Cargo | Library | None, apart: bool = False) -> None:
         self._data = data
         self._origin = origin
+        self._apart = apart  # a scheduler in the driver's process has the library all the same
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not isinstance(cargo := self._origin, Cargo):
-            return Packed, (self._data, self._origin)
-        library = cargo.seal()
-        return _arrived, (self._data, library.job, b"" if cargo.apart else library.data)
+        library, apart = self._origin, self._apart
+        if isinstance(library, Cargo):
+            library, apart = library.seal(), library.apart
+        if not library:
+            return Packed, (self._data, None)
+        return _arrived, (self._data, library.job, b"" if apart else library.data)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Packed) and self._data == other._data
@@ -211,7 +214,7 @@ class Packed:
 
 
 def _arrived(data: bytes, job: str, library: bytes) -> Packed:
-    return Packed(data, _library(job, library))
+    return Packed(data, _library(job, library), apart=not library)
 
 
 class Portable:
