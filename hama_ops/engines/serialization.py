@@ -65,13 +65,6 @@ def from_arrays(arrays: Arrays) -> Any:
     return decode(arrays["value"], arrays)
 
 
-def state_of(value: Any, **arrays: np.ndarray) -> dict[str, np.ndarray] | None:
-    try:
-        return {"plain": encode(value), **arrays}
-    except NotPlain:
-        return None
-
-
 def _pack(value: Any, large: Arrays | None) -> bytes:
     extend = partial(_extend, large)
     return msgpack.packb(value, default=extend, strict_types=True, unicode_errors="surrogatepass")

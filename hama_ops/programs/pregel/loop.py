@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hama_ops.engines import serialization
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.engines.dag import keep
 from hama_ops.engines.origin import derived
@@ -136,9 +135,8 @@ async def _run(
 
         partition = await compiled.start(layout, program, outward, inward)
     if peer.restored:
-        fields, saved = serialization.decode(peer.restored["plain"])
-        control = Control(**fields)
-        partition.restore(saved, peer.restored)
+        control = Control(**peer.restored["control"])
+        partition.restore(peer.restored["value"], peer.restored["arrays"])
     else:
         control = Control(0, private(program.phase), _aggregated(program, []), program.splits[-1])
 
@@ -190,9 +188,9 @@ def _aggregated(program: Program, reports: Sequence[Report]) -> dict[str, Any]:
     return found
 
 
-def _state(control: Control, partition: Partition) -> State | None:
+def _state(control: Control, partition: Partition) -> State:
     value, arrays = partition.saved()
-    return serialization.state_of((vars(control), value), **arrays)
+    return {"control": vars(control), "value": value, "arrays": arrays}
 
 
 async def _column(peer: Peer, values: np.ndarray | list[Any]) -> tuple[Any, str]:
