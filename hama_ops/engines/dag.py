@@ -11,10 +11,10 @@ from typing import Any
 from hama_ops.engines.dry_run import about_to_run
 from hama_ops.engines.job import job_on
 from hama_ops.engines.placement import placer, require_fit
-from hama_ops.engines.recipe import Recipe, surviving
+from hama_ops.engines.recovery import surviving
 from hama_ops.engines.run import GraphRun
 from hama_ops.engines.shipping import Packed
-from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes, place_of, replace
+from hama_ops.engines.vertex import Held, Recipe, Vertex, ancestry, peak_bytes, place_of, replace
 from hama_ops.runtime.cluster import Cluster, Future
 from hama_ops.runtime.progress import Progress, report
 from hama_ops.runtime.threads import single_threaded_blas

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 from hama_ops.engines.job import Job
 from hama_ops.engines.placement import placer
-from hama_ops.engines.recipe import Gone, Losses, Recipe
-from hama_ops.engines.vertex import Held, in_order
+from hama_ops.engines.recovery import Gone, Losses
+from hama_ops.engines.vertex import Held, Recipe, in_order
 from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
 from hama_ops.runtime.progress import Progress

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
-
-from hama_ops.engines.recipe import Recipe
 
 if TYPE_CHECKING:
     from hama_ops.runtime.cluster import Cluster, Future
@@ -63,6 +62,30 @@ class Vertex:
 
     def __repr__(self) -> str:
         return f"<vertex {self.stage}>"
+
+
+def _nobody() -> None:
+    return None
+
+
+@dataclass(eq=False, slots=True)
+class Recipe:
+    """How to make a result again after its worker is lost. A recipe keeps no result alive.
+
+    Either `function(*results of inputs)` on a worker, or `supply()` on the driver.
+    """
+
+    stage: str
+    place: float | None = None
+    function: Callable[..., Any] | None = None
+    inputs: tuple[Recipe, ...] = ()
+    supply: Callable[[], Future] | None = None
+    needs: tuple[Recipe, ...] = ()  # what `supply` will ask for
+    reads: int = 0  # bytes from the store
+    cuts: bool = False  # it only takes a part of its input
+    resumes: str = ""
+    nbytes: int = 0  # of the result, once a loop has asked the scheduler
+    holder: Callable[[], Held | None] = _nobody  # a weak reference
 
 
 class Held(Vertex):

@@ -143,7 +143,7 @@ def test_a_graph_that_loses_a_worker_every_time_ends_with_an_error(ws, monkeypat
     def lose(_):
         raise WorkerLost("lost")
 
-    monkeypatch.setattr("hama_ops.engines.recipe.MAX_LOSSES", 2)
+    monkeypatch.setattr("hama_ops.engines.recovery.MAX_LOSSES", 2)
     sound = Vertex("sound", int)
     with pytest.raises(hama.Unavailable, match="3 times in a row"):
         dag.keep(ws.context.cluster, [sound, Vertex("lose", lose, sound)])

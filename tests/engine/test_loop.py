@@ -273,7 +273,7 @@ def refuse_to_dial(refusing):
 
 
 def test_workers_that_cannot_reach_each_other_give_an_error(three, monkeypatch):
-    monkeypatch.setattr("hama_ops.engines.recipe.MAX_LOSSES", 1)
+    monkeypatch.setattr("hama_ops.engines.recovery.MAX_LOSSES", 1)
     monkeypatch.setattr("hama_ops.runtime.gang.GRACE_SECONDS", 0)
     three.client.run(refuse_to_dial, True)
     try:

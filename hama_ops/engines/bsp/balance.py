@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from hama_ops.engines.bsp.epochs import Report
+from hama_ops.engines.bsp.epochs import EpochReport
 from hama_ops.engines.bsp.member import TRIAL_SECONDS
 from hama_ops.engines.placement import placer
 from hama_ops.engines.vertex import place_of
@@ -33,7 +33,7 @@ class Balance:
         return self._dealt(workers, [worker.threads for worker in workers])
 
     def better(
-        self, homes: Sequence[str], reports: Sequence[Report], workers: Sequence[WorkerInfo]
+        self, homes: Sequence[str], reports: Sequence[EpochReport], workers: Sequence[WorkerInfo]
     ) -> list[str] | None:
         """A clearly better worker for each partition, if there is such a choice."""
         members = list(dict.fromkeys(homes))

@@ -18,12 +18,12 @@ import dask
 from hama_ops.engines.bsp import epochs
 from hama_ops.engines.bsp.balance import Balance
 from hama_ops.engines.bsp.checkpoints import Checkpoints
-from hama_ops.engines.bsp.epochs import Arrival, Orders, Report
+from hama_ops.engines.bsp.epochs import Arrival, EpochReport, Orders
 from hama_ops.engines.dag import Bound, make
 from hama_ops.engines.job import Job
 from hama_ops.engines.placement import require_fit
-from hama_ops.engines.recipe import Losses, Recipe
-from hama_ops.engines.vertex import Held, place_of
+from hama_ops.engines.recovery import Losses
+from hama_ops.engines.vertex import Held, Recipe, place_of
 from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Cluster, Future, WorkerInfo
 from hama_ops.runtime.gang import Gang, Work
@@ -97,7 +97,7 @@ class Driver:
         workers = self._cluster.workers()
         homes, self._homes = self._homes or self._balance.first(workers), None
         members = list(dict.fromkeys(homes))
-        reports: list[Report] = []
+        reports: list[EpochReport] = []
         check = self._cluster.watch(self._job.id)
 
         def poll() -> None:
@@ -169,7 +169,7 @@ class Driver:
         return Arrival(self._loop.programs[index], inputs, state, on_disk)
 
     def _between_epochs(
-        self, gang: Gang, homes: list[str], progress: Progress, reports: list[Report]
+        self, gang: Gang, homes: list[str], progress: Progress, reports: list[EpochReport]
     ) -> None:
         self._job.advance(progress)
         if any(report.state_bytes is None for report in reports):
@@ -196,7 +196,7 @@ class Driver:
             for index, future in enumerate(futures)
         ]
 
-    def _count(self, reports: list[Report]) -> None:
+    def _count(self, reports: list[EpochReport]) -> None:
         total = self._job.report
         total.supersteps += max((report.supersteps for report in reports), default=0)
         total.messages += sum(report.messages for report in reports)

@@ -41,7 +41,7 @@ class Arrival:
 
 
 @dataclass
-class Report:
+class EpochReport:
     supersteps: int
     messages: int
     bytes_sent: int
@@ -77,7 +77,7 @@ async def receive(
 
 async def begin(
     orders: Orders, arrivals: list[Arrival], worker: GangWorker, *inputs: Any
-) -> Report:
+) -> EpochReport:
     """Take in the last partitions, and run the first epoch."""
     await receive(orders, arrivals, worker, *inputs)
     _, member = worker.occupant
@@ -86,12 +86,12 @@ async def begin(
     return await advance(worker)
 
 
-async def advance(worker: GangWorker) -> Report:
+async def advance(worker: GangWorker) -> EpochReport:
     """Run supersteps for an epoch."""
     orders, member = worker.occupant
     ends = await member.run(orders.seconds)
     links = worker.links
-    report = Report(
+    report = EpochReport(
         member.supersteps,
         links.messages_sent,
         links.bytes_sent,

@@ -11,8 +11,7 @@ from hama_ops.engines.bsp.driver import Driver, Loop
 from hama_ops.engines.dag import Bound, keep
 from hama_ops.engines.dry_run import about_to_run
 from hama_ops.engines.job import job_on
-from hama_ops.engines.recipe import Recipe
-from hama_ops.engines.vertex import Held, Vertex, place_of
+from hama_ops.engines.vertex import Held, Recipe, Vertex, place_of
 from hama_ops.runtime.cluster import Cluster, Future
 
 Program = Callable[..., Coroutine[Any, Any, Any]]

@@ -1,18 +1,13 @@
-"""How to make a result again after its worker is lost. A recipe keeps no result alive."""
+"""Tries work again after a lost worker, and gives up on work that keeps losing them."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from hama_ops.engines.job import Job
 from hama_ops.errors import Unavailable, WorkerLost
-
-if TYPE_CHECKING:
-    from hama_ops.engines.job import Job
-    from hama_ops.engines.vertex import Held
-    from hama_ops.runtime.cluster import Future
 
 T = TypeVar("T")
 MAX_LOSSES = 6  # in a row, with no progress between them
@@ -20,27 +15,6 @@ MAX_LOSSES = 6  # in a row, with no progress between them
 
 class Gone(WorkerLost):
     """A result without a recipe was lost. Only a loop, which has checkpoints, can go on."""
-
-
-def _nobody() -> None:
-    return None
-
-
-@dataclass(eq=False, slots=True)
-class Recipe:
-    """Either `function(*results of inputs)` on a worker, or `supply()` on the driver."""
-
-    stage: str
-    place: float | None = None
-    function: Callable[..., Any] | None = None
-    inputs: tuple[Recipe, ...] = ()
-    supply: Callable[[], Future] | None = None
-    needs: tuple[Recipe, ...] = ()  # what `supply` will ask for
-    reads: int = 0  # bytes from the store
-    cuts: bool = False  # it only takes a part of its input
-    resumes: str = ""
-    nbytes: int = 0  # of the result, once a loop has asked the scheduler
-    holder: Callable[[], Held | None] = _nobody  # a weak reference
 
 
 class Losses:
