@@ -13,7 +13,6 @@ from hama_ops.engines.vertex import Held, Vertex, ancestry
 if TYPE_CHECKING:
     from hama_ops.runtime.cluster import Cluster
 
-READING = {"load", "count"}  # the stages that bring a stored input into memory
 _dry_running: ContextVar[bool] = ContextVar("hama_dry_running", default=False)
 # Told of the vertices and the engine of all that runs, to keep with a result.
 witness: ContextVar[Callable[[Sequence[Vertex], str], None] | None] = ContextVar(
@@ -48,10 +47,8 @@ def is_dry_run() -> bool:
 
 
 def about_to_run(cluster: Cluster, outputs: Sequence[Vertex], engine: str = "dag") -> None:
-    """In a dry run, stop here, unless the vertices only read."""
+    """In a dry run, stop here, unless the vertices only load or count."""
     if tell := witness.get():
         tell(outputs, engine)
-    if is_dry_run() and any(
-        not isinstance(vertex, Held) and vertex.stage not in READING for vertex in ancestry(outputs)
-    ):
+    if is_dry_run() and not all(isinstance(v, Held) or v.prepares for v in ancestry(outputs)):
         raise Stopped(cluster, outputs, engine)

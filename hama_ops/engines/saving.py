@@ -9,7 +9,7 @@ from typing import Any
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import fetch
 from hama_ops.engines.job import job_on
-from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.engines.vertex import LOAD, Vertex, place_of
 from hama_ops.storage import Arrays, BlockRef, Blocks, Draft, Lineage, Reading, Version
 
 # Sees each draft under its name's lock, and may give a version that an earlier try published.
@@ -50,7 +50,7 @@ def loader(reading: Reading, key: str, decode: Callable[[Arrays], Any], place: f
     """A vertex that reads one block."""
     ref = reading.version.blocks[key]
     size = ref.nbytes
-    return Vertex("load", _read, reading.blocks, ref, decode, place=place, nbytes=size, reads=size)
+    return Vertex(LOAD, _read, reading.blocks, ref, decode, place=place, nbytes=size, reads=size)
 
 
 def loaders(reading: Reading, decode: Callable[[Arrays], Any]) -> list[Vertex]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +13,19 @@ if TYPE_CHECKING:
     from hama_ops.runtime.cluster import Cluster, Future
 
 T = TypeVar("T")
+
+
+class Preparation(StrEnum):
+    """The stages that run even in a dry run, since a plan is made from their results.
+
+    A plain string with the same text is only a label.
+    """
+
+    LOAD = "load"  # brings a stored input into memory
+    COUNT = "count"  # measures a result
+
+
+LOAD, COUNT = Preparation
 
 
 class Vertex:
@@ -34,6 +48,7 @@ class Vertex:
         "nbytes",
         "note",
         "place",
+        "prepares",
         "reads",
         "resumes",
         "stage",
@@ -50,7 +65,8 @@ class Vertex:
         reads: int = 0,
         resumes: str = "",
     ) -> None:
-        self.stage = stage
+        self.stage = str(stage)
+        self.prepares = isinstance(stage, Preparation)
         self.function = function
         self.arguments = arguments
         self.inputs: tuple[Vertex, ...] = tuple(dict.fromkeys(find(arguments, Vertex)))

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from hama_ops.engines.dag import fetch, keep, stream
 from hama_ops.engines.stages import all_to_all, pointwise
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import COUNT, Held, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, folders, printing
 from hama_ops.formats.arrays import text
@@ -118,7 +118,7 @@ def write(graph: Graph, path: str) -> None:
         folders.check_table_output(path)
         name = folders.part_name(path, 0) if folders.is_folder(path) else path
         checks = partial(_check, path, ending(name)[0])
-        if alone := sum(fetch(cluster, pointwise("count", checks, graph.parts()))):
+        if alone := sum(fetch(cluster, pointwise(COUNT, checks, graph.parts()))):
             raise InputError(
                 f"a table of edges would lose {alone:,} of the vertices, which have none: "
                 "write a file that ends in .e, which gets a list of vertices beside it"
@@ -126,7 +126,7 @@ def write(graph: Graph, path: str) -> None:
         return write_tables(cluster, path, _tables(graph, once=False))
     for each in paths:
         require_writable(each)
-    fetch(cluster, pointwise("count", partial(_check, path, ".e"), graph.parts()))
+    fetch(cluster, pointwise(COUNT, partial(_check, path, ".e"), graph.parts()))
     with reported(path, "write"), ExitStack() as files:  # all are complete before any appears
         edges, vertices, properties = (files.enter_context(replacing(each)) for each in paths)
         properties.write(f"graph.hama.directed = {str(shape.directed).lower()}\n".encode())

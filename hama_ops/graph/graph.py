@@ -16,7 +16,7 @@ from hama_ops.engines.dag import fetch, keep
 from hama_ops.engines.dry_run import is_dry_run, preparing
 from hama_ops.engines.origin import derived
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import COUNT, Held, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.pages import html_table
 from hama_ops.graph import exporting
@@ -124,7 +124,7 @@ class Graph:
     def id_bytes(self) -> int:
         if self.shape.id_kind != "string":
             return 8 * self.vertex_count
-        sizes = pointwise("count", attrgetter("ids.nbytes"), self.parts())
+        sizes = pointwise(COUNT, attrgetter("ids.nbytes"), self.parts())
         return self.cached("id_bytes", lambda: sum(fetch(self.context.cluster, sizes)))
 
     def persist(self) -> Graph:

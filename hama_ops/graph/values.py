@@ -18,7 +18,7 @@ from hama_ops.engines import saving
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import fetch, keep, keep_and_fetch
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import COUNT, Held, Vertex
 from hama_ops.errors import whole_number
 from hama_ops.formats.arrays import to_numpy
 from hama_ops.formats.folders import check_table_output
@@ -149,7 +149,7 @@ def tables_by_id(
     cluster: Cluster, shards: Sequence[Vertex], names: Sequence[str], count: int
 ) -> list[Held]:
     """The `count` rows by rising id, in small tables that the workers hold."""
-    held, extents = keep_and_fetch(cluster, shards, pointwise("count", _extent, shards))
+    held, extents = keep_and_fetch(cluster, shards, pointwise(COUNT, _extent, shards))
     nbytes = sum(size for size, _ in extents)
     splits = even_splits(count, owners_for(nbytes, share_bytes(cluster) / 2))
     ends = ((np.searchsorted(splits, orders, "right") - 1).tolist() for _, orders in extents)

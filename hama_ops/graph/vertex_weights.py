@@ -15,7 +15,7 @@ from hama_ops.engines.context import Context
 from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Vertex
+from hama_ops.engines.vertex import LOAD, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.graphs import open_vertex_weights
 from hama_ops.graph.graph import Graph
@@ -51,7 +51,7 @@ def read_weights(context: Context, path: str) -> VertexValues:
         directory = Directory(context.cluster, censuses, sketches, _count)
     firsts = [0, *accumulate(directory.summaries)]
     shards = [
-        Vertex("load", _shard, first, owned, place=owned.place)
+        Vertex(LOAD, _shard, first, owned, place=owned.place)
         for first, owned in zip(firsts, directory.ranges, strict=False)
     ]
     return VertexValues(context, shards, ["weight"], firsts[-1], Lineage("weights"), {})

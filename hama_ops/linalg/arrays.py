@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from dask.task_spec import Task
 
 from hama_ops.engines.dag import fetch, keep, put, stream
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import COUNT, Held, Vertex
 from hama_ops.errors import InputError
 from hama_ops.linalg.blocks import (
     Block,
@@ -146,7 +146,7 @@ def adopt(cluster: Cluster, array: Any) -> Grid:
     ]
     # The chunks are asked, since a dask.array often takes sparse ones for NumPy's.
     unsure = [chunk for chunk in keep(cluster, filled) if chunk.future.type is not np.ndarray]
-    counts = fetch(cluster, [Vertex("count", _stored, chunk) for chunk in unsure])
+    counts = fetch(cluster, [Vertex(COUNT, _stored, chunk) for chunk in unsure])
     entries = {chunk: n for chunk, n in zip(unsure, counts, strict=True) if n is not None}
     sparse = bool(entries) if filled else sp.issparse(array._meta)
     grid = Grid(layout, dtype, sparse and array.ndim == 2)

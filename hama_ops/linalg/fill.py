@@ -13,7 +13,7 @@ import numpy as np
 
 from hama_ops.engines.dag import fetch
 from hama_ops.engines.dry_run import preparing
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import COUNT, Held, Vertex
 from hama_ops.linalg.blocks import Block, with_values
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Splits, overlaps
@@ -37,13 +37,13 @@ def measured_panels(left: Grid, right: Grid, most: int) -> tuple[Splits, np.ndar
     widths = np.diff(right.layout.columns)
     lengths = defaultdict(list)
     for (k, j), block in right.blocks.items():
-        lengths[k].append((j, Vertex("count", _row_lengths, block, place=block.place)))
+        lengths[k].append((j, Vertex(COUNT, _row_lengths, block, place=block.place)))
     pairs = defaultdict(list)
     for (i, j), block in left.blocks.items():
         met = overlaps(right.layout.rows, slice(*left.layout.columns[j : j + 2]))
         pairs[i].append((block, [(rows, at, lengths[k]) for k, rows, at in met]))
     counts = [
-        Vertex("count", _panels, pairs[i], stop - start, widths, most, place=place)
+        Vertex(COUNT, _panels, pairs[i], stop - start, widths, most, place=place)
         for i, (start, stop) in enumerate(pairwise(left.layout.rows))
         for place in [left.layout.place((i, 0))]
     ]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hama_ops.engines.dag import fetch, keep, keep_and_fetch
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import COUNT, Held, Vertex
 from hama_ops.linalg.blocks import Block, Part, box_of, entry_count, longest_row
 from hama_ops.linalg.layout import Box, Index, Layout, Shape, Splits, hull, length, meet, overlaps
 from hama_ops.runtime.cluster import Cluster
@@ -135,7 +135,7 @@ class Grid:
 
 
 def _counter(block: Vertex) -> Vertex:
-    return Vertex("count", _measure, block, place=block.place)
+    return Vertex(COUNT, _measure, block, place=block.place)
 
 
 def _measure(block: Block) -> tuple[int, Box | None, int]:

@@ -16,7 +16,7 @@ from hama_ops.engines.dag import keep, keep_and_fetch
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import pick, pointwise
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import COUNT, Held, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Entries, MatrixFile, Slab
 from hama_ops.formats.arrays import to_numpy
@@ -122,7 +122,7 @@ def _number_many_labels(cluster: Cluster, pieces: list[Held]) -> tuple[list[Held
     )
     if len(rows) == len(columns):
         found = rows.find(columns)
-        held, missing = keep_and_fetch(cluster, found, pointwise("count", _has_missing, found))
+        held, missing = keep_and_fetch(cluster, found, pointwise(COUNT, _has_missing, found))
         if not any(missing):
             across = PartitionedColumn(cluster, held, columns.splits, 8 * len(rows)).at(across)
             columns = rows

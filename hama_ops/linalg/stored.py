@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from hama_ops.engines import saving
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import put
-from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.engines.vertex import LOAD, Vertex, place_of
 from hama_ops.formats.packing import pack, unpack
 from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.grid import Grid
@@ -83,7 +83,7 @@ def _load_labels(cluster: Cluster, reading: Reading, ref: BlockRef) -> Any:
     [ends] = next(shape for name, _, shape in ref.layout if name == "labels.offsets")
     block, splits = saving.loader(reading, ref.key, decode, 0.0), even_splits(ends - 1, count)
     pieces = [
-        Vertex("load", copy_of, block, *run, place=place_of(index, count))
+        Vertex(LOAD, copy_of, block, *run, place=place_of(index, count))
         for index, run in enumerate(pairwise(splits))
     ]
     return PartitionedColumn(cluster, pieces, splits, ref.nbytes)

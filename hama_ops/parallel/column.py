@@ -13,7 +13,7 @@ import numpy as np
 from hama_ops.engines.dag import fetch, keep, keep_and_fetch, put
 from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import COUNT, Held, Vertex
 from hama_ops.parallel.directory import Census, Directory, IdRange, Sketch, join
 from hama_ops.parallel.ids import Ids, concatenate, search, take
 from hama_ops.parallel.shuffle import (
@@ -132,16 +132,16 @@ def number_in_order(
     cluster: Cluster, columns: Sequence[Vertex]
 ) -> tuple[PartitionedColumn, list[Vertex]]:
     """From columns of distinct ids: all the ids as they first appear, and each column's numbers."""
-    listed = [0, *accumulate(fetch(cluster, pointwise("count", len, columns)))]
+    listed = [0, *accumulate(fetch(cluster, pointwise(COUNT, len, columns)))]
     censuses = [
         Vertex("number-ids", _census, first, column, place=column.place)
         for first, column in zip(listed, columns, strict=False)
     ]
-    held, sketches = keep_and_fetch(cluster, censuses, pointwise("count", Sketch.of, censuses))
+    held, sketches = keep_and_fetch(cluster, censuses, pointwise(COUNT, Sketch.of, censuses))
     directory = Directory(cluster, held, sketches, _id_bytes, np.minimum)
     firsts = directory.look_up(pointwise("number-ids", _firsts, directory.ranges))
     new = pointwise("number-ids", _new_ids, held, firsts)
-    kept, counts = keep_and_fetch(cluster, [*new, *firsts], pointwise("count", len, new))
+    kept, counts = keep_and_fetch(cluster, [*new, *firsts], pointwise(COUNT, len, new))
     splits, firsts = [0, *accumulate(counts)], [*kept[len(new) :]]
     ranks = [
         Vertex("number-ids", _ranks, start, census, own, place=own.place)

@@ -35,6 +35,12 @@ def test_mapreduce_is_explained_without_calling_map(three):
     ]
 
 
+def test_a_users_stage_does_not_run_in_a_plan_whatever_its_name(three):
+    dag = hama.stage(lambda: 1 / 0, "count")
+    plan = hama.explain(lambda: dag.run(workspace=three))
+    assert [stage.name for stage in plan.stages] == ["count"]
+
+
 def test_a_lazy_matrix_is_drawn(ws, tmp_path):
     a = ws.matrix(np.ones((4, 4)), block_size=2)
     drawing = hama.draw(lambda: a @ a)

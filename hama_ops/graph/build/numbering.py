@@ -20,7 +20,7 @@ import numpy as np
 
 from hama_ops.engines.dag import fuse, keep_and_fetch
 from hama_ops.engines.stages import pick, pointwise
-from hama_ops.engines.vertex import Vertex
+from hama_ops.engines.vertex import COUNT, Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph.part import Part, tally
 from hama_ops.kernels.jit import jit
@@ -84,7 +84,7 @@ class Numbering:
 
     def by_key(self, cluster: Cluster, keys: Sequence[Vertex], count: int) -> Numbered:
         """`keys` has a number from 0 to 1 for each id of each range."""
-        histograms = pointwise("count", _key_histogram, self._directory.ranges, keys)
+        histograms = pointwise(COUNT, _key_histogram, self._directory.ranges, keys)
         held, found = keep_and_fetch(cluster, keys, histograms)
         balance = partial(_balance_keys, sum(self._work))
         return self._number(count, balance, _queue_starts(found), _by_key, held)
@@ -106,7 +106,7 @@ class Numbering:
         shuffle = Shuffle("number", owners, count, self.id_bytes + 12 * self.vertices, reach)
         given = [(first, *source) for first, source in zip(self._starts, sources, strict=False)]
         rows = shuffle.send(partial(_vertices, sort_key), given, _arrange)
-        sizes = [Vertex("count", _sizes, count, each, place=each.place) for each in owners]
+        sizes = [Vertex(COUNT, _sizes, count, each, place=each.place) for each in owners]
         splits = Vertex("number", _splits, sizes, place=0.0)
         answers = [
             Vertex("number", _numbers, own, splits, index, place=own.place)
