@@ -38,6 +38,8 @@ from hama_ops.parallel.shuffle import (
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.storage import Arrays, Lineage, Reading, Version
 
+DISTANCE = "distance"  # the one column whose top is its lowest: the highest are the unreachable
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -92,13 +94,17 @@ class VertexValues:
 
     def _repr_html_(self) -> str:
         facts = [f"{name} {fact}" for name, fact in self.facts.items() if isinstance(fact, Real)]
-        caption = ", ".join([f"The highest of {len(self):,} vertices", *facts])
+        first = "nearest" if self.columns[0] == DISTANCE else "highest"
+        caption = ", ".join([f"The {first} of {len(self):,} vertices", *facts])
         finite = pointwise("top", partial(_finite, self.columns[0]), self.shards)
         rows = zip(*(column.to_pylist() for column in self._top(10, finite).columns), strict=True)
         return html_table(caption, ["id", *self.columns], rows)
 
     def top(self, count: int = 10) -> list[tuple[Any, Any]]:
-        """The (id, value) pairs with the largest values; among equals, the smallest ids."""
+        """The (id, value) pairs with the largest values, or with the smallest distances.
+
+        Among equals, the smallest ids.
+        """
         table = self._top(whole_number("count", count), self.shards)
         return list(zip(table[0].to_pylist(), table[1].to_pylist(), strict=True))
 
@@ -194,7 +200,8 @@ def _top(count: int, column: str, shard: Shard) -> Shard:
     keys = pa.Table.from_arrays(
         [to_arrow(shard.columns[column]), to_arrow(shard.order)], ["v", "o"]
     )
-    rows = pc.select_k_unstable(keys, count, [("v", "descending"), ("o", "ascending")])
+    direction = "ascending" if column == DISTANCE else "descending"
+    rows = pc.select_k_unstable(keys, count, [("v", direction), ("o", "ascending")])
     return shard.take(to_numpy(rows))
 
 

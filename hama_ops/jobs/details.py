@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hama_ops.engines.vertex import Held, Vertex, ancestry, in_order
 
 if TYPE_CHECKING:
-    from hama_ops.graph.values import Shard
     from hama_ops.storage import Version
     from hama_ops.workspace import Workspace
 
@@ -64,28 +62,12 @@ def curve(history: Sequence[float]) -> list[list[float]]:
     return [[index, float(history[index])] for index in chosen]
 
 
-def top(value: Any, count: int) -> list[tuple[Any, Any]]:
-    """The highest values, but the lowest distances: the highest are those of the unreachable."""
-    from hama_ops.engines.stages import pointwise
-    from hama_ops.graph.values import VertexValues
-
-    if not (isinstance(value, VertexValues) and value.columns[0] == "distance"):
-        return value.top(count)
-    shards = pointwise("nearest", _negated, value.shards)
-    negated = VertexValues(value.context, shards, ["distance"], len(value), value.lineage, {})
-    return [(vertex, -distance) for vertex, distance in negated.top(count)]
-
-
-def _negated(shard: Shard) -> Shard:
-    return replace(shard, columns={"distance": -shard.columns["distance"]})
-
-
 def glimpse(workspace: Workspace, value: Any, version: Version) -> dict[str, Any]:
     """A result's top values, or a dense matrix's corner."""
     from hama_ops.programs.columns import jsonable
 
     if version.kind in ("values", "pairs"):
-        return {"top": [[_short(item) for item in pair] for pair in top(value, SHOWN)]}
+        return {"top": [[_short(item) for item in pair] for pair in value.top(SHOWN)]}
     if version.meta.get("type") != "dense" or version.nbytes > READ_BYTES or not all(value.shape):
         return {}
     if not value.grid.resident:  # reading it is cheaper than making it again

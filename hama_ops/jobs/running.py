@@ -14,7 +14,7 @@ from hama_ops.engines.dry_run import witness
 from hama_ops.errors import HamaError, InputError, without_secrets
 from hama_ops.jobs.attempts import Attempt
 from hama_ops.jobs.definition import JobDefinition, Result, given
-from hama_ops.jobs.details import StageGraph, curve, glimpse, top
+from hama_ops.jobs.details import StageGraph, curve, glimpse
 from hama_ops.jobs.inputs import SCHEME, Inputs
 from hama_ops.jobs.outputs import check_outputs, protect_input
 from hama_ops.settings import log
@@ -215,7 +215,7 @@ def _preview(value: Any) -> dict[str, Any]:
     if isinstance(value, hama.Pairs):
         return {"first": jsonable(list(islice(value, PREVIEW)))}
     if isinstance(value, hama.VertexValues):
-        return {"top": [list(pair) for pair in top(value, PREVIEW)]}
+        return {"top": [list(pair) for pair in value.top(PREVIEW)]}
     if isinstance(value, hama.Matrix):
         value = value.persist()
         return {"entries": value.nnz, "first": value.head(PREVIEW).tolist()}

@@ -343,7 +343,7 @@ def test_graphs_and_results_are_stored(split):
         "distance": [np.inf, 0, -2, -1],
         "predecessor": list("abbc"),
     }
-    assert (paths.reached, paths.top(2)) == (3, [("a", np.inf), ("b", 0)])
+    assert (paths.reached, paths.top(2)) == (3, [("c", -2), ("d", -1)])
 
 
 def test_a_notebook_shows_ids_as_text(ws):
@@ -354,7 +354,7 @@ def test_a_notebook_shows_ids_as_text(ws):
     assert "<td>2</td><td>1</td>" in graph._repr_html_()
 
 
-def test_a_notebook_shows_the_farthest_vertices_that_were_reached(ws):
+def test_a_notebook_shows_the_nearest_vertices_that_were_reached(ws):
     page = hama.bfs(ws.graph([1, 3], [2, 1]), 1)._repr_html_()
     assert "<td>2</td><td>1" in page
     assert "<td>3</td>" not in page
