@@ -33,6 +33,12 @@ class Box:
         return [line for part in self.text for line in textwrap.wrap(printable(part), LINE_LENGTH)]
 
 
+def stage_box(name: str, vertices: int, loop: bool, cost: str, kernel: str = "") -> Box:
+    """A stage of a plan or of a finished job, with its size or its time as `cost`."""
+    count = f"{vertices:,} {'vertex' if vertices == 1 else 'vertices'}" if vertices else ""
+    return Box([name, ", ".join(filter(None, [count, cost])), kernel], loop)
+
+
 @dataclass(frozen=True)
 class Arrow:
     start: int  # positions among the boxes

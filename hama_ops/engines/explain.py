@@ -9,7 +9,7 @@ from typing import Any
 
 from dask.utils import format_bytes
 
-from hama_ops.engines.drawing import Arrow, Box, Drawing, printable
+from hama_ops.engines.drawing import Arrow, Box, Drawing, printable, stage_box
 from hama_ops.engines.dry_run import Stopped, dry_running
 from hama_ops.engines.mapreduce.resuming import reduce_or_recall
 from hama_ops.engines.placement import placer
@@ -97,7 +97,8 @@ class Plan:
             for s in self.stages
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [f"engine: {self.engine}, on {_counted(len(self._workers), 'worker', 'workers')}"]
+        count = len(self._workers)
+        lines = [f"engine: {self.engine}, on {count:,} worker" + "s" * (count != 1)]
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         if summary["peak_bytes"]:
             lines.append(f"memory: about {format_bytes(summary['peak_bytes'])} for each thread")
@@ -129,11 +130,10 @@ class Plan:
         )
 
     def _draw_stages(self) -> Drawing:
-        boxes = []
-        for stage in self.stages:
-            size = f", {format_bytes(stage.output_bytes)}" if stage.output_bytes else ""
-            count = _counted(stage.vertices, "vertex", "vertices") + size
-            boxes.append(Box(list(filter(None, [stage.name, count, stage.kernel])), stage.loop))
+        boxes = [
+            stage_box(s.name, s.vertices, s.loop, _size(s.output_bytes, ""), s.kernel)
+            for s in self.stages
+        ]
         edges = self.summary()["edges"]
         return Drawing(boxes, [Arrow(a, b, f"{count:,}") for a, b, count in edges if a != b])
 
@@ -153,9 +153,5 @@ def first_plan(job: Callable[[], Any]) -> Plan | None:
     return None
 
 
-def _size(nbytes: int) -> str:
-    return format_bytes(nbytes) if nbytes else "-"
-
-
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
+def _size(nbytes: int, unknown: str = "-") -> str:
+    return format_bytes(nbytes) if nbytes else unknown

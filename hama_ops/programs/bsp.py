@@ -162,7 +162,7 @@ class UserPeer:
     ) -> Awaitable[None]:
         """End a superstep. After a lost worker the program starts again, with a `state` from one
         of its ticks as `peer.restored`. `fraction` and `figures` are shown as progress."""
-        saved = None if state is None or self.unsent else partial(dict, state=state)
+        saved: Any = None if state is None or self.unsent else partial(dict, state=state)
         return self._call("tick", saved, fraction, **figures)
 
 
@@ -277,7 +277,7 @@ async def _repeat(peer: Peer, rules: _Nested, digest: str, partition: Any) -> It
         done += 1
         if not stop:
             fraction = None if rules.until else done / rules.limit
-            saved = partial(dict, state=(state, done))
+            saved: Any = partial(dict, state=(state, done))
             final = bool(rules.until) and done == rules.limit
             await peer.tick(saved, fraction, final=final, iteration=done)
     return None if peer.index else Iterated(state, done, stop or not rules.until)

@@ -10,7 +10,7 @@ import numpy as np
 from markupsafe import Markup
 
 from hama_ops.airflow.page.wording import duration
-from hama_ops.engines.drawing import Arrow, Box, Drawing
+from hama_ops.engines.drawing import Arrow, Drawing, stage_box
 from hama_ops.jobs.details import curve
 from hama_ops.storage import Version
 
@@ -74,10 +74,8 @@ def stages(details: Mapping[str, Any]) -> Markup:
     graph, timed = details["graph"], details.get("report", {}).get("stages", {})
     boxes = []
     for stage in graph["stages"]:
-        count = stage["vertices"]
-        facts = [f"{count:,} {'vertex' if count == 1 else 'vertices'}"] * bool(count)
-        name = stage["name"]
+        name, loop = stage["name"], stage["loop"]
         spent = [timed[task]["seconds"] for task in (name, f"{name}-epoch") if task in timed]
-        facts += [duration(sum(spent))] * bool(spent)
-        boxes.append(Box([name + " (loop)" * stage["loop"], ", ".join(facts)], stage["loop"]))
+        cost = duration(sum(spent)) if spent else ""
+        boxes.append(stage_box(name + " (loop)" * loop, stage["vertices"], loop, cost))
     return Markup(Drawing(boxes, [Arrow(*edge) for edge in graph["edges"]]).svg)
