@@ -97,9 +97,12 @@ def cli(capsys):
     return run
 
 
+SAME_PROCESS = {"stack": "storage", "runtime": "engines", "jobs": "cli"}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """With several test processes, a folder's tests stay together, and so start servers once."""
     for item in items:
         folder = item.path.relative_to(Path(__file__).parent).parts[0]
-        item.add_marker(pytest.mark.xdist_group({"stack": "storage"}.get(folder, folder)))
+        item.add_marker(pytest.mark.xdist_group(SAME_PROCESS.get(folder, folder)))
