@@ -1,7 +1,6 @@
 import asyncio
 import collections
 import copy
-import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -10,14 +9,11 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster
-from hypothesis import given
-from hypothesis import strategies as st
 
 import hama_ops as hama
-from hama_ops.engines import dag, serialization
+from hama_ops.engines import dag
 from hama_ops.engines.bsp import Outcome, driver, run_loop
 from hama_ops.engines.bsp.collectives import Collectives
-from hama_ops.engines.fingerprint import digest
 from tests.support import eventually, restarting
 
 
@@ -213,54 +209,6 @@ def test_partitions_that_exceed_memory_are_read_from_disk(three, monkeypatch):
     held = dag.put(three.context.cluster, "values", [np.full(50_000, i) for i in range(7)])
     told = run_loop(three.context.cluster, "sum", sum_mapped, [(h,) for h in held]).told
     assert told == [("mmap", 21 * 50_000)] * 7
-
-
-plain_values = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats(allow_nan=False)
-    | st.text()
-    | st.binary(),
-    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.integers(), inner),
-    max_leaves=8,
-)
-
-
-@given(plain_values, plain_values)
-def test_a_state_comes_back_as_it_was_and_only_equal_values_share_a_digest(value, other):
-    state = {"value": value, "array": np.arange(6, dtype=np.float32).reshape(2, 3).T}
-    again = serialization.from_arrays(serialization.to_arrays(state))
-    assert repr(again["value"]) == repr(value)
-    np.testing.assert_array_equal(again["array"], state["array"], strict=True)
-    assert digest(again) == digest(state)
-    assert (digest(value) == digest(other)) == (repr(value) == repr(other))
-
-
-def test_a_state_that_would_need_a_pickle_is_not_written():
-    assert serialization.to_arrays({"value": object()}) is None
-    assert serialization.to_arrays({"value": np.array(["a"], object)}) is None
-
-
-@dataclasses.dataclass
-class Node:
-    size: int = dataclasses.field(compare=False)
-    others: list = dataclasses.field(default_factory=list)
-
-
-def test_values_that_differ_out_of_sight_have_different_digests():
-    assert digest(np.ma.array([1, 2], mask=[0, 1])) != digest(np.ma.array([1, 2], mask=[1, 0]))
-    assert digest(np.zeros(1, "i4,f4")) != digest(np.zeros(1, "f4,i4"))
-    assert digest(Node(1), []) != digest(Node(2), [])
-    assert digest(seats) != digest(seats)
-    assert digest(Node(1)) != digest(Node(1))  # a user's class: its methods may have changed
-    assert digest({"b", 8, 0}) == digest({0, 8, "b"})
-    one, two = Node(1), Node(2)
-    assert digest([one, two, one], []) != digest([one, two, two], [])
-    nodes = [Node(1) for _ in range(4)]
-    for node in nodes:
-        node.others += nodes
-    assert digest(nodes) != digest(nodes)
 
 
 def refuse_to_dial(refusing):

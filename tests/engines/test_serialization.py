@@ -1,3 +1,4 @@
+import dataclasses
 from collections import Counter
 
 import numpy as np
@@ -6,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hama_ops.engines import serialization
-from hama_ops.programs.identity import digest_of
+from hama_ops.engines.fingerprint import digest
+from tests.support import eventually
 
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
 KEYS = ATOMS | st.binary() | st.tuples(ATOMS, ATOMS)
@@ -49,17 +51,29 @@ def test_a_large_array_lies_beside_the_bytes_as_a_copy():
     assert not np.shares_memory(block["0"], again)
 
 
-def test_a_digest_follows_code_globals_classes_and_closures():
-    def digest(limit=1, body="x + LIMIT", method="1", bound=0):
-        scope = {"LIMIT": limit, "__name__": "__main__"}
-        exec(
-            f"class C:\n def m(self): return {method}\n"
-            f"def helper(x): return {body}\n"
-            "def make(n): return lambda: helper(C().m()) + n\n",
-            scope,
-        )
-        return digest_of(scope["make"](bound))
+@given(VALUES, VALUES)
+def test_only_equal_values_share_a_digest(value, other):
+    state = {"value": value, "array": np.arange(6, dtype=np.float32).reshape(2, 3).T}
+    assert digest(serialization.from_arrays(serialization.to_arrays(state))) == digest(state)
+    assert (digest(value) == digest(other)) == (repr(value) == repr(other))
 
-    assert digest() == digest()
-    edits = [{}, {"limit": 2}, {"limit": 1.0}, {"body": "x - LIMIT"}, {"method": "2"}, {"bound": 1}]
-    assert len({digest(**edit) for edit in edits}) == len(edits)
+
+@dataclasses.dataclass
+class Node:
+    size: int = dataclasses.field(compare=False)
+    others: list = dataclasses.field(default_factory=list)
+
+
+def test_values_that_differ_out_of_sight_have_different_digests():
+    assert digest(np.ma.array([1, 2], mask=[0, 1])) != digest(np.ma.array([1, 2], mask=[1, 0]))
+    assert digest(np.zeros(1, "i4,f4")) != digest(np.zeros(1, "f4,i4"))
+    assert digest(Node(1), []) != digest(Node(2), [])
+    assert digest(eventually) != digest(eventually)
+    assert digest(Node(1)) != digest(Node(1))  # a user's class: its methods may have changed
+    assert digest({"b", 8, 0}) == digest({0, 8, "b"})
+    one, two = Node(1), Node(2)
+    assert digest([one, two, one], []) != digest([one, two, two], [])
+    nodes = [Node(1) for _ in range(4)]
+    for node in nodes:
+        node.others += nodes
+    assert digest(nodes) != digest(nodes)

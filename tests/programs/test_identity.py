@@ -80,3 +80,19 @@ def test_an_indirect_way_out_is_not_sealed(function):
 
 def test_parsing_and_waiting_are_sealed():
     assert sealed_digest(lambda line: (time.sleep(0), np.array(json.loads(line)).sum()))
+
+
+def test_a_digest_follows_code_globals_classes_and_closures():
+    def digest(limit=1, body="x + LIMIT", method="1", bound=0):
+        scope = {"LIMIT": limit, "__name__": "__main__"}
+        exec(
+            f"class C:\n def m(self): return {method}\n"
+            f"def helper(x): return {body}\n"
+            "def make(n): return lambda: helper(C().m()) + n\n",
+            scope,
+        )
+        return digest_of(scope["make"](bound))
+
+    assert digest() == digest()
+    edits = [{}, {"limit": 2}, {"limit": 1.0}, {"body": "x - LIMIT"}, {"method": "2"}, {"bound": 1}]
+    assert len({digest(**edit) for edit in edits}) == len(edits)
