@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -41,12 +39,6 @@ def as_csr(part: Part, count: int, values: np.ndarray | None = None) -> sp.csr_a
     narrow = max(count, len(values)) < 2**31
     signed = [a.view(np.int32) if narrow else a.astype(np.int64) for a in indices]
     return sp.csr_array((values, *signed), shape=(len(part), count))
-
-
-def stack_up(pieces: Sequence[sp.coo_array]) -> sp.csr_array:
-    """The sum of matrices of one shape. Unlike SciPy's, it keeps the zeros that are stored."""
-    data, *ends = (np.concatenate([getattr(p, x) for p in pieces]) for x in ("data", "row", "col"))
-    return sp.csr_array((data, tuple(ends)), shape=pieces[0].shape)
 
 
 def neighbours(inward: Part, outward: Part, first: int, count: int) -> tuple[np.ndarray, ...]:
