@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hama_ops.kernels.intrinsics import add_run, load_run
 from hama_ops.kernels.jit import row_kernel
 
 INDEX = np.uint32
+FIRST_ROOM = 1 << 14  # entries of a product, from whose rows its size is then foreseen
 ONE = np.uint64(1)
 
 
@@ -50,8 +52,23 @@ class Csr(NamedTuple):
 
     def times(self, right: Csr, columns: int) -> Csr:
         """The product, in which two entries multiply to their outer product. Zeros are skipped."""
-        sides = (0,) * self.values.shape[1], (0,) * right.values.shape[1]
-        return Csr(*_times(*sides, *self, *right, columns))
+        height, width = self.values.shape[1], right.values.shape[1]
+        operands = (0,) * height, (0,) * width, *self, *right
+        scratch = np.zeros((columns, height * width)), np.zeros(columns, INDEX)
+        indptr, row, room = np.zeros(self.rows + 1, INDEX), 0, columns + FIRST_ROOM
+        indices, values = np.empty(0, INDEX), np.empty((0, height * width))
+        while row < self.rows:
+            used = int(indptr[row])
+            indices, values = (_grown(each, used, room) for each in (indices, values))
+            row = _times(*operands, *scratch, row, indptr, indices, values)
+            room = columns + int(1.1 * indptr[row] * min(self.rows / max(row, 1), 256))
+        return Csr(indptr, indices[: indptr[-1]], values[: indptr[-1]])
+
+
+def _grown(array: np.ndarray, used: int, room: int) -> np.ndarray:
+    larger = np.empty((room, *array.shape[1:]), array.dtype)
+    larger[:used] = array[:used]
+    return larger
 
 
 def stacked(parts: Sequence[Csr]) -> Csr:
@@ -129,50 +146,37 @@ def _times(
     right_indptr: np.ndarray,
     right_indices: np.ndarray,
     right_values: np.ndarray,
-    columns: int,
-) -> tuple[np.ndarray, ...]:
-    """Gustavson's method. No branch depends on whether a column is new to the row."""
-    height, width = np.uint64(len(down)), np.uint64(len(across))
-    area, rows = height * width, len(left_indptr) - 1
-    left, right = left_values.ravel(), right_values.ravel()
-    sums, seen = np.zeros(columns * len(down) * len(across)), np.zeros(columns, INDEX)
-    found, indptr = np.empty(columns + 1, INDEX), np.zeros(rows + 1, INDEX)
-    indices, values = np.empty(0, INDEX), np.empty(0)
-    for row in range(rows):
-        count, stamp = np.uint64(0), INDEX(row + 1)
+    sums: np.ndarray,
+    seen: np.ndarray,
+    first: int,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+) -> int:
+    """Gustavson's method, from row `first` up to the first that might not fit, which it returns.
+
+    No branch depends on whether a column is new to the row.
+    """
+    height, area = len(down), np.uint64(len(down) * len(across))
+    totals, results = sums.ravel(), values.ravel()
+    for row in range(first, len(indptr) - 1):
+        end, stamp = np.uint64(indptr[row]), INDEX(row + 1)
+        if end + len(seen) >= len(indices):
+            return row
         for entry in range(np.uint64(left_indptr[row]), np.uint64(left_indptr[row + 1])):
-            if height == 1 and left[entry] == 0:
+            factors = load_run(down, left_values, entry)
+            if height == 1 and factors[0] == 0:
                 continue
             inner = left_indices[entry]
             for term in range(np.uint64(right_indptr[inner]), np.uint64(right_indptr[inner + ONE])):
-                found[count] = column = right_indices[term]
-                count += np.uint64(seen[column] != stamp)
+                indices[end] = column = right_indices[term]
+                end += np.uint64(seen[column] != stamp)
                 seen[column] = stamp
                 for i in range(height):
-                    factor, at = left[entry * height + i], column * area + i * width
-                    for j in range(width):
-                        sums[at + j] += factor * right[term * width + j]
-        start = np.uint64(indptr[row])
-        if start + count > len(indices):  # room for the other rows, if they are like these
-            expected = (start + count) * (1.1 * rows / (row + 1))
-            room = int(min(expected, 64.0 * (start + count) + 4096))
-            indices, values = (
-                _grown(indices, start, room),
-                _grown(values, start * area, room * area),
-            )
-        for step in range(count):
-            indices[start + step] = column = found[step]
+                    add_run(across, sums, column * height + i, factors[i], right_values, term)
+        for at in range(np.uint64(indptr[row]), end):
+            start = indices[at] * area
             for item in range(area):
-                values[(start + step) * area + item] = sums[column * area + item]
-                sums[column * area + item] = 0
-        indptr[row + 1] = start + count
-    total, size = np.int64(indptr[rows]), len(down) * len(across)
-    return indptr, indices[:total], values[: total * size].reshape(total, size)
-
-
-@row_kernel
-def _grown(array: np.ndarray, used: int, room: int) -> np.ndarray:
-    larger = np.empty(np.int64(room), array.dtype)
-    for at in range(used):
-        larger[at] = array[at]
-    return larger
+                results[at * area + item], totals[start + item] = totals[start + item], 0
+        indptr[row + 1] = end
+    return len(indptr) - 1

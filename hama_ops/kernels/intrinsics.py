@@ -58,3 +58,39 @@ def big_endian_word(_: Any, array: Any, index: Any) -> Any:
         return builder.bswap(word) if sys.byteorder == "little" else word
 
     return types.uint64(array, types.intp), generate
+
+
+def _run(context: Any, builder: Any, kind: Any, array: Any, index: Any, length: int) -> Any:
+    """A pointer to the `index`-th run of so many float64 numbers in a contiguous array."""
+    data = context.make_array(kind)(context, builder, array).data
+    item = builder.gep(data, [builder.mul(index, index.type(length))])
+    return builder.bitcast(item, ir.VectorType(ir.DoubleType(), length).as_pointer())
+
+
+@intrinsic
+def load_run(_: Any, lanes: Any, array: Any, index: Any) -> Any:
+    """`array.reshape(-1, len(lanes))[index]` as a tuple, which no later store can change."""
+    result = types.UniTuple(types.float64, len(lanes))
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        run = builder.load(_run(context, builder, array, *given[1:], len(lanes)), align=8)
+        items = [builder.extract_element(run, ir.IntType(32)(k)) for k in range(len(lanes))]
+        return context.make_tuple(builder, result, items)
+
+    return result(lanes, array, types.intp), generate
+
+
+@intrinsic
+def add_run(_: Any, lanes: Any, target: Any, at: Any, factor: Any, source: Any, index: Any) -> Any:
+    """`target[at] += factor * source[index]` for such runs, in vector registers."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
+        into = _run(context, builder, target, *given[1:3], len(lanes))
+        run = builder.load(_run(context, builder, source, *given[4:], len(lanes)), align=8)
+        factors = run.type(None)
+        for k in range(len(lanes)):
+            factors = builder.insert_element(factors, given[3], ir.IntType(32)(k))
+        term = builder.fmul(factors, run, flags=["contract"])
+        builder.store(builder.fadd(builder.load(into, align=8), term, flags=["contract"]), into, 8)
+
+    return types.void(lanes, target, types.intp, types.float64, source, types.intp), generate
