@@ -62,7 +62,9 @@ def diags(values: Any) -> Matrix:
         count = rows[i + 1] - rows[i]
         box = slice(0, count), slice(rows[i], rows[i + 1])
         grid.add((i, 0), "diags", _diagonal_panel, block, rows[i], size, entries=count, box=box)
-    return vector.derive(grid, "diags", ndim=2, labels=(vector.labels[0], vector.labels[0]))
+    return vector.derive(
+        grid, "diags", ndim=2, labels=(vector.grid.labels[0], vector.grid.labels[0])
+    )
 
 
 def _splits(found: dict[tuple[int, int], Matrix], axis: int, number: int) -> Splits:

@@ -2,30 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.fingerprint import digest
 from hama_ops.errors import InputError
 from hama_ops.linalg.blocks import Block, to_dense, to_sparse, with_values
 from hama_ops.linalg.composing import block_array
 from hama_ops.linalg.grid import Grid
+from hama_ops.linalg.labels import is_pandas
 from hama_ops.linalg.layout import Layout
 from hama_ops.linalg.matrix import Matrix, from_value, size_of, split_like
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.reblock import every_panel, reblock
 
 
-def fixed_positions(size: int, fixed: Any) -> np.ndarray:
+def plain(matrix: Matrix) -> Matrix:
+    """In two dimensions, without labels."""
+    return matrix.derive(matrix.grid, "solve", ndim=2, labels=(None, None))
+
+
+def _in_row_order(A: Matrix, name: str, given: Any) -> np.ndarray:
+    """Labels, if there are any, place an item for each of A's rows."""
+    labelled = is_pandas(given) or (isinstance(given, Matrix) and given.grid.labels[0] is not None)
+    if labelled and A.grid.labels[0] is not None:
+        given = split_like(A, given, f"{name}, which has labels,")
+    return given.to_numpy() if isinstance(given, Matrix) else np.asarray(given)
+
+
+def fixed_positions(A: Matrix, fixed: Any) -> np.ndarray:
     """From positions, which may repeat or count from the end, or from a mask."""
-    given = fixed.to_numpy() if isinstance(fixed, Matrix) else np.asarray(fixed)
+    given, size = _in_row_order(A, "fixed", fixed), A.shape[0]
     if given.dtype == bool and given.shape == (size,):
         return np.flatnonzero(given)
     if given.ndim > 1 or (given.size and given.dtype.kind not in "iu"):
         raise InputError(f"fixed must be whole numbers, or a mask of {size} booleans")
+    if given.size == size > 2 and np.isin(given, (0, 1)).all():
+        raise InputError("fixed looks like a mask: give it as booleans, or give the positions")
     if given.size and not -size <= given.min() <= given.max() < size:
         raise InputError(f"fixed must lie from 0 to {size - 1}, not {given.min()} to {given.max()}")
     return given.astype(np.int64).ravel() % size
@@ -44,10 +60,10 @@ class Fixed:
 
     @classmethod
     def of(cls, A: Matrix, fixed: Any) -> Fixed:
-        positions, rows = fixed_positions(A.shape[0], fixed), A.grid.layout.rows
+        positions, rows = fixed_positions(A, fixed), A.grid.layout.rows
 
         def make() -> Fixed:
-            grid = Grid(A.grid.layout.panels(), A.dtype, A.sparse, labels=A.labels)
+            grid = Grid(A.grid.layout.panels(), A.dtype, A.sparse, labels=A.grid.labels)
             free, held = Grid(Layout(rows, (0, 1)), np.dtype(bool), False), np.unique(positions)
             for index, panel in enumerate(panels_of(A)):
                 span = slice(*rows[index : index + 2])
@@ -55,12 +71,23 @@ class Fixed:
                 free.add((index, 0), "fix", _free, span, held)
             return cls(positions, A.derive(grid, "fix").persist(), A.derive(free, "fix").persist())
 
-        return A.cached(("fixed", digest(positions)), make)
+        return A.latest("fixed", (positions,), make)
 
-    def known(self, values: Any, width: int) -> Matrix:
+    def reduced(
+        self, A: Matrix, b: Matrix, values: Any
+    ) -> tuple[Matrix, Callable[[Matrix], Matrix]]:
+        """The lazy load on the cleared matrix, and what turns its x into that of A and b."""
+        if values is None:
+            return plain(b) * self.free, lambda x: x * self.free
+        known = self._known(values, b.grid.shape[1])
+        if np.result_type(A.dtype, b.dtype).char in "fF":
+            known = known.astype(np.complex64 if known.dtype.kind == "c" else np.float32)
+        return (plain(b) - plain(A) @ known) * self.free, lambda x: x * self.free + known
+
+    def _known(self, values: Any, width: int) -> Matrix:
         """The vectors that are `values` at the fixed unknowns, and 0 elsewhere."""
         size, positions = self.matrix.shape[0], self.positions
-        values = values.to_numpy() if isinstance(values, Matrix) else np.asarray(values)
+        values = _in_row_order(self.matrix, "values", values)
         values = values.reshape(len(values) if values.ndim else 1, -1 if values.size else 1)
         if len(values) == size != len(positions):
             values = values[positions]
@@ -153,11 +180,14 @@ def to_complex(vectors: Matrix) -> Matrix:
     return _each_panel(vectors, _paired, [at // 2 for at in even.rows], dtype)
 
 
-def real_modes(A: Matrix, modes: Any) -> Matrix:
+def real_modes(A: Matrix, modes: Any, name: str = "near_nullspace") -> Matrix:
     """The real vectors that span what these complex ones do."""
-    given = split_like(A, modes, "near_nullspace")
-    given = given.derive(replace(given.grid, labels=(None, None)), "real-form", ndim=2)
-    return block_array([[to_real(given), to_real(given * 1j)]])
+
+    def make() -> Matrix:
+        given = plain(split_like(A, modes, name))
+        return block_array([[to_real(given), to_real(given * 1j)]]).persist()
+
+    return A.latest(f"real {name}", (modes,), make)
 
 
 def _each_panel(vectors: Matrix, function: Any, rows: list[int], dtype: np.dtype) -> Matrix:

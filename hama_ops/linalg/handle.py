@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from hama_ops.engines.context import Context
 from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.explain import explain
+from hama_ops.engines.fingerprint import digest
 from hama_ops.engines.origin import derived
 from hama_ops.errors import whole_number
 from hama_ops.formats import check_output, write_matrix
@@ -105,6 +106,15 @@ class Handle:
             with preparing():
                 self._cache[key] = make()
         return self._cache[key]
+
+    def latest(self, slot: str, given: tuple[Any, ...], make: Callable[[], T]) -> T:
+        """`cached`, for what also depends on a user's arguments: only the last is kept."""
+        key = [id(item) if isinstance(item, Handle) else digest(item) for item in given]
+        if self._cache.get(slot, [None])[0] != key:
+            self._cache.pop(slot, None)
+            with preparing():
+                self._cache[slot] = key, make(), given  # which keeps the ids in use
+        return self._cache[slot][1]
 
     def explain(self) -> str:
         """The stages that computing this would run, with their kernels, memory and traffic."""

@@ -21,6 +21,8 @@ from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout
 from hama_ops.runtime.cluster import Cluster
 
+PROBES = 6
+
 
 @dataclass(frozen=True)
 class MatrixFree(Rows):
@@ -68,6 +70,14 @@ class _FunctionOperator(Operator):
     def __init__(self, function: MatrixFree, halo: Halo) -> None:
         super().__init__(None, halo)
         self._function = function
+        self._sizes: np.ndarray | None = None
+
+    async def row_sizes(self) -> np.ndarray:
+        """About the rows' lengths, from products with random vectors."""
+        if self._sizes is None:
+            probes = np.random.default_rng(self.peer.index).standard_normal((PROBES, self.rows))
+            self._sizes = np.max([abs(await self.apply(probe)) for probe in probes], axis=0)
+        return self._sizes
 
     async def product(self, whole: np.ndarray, into: np.ndarray) -> None:
         function, rows = self._function, self.halo.owned

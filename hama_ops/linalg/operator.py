@@ -96,6 +96,9 @@ class Operator:
     def diagonal(self) -> np.ndarray:
         return self.panel.diagonal(self.halo.owned.start).astype(np.float64, copy=False)
 
+    async def row_sizes(self) -> np.ndarray:
+        return row_peaks(self.panel)
+
     async def lead_signs(self) -> np.ndarray:
         """The sign that most diagonal entries have, or 0 for a constraint: a row that lacks it."""
         diagonal = self.diagonal()

@@ -215,9 +215,11 @@ def _search(indptr: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, int]:
     size = len(indptr) - 1
     queue, passes = np.empty(size + 1, INDEX), np.zeros(size, np.uint8)
     done = deepest = 0
-    for start in range(size):
-        if passes[start] == 2:
-            continue
+    unplaced = 0
+    while done < size:  # a link may be one way, so a search need not come back to its start
+        while passes[unplaced] == 2:
+            unplaced += 1
+        start = unplaced
         for turn in range(1, 3):
             queue[done], passes[start] = start, turn
             head, tail, level_end, depth = done, done + 1, done + 1, 0
@@ -230,7 +232,7 @@ def _search(indptr: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, int]:
                 head += 1
                 if head == level_end:
                     level_end, depth = tail, depth + 1
-            start = queue[tail - 1]
+            start = np.int64(queue[tail - 1])
         done, deepest = tail, max(deepest, depth)
     places = np.empty(size, INDEX)
     for place in range(size):

@@ -47,6 +47,8 @@ class Survey:
     hubs: bool = False  # some rows are far longer than the rest
     block_size: int = 1  # consecutive unknowns that belong to one node of a mesh
     damped_iterations: float = math.inf  # of CG, where the rows' sums make a solution fade
+    saddle: bool = False  # of the rows that depend on others, some lack a diagonal of `sign`
+    sign: float = 1.0
 
     @property
     def exponent(self) -> int:
@@ -64,7 +66,8 @@ class _Panel:
     diagonal: np.ndarray  # its least and its most, and the same of its magnitudes
     faintest_row: float
     sums: np.ndarray  # of squares, then one for each probe, all with the entries over `largest`
-    # Sums over the rows: their reach, damped iterations, entries, and the entries of long rows.
+    # Sums over the rows: their reach, damped iterations, entries, the entries of long rows; and
+    # those that their diagonal does not hold alone, by its sign.
     structure: np.ndarray
     nodes: np.ndarray  # for each of BLOCK_SIZES, the sampled nodes that fit, and all that were
 
@@ -106,10 +109,11 @@ def _survey(matrix: Matrix) -> Survey:
         arguments = [(panel, *settings) for panel in panels_of(matrix)]
         skew = run_loop(matrix.context.cluster, "survey", _scaled_skew, arguments).told[0]
         symmetric = skew <= tolerance
-    reach, damped, entries, long = np.sum([p.structure for p in panels], axis=0) / height
+    reach, damped, entries, long, *signs = np.sum([p.structure for p in panels], axis=0) / height
     fits, sampled = np.sum([panel.nodes for panel in panels], axis=0).T
     blocks = [k for k, *n in zip(BLOCK_SIZES, fits, sampled, strict=True) if n[0] > 0.7 * n[1]]
-    structure = reach, bool(long > entries / 20), max(blocks, default=1), damped
+    saddle, sign = bool(signs[1] or min(signs[::2])), -1.0 if signs[0] > signs[2] else 1.0
+    structure = reach, bool(long > entries / 20), max(blocks, default=1), damped, saddle, sign
     return Survey(True, largest, symmetric, *extremes, uneven, *structure)
 
 
@@ -130,7 +134,7 @@ async def _scaled_skew(peer: Peer, panel: Block, splits: Splits, exponent: int) 
 def _survey_panel(panel: Block, first_row: int, square: bool) -> _Panel:
     peaks = row_peaks(panel)
     largest = peak(panel)
-    sums, structure, nodes = np.zeros(1 + PROBES), np.zeros(4), np.zeros((len(BLOCK_SIZES), 2))
+    sums, structure, nodes = np.zeros(1 + PROBES), np.zeros(7), np.zeros((len(BLOCK_SIZES), 2))
     diagonal = np.zeros(panel.shape[0] if square else 0)
     if square and 0 < largest < math.inf:
         exponent = scaling_exponent(largest)
@@ -198,13 +202,14 @@ def _probe(
     for row in range(len(indptr) - 1):
         u, v, s, t = _hashed(first_row + row)
         squares = first = second = 0.0  # row by row, or rounding would add up to the tolerance
-        own, total, reach = 0.0, 0.0, np.int64(0)
+        own, total, others, reach = 0.0, 0.0, 0.0, np.int64(0)
         for entry in range(indptr[row], indptr[row + 1]):
             column = np.int64(indices[entry])
             other_u, other_v, other_s, other_t = _hashed(column)
             value = values[entry] if column != first_row + row else 0.0
             own += values[entry] - value
             total += values[entry]
+            others += abs(value)
             reach = np.maximum(reach, abs(column - first_row - row))
             squares += value * value
             first += value * (u * other_v - other_u * v)
@@ -214,7 +219,8 @@ def _probe(
         sums[2] += second
         diagonal[row], length = own, np.float64(indptr[row + 1] - indptr[row])
         structure[0] += reach
-        structure[1] += 13 / math.sqrt(max(total / own if own else 0.0, 1e-8))
+        structure[1] += 13 / math.sqrt(max(total / own if own else 0.0, 1e-8)) if others else 0.0
+        structure[5 + (own > 0) - (own < 0)] += 10 * others > abs(own)
         structure[2] += length
         structure[3] += length * (length * len(diagonal) > LONG_ROW * len(indices))
 

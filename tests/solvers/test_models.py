@@ -1,5 +1,8 @@
 """What real models need: supports, null spaces, complex numbers, time steps and users' own code."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -32,6 +35,28 @@ def test_fixed_unknowns_take_their_values(split, form):
         np.testing.assert_array_equal(solution.x.to_numpy()[edge], values[edge])
 
 
+def test_labels_place_fixed_unknowns_and_their_values(ws):
+    A = ws.matrix(line(3)).with_labels(["a", "b", "c"], ["a", "b", "c"])
+    fixed, values = (
+        ws.matrix(v).with_labels(["c", "a", "b"]) for v in ([True, False, False], [3, 9, 9])
+    )
+    x = hama.solve(A, np.zeros(3), fixed=fixed, values=values).x.to_numpy()
+    np.testing.assert_allclose(x, [1, 2, 3])
+
+
+def test_only_the_latest_supports_and_hierarchy_are_kept(ws):
+    A, b = ws.matrix(floating(20)), noise(400) - noise(400).mean()
+    first = weakref.ref(hama.amg(A, fixed=[0]).parts[0])
+    hama.solve(A, b, fixed=[1], preconditioner="amg")
+    gc.collect()
+    assert first() is None
+    step = hama.factorized(A, nullspace=np.ones(400), preconditioner="amg")
+    step(b)
+    with ws.job("step") as job:
+        step(b)
+    assert not any("multigrid" in stage for stage in job.report.stages)
+
+
 def test_one_value_serves_all_fixed_unknowns_and_all_loads(ws):
     K, f, edge, _ = models.held_plate(20)
     A = ws.matrix(K, partitions=2)
@@ -47,6 +72,7 @@ def test_one_value_serves_all_fixed_unknowns_and_all_loads(ws):
     [
         ({"fixed": [4]}, "from 0 to 3"),
         ({"fixed": [0.5]}, "whole numbers"),
+        ({"fixed": [1, 0, 0, 1]}, "looks like a mask"),
         ({"values": 1}, "values needs fixed"),
         ({"fixed": [0, 1], "values": [1, 2, 3]}, "one for each of the 2"),
         ({"fixed": [0, 0], "values": [1, 2]}, "twice"),
@@ -159,9 +185,10 @@ def test_a_step_is_checked_as_any_solve(ws):
     with pytest.raises(hama.InputError, match="b holds NaN"):
         hama.factorized(ws.matrix(plate(5)))(np.full(25, np.nan))
     K, f, edge, _ = models.held_plate(6)
-    step = hama.factorized(ws.matrix(K), fixed=edge, preconditioner="amg")
-    for value in (1.0, 300.0):
-        np.testing.assert_allclose(step(f, values=value).to_numpy(), value, rtol=1e-6)
+    for preconditioner in ("auto", "amg"):
+        step = hama.factorized(ws.matrix(K), fixed=edge, preconditioner=preconditioner)
+        for value in (1.0, 300.0):
+            np.testing.assert_allclose(step(f, values=value).to_numpy(), value, rtol=1e-6)
 
 
 def chain(rows, x):
@@ -224,6 +251,17 @@ def test_an_unstable_preconditioner_is_not_taken_for_a_singular_matrix(ws):
         ws.matrix(plate(8, wind=0.3)), noise(64), method="gmres", preconditioner=M, match="unstable"
     )
     assert result.reason == "breakdown"
+
+
+@pytest.mark.parametrize("method", ["cg", "minres"])
+def test_a_preconditioner_that_is_not_positive_is_named(ws, method):
+    failed(
+        ws.matrix(plate(4)),
+        noise(16),
+        method=method,
+        preconditioner=-np.eye(16),
+        match="not positive",
+    )
 
 
 def test_incomplete_factors_beat_jacobi_where_they_would_be_unstable(ws):

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as spl
+import skfem
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from skfem.models.elasticity import linear_elasticity
 
 import hama_ops as hama
 from hama_ops.linalg import ordering
@@ -51,6 +53,10 @@ def shuffled(matrix, block=1):
 KINDS = {
     "plate": (lambda: plate(60), 13),
     "negative": (lambda: -plate(60), 14),
+    "negative and held": (
+        lambda: sp.csr_array(sp.diags_array(1e9 * (np.arange(3600) < 60)) - plate(60)),
+        30,
+    ),
     "jumps": (lambda: inclusions(60), 25),
     "anisotropy": (lambda: sp.kronsum(line(60), 1e-4 * line(60), format="csr"), 16),
     "convection": (lambda: upwind(60, 1), 15),
@@ -147,6 +153,28 @@ def test_a_floating_plate_is_solved_if_its_load_balances(ws):
         result = failed(A, b - b.mean() + share, match="do not balance", preconditioner="amg")
         assert result.reason == "singular"
     assert failed(A, b - b.mean() + 1e-6, match="do not balance").reason == "singular"
+
+
+def test_a_free_body_needs_no_more_than_a_held_one(ws):
+    mesh = skfem.MeshTet.init_tensor(np.linspace(0, 4, 17), *[np.linspace(0, 1, 6)] * 2)
+    matrix = linear_elasticity().assemble(
+        skfem.Basis(mesh, skfem.ElementVector(skfem.ElementTetP1()))
+    )
+    motions = [np.tile(axis, mesh.nvertices) for axis in np.eye(3)]
+    motions = np.transpose(motions + [np.cross(axis, mesh.p.T).ravel() for axis in np.eye(3)])
+    x = noise(len(motions))
+    x -= motions @ np.linalg.lstsq(motions, x)[0]
+    A = ws.matrix(matrix, partitions=3)
+    solution = hama.solve(A, matrix @ x, nullspace=motions, method="cg", preconditioner="amg")
+    assert solution.iterations <= 25
+    np.testing.assert_allclose(solution.x.to_numpy(), x, atol=1e-5)
+
+
+@given(size=st.integers(1, 40), seed=st.integers(0, 999))
+def test_a_search_places_every_node_once_whichever_way_links_point(size, seed):
+    links = sp.random_array((size, size), density=1 / size, rng=seed, format="csr")
+    places, _ = ordering._search(links.indptr.astype("u4"), links.indices.astype("u4"))
+    assert sorted(places) == list(range(size))
 
 
 @pytest.mark.parametrize("viscosity", [1e-9, 1, 1e9])

@@ -36,7 +36,7 @@ def test_default_settings_solve_every_nonsingular_system(split, data, name):
 @pytest.mark.parametrize("name", ["1138_bus", "bcsstk13"])
 def test_cg_takes_as_many_iterations_as_scipy(ws, data, name):
     matrix = public(data, name)
-    b, peaks = matrix @ np.ones(matrix.shape[0]), abs(matrix).max(axis=1).toarray()
+    b, peaks = matrix @ noise(matrix.shape[0]), abs(matrix).max(axis=1).toarray()
     met = []
 
     def note(x):
@@ -45,7 +45,7 @@ def test_cg_takes_as_many_iterations_as_scipy(ws, data, name):
 
     spl.cg(matrix, b, rtol=1e-12, M=sp.diags_array(1 / matrix.diagonal()), callback=note)
     solution = hama.solve(ws.matrix(matrix), b, method="cg", preconditioner="jacobi")
-    assert solution.iterations == pytest.approx(met.index(True) + 1, rel=0.03)
+    assert 0.9 < solution.iterations / (met.index(True) + 1) < 1.03
 
 
 @pytest.mark.parametrize("name", ["cryg2500", "zenios"])

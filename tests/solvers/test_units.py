@@ -10,6 +10,7 @@ import scipy.sparse.linalg as spl
 import skfem
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from skfem.helpers import dot
 
 import hama_ops as hama
 from tests.solvers import models
@@ -42,6 +43,42 @@ def test_rows_of_other_sizes_hide_nothing(ws, form, matrix, b, x):
     A = ws.matrix(form(matrix))
     for guess in (None, [20, 0, 100], [1e-9, 3e-9, 0], [1e30, -1e30, 1e30]):
         np.testing.assert_allclose(hama.solve(A, b, x0=guess).x.to_numpy(), x, rtol=1e-7)
+
+
+def test_a_linear_operators_large_rows_hide_nothing(ws):
+    A = spl.aslinearoperator(np.array([[1e10 + 1, -1, 0], [-1, 2, -1], [0, -1, 1e10 + 1]]))
+    x = hama.solve(A, ws.matrix([2e11, 0, 1e12])).x.to_numpy()
+    np.testing.assert_allclose(x, [20, 60, 100], rtol=1e-7)
+
+
+@pytest.mark.parametrize("guess", [None, 20.0])
+def test_a_stiff_part_on_soft_supports_finds_its_place(ws, guess):
+    P = 1e10
+    tied = sp.csr_array([[P + 1, -1, 0, 0], [-1, P + 1, -P, 0], [0, -P, P + 1, -1], [0, 0, -1, 1]])
+    for named in ({}, {"method": "cg", "preconditioner": "jacobi"}):
+        x = hama.solve(ws.matrix(tied), [300 * P, 0, 0, 0], x0=guess and [guess] * 4, **named).x
+        np.testing.assert_allclose(x.to_numpy(), 300, rtol=1e-4)
+
+    basis = skfem.Basis(models.square(20), skfem.ElementTriP1())
+    layers = skfem.BilinearForm(lambda u, v, w: 1e-8 ** (w.x[0] // 0.2 % 2) * dot(u.grad, v.grad))
+    across = basis.doflocs[0]
+    x = hama.solve(
+        ws.matrix(layers.assemble(basis), partitions=2),
+        np.zeros(basis.N),
+        fixed=across % 1 == 0,
+        values=300 - 200 * across,
+        x0=guess and np.full(basis.N, guess),
+    ).x.to_numpy()
+    np.testing.assert_allclose(x[abs(across - 0.5) < 0.06], 200, rtol=1e-4)
+
+
+@pytest.mark.parametrize("units", [1e-12, 1, 1e12])
+def test_an_unbalanced_load_is_seen_in_any_units(ws, units):
+    A = ws.matrix(sp.block_diag([units * plate(3), floating(3)]))
+    b, constant = np.r_[np.full(9, units), np.arange(9.0) - 4], np.arange(18) // 9
+    x = hama.solve(A, b, nullspace=constant).x.to_numpy()
+    np.testing.assert_allclose(floating(3) @ x[9:], b[9:], atol=1e-6)
+    failed(A, b + 0.01 * constant, nullspace=constant, match="b is incompatible")
 
 
 @pytest.mark.parametrize("held_by", ["penalize", "1e30", "enforce"])

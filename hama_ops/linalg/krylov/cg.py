@@ -15,7 +15,7 @@ from hama_ops.kernels.vectors import add_lanes, dots, lanes_of
 from hama_ops.linalg.krylov.iteration import CONDITION, Run
 from hama_ops.linalg.preconditioners.jacobi import Scaling
 
-FAULTS = None, "breakdown", "indefinite", "singular"
+FAULTS = None, "breakdown", "indefinite", "singular", "preconditioner"
 
 
 async def conjugate_gradients(run: Run) -> str | None:
@@ -71,7 +71,7 @@ def _step_length(
     for column in range(len(rho)):
         quotient = curvature[column] / length[column]
         if not (rho[column] > 0 and abs(quotient) < np.inf):
-            return 1
+            return 4 if rho[column] < 0 else 1
         size[column] = max(size[column], quotient)
         if CONDITION * quotient <= size[column]:
             return 2 if CONDITION * quotient < -size[column] else 3

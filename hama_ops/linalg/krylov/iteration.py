@@ -139,7 +139,8 @@ class Run:
         history = state["history"]
         for estimate in estimates:
             history.append(latest := float((estimate / state["norms"]).max()))
-            if not latest < DIVERGED * max(1.0, history[0]):
+            # Weights from an x that is still zero in places may be far too large there.
+            if not latest < DIVERGED ** (1 if self.weights is None else 5) * max(1.0, history[0]):
                 self._reason = "breakdown"
             elif (count := len(history) - 1) % patience == 0 and count >= self.iteration.persist:
                 slow = GAIN * min(history[-patience:]) > min(history[:-patience])

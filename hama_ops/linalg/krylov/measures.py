@@ -8,6 +8,10 @@ Each is `norm(W r) / norm(W b)` for a diagonal W:
    too, but also asks for every digit of an x that merely fades away from a source. So it counts
    only where some row joins unknowns of very different sizes, and only as far down as the ratio
    of those sizes could explain.
+
+A stiff part that is held only through soft links can be anywhere with a residual that is tiny in
+all three. So where the rows differ enough for that, r must also be small against the flows along
+the links, `|a[i, j] (x[j] - x[i])|`, or be down to rounding.
 """
 
 from __future__ import annotations
@@ -18,13 +22,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.kernels.jit import row_kernel
-from hama_ops.kernels.vectors import dots
+from hama_ops.kernels.vectors import dots, ratio
 from hama_ops.linalg.blocks import Block, csr_arrays
 from hama_ops.linalg.numbers import EPS, quietly
-from hama_ops.linalg.operator import Operator, row_peaks
+from hama_ops.linalg.operator import Operator
 
 ROUNDINGS = 8  # a residual of so many roundings of the terms of A x is as small as they allow
 MIXED = 100  # a ratio of sizes, of rows or of unknowns, that is taken for a change of units
+CONTRAST = 1e6  # between rows, from which the flows count
+FLOW_SLACK = 100  # times rtol
 DEEPEST = 1e60  # the ratio of sizes past which no unknown counts by itself
 BAND = 1 << 16  # entries of a dense panel at a time, within the cache
 
@@ -36,20 +42,22 @@ class Measures:
     ratios: np.ndarray  # norm(W r) / norm(W b)
     terms: np.ndarray  # norm(W (|A| |x| + |b|)) / norm(W b), which sets the scale of rounding
     loaded: np.ndarray  # the first ratio, without rows whose b is lost in rounding their terms
+    unbalanced: np.ndarray  # norm(r) over that of the flows, and over FLOW_SLACK
     # This partition's rows of the last W, over norm(W b); or None if the first serves as well.
     weights: np.ndarray | None
 
 
 @quietly
 async def measure(
-    operator: Operator, x: np.ndarray | None, b: np.ndarray, unknowns: bool = True
+    operator: Operator, x: np.ndarray | None, b: np.ndarray, unknowns: bool, rounding: float
 ) -> tuple[np.ndarray, Measures]:
     """The residual of an x that holds what the panel reads, or of zeros. It is written over b.
 
-    Without `unknowns`, the third norm is left out.
+    Without `unknowns`, the third norm and the flows are left out. `rounding` is the share of its
+    terms under which a row's residual says nothing.
     """
     peer, panel, loads = operator.peer, operator.panel, abs(b)
-    peaks = np.ones(len(b)) if panel is None else row_peaks(panel)
+    peaks = await operator.row_sizes()
     terms, jumps = loads.copy(), np.zeros(b.shape[1])
     if x is not None and panel is None:  # a matrix-free operator shows no entries
         await operator.product(x, terms)
@@ -81,7 +89,13 @@ async def measure(
     if mixed.any() or highest > -MIXED * lowest:
         loaded = np.sqrt(await peer.sum(_squares(loads > ROUNDINGS * EPS * terms, b)))
         last = weights[-1] / norms[-1]
-    return b, Measures(residuals / norms, sizes / norms, loaded / norms[0], last)
+    unbalanced = np.zeros(b.shape[1])
+    if x is not None and unknowns and sp.issparse(panel) and highest > -CONTRAST * lowest:
+        flows = _flows(*csr_arrays(panel), x, operator.halo.owned.start) + abs(b)
+        rest = np.maximum(abs(b) - rounding * terms, 0)
+        rest, flows = await peer.sum((dots(rest, rest), dots(flows, flows)))
+        unbalanced = np.sqrt(ratio(rest, flows)) / FLOW_SLACK
+    return b, Measures(residuals / norms, sizes / norms, loaded / norms[0], unbalanced, last)
 
 
 def _squares(weights: np.ndarray | None, vectors: np.ndarray) -> np.ndarray:
@@ -132,3 +146,17 @@ def _sparse_subtract(
             terms[row, side] = size
             if size and peaks[row] * largest > jumps[side] * size:
                 jumps[side] = peaks[row] * largest / size
+
+
+@row_kernel
+def _flows(
+    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, x: np.ndarray, first: int
+) -> np.ndarray:
+    flows = np.zeros((len(indptr) - 1, x.shape[1]))
+    for row in range(len(flows)):
+        for side in range(x.shape[1]):
+            own, total = x[first + row, side], 0.0
+            for entry in range(indptr[row], indptr[row + 1]):
+                total += abs(values[entry] * (x[indices[entry], side] - own))
+            flows[row, side] = total
+    return flows

@@ -22,7 +22,9 @@ async def minres(run: Run) -> str | None:
     zero = np.zeros(residual.shape[1])
     if "lanczos" not in state:
         z = await precondition(residual)
-        beta = np.sqrt(abs(await peer.sum(dots(residual, z))))
+        if ((squares := await peer.sum(dots(residual, z))) < 0).any():
+            return "preconditioner"
+        beta = np.sqrt(squares)
         start = beta, zero, beta, zero - 1, zero, zero, zero, zero + run.size, np.array([zero] * 3)
         state.update(zip(SCALARS, start, strict=True), lanczos=residual.copy(), z=z)
         state.update({key: np.zeros_like(z) for key in ("old_lanczos", "way", "old_way")})
@@ -41,6 +43,8 @@ async def minres(run: Run) -> str | None:
         old, new = run.weighted(residual), run.weighted(lanczos)
         pairs = (lanczos, z), (old, old), (old, new), (new, new)
         sums = await peer.sum(np.array([dots(*pair) for pair in pairs]))
+        if (sums[0] < -1e-8 * (alpha**2 + beta**2 * (old_beta > 0))).any():
+            return "preconditioner"
         old_beta, beta = beta, np.sqrt(abs(sums[0]))
 
         delta, gamma_bar = cosine * delta_bar + sine * alpha, sine * delta_bar - cosine * alpha

@@ -130,8 +130,9 @@ class System:
             whole[halo.owned] = x = self.inward(self.outward(x))
             await halo.update(whole)
         b = _shifted(self._b, self._b_shift)
-        residual, measures = await measure(self.operator, whole, b, not problem.least_squares)
-        error = measures.ratios.max(axis=0)
+        square = not problem.least_squares
+        residual, measures = await measure(self.operator, whole, b, square, self._rounding)
+        error = np.maximum(measures.ratios.max(axis=0), measures.unbalanced)
         if problem.atol:
             share = ratio(measures.ratios[0] * self.norms, _shifted(problem.atol, self._b_shift))
             error = np.fmin(error, np.where(share, problem.rtol * share, error))
@@ -161,7 +162,8 @@ class System:
     def _rounded(self, check: Check) -> np.ndarray:
         """For each column, whether every norm meets rtol or is down to rounding."""
         floors = np.maximum(self.problem.rtol, self._rounding * check.measures.terms)
-        return (check.measures.ratios <= floors).all(axis=0)
+        balanced = check.measures.unbalanced <= self.problem.rtol
+        return (check.measures.ratios <= floors).all(axis=0) & balanced
 
     def solved(self, check: Check) -> np.ndarray:
         """For each column, whether x meets rtol, or is as good as its units allow: only rounding

@@ -83,10 +83,7 @@ def amg(
     def make() -> Multigrid:
         return replace(_build(A, near_nullspace, block, ordering_of(A, block)), fixed=fixed)
 
-    # The key holds on to the modes, so that no other object can get their id.
-    if near_nullspace is None or isinstance(near_nullspace, Matrix):
-        return A.cached(("amg", block, id(near_nullspace)), lambda: (make(), near_nullspace))[0]
-    return make()
+    return A.latest("amg", (block, near_nullspace), make)
 
 
 def _prepared(A: Matrix, fixed: Any) -> Matrix:
@@ -116,7 +113,7 @@ def _build(
     plan = SetUp(
         splits,
         facts.exponent,
-        -1.0 if facts.most_diagonal <= 0 else 1.0,
+        facts.sign,
         block_size,
         facts.symmetric,
     )
@@ -162,8 +159,7 @@ def fieldsplit(A: Any, *, schur: Any = None, near_nullspace: Any = None) -> Mult
         made = amg(blocks, near_nullspace=near_nullspace, block_size=1)
         return replace(made, name="fieldsplit", symmetric=facts.symmetric and made.symmetric)
 
-    with preparing():
-        return A.cached("fieldsplit", make) if schur is near_nullspace is None else make()
+    return A.latest("fieldsplit", (schur, near_nullspace), make)
 
 
 async def _fields(peer: Peer, panel: Block, splits: Splits) -> Outcome:

@@ -163,7 +163,9 @@ class Attempts:
 
         grid = column_grid(problem.splits, b.grid.shape[1], problem.dtype, blocks)
         settings = {"method": step.method, "rtol": problem.rtol}
-        x = A.derive(grid, "solve", b, ndim=b.ndim, labels=(A.labels[1], b.labels[1]), **settings)
+        x = A.derive(
+            grid, "solve", b, ndim=b.ndim, labels=(A.grid.labels[1], b.grid.labels[1]), **settings
+        )
         name = used.name if used and used.name != "none" else None
         count = len(verdict.history) - 1
         return Solution(

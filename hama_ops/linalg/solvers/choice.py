@@ -112,12 +112,8 @@ class Choice:
         hops = ordering.depth if ordering else size / max(1.0, facts.reach)
         iterations = min(facts.damped_iterations, CROSSINGS * hops * facts.block_size)
         costs = {}
-        saddle = facts.least_diagonal <= 0 <= facts.most_diagonal
-        if (
-            has_room(A)
-            and (jacobi.method != "cg" or not saddle)
-            and (facts.symmetric or not saddle)
-        ):
+        saddle = facts.saddle
+        if has_room(A) and (not saddle or (facts.symmetric and jacobi.method != "cg")):
             step = replace(
                 jacobi, preconditioner="fieldsplit" if saddle else "amg", last_resort=False
             )

@@ -14,6 +14,7 @@ from hama_ops.errors import HamaError, InputError
 from hama_ops.linalg.blocks import Block, to_dense
 from hama_ops.linalg.direct.factors import answer_dtype, square
 from hama_ops.linalg.direct.sparse_lu import Factors, TooLarge
+from hama_ops.linalg.equivalents import Fixed, plain
 from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.krylov.measures import MIXED, subtract
 from hama_ops.linalg.layout import Layout
@@ -40,10 +41,12 @@ class Factorized:
     """Calling it with a right-hand side gives x, checked as by `solve`."""
 
     def __init__(self, A: Matrix, settings: Settings, nullspace: Any, fixed: Any) -> None:
-        self._A, self._settings, self._nullspace, self._fixed = A, settings, nullspace, fixed
+        self._A, self._settings, self._nullspace = A, settings, nullspace
+        self._fixed = None if fixed is None else Fixed.of(A, fixed)
+        self._matrix = A = self._fixed.matrix if self._fixed else A
         self._whole: tuple[Held, Held] | None = None
-        plain = nullspace is None and fixed is None and A.dtype == float and not settings.atol
-        if plain and A.sparse and A.shape[0] <= ONE_TASK_ROWS and settings.preconditioner == "auto":
+        usual = nullspace is None and settings.preconditioner == "auto" and not settings.atol
+        if usual and A.sparse and A.dtype == float and A.shape[0] <= ONE_TASK_ROWS:
             facts, method = real_survey(A, "A", "factorized"), settings.method
             direct = prefers_lu(A, facts, SOLVES) if method == "auto" else method.endswith("lu")
             if direct and not facts.exponent:
@@ -51,16 +54,28 @@ class Factorized:
 
     def __call__(self, b: Any, *, values: Any = None, x0: Any = None) -> Matrix:
         """`values` are those of the fixed unknowns. An iterative method starts from `x0`."""
-        if values is not None and self._fixed is None:
-            raise InputError("values needs fixed, the unknowns that take them")
+        if self._fixed is None:
+            if values is not None:
+                raise InputError("values needs fixed, the unknowns that take them")
+            return self._solve(b, x0)
+        A, b, guess = checked_operands(self._A, b, x0)
+        load, whole = self._fixed.reduced(A, b, values)
+        x = whole(
+            plain(self._solve(load, None if guess is None else plain(guess) * self._fixed.free))
+        )
+        return A.derive(
+            x.grid, "solve", b, ndim=b.ndim, labels=(A.grid.labels[1], b.grid.labels[1])
+        )
+
+    def _solve(self, b: Any, x0: Any) -> Matrix:
         if self._whole and (x := self._in_one_task(b, *self._whole)) is not None:
             return x
-        operands = checked_operands(self._A, b, x0)
-        return solve_with(*operands, self._settings, self._nullspace, self._fixed, values).x
+        operands = checked_operands(self._matrix, b, x0)
+        return solve_with(*operands, self._settings, self._nullspace).x
 
     def _in_one_task(self, b: Any, factors: Held, rows: Held) -> Matrix | None:
         """The lazy work behind b, the substitution and its check, in one round of tasks."""
-        A, size = self._A, self._A.shape[0]
+        A, size = self._matrix, self._A.shape[0]
         if not isinstance(b, Matrix | np.ndarray) or b.ndim not in (1, 2) or 0 in b.shape:
             return None
         if b.shape[0] != size or b.dtype.kind not in "fiu":
@@ -81,7 +96,7 @@ class Factorized:
         grid = column_grid((0, size), width, answer_dtype(A.dtype), blocks)
         settings = {"method": "sparse-lu", "rtol": rtol}
         return A.derive(
-            grid, "solve", *sources, ndim=b.ndim, labels=(A.labels[1], None), **settings
+            grid, "solve", *sources, ndim=b.ndim, labels=(A.grid.labels[1], None), **settings
         )
 
 

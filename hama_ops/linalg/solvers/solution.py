@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from hama_ops.errors import NotConverged
+from hama_ops.kernels.vectors import ratio
+from hama_ops.linalg.equivalents import plain
 from hama_ops.linalg.matrix import Matrix
 
 ADVICE = {
@@ -16,7 +20,8 @@ ADVICE = {
     "singular": "the matrix is singular, or within rounding of it, and b is not in its range, as "
     "when the loads on a body that nothing holds do not balance; give fixed or nullspace, or "
     "method lsqr for the x of least residual",
-    "preconditioner": "the preconditioner is unstable for this matrix; try another",
+    "preconditioner": "the preconditioner is unstable for this matrix, or is not positive "
+    "definite, as cg and minres need; try another",
     "slow": "raise max_iterations, or try another preconditioner",
     "breakdown": "a number vanished or went out of range; scale the system, or try another method",
 }
@@ -44,9 +49,10 @@ def named(reason: str) -> str:
     return coarse.get(reason, reason)
 
 
-def plain(matrix: Matrix) -> Matrix:
-    """In two dimensions, without labels."""
-    return matrix.derive(matrix.grid, "solve", ndim=2, labels=(None, None))
+def misfits(A: Matrix, b: Matrix, x: Matrix) -> np.ndarray:
+    """`norm(b - A x) / norm(b)` for each column, computed in double precision."""
+    b, x = plain(b), plain(x).astype(np.result_type(x.dtype, float))
+    return ratio(*(each.norm(axis=0).to_numpy() for each in (b - plain(A) @ x, b)))
 
 
 def mapped(
@@ -55,7 +61,7 @@ def mapped(
     """The solution of A x = b, from that of an equivalent system; also within a failure."""
 
     def restored(found: Solution) -> Solution:
-        grid, labels = back(plain(found.x)).persist().grid, (A.labels[1], b.labels[1])
+        grid, labels = back(plain(found.x)).persist().grid, (A.grid.labels[1], b.grid.labels[1])
         x = A.derive(grid, "solve", b, ndim=b.ndim, labels=labels, **found.x.lineage.parameters)
         return replace(found, x=x)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -13,8 +14,9 @@ import numpy as np
 from hama_ops.engines.bsp import run_loop
 from hama_ops.engines.dry_run import preparing
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
-from hama_ops.linalg.direct.factors import square
-from hama_ops.linalg.equivalents import Fixed, real_form, real_modes, to_complex, to_real
+from hama_ops.linalg.composing import block_array
+from hama_ops.linalg.direct.factors import answer_dtype, square
+from hama_ops.linalg.equivalents import Fixed, plain, real_form, real_modes, to_complex, to_real
 from hama_ops.linalg.grid import Grid
 from hama_ops.linalg.layout import Layout, even_splits, partition_count
 from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
@@ -26,7 +28,7 @@ from hama_ops.linalg.properties import SYMMETRY_EPSILONS, UNEVEN, Survey, real_s
 from hama_ops.linalg.solvers.attempts import ITERATIVE, LEAST_SQUARES, SYMMETRIC, Attempts, Settings
 from hama_ops.linalg.solvers.nullspace import solve_singular
 from hama_ops.linalg.solvers.refinement import DIRECT
-from hama_ops.linalg.solvers.solution import Solution, mapped, plain
+from hama_ops.linalg.solvers.solution import Solution, mapped, misfits
 from hama_ops.linalg.solvers.weighted import refit
 
 PRECONDITIONERS = (
@@ -108,7 +110,13 @@ def solve(
         if any(given is not None for given in (fixed, nullspace, near_nullspace)):
             raise InputError("fixed, nullspace and near_nullspace need the entries of A")
         return _solve_matrix_free(A, b, x0, settings)
-    return solve_with(*checked_operands(A, b, x0), settings, nullspace, fixed, values)
+    A, b, guess = checked_operands(A, b, x0)
+    # Checked now, and not only once a model is large enough for multigrid.
+    if (rows := getattr(near_nullspace, "shape", A.shape)[:1]) != A.shape[:1]:
+        raise InputError(
+            f"near_nullspace must have A's {A.shape[0]} rows, and its shape starts {rows}"
+        )
+    return solve_with(A, b, guess, settings, nullspace, fixed, values)
 
 
 def checked_settings(
@@ -176,40 +184,34 @@ def _solve_fixed(
     fixed: Any,
     values: Any,
 ) -> Solution:
-    held, load = Fixed.of(A, fixed), plain(b)
-    known = None if values is None else held.known(values, load.shape[1])
-    if known is not None:
-        single = np.result_type(A.dtype, b.dtype).char in "fF"
-        known = (
-            known.astype(np.complex64 if known.dtype.kind == "c" else np.float32)
-            if single
-            else known
-        )
-        load = load - plain(A) @ known
+    held = Fixed.of(A, fixed)
+    load, whole = held.reduced(A, b, values)
     guess = None if guess is None else plain(guess) * held.free
-
-    def whole(x: Matrix) -> Matrix:
-        return x * held.free if known is None else x * held.free + known
-
-    run = lambda: solve_with(held.matrix, load * held.free, guess, settings, nullspace)  # noqa: E731
-    return mapped(run, whole, A, b)
+    return mapped(partial(solve_with, held.matrix, load, guess, settings, nullspace), whole, A, b)
 
 
 def _solve_complex(
     A: Matrix, b: Matrix, guess: Matrix | None, settings: Settings, nullspace: Any
 ) -> Solution:
-    single = np.result_type(A.dtype, b.dtype).char in "fF"
-    dtype = np.dtype(np.complex64 if single else complex)
-    own = A if A.dtype.kind == "c" else A.cached(dtype, lambda: A.astype(dtype))
-    form = real_form(own)
-    load = to_real(split_like(A, plain(b).astype(dtype) * form.turns, "b"))
-    start = None if guess is None else to_real(plain(guess))
+    dtype, width = np.result_type(answer_dtype(A.dtype, b.dtype), np.complex64), b.grid.shape[1]
+    load, start = (None if v is None else plain(v).astype(dtype) for v in (b, guess))
+    assert load is not None
+    if A.dtype.kind != "c":  # the real and the imaginary parts are solved for side by side
+        load, start = (
+            None if v is None else block_array([[v.real, v.imag]]) for v in (load, start)
+        )
+        settings = replace(settings, atol=settings.atol / 2)
+        run = partial(solve_with, A, split_like(A, load, "b"), start, settings, nullspace)
+        found = mapped(run, lambda x: x[:, :width] + 1j * x[:, width:], A, b)
+        return replace(found, residual=float(misfits(A, b, found.x).max()))
+    form = real_form(A)
+    load = to_real(split_like(A, load * form.turns, "b"))
+    start = None if start is None else to_real(start)
     if settings.near_nullspace is not None:
         settings = replace(settings, near_nullspace=real_modes(A, settings.near_nullspace))
-    nullspace = None if nullspace is None else real_modes(A, nullspace)
-    return mapped(
-        lambda: solve_with(form.matrix, load, start, settings, nullspace), to_complex, A, b
-    )
+    nullspace = None if nullspace is None else real_modes(A, nullspace, "nullspace")
+    run = partial(solve_with, form.matrix, load, start, settings, nullspace)
+    return mapped(run, to_complex, A, b)
 
 
 def _solve_matrix_free(given: Any, b: Any, x0: Any, settings: Settings) -> Solution:

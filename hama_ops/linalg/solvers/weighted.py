@@ -17,8 +17,9 @@ import numpy as np
 
 from hama_ops.errors import NotConverged
 from hama_ops.linalg.composing import block_array, diags
+from hama_ops.linalg.equivalents import plain
 from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.solvers.solution import Solution, plain
+from hama_ops.linalg.solvers.solution import Solution, misfits
 
 
 def refit(
@@ -29,14 +30,13 @@ def refit(
 
     def answer(found: Solution, x: Matrix, how: str) -> Solution:
         x = x.astype(first.x.dtype).persist()
-        misfits, loads = (each.norm(axis=0).to_numpy() for each in (b - A @ x, b))
-        grid = replace(x.grid, labels=first.x.labels)
+        grid = replace(x.grid, labels=first.x.grid.labels)
         return replace(
             first,
             x=Matrix(x.context, grid, first.x.ndim, first.x.lineage),
             why=f"{first.why}; as the rows differ much in size, {found.method} went on {how}",
             iterations=first.iterations + found.iterations,
-            residual=float(np.max(misfits / np.where(loads, loads, 1))),
+            residual=float(misfits(A, b, x).max()),
             history=first.history + found.history[1:],
             reason=found.reason,
         )

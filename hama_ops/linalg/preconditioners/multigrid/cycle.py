@@ -139,6 +139,8 @@ def _split(
             if abs(diagonal[row] * inverse[row] - 1) > 1e-9:
                 excess[row] = diagonal[row] * inverse[row] - 1
                 other += 1
+        if not inverse[row]:
+            earlier = other = 0
         below[row + 1], above[row + 1] = below[row] + earlier, above[row] + other
     lower, lower_values = np.empty(below[-1], INDEX), np.empty(below[-1], np.float32)
     upper, upper_values = np.empty(above[-1], INDEX), np.empty(above[-1], np.float32)

@@ -7,6 +7,7 @@ last is inverted as a dense matrix.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from hama_ops.parallel.layout import Layout
 from hama_ops.parallel.rows import add_rows, ghosted_rows, private_halo
 
 COARSEST = 300  # rows
+SINGULAR = 30 * NULL  # for an eigenvalue of the last level, in the same scale
 PARTITION_ENTRIES = 100_000  # fewer take less time than a partition's exchanges
 
 
@@ -75,7 +77,7 @@ async def set_up(
         else:
             way = await transfer(rows, entries, plan.symmetric)
         coarse, matrix, modes = await _galerkin(rows, way, merge=not earlier)
-        level, coarse_halo = _level(rows, way, coarse)
+        level, coarse_halo = _level(rows, way, coarse, plan.symmetric)
         indptr, indices, values = level.prolongator
         arrays = np.square(values), indices.view(np.int32), indptr.view(np.int32)
         weights = rows.weights @ sp.csr_array(arrays, (layout.rows, coarse_halo.size))
@@ -139,14 +141,16 @@ def _merged(nodes: Layout, entries: int, width: int) -> Layout:
     return Layout(nodes.peer, [0, *accumulate(merged.tolist())])
 
 
-def _level(rows: LevelRows, way: Transfer, coarse: Layout) -> tuple[Level, Halo]:
+def _level(rows: LevelRows, way: Transfer, coarse: Layout, symmetric: bool) -> tuple[Level, Halo]:
     """As the cycle takes it, with the halo of its coarse vectors."""
     indptr, columns, values = way.prolongator.expanded(1)
     halo, ghosts, columns = private_halo(coarse, columns)
     restriction = prolongator = indptr, columns, values.astype(np.float32).ravel()
     if way.restriction is not way.prolongator.values:
         restriction = indptr, columns, way.restriction.astype(np.float32).ravel()
-    sweeps = smoother(rows.matrix, rows.halo.owned.start, rows.diagonal, NULL * rows.weights)
+    # A support of the other sign must not cost CG or MINRES a definite preconditioner.
+    diagonal = np.where(rows.held & symmetric, abs(rows.diagonal), rows.diagonal)
+    sweeps = smoother(rows.matrix, rows.halo.owned.start, diagonal, NULL * rows.weights)
     splits = rows.halo.layout.splits
     return Level(splits, rows.ghosts, sweeps, coarse.splits, ghosts, prolongator, restriction), halo
 
@@ -163,12 +167,16 @@ def _lent(peer: Peer, level: Level) -> Transfer:
 
 
 def _inverse(rows: LevelRows) -> np.ndarray:
-    """A slight shift lets a singular matrix through, and keeps a semidefinite one definite."""
-    (indptr, indices, values), size, weighed = rows.matrix, rows.matrix.rows, rows.weights > 0
+    """A null vector counts as the softest of the others, so a semidefinite matrix gets a definite
+    inverse that does not blow rounding up."""
+    (indptr, indices, values), size = rows.matrix, rows.matrix.rows
+    scales = np.where(rows.weights > 0, rows.weights, 1) ** -0.5
     matrix = sp.csr_array((values[:, 0], indices, indptr), (size, size)).toarray()
-    scales = np.where(weighed, rows.weights, 1) ** -0.5
-    matrix = matrix * scales * scales[:, None] + np.diag(np.where(weighed, 10 * NULL, 1))
-    try:
-        return np.linalg.inv(matrix) * scales * scales[:, None]
-    except np.linalg.LinAlgError:
-        return np.diag(scales**2)
+    matrix = np.nan_to_num(matrix * scales * scales[:, None], posinf=0, neginf=0)
+    with suppress(np.linalg.LinAlgError):
+        if abs(inverse := np.linalg.inv(matrix)).max(initial=0) * size * SINGULAR < 1:
+            return inverse * scales * scales[:, None]
+    left, sizes, right = np.linalg.svd(matrix)
+    null = sizes < SINGULAR
+    left[:, null], sizes[null] = right[null].T, sizes[~null].min(initial=1)
+    return (right.T / sizes) @ left.T * scales * scales[:, None]
