@@ -20,10 +20,10 @@ def ingest(
     cluster: Cluster,
     stage: str,
     pieces: Callable[[], Iterator[Any]],
-    digest: Callable[[Any], Any],
+    parse: Callable[[Any], Any],
     describe: Callable[[Any], Any],
 ) -> tuple[list[Held], list[Any]]:
-    """Keep `digest(piece.read())` for each piece, and fetch what `describe` says of that.
+    """Keep `parse(piece.read())` for each piece, and fetch what `describe` says of that.
 
     A piece whose worker cannot see the file is read by the driver, one piece at a time, and sent.
     """
@@ -36,7 +36,7 @@ def ingest(
         return put(cluster, "piece", [piece], [place], partial(rereading.piece, number))[0]
 
     def read(sent: list[Held]) -> tuple[list[Held], list[Any]]:
-        readers = pointwise(stage, partial(_read, digest), sent)
+        readers = pointwise(stage, partial(_read, parse), sent)
         return keep_and_fetch(
             cluster, readers, pointwise("describe", partial(_describe, describe), readers)
         )
@@ -72,8 +72,8 @@ class _Rereading:
         return piece.loaded()  # the new worker may not see the file
 
 
-def _read(digest: Callable[[Any], Any], piece: Any) -> Any:
-    return digest(piece.read()) if piece.visible() else None
+def _read(parse: Callable[[Any], Any], piece: Any) -> Any:
+    return parse(piece.read()) if piece.visible() else None
 
 
 def _describe(describe: Callable[[Any], Any], content: Any) -> Any:

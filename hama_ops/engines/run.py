@@ -1,8 +1,8 @@
 """One run of a graph of recipes on Dask, through lost and slow workers.
 
 The whole graph is submitted at once, and the driver holds each result until its consumers have
-finished. Whatever happens then, the cure is the same: drop the futures that are of no use, and
-submit what has none.
+finished. After a lost worker or a winning backup, the driver drops the stale futures and submits
+each recipe that has no future.
 """
 
 from __future__ import annotations
@@ -31,12 +31,12 @@ class GraphRun:
         self._outputs = dict.fromkeys(outputs)
         self._label = label
         self._futures: dict[Recipe, Future] = {}
-        self._own: set[Recipe] = set()  # those whose futures no Held shares
+        self._own: set[Recipe] = set()  # recipes whose futures no Held shares
         self._pending: dict[Recipe, None] = {}  # submitted and unfinished, inputs first
         self._users: Counter[Recipe] = Counter()  # pending consumers
         self._backups: dict[Recipe, Future] = {}
         self._backed: list[Key] = []
-        self._slow: set[str] = set()  # workers that may still be busy with a copy that lost
+        self._slow: set[str] = set()  # workers that may still be running a task whose backup won
         self._alert_until = 0.0
         self._done: set[Recipe] = set()
         self._rebuilt: list[Held] = []  # results of loops that ran again
@@ -149,10 +149,10 @@ class GraphRun:
             if not self._pending:
                 return
             done = len(self._done)
-            if not waiting:  # or the check reports that
+            if not waiting:  # while it waits for workers, `check` reports the progress
                 self._job.advance(Progress(self._label, done / (done + len(self._pending))))
             alert = time.monotonic() < self._alert_until
-            due = first_check if alert or done > checked else check_at  # one may be idle
+            due = first_check if alert or done > checked else check_at  # a worker may be idle
             if not self._cluster.embedded and time.monotonic() > due:
                 checked, check_at = done, time.monotonic() + CHECK_SECONDS
                 waiting = check()

@@ -19,6 +19,7 @@ from hama_ops.storage.interfaces import Locks, Store, Waiting
 from hama_ops.storage.journal import Journal
 from hama_ops.storage.ledger import Ledger
 from hama_ops.storage.names import SCHEME, parse_name, plain_name
+from hama_ops.storage.notes import Notes
 from hama_ops.storage.records import BlockRef, Head, Version
 
 
@@ -143,7 +144,7 @@ class Catalog:
             if other.url != self.url:
                 notes, inputs = _located(notes, self.url), _located(inputs, self.url)
             for key, value in notes.items():
-                other.store.annotate(draft.blocks.object_id, key, records.encode([key, value]))
+                Notes(other.store, draft.blocks.object_id).put(key, value)
             return draft.publish(
                 kind=version.kind,
                 meta=version.meta,
@@ -155,7 +156,7 @@ class Catalog:
     def annotate(self, name: str, key: str, value: Any) -> None:
         """Keep JSON that was learnt later, such as eigenvalues, with a version."""
         with self.read(name) as reading:
-            self.store.annotate(reading.version.object_id, key, records.encode([key, value]))
+            Notes(self.store, reading.version.object_id).put(key, value)
 
     def annotations(self, name: str) -> dict[str, Any]:
         with self.read(name) as reading:

@@ -1,4 +1,4 @@
-"""Values that anyone may attach to an unfinished object, each under a key of its own."""
+"""An object's annotations: JSON values that anyone may attach, each under a key of its own."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ from hama_ops.settings import log
 from hama_ops.storage import BlockRef, Blocks, Version
 from hama_ops.storage.journal import Checkpoint
 
-FIXED_SECONDS = 0.05  # a guess at the cost of the first, besides its bytes
+FIXED_SECONDS = 0.05  # a guess at the first checkpoint's cost, besides its bytes
 
 
 class Checkpoints:
@@ -126,7 +126,7 @@ class Checkpoints:
             if states := park():
                 digesting = time.monotonic()
                 meta["inputs"] = self._digest(inputs)
-                started += time.monotonic() - digesting  # paid once, so no cost of the next
+                started += time.monotonic() - digesting  # later checkpoints reuse the digest
                 saved = self._journal.save(self._key, meta, lambda into: self._write(into, states))
                 self.discard()
                 self._latest, self._final = saved, final
