@@ -138,11 +138,6 @@ class Plan:
         return Drawing(boxes, [Arrow(a, b, f"{count:,}") for a, b, count in edges if a != b])
 
 
-def explain(outputs: Sequence[Vertex], workers: Sequence[WorkerInfo], engine: str = "dag") -> str:
-    """A table of the stages in running order, with their kernels, memory and traffic."""
-    return str(Plan(outputs, workers, engine))
-
-
 def first_plan(job: Callable[[], Any]) -> Plan | None:
     """The plan of the first work that `job()` would run after reading its inputs, if any."""
     try:

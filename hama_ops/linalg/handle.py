@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from hama_ops.engines.context import Context
 from hama_ops.engines.dry_run import preparing
-from hama_ops.engines.explain import explain
+from hama_ops.engines.explain import Plan
 from hama_ops.engines.fingerprint import digest
 from hama_ops.engines.origin import derived
 from hama_ops.errors import whole_number
@@ -118,7 +118,7 @@ class Handle:
 
     def explain(self) -> str:
         """The stages that computing this would run, with their kernels, memory and traffic."""
-        plan = explain(list(self.grid.blocks.values()), self.context.cluster.workers())
+        plan = str(Plan(list(self.grid.blocks.values()), self.context.cluster.workers()))
         return f"{self.describe()}\n{plan}"
 
     def persist(self) -> Self:
