@@ -13,9 +13,8 @@ Every partition makes the same `await peer...` calls in the same order. They are
 any number of partitions can take turns on a worker's threads.
 """
 
-from hama_ops.engines.bsp.boundary import Boundary
 from hama_ops.engines.bsp.loop import Finished, run_loop
 from hama_ops.engines.bsp.member import Outcome, State
 from hama_ops.engines.bsp.peer import Peer
 
-__all__ = ["Boundary", "Finished", "Outcome", "Peer", "State", "run_loop"]
+__all__ = ["Finished", "Outcome", "Peer", "State", "run_loop"]

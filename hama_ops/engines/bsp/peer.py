@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hama_ops.engines.bsp.boundary import Boundary, blank_marks, plan_boundary
 from hama_ops.engines.bsp.collectives import merge_subtrees
 from hama_ops.engines.bsp.member import Member, Request, State, Tick
 from hama_ops.errors import InputError
@@ -100,17 +99,6 @@ class Peer:
     async def placement(self) -> Placement:
         self._placement = self._placement or await Request(_placement, None)
         return self._placement
-
-    async def boundary(self, splits: Sequence[int], needs: np.ndarray) -> Boundary:
-        """Plan exchanges of a vector whose entries `splits[p]:splits[p + 1]` partition p owns.
-
-        `needs` holds the positions that this partition reads.
-        """
-        # Marked in each partition's own turn, as `needs` may have to be read from disk.
-        if (needed := await Request(blank_marks, splits[-1])) is not None:
-            needed[needs] = True
-        routes = await Request(plan_boundary, (splits, needed))
-        return Boundary(self.shared, routes, splits, self.index)
 
 
 def _add_items(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
