@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 from distributed import Reschedule, Worker
 
+from hama_ops.errors import ProgramError
 from hama_ops.runtime import internals
 from hama_ops.runtime.ownership import is_library
 
@@ -46,6 +47,8 @@ def run_interruptible(worker: Worker, function: Callable[..., Any], *arguments: 
             return result
     except Interrupt:
         _threads.pop(thread, None)
+    except (SystemExit, KeyboardInterrupt) as error:  # Dask would let these end the worker
+        raise ProgramError(f"a function raised {error!r} on a worker") from error
     raise Reschedule  # Dask drops the task, unless it is wanted again by now
 
 

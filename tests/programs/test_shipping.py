@@ -246,6 +246,16 @@ def test_an_exception_that_holds_a_lock_is_still_told(one):
         hama.stage(fail).run(workspace=one)
 
 
+def test_a_function_that_raises_keyboard_interrupt_ends_no_worker(one):
+    def stop():
+        raise KeyboardInterrupt
+
+    pids = one.client.run(os.getpid)
+    with pytest.raises(hama.ProgramError, match="KeyboardInterrupt"):
+        hama.stage(stop).run(workspace=one)
+    assert one.client.run(os.getpid) == pids
+
+
 def test_a_worker_that_a_function_ends_is_replaced(one, tmp_path):
     def leave(path=tmp_path / "left"):
         if not path.exists():

@@ -183,7 +183,7 @@ class Packed:
     def __reduce__(self) -> tuple[Any, ...]:
         library, apart = self._origin, self._apart
         if isinstance(library, Cargo):
-            library, apart = library.seal(), library.apart
+            apart, library = library.apart, library.seal()
         if not library:
             return Packed, (self._data, None)
         return _arrived, (self._data, library.job, b"" if apart else library.data)

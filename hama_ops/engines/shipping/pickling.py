@@ -169,7 +169,8 @@ class ModulePickler(CodePickler):
         found: list[Any] = [sys.modules.get(function.__module__) for function in askers]
         found = [module for module in found if travels(module) and module not in self._written]
         for kind in self.classes if "__subclasses__" in self.names else ():
-            found += (heir for heir in type.__subclasses__(kind) if heir not in self.classes)
+            heirs: list[type] = type.__subclasses__(kind)
+            found += (heir for heir in heirs if heir not in self.classes)
         return found
 
     def reducer_override(self, value: Any) -> Any:
