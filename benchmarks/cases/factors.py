@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from functools import partial
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 import scipy.sparse.linalg
 
 import hama_ops as hama
 from benchmarks import inputs
-from benchmarks.harness import Bench, case
+from benchmarks.harness import Bench, case, installed
 
 
 def _fresh(workspace: hama.Workspace, matrix: np.ndarray) -> tuple[hama.Matrix]:
@@ -144,3 +146,102 @@ def eigen(bench: Bench) -> None:
             check=check,
             prepare=partial(_fresh, workspace, matrix),
         )
+
+
+def _box(cells: tuple[int, ...]) -> tuple[Any, Any]:
+    """Multilinear elements on unit cells: the mass, and the integrals of du/dx_i times dv/dx_j."""
+
+    def line(count: int, element: list[list[float]]) -> sp.csr_array:
+        ends = [sp.eye_array(count, count + 1, k=k) for k in (0, 1)]
+        return sum(element[a][b] * ends[a].T @ ends[b] for a in (0, 1) for b in (0, 1))
+
+    forms = {
+        (False, False): [[1 / 3, 1 / 6], [1 / 6, 1 / 3]],
+        (True, False): [[-0.5, -0.5], [0.5, 0.5]],
+        (False, True): [[-0.5, 0.5], [-0.5, 0.5]],
+        (True, True): [[1, -1], [-1, 1]],
+    }
+
+    def integral(i: int, j: int) -> sp.csr_array:
+        lines = [line(count, forms[axis == i, axis == j]) for axis, count in enumerate(cells)]
+        return reduce(partial(sp.kron, format="csr"), lines)
+
+    return integral(-1, -1), integral
+
+
+def plate(size: float) -> tuple[Any, Any, None]:
+    """A membrane that is held all round: K, M, and no motions."""
+    cells = round(401 * size**0.5), round(501 * size**0.5)
+    mass, integral = _box(cells)
+    inner = np.flatnonzero(np.pad(np.ones((cells[0] - 1, cells[1] - 1)), 1))
+    stiffness = integral(0, 0) + integral(1, 1)
+    return stiffness[inner][:, inner], mass[inner][:, inner], None
+
+
+def beam(size: float) -> tuple[Any, Any, np.ndarray]:
+    """An elastic cantilever with a Poisson's ratio of 0.3: K, M, and its rigid motions."""
+    cells = tuple(round(count * size ** (1 / 3)) for count in (100, 12, 15))
+    (mass, integral), lame, shear = _box(cells), 0.3 / (1.3 * 0.4), 1 / 2.6
+    laplacian = sum(integral(i, i) for i in range(3))
+    stiffness = sum(
+        sp.kron(
+            lame * integral(i, j) + shear * (integral(j, i) + (i == j) * laplacian),
+            sp.coo_array(([1.0], ([i], [j])), (3, 3)),
+            "csr",
+        )
+        for i in range(3)
+        for j in range(3)
+    )
+    points = np.indices([count + 1 for count in cells]).reshape(3, -1).T
+    motions = [np.tile(axis, len(points)) for axis in np.eye(3)]
+    motions += [np.cross(axis, points).ravel() for axis in np.eye(3)]
+    free = slice(3 * (cells[1] + 1) * (cells[2] + 1), None)
+    mass = sp.kron(mass, sp.eye_array(3), "csr")
+    return stiffness[free, free], mass[free, free], np.column_stack(motions)[free]
+
+
+def _modes(bench: Bench, name: str, K: Any, M: Any, motions: np.ndarray | None) -> None:
+    pyamg, count = installed("pyamg", "pyamg"), 10
+    K, M = (sp.csr_array((m.data, m.indices.astype("i"), m.indptr.astype("i"))) for m in (K, M))
+    with hama.connect():
+        values = hama.eigen(K, count, "smallest", mass=M, near_nullspace=motions).values
+    allowed = 1e-8 * values[-1] * M.sum(axis=1).mean() ** 0.5  # as for our highest pair
+
+    def ours(A: hama.Matrix, mass: hama.Matrix) -> tuple[np.ndarray, np.ndarray]:
+        pairs = hama.eigen(A, count, "smallest", mass=mass, near_nullspace=motions)
+        return pairs.values, pairs.vectors.to_numpy()
+
+    def multigrid() -> tuple[np.ndarray, np.ndarray]:
+        blocks = K if motions is None else K.tobsr((3, 3))
+        inverse = pyamg.smoothed_aggregation_solver(blocks, B=motions).aspreconditioner()
+        start = np.random.default_rng(0).standard_normal((K.shape[0], count + 2))
+        with warnings.catch_warnings(action="ignore"):  # of the two spare vectors
+            return scipy.sparse.linalg.lobpcg(
+                K, start, B=M, M=inverse, tol=allowed, largest=False, maxiter=200
+            )
+
+    def check(ours: tuple[np.ndarray, np.ndarray], theirs: tuple[np.ndarray, np.ndarray]) -> None:
+        np.testing.assert_allclose(ours[0], np.sort(theirs[0])[:count], rtol=1e-7)
+
+    def shift_invert() -> tuple[np.ndarray, np.ndarray]:
+        return scipy.sparse.linalg.eigsh(K, count, M, sigma=0, tol=1e-8)
+
+    for workspace in bench.workspaces():
+        bench.compare(
+            f"10 lowest modes of a {name}, {K.shape[0]:,} unknowns",
+            0.7,
+            ours=ours,
+            peers={"eigsh with sigma": shift_invert, "pyamg with LOBPCG": multigrid},
+            check=check,
+            prepare=partial(lambda w: (w.matrix(K), w.matrix(M)), workspace),
+        )
+
+
+@case
+def modes_plate(bench: Bench) -> None:
+    _modes(bench, "plate", *plate(bench.size))
+
+
+@case
+def modes_beam(bench: Bench) -> None:
+    _modes(bench, "beam", *beam(bench.size))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from decimal import MAX_EMAX, MIN_EMIN, Context
+from functools import partial
 from typing import Annotated, Any
 
 import hama_ops as hama
@@ -10,6 +11,7 @@ from hama_ops.errors import NotConverged, Overflow
 from hama_ops.jobs.definition import MATRIX_OPTIONS, PICTURE, RESULT, Result, job
 from hama_ops.jobs.inputs import Inputs
 from hama_ops.jobs.matrices import MatrixOperand, as_table, put_beside
+from hama_ops.jobs.solvers import FixedUnknowns, NearNullspace, fixed_unknowns, optional
 
 Count = Annotated[int | None, "How many to find. [default: 6]"]
 Tolerance = Annotated[float, "The residual to reach, relative to each value."]
@@ -29,7 +31,12 @@ def eigen(
     *,
     k: Count = None,
     which: Annotated[str, "largest or smallest."] = "largest",
-    mass: Annotated[str | None, "A mass matrix: a file, or hama://NAME."] = None,
+    mass: Annotated[str | None, "A mass matrix, or a vector: a file, or hama://NAME."] = None,
+    sigma: Annotated[float | None, "Find the values nearest to this one."] = None,
+    x0: Annotated[str | None, "Guesses at the vectors: a file, or hama://NAME."] = None,
+    fixed: FixedUnknowns = None,
+    near_nullspace: NearNullspace = None,
+    preconditioner: Annotated[str, "auto, chebyshev, amg or sparse-lu."] = "auto",
     tol: Tolerance = 1e-8,
     max_iterations: Limit = 2000,
     seed: Seed = 0,
@@ -38,18 +45,74 @@ def eigen(
     plot_convergence: ConvergencePlot = None,
 ) -> Result:
     """Find eigenvalues of a symmetric matrix. The output is the eigenvectors, as columns."""
-    A, M = as_table(inputs, a), None if mass is None else as_table(inputs, mass)
+    A, M, start, held, near = optional(inputs, a, mass, x0, fixed, near_nullspace)
+    find = partial(
+        hama.eigen,
+        as_table(inputs, a),
+        k,
+        which,
+        mass=M,
+        sigma=sigma,
+        x0=start,
+        fixed=fixed_unknowns(held, A.shape[0]),
+        near_nullspace=near,
+        preconditioner=preconditioner,
+        tol=tol,
+        max_iterations=max_iterations,
+        seed=seed,
+    )
+    pairs = _watched(find, plot_convergence, f"Eigenpairs of {_short(a)}")
+    if plot:
+        kind = (
+            f"{which.capitalize()} eigenvalues" if sigma is None else f"Eigenvalues near {sigma:g}"
+        )
+        _plots().spectrum(plot, pairs.values, f"{kind} of {_short(a)}")
+    put_beside(inputs, pairs.vectors, pairs.values, values_output)
+    figures = {**_figures(pairs.values, pairs), "preconditioners": list(pairs.preconditioners)}
+    stored = {"stored": pairs.stored} if pairs.stored else {}
+    return Result(pairs.vectors, figures | stored, pairs.history)
+
+
+@job(MATRIX_OPTIONS, "matrix", "hama eigs chain.mtx -k 2 --left -o vectors.npy")
+def eigs(
+    inputs: Inputs,
+    a: MatrixOperand,
+    *,
+    k: Count = None,
+    which: Annotated[str, "largest in magnitude, rightmost or leftmost."] = "largest",
+    left: Annotated[bool, "Use the transpose, as for a Markov chain's steady state."] = False,
+    tol: Tolerance = 1e-8,
+    max_iterations: Limit = 2000,
+    seed: Seed = 0,
+    values_output: ValuesOutput = None,
+    plot_convergence: ConvergencePlot = None,
+) -> Result:
+    """Find eigenvalues of any square matrix. The output is the complex eigenvectors, as columns."""
+    A = as_table(inputs, a).T if left else as_table(inputs, a)
     pairs = _watched(
-        lambda: hama.eigen(A, k, which, mass=M, tol=tol, max_iterations=max_iterations, seed=seed),
+        lambda: hama.eigs(A, k, which, tol=tol, max_iterations=max_iterations, seed=seed),
         plot_convergence,
         f"Eigenpairs of {_short(a)}",
     )
-    if plot:
-        title = f"{which.capitalize()} eigenvalues of {_short(a)}"
-        _plots().spectrum(plot, pairs.values, title)
     put_beside(inputs, pairs.vectors, pairs.values, values_output)
-    stored = {"stored": pairs.stored} if pairs.stored else {}
-    return Result(pairs.vectors, {**_figures(pairs.values, pairs), **stored}, pairs.history)
+    parts = {"real": pairs.values.real.tolist(), "imag": pairs.values.imag.tolist()}
+    return Result(pairs.vectors, _figures(pairs.values, pairs) | {"values": parts}, pairs.history)
+
+
+@job(MATRIX_OPTIONS, "matrix", "hama expm heat.mtx start.npy -t 0.5 -o later.npy")
+def expm(
+    inputs: Inputs,
+    a: MatrixOperand,
+    v: Annotated[str, "The vectors, one a column: a file, or hama://NAME."],
+    *,
+    t: Annotated[float, "The time."] = 1.0,
+    tol: Annotated[float, "The error to reach, relative to each result."] = 1e-10,
+    max_iterations: Annotated[int, "Give up after this many steps in time."] = 10_000,
+) -> Result:
+    """Multiply vectors by exp(t A), which solves x' = A x from x(0) = v."""
+    _, start = inputs.matrices(a, v)
+    A = as_table(inputs, a)
+    return Result(hama.expm_multiply(A, start, t, tol=tol, max_iterations=max_iterations))
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama svd ratings.npz -k 20 -o u.npy --v-output v.npy")

@@ -102,3 +102,52 @@ def test_an_empty_matrix_has_no_values(run, cli):
     status, _, errors = cli("eigen", "empty.npy")
     assert status == 2
     assert "has no entries" in errors
+
+
+@pytest.mark.parametrize("fixed", ["0\n99\n", "0.0,-1\n", "1\n" + "0\n" * 98 + "1\n"])
+def test_solve_with_fixed_unknowns_from_any_list(run, fixed):
+    Path("fixed.csv").write_text(fixed)
+    Path("ends.csv").write_text("1\n100\n")
+    np.save("zero.npy", np.zeros(100))
+    run("solve line.mtx zero.npy --fixed fixed.csv --values ends.csv -o x.npy")
+    assert_allclose(np.load("x.npy"), np.arange(1, 101), rtol=1e-6)
+    run("solve line.mtx zero.npy --fixed fixed.csv --values -2.5 -o x.npy")
+    assert_allclose(np.load("x.npy"), -2.5, rtol=1e-6)
+
+
+def test_solve_counts_every_input_in_the_lineage(run, cli):
+    ring = line(100).toarray() - np.eye(100, k=99) - np.eye(100, k=-99)
+    wave = np.cos(2 * np.pi * np.arange(100) / 100)
+    for name, array in (("ring", ring), ("b", ring @ wave), ("ones", np.ones(100))):
+        np.save(f"{name}.npy", array)
+    run("import ones.npy constant")
+    summary = run(
+        "solve ring.npy b.npy --nullspace hama://constant --near-nullspace ones.npy --atol 1e-12 "
+        "--method cg --preconditioner amg -o hama://x"
+    )
+    run("export x x.npy")
+    assert_allclose(np.load("x.npy"), wave, atol=1e-6)
+    shown = cli("info", "x")[1]
+    assert (summary["preconditioner"], "constant@1" in shown, "ones.npy" in shown) == ("amg", 1, 1)
+
+
+def test_eigen_with_all_its_inputs(run):
+    np.save("masses.npy", np.full(100, 2))
+    np.save("ends.npy", [0, 99])
+    common = "eigen line.mtx -k 2 --mass masses.npy --fixed ends.npy"
+    assert_allclose(run(f"{common} --sigma 1 -o x.npy")["values"], line_values(98)[48:50] / 2)
+    summary = run(
+        f"{common} --which smallest --x0 x.npy --near-nullspace masses.npy --preconditioner amg"
+    )
+    assert_allclose(summary["values"], line_values(98)[:2] / 2)
+    assert summary["preconditioners"] == ["amg"]
+
+
+def test_eigs_and_expm(run):
+    np.save("chain.npy", [[0.9, 0.1], [0.5, 0.5]])
+    summary = run("eigs chain.npy --left -o x.npy --values-output w.npy")
+    assert_allclose([summary["values"]["real"], np.load("w.npy")], [[1, 0.4]] * 2)
+    assert_allclose(np.load("x.npy")[:, 0], np.array([5, 1]) / 26**0.5)
+    assert len(run("eigs chain.npy")["first"]) == 2
+    np.save("ones.npy", np.ones(2))
+    assert_allclose(run("expm chain.npy ones.npy -t -2")["first"], np.exp([-2, -2]))

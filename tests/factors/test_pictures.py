@@ -89,3 +89,13 @@ def test_refusals(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(hama.InputError, match=r"pip install.*\[plot\]"):
         plots.check(tmp_path / "a.png")
+
+
+def test_the_vibration_example(tmp_path, capsys):
+    from examples import vibration
+
+    vibration.main(tmp_path / "drum.png")
+    values = [float(word) for word in capsys.readouterr().out.split()[1:]]
+    # Of the L-shaped membrane itself (Fox, Henrici and Moler, 1967).
+    assert values == pytest.approx([9.640, 15.197, 19.739, 29.521, 31.913, 41.475], rel=2e-3)
+    assert (tmp_path / "drum.png").read_bytes().startswith(b"\x89PNG")

@@ -9,11 +9,13 @@ import numpy as np
 
 from hama_ops.engines.bsp import Peer
 from hama_ops.kernels.blas import gemm
+from hama_ops.linalg.blocks import Block, plain
 from hama_ops.linalg.direct.stripes import broadcast
 from hama_ops.linalg.numbers import EPS
 
 T = TypeVar("T")
 NOISE = 64 * EPS  # what rounding leaves of a residual, relative to the terms of its sums
+BAND = 256  # rows at a time
 
 
 async def decide(peer: Peer, function: Callable[..., T], *terms: Any) -> T:
@@ -22,7 +24,13 @@ async def decide(peer: Peer, function: Callable[..., T], *terms: Any) -> T:
     One partition works it out for all: on another processor, LAPACK might flip a vector's sign.
     """
     totals = await peer.sum(terms)
-    return await broadcast(peer, 0, None if peer.index else function(*totals))
+    return _plain(await broadcast(peer, 0, None if peer.index else function(*totals)))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return plain(value) if isinstance(value, np.ndarray) else value
 
 
 def random_block(rows: int, width: int, *seed: int) -> np.ndarray:
@@ -32,6 +40,19 @@ def random_block(rows: int, width: int, *seed: int) -> np.ndarray:
 def squares(block: np.ndarray) -> np.ndarray:
     """This partition's part of each column's squared length."""
     return np.einsum("ij,ij->j", block, block)
+
+
+async def row_weights(peer: Peer, panel: Block) -> np.ndarray:
+    """The square of each row's sum of magnitudes, which sets the scale of rounding in that row.
+
+    A norm of the whole matrix would let one stiff spring hide the errors of all soft ones.
+    """
+    step = BAND if isinstance(panel, np.ndarray) else BAND**2
+    sums = np.zeros(panel.shape[0])
+    for start in range(0, len(sums), step):
+        sums[start : start + step] = abs(panel[start : start + step]).sum(axis=1, dtype=float)
+    logarithms, count = await peer.sum((np.log(sums[sums > 0]).sum(), np.count_nonzero(sums)))
+    return np.where(sums > 0, sums, np.exp(logarithms / max(1, count))) ** 2
 
 
 def whitening(gram: np.ndarray) -> tuple[np.ndarray, float]:

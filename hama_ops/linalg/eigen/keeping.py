@@ -10,7 +10,7 @@ from hama_ops.linalg.matrix import Matrix
 from hama_ops.storage.names import LONGEST, parse_name
 
 if TYPE_CHECKING:
-    from hama_ops.linalg.eigen.pairs import Eigenpairs
+    from hama_ops.linalg.eigen.search import Eigenpairs
 
 
 def keep_with(A: Matrix, masses: list[Matrix], which: str, pairs: Eigenpairs) -> str | None:

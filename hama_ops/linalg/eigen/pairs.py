@@ -1,45 +1,33 @@
-"""`hama.eigen`: checks a symmetric eigenproblem, runs LOBPCG, and keeps the pairs."""
+"""`hama.eigen`: checks a symmetric eigenproblem, and gives it a mass that LOBPCG can work with."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.bsp import run_loop
 from hama_ops.errors import InputError
+from hama_ops.linalg.composing import diags
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square
-from hama_ops.linalg.direct.scaling import shifted
 from hama_ops.linalg.eigen.keeping import keep_with
-from hama_ops.linalg.eigen.lobpcg import Problem, block_width, lobpcg
-from hama_ops.linalg.eigen.ritz import require_definite
-from hama_ops.linalg.eigen.stopping import Goal, Verdict, safe_exponent
+from hama_ops.linalg.eigen.lobpcg import block_width
+from hama_ops.linalg.eigen.mass import high_value, is_singular
+from hama_ops.linalg.eigen.search import PRECONDITIONERS, Eigenpairs, Search
+from hama_ops.linalg.eigen.stopping import Goal
 from hama_ops.linalg.eigen.symmetry import symmetric
-from hama_ops.linalg.grid import column_grid
-from hama_ops.linalg.matrix import Matrix, in_order, operands, size_of
-from hama_ops.linalg.operator import panels_of
+from hama_ops.linalg.equivalents import Fixed
+from hama_ops.linalg.matrix import Matrix, in_order, operands, size_of, split_like
+from hama_ops.linalg.preconditioners.custom import from_inverse
+from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.properties import survey
-from hama_ops.linalg.reblock import every_panel, reblock
 
 SIGNS = {"largest": -1.0, "smallest": 1.0}
-MASS_SEARCH = Goal(count=1, tol=1e-4, seed=0, max_iterations=15, resumable=False)
 BLOCKS = 16  # of vectors that the loop holds at its peak
-
-
-@dataclass(frozen=True)
-class Eigenpairs:
-    values: np.ndarray  # the most extreme first
-    vectors: Matrix  # a column for each value; orthonormal, in the mass matrix if there is one
-    residuals: np.ndarray  # norm(A x - value * M x), computed from these very numbers
-    iterations: int
-    history: list[float] = field(repr=False)  # the worst relative residual, at each iteration
-    reason: str | None = None  # why it failed
-    stored: str | None = None  # where the vectors are, if they were kept with a stored matrix
-
-    @property
-    def converged(self) -> bool:
-        return self.reason is None
+HEADROOM = 16  # of the cap on a singular pencil's values, over the wanted ones
+INFINITE = 1e-11  # a value that is so close to the cap
 
 
 def eigen(
@@ -48,90 +36,179 @@ def eigen(
     which: str = "largest",
     *,
     mass: Any = None,
+    sigma: float | None = None,
+    x0: Any = None,
+    fixed: Any = None,
+    near_nullspace: Any = None,
+    preconditioner: Any = "auto",
     tol: float = 1e-8,
     max_iterations: int = 2000,
     seed: int = 0,
 ) -> Eigenpairs:
-    """The `k` "largest" or "smallest" solutions of A x = value * M x, or NotConverged.
-
-    A is symmetric, and `mass`, if given, is positive definite. Values count with their signs.
-    `k` is 6 by default, or all if there are fewer. Each pair meets
+    """`k` solutions of A x = value * M x for a symmetric A, or NotConverged. Each pair meets
 
         norm(A x - value * M x) <= tol * abs(value) * norm(M x)
 
     unless its value is so near zero that the residual is down to the rounding of A x. If the
     masses differ much, the unknowns are first scaled to equal masses, so units do not matter.
+
+    Parameters
+    ----------
+    k : int
+        6 by default, or all if there are fewer.
+    which : str
+        "largest" or "smallest". Values count with their signs.
+    mass : Matrix or array, optional
+        Symmetric and positive semidefinite, or a vector of lumped masses.
+    sigma : float, optional
+        Find the values nearest to it, whatever `which` is.
+    x0 : Matrix or array, optional
+        Guesses at some of the vectors, as columns.
+    fixed : array of int or bool, optional
+        Unknowns that are held at 0.
+    near_nullspace : Matrix or array, optional
+        For multigrid, as in `solve`.
+    preconditioner : str, Preconditioner, matrix, LinearOperator or MatrixFree
+        "chebyshev", "amg", "sparse-lu", or an approximate inverse of A as in `solve`. "auto"
+        chooses by expected cost.
     """
     if not isinstance(which, str) or which.lower() not in SIGNS:
         raise InputError(f"which must be largest or smallest, not {which!r}")
-    which = which.lower()
+    if sigma is not None and not (isinstance(sigma, Real) and math.isfinite(sigma)):
+        raise InputError(f"sigma must be a real number, not {sigma!r}")
+    which = which.lower() if sigma is None else f"nearest to {sigma:g}"
     A, *masses = operands(A, *([] if mass is None else [mass]))
-    size = square(A).shape[0]
+    K = symmetric(in_order(square(A)), "A") if A.shape[0] else square(A)
+    M = _mass_matrix(K, masses[0]) if masses else None
+    size, free = A.shape[0], None
+    if fixed is not None:
+        held = Fixed.of(K, fixed)
+        K, M = held.matrix, None if M is None else Fixed.of(M, held.positions).matrix
+        size, free = size - len(np.unique(held.positions)), held.free
     goal = Goal.of(min(6, size) if k is None else k, size, tol, seed, max_iterations)
     require_memory(A, BLOCKS * 8 * size * block_width(goal.count, size), f"{goal.count} eigenpairs")
-    if masses and masses[0].shape != A.shape:
-        raise InputError(f"shapes do not fit: A is {size_of(A)}, and mass is {size_of(masses[0])}")
-
-    stiffness = symmetric(in_order(A), "A")
-    M = symmetric(in_order(masses[0], A.labels[0]), "mass") if masses else None
     dtype = answer_dtype(*(given.dtype for given in (A, *masses)))
-    if M is not None and survey(M).uneven:
-        pairs = _in_even_units(stiffness, M, goal, which, dtype)
-    else:
-        pairs = _pairs(stiffness, None if M is None else _definite(M), goal, which, dtype)
-    goal.require(pairs, "eigen")
-    return replace(pairs, stored=keep_with(A, masses, which, pairs))
+    start = None if x0 is None else _guesses(K, x0, goal.count)
+    chosen = _checked_preconditioner(K, preconditioner)
+    sign = SIGNS.get(which, 1.0)
+    search = Search(K, M, goal, sign, dtype, size, free, start, chosen, K, near_nullspace)
+    facts = survey(K)
+    indefinite = min(sign * facts.least_diagonal, sign * facts.most_diagonal) < 0
+    if sigma is None and indefinite and chosen not in ("auto", "chebyshev"):
+        raise InputError(
+            f"an inverse of A leads to the values nearest to 0, and A's {which} are not those: "
+            "let the preconditioner be auto"
+        )
+
+    pairs = _with_any_mass(search) if sigma is None else _nearest(search, float(sigma))
+    settings = {"k": goal.count, "which": which, "tol": goal.tol}
+    vectors = A.derive(pairs.vectors.grid, "eigen", *masses, labels=(A.labels[0], None), **settings)
+    goal.require(pairs := replace(pairs, vectors=vectors), "eigen")
+    # With unknowns fixed, they are not the pairs of the stored matrix.
+    return replace(pairs, stored=keep_with(A, masses, which, pairs)) if fixed is None else pairs
 
 
-def _pairs(A: Matrix, M: Matrix | None, goal: Goal, which: str, dtype: np.dtype) -> Eigenpairs:
-    layout = A.grid.layout.panels()
-    a_shift, m_shift = safe_exponent(survey(A).largest), 0
-    mass_panels: list[Any] = [None] * A.partitions
-    if M is not None:
-        mass_panels = every_panel(reblock(M.grid, layout))
-        m_shift = safe_exponent(survey(M).largest)
-    problem = Problem(goal, layout.rows, SIGNS[which], (a_shift, m_shift), dtype)
-    arguments = [(problem, *both) for both in zip(panels_of(A), mass_panels, strict=True)]
-    finished = run_loop(A.context.cluster, "eigen", lobpcg, arguments)
-
-    verdict: Verdict = finished.told[0]
-    grid = column_grid(layout.rows, goal.count, dtype, finished.kept)
-    sources, labels = [] if M is None else [M], (A.labels[0], None)
-    return Eigenpairs(
-        verdict.unscaled(a_shift - m_shift, dtype),
-        A.derive(grid, "eigen", *sources, labels=labels, k=goal.count, which=which, tol=goal.tol),
-        shifted(verdict.residuals, m_shift // 2 - a_shift),
-        len(verdict.history) - 1,
-        verdict.history,
-        verdict.reason,
-    )
+def _mass_matrix(A: Matrix, mass: Matrix) -> Matrix:
+    if mass.shape not in (A.shape, A.shape[:1]):
+        raise InputError(f"shapes do not fit: A is {size_of(A)}, and mass is {size_of(mass)}")
+    M = in_order(diags(mass) if mass.ndim == 1 else mass, A.labels[0])
+    same = M.grid.layout.rows == A.grid.layout.rows
+    return symmetric(M if same else split_like(A, M, "mass"), "mass")
 
 
-def _in_even_units(A: Matrix, M: Matrix, goal: Goal, which: str, dtype: np.dtype) -> Eigenpairs:
+def _guesses(A: Matrix, x0: Any, count: int) -> Matrix | None:
+    """At most `count`, so that some of the block is random and can find what they leave out."""
+    given = _plain(split_like(A, x0, "x0"))
+    if given.dtype.kind == "c":
+        raise InputError("x0 is complex, and eigen takes real numbers")
+    given = given[:, None] if given.ndim == 1 else given[:, :count]
+    return given if given.shape[1] else None
+
+
+def _checked_preconditioner(A: Matrix, given: Any) -> str | Preconditioner:
+    if isinstance(given, Preconditioner):
+        given.require_fit(A.grid.layout.rows)
+        return given
+    if not isinstance(given, str | None):
+        return from_inverse(A, given)
+    if (name := str(given).lower().replace("_", "-")) not in PRECONDITIONERS:
+        names = ", ".join(PRECONDITIONERS)
+        raise InputError(f"preconditioner must be one of {names}, not {given!r}")
+    return name
+
+
+def _nearest(search: Search, sigma: float) -> Eigenpairs:
+    """Below the spectrum, the nearest values are the smallest, which need no factors."""
+    if sigma <= 0 and search.may_be_definite:
+        pairs = _with_any_mass(search)
+        first, last = pairs.values[[0, -1]]
+        if not pairs.converged or sigma - first <= last - sigma:
+            return pairs
+    elif search.preconditioner not in ("auto", "sparse-lu"):
+        raise InputError("a sigma among the values needs sparse-lu: let the preconditioner be auto")
+    return _with_any_mass(replace(search, sigma=sigma))
+
+
+def _with_any_mass(search: Search) -> Eigenpairs:
+    """A singular M gives way to `M + A / cap`. The vectors stay, and each value v becomes
+    `v / (1 + v / cap)`, so those of massless unknowns come down from infinity to the cap."""
+    A, M, sigma = search.A, search.M, search.sigma
+    if M is None or not is_singular(M):
+        return _in_even_units(search)
+    if search.sign < 0:
+        raise InputError(
+            "the mass matrix is singular, not positive definite, so the largest values are "
+            "infinite: ask for the smallest, or give sigma"
+        )
+    cap = HEADROOM * max(high_value(A, M), abs(sigma or 0))
+    goal = replace(search.goal, tol=search.goal.tol / 2)
+    while True:
+        blend = (_plain(M).astype(float) + _plain(A).astype(float) / cap).persist()
+        blend = split_like(_plain(A), blend, "mass")
+        if survey(blend).least_diagonal <= 0 or is_singular(blend):
+            raise InputError("A must be positive definite on the unknowns that have no mass")
+        capped = replace(search, M=blend, goal=goal, dtype=np.dtype(float))
+        if sigma is not None:
+            capped = replace(capped, sigma=sigma / (1 + sigma / cap), centre=1 / (cap + sigma))
+        pairs = _in_even_units(capped)
+        shares = 1 - pairs.values / cap  # of each vector's mass, that is its own
+        if pairs.converged and shares.min() < INFINITE:
+            raise InputError(
+                f"k is {goal.count}, and the singular mass matrix leaves only "
+                f"{np.count_nonzero(shares >= INFINITE)} finite values"
+            )
+        shares = np.maximum(shares, INFINITE)
+        values = pairs.values / shares
+        if not pairs.converged or values.max() <= cap:
+            return _restated(search, pairs, values, pairs.vectors / np.sqrt(shares))
+        cap, search = HEADROOM * values.max(), replace(search, start=pairs.vectors)
+
+
+def _in_even_units(search: Search) -> Eigenpairs:
     """With the unknowns scaled to masses near 1: the residual's norm would see only the largest."""
-    require_definite(survey(M).least_diagonal > 0)
-    masses = M.diagonal().astype(float)
+    A, M, start = search.A, search.M, search.start
+    if M is None or not survey(M).uneven:
+        return search.run()
+    masses = _plain(M).diagonal().astype(float)
     scales = M.cached("scales", np.exp2(-np.rint(np.log2(masses) / 2)).persist)
 
     def even(matrix: Matrix) -> Matrix:
-        return matrix.scale_rows(scales).scale_columns(scales).persist()
+        scaled = _plain(matrix).scale_rows(scales).scale_columns(scales)
+        return split_like(_plain(A), scaled, "mass").persist()
 
-    pairs = _pairs(even(A), M.cached("even", lambda: _definite(even(M))), goal, which, dtype)
-    x = pairs.vectors.scale_rows(scales).astype(dtype).persist()
+    start = None if start is None else start.scale_rows(1 / scales)
+    pairs = replace(search, A=even(A), M=even(M), start=start, scales=scales).run()
+    return _restated(search, pairs, pairs.values, pairs.vectors.scale_rows(scales))
+
+
+def _restated(search: Search, pairs: Eigenpairs, values: np.ndarray, x: Matrix) -> Eigenpairs:
+    """The pairs of an equivalent pencil, as those of `search`."""
+    assert search.M is not None
+    values, x = values.astype(search.dtype), x.astype(search.dtype).persist()
     exact = x.astype(float)
-    residuals = (A @ exact - (M @ exact) * pairs.values).norm(axis=0).to_numpy()
-    vectors = A.derive(x.grid, "eigen", M, k=goal.count, which=which, tol=goal.tol)
-    return replace(pairs, vectors=vectors, residuals=residuals)
+    residuals = (_plain(search.A) @ exact - (_plain(search.M) @ exact) * values).norm(axis=0)
+    return replace(pairs, values=values, vectors=x, residuals=residuals.to_numpy())
 
 
-def _definite(M: Matrix) -> Matrix:
-    """M, unless a short search finds a direction without mass, which the loop might never meet."""
-
-    def search() -> bool:
-        if M.sparse and M.nnz == M.shape[0]:  # it is diagonal
-            return True
-        lowest = _pairs(M, None, MASS_SEARCH, "smallest", np.dtype(float))
-        return bool(lowest.values[0] > (lowest.residuals[0] if lowest.converged else 0))
-
-    require_definite(survey(M).least_diagonal > 0 and M.cached("definite", search))
-    return M
+def _plain(matrix: Matrix) -> Matrix:
+    return matrix.with_labels(None, None)

@@ -1,9 +1,9 @@
-"""One partition's rows of an eigenproblem, and a preconditioner that needs no factorisation.
+"""One partition's rows of an eigenproblem, and a preconditioner that needs no set-up.
 
-The preconditioner is a Chebyshev polynomial (Saad, 2003, 12.3) that approximates the inverse of
-`A - shift M`, scaled by its diagonal, for a shift just under the wanted values. Its steps need no
-sums, and cost far less than an iteration of the eigensolver. Its degree grows as the wanted values
-turn out to be a smaller part of the spectrum.
+Unless another is given, that is a Chebyshev polynomial (Saad, 2003, 12.3) that approximates the
+inverse of `A - shift M`, scaled by its diagonal, for a shift just under the wanted values. Its
+steps need no sums, and cost far less than an iteration of the eigensolver. Its degree grows as the
+wanted values turn out to be a smaller part of the spectrum.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from hama_ops.kernels.jit import kernel
 from hama_ops.linalg.eigen.basis import decide, random_block
 from hama_ops.linalg.numbers import EPS
 from hama_ops.linalg.operator import Operator
+from hama_ops.linalg.preconditioners.interface import Apply
 
 LANCZOS_STEPS = 12
 MAX_DEGREE = 128
@@ -29,12 +30,20 @@ TINY = 1e-100
 
 @dataclass(frozen=True)
 class Pencil:
-    """The lowest pairs of `sign * A x = value * M x` are wanted."""
+    """The lowest pairs of `sign * A x = value * M x` are wanted, unless there is a `centre`.
+
+    Then `inverse` is exactly that of `A - sigma M`, and the wanted pairs are those whose
+    `1 / (value - sigma)` is farthest from the centre.
+    """
 
     peer: Peer
     stiffness: Operator
     mass: Operator | None
     sign: float
+    inverse: Apply | None  # in place of the polynomial
+    free: np.ndarray | None  # a column with 0 for each fixed unknown
+    scales: np.ndarray | None  # that take vectors to the units in which `inverse` works
+    centre: float | None
 
     async def times_a(self, block: np.ndarray) -> np.ndarray:
         product = await self.stiffness.apply(block)
@@ -42,6 +51,12 @@ class Pencil:
 
     async def times_m(self, block: np.ndarray) -> np.ndarray:
         return block if self.mass is None else await self.mass.apply(block)
+
+    async def ranking(self, block: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        """The product whose Rayleigh quotients rank vectors. `masses` is M times the block."""
+        if self.centre is None or not block.shape[1]:
+            return await self.times_a(block) if block.shape[1] else block.copy()
+        return await self.times_m(await self.precondition({}, masses) - self.centre * block)
 
     async def tune(
         self, state: State, values: np.ndarray, residuals: np.ndarray, scale: float
@@ -80,6 +95,15 @@ class Pencil:
         return float(np.median(np.abs(energies) / (lengths + TINY)))
 
     async def precondition(self, state: State, residuals: np.ndarray) -> np.ndarray:
+        if self.inverse is None or not residuals.shape[1]:
+            return await self._polynomial(state, residuals) if residuals.shape[1] else residuals
+        if self.scales is None:
+            block = await self.inverse(residuals)
+        else:
+            block = await self.inverse(residuals / self.scales) / self.scales
+        return block if self.free is None else np.multiply(block, self.free, out=block)
+
+    async def _polynomial(self, state: State, residuals: np.ndarray) -> np.ndarray:
         scaling, low, top = state["scaling"], state["low"], state["top"]
         centre, radius = (top + low) / 2, (top - low) / 2
         current, previous = residuals * (scaling / centre)[:, None], np.zeros_like(residuals)

@@ -19,14 +19,15 @@ SWEEPS = 30
 
 def require_definite(definite: Any) -> None:
     if not definite:
-        raise InputError("the mass matrix is not positive definite")
+        raise InputError("the mass matrix is not positive definite, nor semidefinite")
 
 
 def ritz_vectors(
-    stiffness: np.ndarray, gram: np.ndarray, known: int, wanted: int, error: float
+    stiffness: np.ndarray, gram: np.ndarray, known: int, wanted: int, error: float, outer: bool
 ) -> np.ndarray:
     """The mix of a basis that gives its `wanted` lowest Ritz vectors, to a residual of `error`.
 
+    With `outer` they are those of largest magnitude, to rounding.
     The basis is close to orthonormal, but for directions past the first `known` that were
     dependent and came out short. They are dropped.
     """
@@ -42,14 +43,16 @@ def ritz_vectors(
 
     small = mix.T @ (stiffness + stiffness.T) @ mix / 2
     values, vectors = np.linalg.eigh(small)
+    if outer:
+        error = 16 * NOISE * np.sort(abs(values))[-wanted:][0]
     if NOISE * np.abs(values).max() > error:
         # LAPACK's errors go with the largest value, and would swamp the smallest.
         rows = np.ascontiguousarray(vectors.T)
         small = rows @ small @ vectors
         small = (small + small.T) / 2
         _jacobi(small, rows)
-        vectors = rows[np.argsort(small.diagonal(), kind="stable")].T
-    return mix @ vectors[:, :wanted]
+        values, vectors = small.diagonal(), rows.T
+    return mix @ vectors[:, np.argsort(-abs(values) if outer else values, kind="stable")[:wanted]]
 
 
 @jit(error_model="numpy")

@@ -28,7 +28,6 @@ class Goal:
     tol: float
     seed: int
     max_iterations: int = field(compare=False)
-    resumable: bool = True  # False if reaching the limit is no failure
 
     @classmethod
     def of(cls, k: Any, most: int, tol: Any, seed: Any, max_iterations: Any) -> Goal:
@@ -43,7 +42,7 @@ class Goal:
         limit = whole_number("max_iterations", max_iterations)
         return cls(int(k), float(tol), whole_number("seed", seed), limit)
 
-    def errors(self, residuals: np.ndarray, sizes: np.ndarray, noise: Any) -> np.ndarray:
+    def errors(self, residuals: Any, sizes: Any, noise: Any) -> np.ndarray:
         """Relative residuals. One is within `tol` if `residual <= max(tol * size, noise)`."""
         return residuals / np.maximum(np.maximum(sizes, noise / self.tol), np.finfo(float).tiny)
 
@@ -61,7 +60,7 @@ class Goal:
         """Record an iteration, and give the reason to stop, if any. `objective` should fall."""
         history, worst = state.setdefault("history", []), float(errors[: self.count].max())
         converged, spent = worst <= self.tol and explored, len(history) >= self.max_iterations
-        if spent and not converged and self.resumable:  # a higher limit goes on from here
+        if spent and not converged:  # a higher limit goes on from here
             await peer.tick(state, final=True, iteration=len(history))
         history.append(worst)
         best, lowest = state.get("best", [math.inf, math.inf])

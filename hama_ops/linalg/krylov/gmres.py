@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from hama_ops.kernels.vectors import ratio
+from hama_ops.linalg.krylov.arnoldi import extend
 from hama_ops.linalg.krylov.iteration import CONDITION, Run
 
 # In the state only during a cycle, and with the columns along their first axis.
@@ -27,7 +28,7 @@ async def gmres(run: Run) -> str | None:
             image = run.weighted(
                 await run.multiply(await precondition(run.unweighted(basis[:, step].T)))
             )
-            above, below = await _extend(run, basis[:, : step + 2], image)
+            above, below = await extend(run.peer, basis[:, : step + 2], image)
             if not np.isfinite(below).all():
                 return "breakdown"
             triangle[:, : step + 1, step] = column = _rotate(rotation, above, below)
@@ -71,19 +72,6 @@ async def _begin_cycle(run: Run) -> None:
     run.state.update(
         zip(CYCLE, (basis, rotation, triangle, estimates, *marks), strict=True), step=0
     )
-
-
-async def _extend(run: Run, basis: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Make the last of `basis` from `image`. Returns its parts along the others, and the rest."""
-    known, fresh = basis[:, :-1], basis[:, -1:]
-    fresh[:, 0] = image.T
-    first = await run.peer.sum(fresh @ known.mT)
-    fresh -= first @ known
-    second, squares = await run.peer.sum((fresh @ known.mT, fresh @ fresh.mT))
-    fresh -= second @ known
-    length = np.sqrt(abs(squares - second @ second.mT))
-    fresh *= ratio(1, length)
-    return (first + second)[:, 0], length.ravel()
 
 
 def _rotate(rotation: np.ndarray, above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -1,0 +1,192 @@
+"""`hama.eigs`: a few eigenpairs of any square matrix, by Krylov-Schur iteration (Stewart, 2001).
+
+An iteration fills an Arnoldi basis, and shrinks it to the best Schur vectors. One starting vector
+leads to only one copy of a repeated value. So converged vectors are locked, and the search goes on
+from a new random one, until the best value that it finds is clearly not wanted.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from hama_ops.engines.bsp import Outcome, Peer, State, run_loop
+from hama_ops.errors import InputError
+from hama_ops.linalg.blocks import Block
+from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square, working_dtype
+from hama_ops.linalg.eigen.basis import NOISE, decide, random_block, row_weights, upright
+from hama_ops.linalg.eigen.search import Eigenpairs
+from hama_ops.linalg.eigen.stopping import Goal, Verdict, safe_exponent
+from hama_ops.linalg.grid import column_grid
+from hama_ops.linalg.krylov.arnoldi import arnoldi_step, extend, multiplier
+from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix import in_order
+from hama_ops.linalg.numbers import EPS, not_finite, peak
+from hama_ops.linalg.operator import panels_of
+from hama_ops.linalg.properties import UNEVEN
+
+ENDS = {"largest": "lm", "rightmost": "lr", "leftmost": "sr"}  # with SciPy's names
+MARGIN = 10  # of the estimates under `tol`, as each locking leaves an error
+TIE = 1e-7  # between magnitudes, within which the rightmost value wins: 1 comes before -1
+
+
+@dataclass(frozen=True)
+class _Plan:
+    goal: Goal
+    splits: Splits
+    which: str
+    most: int  # vectors in the basis
+    dtype: np.dtype  # of the results
+
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        if self.which == "lm":
+            return abs(values) + TIE * values.real
+        return values.real if self.which == "lr" else -values.real
+
+
+def eigs(
+    A: Any,
+    k: int | None = None,
+    which: str = "largest",
+    *,
+    tol: float = 1e-8,
+    max_iterations: int = 2000,
+    seed: int = 0,
+) -> Eigenpairs:
+    """`k` solutions of A x = value * x for a real or complex A, or NotConverged.
+
+    They are the "largest" in magnitude, the "rightmost" or the "leftmost". Values and vectors are
+    complex, and each vector has length 1. Each pair has a residual of at most `tol` times its
+    value, or down to rounding. For a Markov chain's stationary distribution, give `P.T`.
+    """
+    if (end := ENDS.get(str(which).lower(), str(which).lower())) not in ENDS.values():
+        raise InputError(f"which must be largest, rightmost or leftmost, not {which!r}")
+    A = in_order(square(A))
+    size, splits = A.shape[0], A.grid.layout.rows
+    goal = Goal.of(min(6, size) if k is None else k, size, tol, seed, max_iterations)
+    most = max(40, 3 * goal.count + 10)
+    most = size if size <= 2 * most else most
+    require_memory(A, 2 * working_dtype(A.dtype).itemsize * size * most, f"{goal.count} eigenpairs")
+    plan = _Plan(goal, splits, end, most, np.result_type(answer_dtype(A.dtype), np.complex64))
+    arguments = [(plan, panel) for panel in panels_of(A)]
+    finished = run_loop(A.context.cluster, "eigs", _krylov_schur, arguments)
+
+    verdict, exponent = finished.told[0]
+    grid = column_grid(splits, goal.count, plan.dtype, finished.kept)
+    pairs = Eigenpairs(
+        verdict.unscaled(exponent, np.finfo(plan.dtype).dtype).view(plan.dtype),
+        A.derive(grid, "eigs", labels=(A.labels[0], None), k=goal.count, which=which, tol=goal.tol),
+        np.ldexp(verdict.residuals, -exponent),
+        len(verdict.history) - 1,
+        verdict.history,
+        verdict.reason,
+    )
+    goal.require(pairs, "eigs")
+    return pairs
+
+
+async def _krylov_schur(peer: Peer, plan: _Plan, panel: Block) -> Outcome:
+    goal, most, rows, dtype = plan.goal, plan.most, panel.shape[0], working_dtype(panel.dtype)
+    if not math.isfinite(largest := await peer.max(peak(abs(panel)))):
+        raise not_finite("A")
+    exponent, whole = safe_exponent(largest), most == plan.splits[-1]
+    multiply = await multiplier(peer, panel, plan.splits, exponent)
+    state = peer.restored or {
+        "basis": np.zeros((1, most + 1, rows), dtype),
+        "h": np.zeros((1, most + 1, most), dtype),
+        "kept": 0,
+        "draws": 0,
+        "locked": -math.inf,  # the sum of the locked values' scores
+    }
+    basis, h = state["basis"], state["h"]
+    if not state["draws"]:
+        await _draw(peer, state, goal.seed, 0)
+
+    while True:
+        for step in range(state["kept"], most):
+            if await arnoldi_step(peer, multiply, basis, h, step) and step + 1 < most:
+                await _draw(peer, state, goal.seed, step + 1)
+        t, q, values, (wanted, spare, kept) = await decide(peer, partial(_schur, plan, h[0, :most]))
+        misses, scores, norm = h[0, most] @ q * (not whole), plan.scores(values), abs(t).max()
+        least = np.sort(scores[:wanted])[::-1][: goal.count]
+        size = abs(values[:wanted]).min()
+        error = goal.errors(np.linalg.norm(misses[:wanted]), size / MARGIN, EPS * norm)
+        better = least.sum() > state["locked"] + max(goal.tol * abs(least).sum(), NOISE * norm)
+        if not better and not whole:
+            gap = least[-1] - scores[wanted]
+            doubt = np.linalg.norm(misses[wanted:spare])
+            error = max(error, goal.errors(doubt, abs(values[wanted]), max(gap / 100, EPS * norm)))
+        errors, sure = np.array([error]), whole or not better
+        if ending := await goal.judge(peer, state, errors, -float(least.sum()), sure):
+            break
+        if lock := error <= goal.tol:
+            kept, state["locked"] = wanted, least.sum()
+            state.pop("best", None)
+        basis[0, :kept], basis[0, kept] = q[:, :kept].T @ basis[0, :most], basis[0, most]
+        h[:] = 0
+        h[0, :kept, :kept], h[0, kept, :kept] = t[:kept, :kept], misses[:kept] * (not lock)
+        if lock or not misses.any():
+            await _draw(peer, state, goal.seed, kept)
+        state["kept"] = kept
+        await goal.tick(peer, state)
+
+    values, mix = await decide(peer, partial(_pairs, plan, t[:wanted, :wanted], NOISE * norm))
+    x = (q[:, :wanted].T @ basis[0, :most]).T @ mix
+    x = x * (await upright(peer, x)).conj()
+
+    async def residuals(x: np.ndarray) -> np.ndarray:
+        return np.sqrt(await peer.sum((abs(await multiply(x) - x * values) ** 2).sum(axis=0)))
+
+    # One stiff row must not excuse the errors of vectors that keep clear of it.
+    terms = await peer.sum(await row_weights(peer, abs(panel) * 2.0**exponent) @ abs(x) ** 2)
+    noise = NOISE * math.sqrt(most) * np.minimum(norm, UNEVEN * np.sqrt(terms))
+    worst = float(goal.errors(norms := await residuals(x), abs(values), noise).max())
+    if ending == "converged":
+        ending, state["history"][-1] = "stagnation" if worst > goal.tol else ending, worst
+    if plan.dtype != x.dtype:
+        norms = await residuals((x := x.astype(plan.dtype)).astype(complex))
+    verdict = Verdict(values.view(float), norms, state["history"], ending)
+    return Outcome(x, None if peer.index else (verdict, exponent))
+
+
+async def _draw(peer: Peer, state: State, seed: int, place: int) -> None:
+    state["draws"] += 1
+    noise = random_block(state["basis"].shape[2], 1, seed, peer.index, state["draws"])
+    await extend(peer, state["basis"][:, : place + 1], noise)
+
+
+def _schur(plan: _Plan, h: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
+    """The Schur form and its diagonal, which starts with the wanted values, then the next best,
+    then the others to keep; and where these end. A real matrix's pairs are never parted."""
+    t, q = scipy.linalg.schur(h)
+    reorder = scipy.linalg.get_lapack_funcs("trsen", (t,))
+    ends: list[int] = []
+    while True:
+        values = (t if t.dtype.kind == "c" else scipy.linalg.rsf2csf(t, q)[0]).diagonal()
+        if len(ends) == 3:
+            return t, q, values, ends
+        first = ends[-1] if ends else 0
+        more = (plan.goal.count, 1, (len(t) - first) // 2 - 2)[len(ends)]
+        chosen = np.arange(len(t)) < first
+        chosen[first + np.argsort(-plan.scores(values[first:]), kind="stable")[: max(0, more)]] = 1
+        t, q, *_, end, _, _, _ = reorder(chosen, t, q, job="N")
+        ends.append(end + bool(0 < end < len(t) and t[end, end - 1]))
+
+
+def _pairs(plan: _Plan, t: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """The wanted eigenpairs of a Schur form. Copies of a value get orthonormal vectors, if any."""
+    values, vectors = (each.astype(complex) for each in np.linalg.eig(t))
+    order = np.lexsort((-values.imag, -plan.scores(values)))
+    values, vectors = values[order], vectors[:, order]
+    allowed = np.maximum(plan.goal.tol * abs(values), noise) / 2
+    for first, copies in enumerate(abs(values - values[:, None]) <= allowed):
+        if (count := copies.sum()) > 1 and copies.argmax() == first:
+            _, sizes, right = np.linalg.svd(t - values[first] * np.eye(len(t)))
+            if sizes[-count] <= allowed[first]:
+                vectors[:, copies] = right[-count:].conj().T
+    return values[: plan.goal.count], vectors[:, : plan.goal.count]
