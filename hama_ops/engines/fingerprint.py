@@ -25,13 +25,15 @@ ATOMS = frozenset({type(None), bool, int, float, str, bytes, pickle.PickleBuffer
 _NATIVE = ATOMS | {list, tuple, dict}
 # Data of any other class has methods that may have changed since the checkpoint.
 _PACKAGES = "builtins", "hama_ops", "numpy", "pyarrow", "scipy"
+# The metadata of a dataclass field that a resumed loop may raise. Digests leave such fields out.
+ITERATION_LIMIT = {"hama_iteration_limit": True}
 
 release = cache(partial(version, "hama-ops"))
 
 
 def digest(value: Any, limits: list[int] | None = None) -> str:
     """With `limits`, the value is a loop's settings: it may hold functions and users' classes,
-    and its iteration limits go to `limits`."""
+    and its ITERATION_LIMIT fields go to `limits`."""
     return Hasher(limits).digest([value]) or uuid.uuid4().hex
 
 
@@ -98,7 +100,7 @@ class Hasher(pickle.Pickler):
             content = []
             for field in dataclasses.fields(value):
                 child = getattr(value, field.name)
-                if self._limits is not None and _is_limit(value, field):
+                if self._limits is not None and field.metadata == ITERATION_LIMIT:
                     self._limits.append(child)
                 else:
                     content.append(child)
@@ -114,11 +116,6 @@ class Hasher(pickle.Pickler):
             if isinstance(value, CodeType):
                 return [value.co_code, value.co_consts, value.co_names]
         raise TypeError(type(value))
-
-
-def _is_limit(value: Any, field: dataclasses.Field[Any]) -> bool:
-    ours = type(value).__module__.startswith("hama_ops.")
-    return ours and not field.compare and type(getattr(value, field.name)) is int
 
 
 def _uncopied(data: Any) -> pickle.PickleBuffer:

@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import Any
 
 from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.engines.shipping import Portable
 from hama_ops.engines.user_errors import blaming, brief, function
 from hama_ops.engines.vertex import Vertex, place_of
@@ -213,7 +214,7 @@ class _Nested(Portable):
     update: Callable[[Any, list[Any]], Any]
     until: Callable[[Any, Any], bool] | None
     start: Any
-    limit: int = field(compare=False)
+    limit: int = field(metadata=ITERATION_LIMIT)
 
 
 def iterate(

@@ -20,6 +20,7 @@ from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.engines.choice import run_on
 from hama_ops.engines.dag import keep
 from hama_ops.engines.dry_run import preparing
+from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.engines.origin import derived
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
@@ -50,7 +51,7 @@ class _Rules:
     weighted: bool
     tol: float | None
     count: int | None  # a fixed one, in place of tol: a checkpoint must not be past it
-    iterations: int = field(compare=False)
+    iterations: int = field(metadata=ITERATION_LIMIT)
 
 
 def pagerank(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Peer, State
+from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.errors import InputError, NotConverged, Overflow, positive_number, whole_number
 from hama_ops.linalg.direct.scaling import shifted
 
@@ -27,7 +28,7 @@ class Goal:
     count: int
     tol: float
     seed: int
-    max_iterations: int = field(compare=False)
+    max_iterations: int = field(metadata=ITERATION_LIMIT)
 
     @classmethod
     def of(cls, k: Any, most: int, tol: Any, seed: Any, max_iterations: Any) -> Goal:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
+from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.kernels.vectors import ratio
 from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.krylov.system import Check, Problem, System, corrected
@@ -45,8 +46,9 @@ class Iteration:
     restart: int
     patience: int  # in iterations
     budget: int  # if not 0, it stops as "slow" once it seems to need so many more iterations
-    limit: int = field(compare=False)
-    persist: int = field(compare=False)  # slow progress ends nothing before this iteration
+    limit: int = field(metadata=ITERATION_LIMIT)
+    # Slow progress ends nothing before this iteration.
+    persist: int = field(metadata=ITERATION_LIMIT)
 
 
 class Run:

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
+from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.linalg.blocks import Block, plain, to_dense
 from hama_ops.linalg.grid import column_grid
@@ -47,7 +48,7 @@ class _Settings:
     height: int
     seed: int
     tol: float
-    max_iterations: int = field(compare=False)
+    max_iterations: int = field(metadata=ITERATION_LIMIT)
 
 
 def kmeans(

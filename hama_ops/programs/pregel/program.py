@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.engines.shipping import Portable
 from hama_ops.engines.user_errors import brief, function
 from hama_ops.errors import InputError
@@ -58,7 +59,7 @@ class Program(Portable):
     phase: Any
     compiled: bool
     splits: Splits
-    limit: int = field(compare=False)
+    limit: int = field(metadata=ITERATION_LIMIT)
     weight_question: str = ""
 
     def use_weights(self) -> None:
