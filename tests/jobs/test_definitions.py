@@ -10,7 +10,7 @@ COMMANDS_ONLY = {"export", "import", "run", "sparsity"}
 
 @pytest.mark.parametrize("name", sorted(JOBS.keys() - COMMANDS_ONLY))
 def test_a_job_has_the_defaults_of_its_python_function(name):
-    attribute = name.replace("-", "_")
+    attribute = {"expm": "expm_multiply"}.get(name, name.replace("-", "_"))
     owner = next(o for o in (hama, hama.Workspace, hama.Graph) if hasattr(o, attribute))
     python = inspect.signature(getattr(owner, attribute)).parameters
     shared = [parameter for parameter in JOBS[name].parameters if parameter.name in python]
