@@ -110,13 +110,18 @@ def test_sigma_and_fixed_like_lapack(ws, seed, size, sigma, kind):
     assert_allclose((a @ x - masses[:, None] * x * pairs.values)[free], 0, atol=1e-6)
 
 
+def test_a_sigma_far_above_the_values(ws):
+    verify(line(900), hama.eigen(ws.matrix(line(900)), 2, sigma=1e20), line_values(900)[-2:])
+
+
 def test_a_sigma_below_the_values_needs_no_factors(ws, monkeypatch):
     def refuse(*_):
         raise TooLarge("they are too large")
 
     monkeypatch.setattr(search, "factored", refuse)
     a, values = membrane(12, free=True)
-    verify(a, hama.eigen(ws.matrix(a), 4, sigma=0), values[:4])
+    for k in (1, 4):
+        verify(a, hama.eigen(ws.matrix(a), k, sigma=0), values[:k])
     with pytest.raises(hama.InputError, match="sigma needs a factorisation"):
         hama.eigen(ws.matrix(a), 4, sigma=1)
 

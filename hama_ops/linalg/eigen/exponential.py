@@ -120,7 +120,7 @@ def _solvers(A: Matrix, t: complex, width: int) -> tuple[bool, tuple[Any, Any]]:
                 break
             if step.method == "sparse-lu":
                 try:
-                    made, definite = factored(S, None, 1.0, 0.0, own.symmetric, nudges=[0.0])
+                    made, definite = factored(S, None, 1.0, 0.0, own.symmetric, exact=True)
                 except InputError:
                     continue
                 usable = definite or not own.symmetric

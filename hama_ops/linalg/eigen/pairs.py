@@ -12,6 +12,7 @@ import numpy as np
 from hama_ops.errors import InputError
 from hama_ops.linalg.composing import diags
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square
+from hama_ops.linalg.eigen.basis import NOISE
 from hama_ops.linalg.eigen.keeping import keep_with
 from hama_ops.linalg.eigen.lobpcg import block_width
 from hama_ops.linalg.eigen.mass import high_value, is_singular
@@ -142,7 +143,10 @@ def _nearest(search: Search, sigma: float) -> Eigenpairs:
     if sigma <= 0 and search.may_be_definite:
         pairs = _with_any_mass(search)
         first, last = pairs.values[[0, -1]]
-        if not pairs.converged or sigma - first <= last - sigma:
+        high = (
+            survey(search.A).least_diagonal if search.M is None else high_value(search.A, search.M)
+        )
+        if not pairs.converged or sigma - first <= last - sigma + NOISE * high:
             return pairs
     elif search.preconditioner not in ("auto", "sparse-lu"):
         raise InputError("a sigma among the values needs sparse-lu: let the preconditioner be auto")

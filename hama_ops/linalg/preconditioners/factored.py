@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,16 +68,17 @@ def factored(
     shift: float,
     symmetric: bool,
     exponents: tuple[int, int] = (0, 0),
-    nudges: Sequence[float] = NUDGES,
+    exact: bool = False,
 ) -> tuple[Preconditioner, bool]:
     """For `sign * A - shift * M`, each scaled by its power of two, and whether that is definite.
 
+    Unless `exact`, the shift may move in ways that keep the same eigenvalues nearest to it.
     Raises TooLarge if one worker might not hold the factors.
     """
     panels, splits = panels_of(A), A.grid.layout.rows
     require_room(sum(A.grid.entries.values()), budget := entry_budget(A))
     masses = None if M is None else panels_of(M)
-    given = panels, masses, exponents, sign, shift, nudges, symmetric, budget
+    given = panels, masses, exponents, sign, shift, exact, symmetric, budget
     sweeps = Vertex("sparse-lu", _sweeps, *given, place=panels[0].place)
     with preparing():
         [held], [definite] = keep_and_fetch(
@@ -94,7 +94,7 @@ def _sweeps(
     exponents: tuple[int, int],
     sign: float,
     shift: float,
-    nudges: Sequence[float],
+    exact: bool,
     symmetric: bool,
     budget: int,
 ) -> Sweeps:
@@ -103,6 +103,11 @@ def _sweeps(
 
     a = sign * whole(panels, exponents[0])
     m = whole(masses, exponents[1]) if masses else sp.eye_array(a.shape[0], format="csr")
+    if not exact and m.nnz == m.shape[0]:  # Gershgorin's discs then hold every value
+        centres, radii = a.diagonal(), abs(a).sum(axis=1) - abs(a.diagonal())
+        ends = (centres + [[-1], [1]] * radii) / m.diagonal()
+        shift = np.clip(shift, ends.min(), ends.max())
+    nudges = [0.0] if exact else NUDGES
     ratios = abs(a.diagonal() / m.diagonal())
     scale = abs(shift) + (ratios[ratios > 0].min() if ratios.any() else abs(a).max() or 1)
     tries = (stable_factors(a - (shift - n * scale) * m, symmetric, budget) for n in nudges)
