@@ -10,11 +10,12 @@ An iteration makes a few small sums, and one boundary exchange for each product.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.kernels.blas import gemm
@@ -83,17 +84,26 @@ async def lobpcg(
     """
     goal, splits, (a_shift, m_shift) = problem.goal, problem.splits, problem.exponents
     free, guesses, scales = [await _inward(peer, permutation, each) for each in given]
-    stiffness = await Operator.join(peer, panel, splits, a_shift)
-    mass = None if mass_panel is None else await Operator.join(peer, mass_panel, splits, m_shift)
+
+    async def operators() -> tuple[Operator, Operator | None]:
+        a = await Operator.join(peer, panel, splits, a_shift)
+        m = None if mass_panel is None else await Operator.join(peer, mass_panel, splits, m_shift)
+        return a, m
+
+    stiffness, mass = await operators()
     inverse = None if part is None else await joined(part, stiffness, True)
     pencil = Pencil(peer, stiffness, mass, problem.sign, inverse, free, scales, problem.centre)
+    for_x = pencil
+    if inverse is not None and sp.issparse(panel):  # a halo's arrays last while the width does
+        stiffness, mass = await operators()
+        for_x = replace(pencil, stiffness=stiffness, mass=mass)
     weights = await row_weights(peer, stiffness.panel)
     interior, count = problem.centre is not None, goal.count
     state = peer.restored or {"x": await _start(pencil, problem, weights, guesses), "steps": None}
 
     while True:
         x = state["x"]
-        ax, mx = await pencil.times_a(x), await pencil.times_m(x)
+        ax, mx = await for_x.times_a(x), await for_x.times_m(x)
         xax, xmx = await peer.sum((x.T @ ax, x.T @ mx))
         values = ranks = xax.diagonal() / xmx.diagonal()
         if interior:

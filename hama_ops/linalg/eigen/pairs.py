@@ -26,7 +26,7 @@ from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.properties import survey
 
 SIGNS = {"largest": -1.0, "smallest": 1.0}
-BLOCKS = 16  # of vectors that the loop holds at its peak
+BLOCKS = 20  # of vectors that the loop holds at its peak
 HEADROOM = 16  # of the cap on a singular pencil's values, over the wanted ones
 INFINITE = 1e-11  # a value that is so close to the cap
 
