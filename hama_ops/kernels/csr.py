@@ -58,11 +58,12 @@ class Csr(NamedTuple):
         indptr, row, room = np.zeros(self.rows + 1, INDEX), 0, columns + FIRST_ROOM
         indices, values = np.empty(0, INDEX), np.empty((0, height * width))
         while row < self.rows:
-            used = int(indptr[row])
-            indices, values = (_grown(each, used, room) for each in (indices, values))
+            indices, values = (_grown(each, indptr[row], room) for each in (indices, values))
             row = _times(*operands, *scratch, row, indptr, indices, values)
             room = columns + int(1.1 * indptr[row] * min(self.rows / max(row, 1), 256))
-        return Csr(indptr, indices[: indptr[-1]], values[: indptr[-1]])
+        for each in (indices, values):
+            each.resize((int(indptr[-1]), *each.shape[1:]), refcheck=False)
+        return Csr(indptr, indices, values)
 
 
 def _grown(array: np.ndarray, used: int, room: int) -> np.ndarray:

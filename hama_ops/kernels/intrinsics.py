@@ -73,7 +73,7 @@ def load_run(_: Any, lanes: Any, array: Any, index: Any) -> Any:
     result = types.UniTuple(types.float64, len(lanes))
 
     def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        run = builder.load(_run(context, builder, array, *given[1:], len(lanes)), align=8)
+        run = builder.load(_run(context, builder, array, given[1], given[2], len(lanes)), align=8)
         items = [builder.extract_element(run, ir.IntType(32)(k)) for k in range(len(lanes))]
         return context.make_tuple(builder, result, items)
 
@@ -85,8 +85,8 @@ def add_run(_: Any, lanes: Any, target: Any, at: Any, factor: Any, source: Any, 
     """`target[at] += factor * source[index]` for such runs, in vector registers."""
 
     def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
-        into = _run(context, builder, target, *given[1:3], len(lanes))
-        run = builder.load(_run(context, builder, source, *given[4:], len(lanes)), align=8)
+        into = _run(context, builder, target, given[1], given[2], len(lanes))
+        run = builder.load(_run(context, builder, source, given[4], given[5], len(lanes)), align=8)
         factors = run.type(None)
         for k in range(len(lanes)):
             factors = builder.insert_element(factors, given[3], ir.IntType(32)(k))

@@ -232,7 +232,7 @@ def _search(indptr: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, int]:
                 head += 1
                 if head == level_end:
                     level_end, depth = tail, depth + 1
-            start = np.int64(queue[tail - 1])
+            start = int(queue[tail - 1])
         done, deepest = tail, max(deepest, depth)
     places = np.empty(size, INDEX)
     for place in range(size):

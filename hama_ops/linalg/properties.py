@@ -9,7 +9,7 @@ tested again, scaled to a diagonal of ones, which takes an exchange.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -109,12 +109,19 @@ def _survey(matrix: Matrix) -> Survey:
         arguments = [(panel, *settings) for panel in panels_of(matrix)]
         skew = run_loop(matrix.context.cluster, "survey", _scaled_skew, arguments).told[0]
         symmetric = skew <= tolerance
-    reach, damped, entries, long, *signs = np.sum([p.structure for p in panels], axis=0) / height
+    structure = np.sum([panel.structure for panel in panels], axis=0) / height
+    reach, damped, entries, long, negative, zero, positive = structure
     fits, sampled = np.sum([panel.nodes for panel in panels], axis=0).T
     blocks = [k for k, *n in zip(BLOCK_SIZES, fits, sampled, strict=True) if n[0] > 0.7 * n[1]]
-    saddle, sign = bool(signs[1] or min(signs[::2])), -1.0 if signs[0] > signs[2] else 1.0
-    structure = reach, bool(long > entries / 20), max(blocks, default=1), damped, saddle, sign
-    return Survey(True, largest, symmetric, *extremes, uneven, *structure)
+    return replace(
+        Survey(True, largest, symmetric, *extremes, uneven),
+        reach=reach,
+        hubs=bool(long > entries / 20),
+        block_size=max(blocks, default=1),
+        damped_iterations=damped,
+        saddle=bool(zero or (negative and positive)),
+        sign=-1.0 if negative > positive else 1.0,
+    )
 
 
 async def _scaled_skew(peer: Peer, panel: Block, splits: Splits, exponent: int) -> Outcome:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Awaitable
+from typing import Any
 
 import numpy as np
 
 from hama_ops.kernels.csr import INDEX, Csr, stacked
 from hama_ops.kernels.jit import jit
-from hama_ops.kernels.positions import distinct, group_by_owner, locate
+from hama_ops.kernels.positions import distinct, renumber
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout
 
@@ -47,22 +48,28 @@ async def ghosted_rows(halo: Halo, own: Csr) -> Csr:
     return stacked([rows for _, rows in sorted({**given, peer.index: own}.items())])
 
 
-async def send_rows(layout: Layout, positions: np.ndarray, rows: Csr) -> tuple[np.ndarray, Csr]:
+def send_rows(
+    layout: Layout, positions: np.ndarray, rows: Csr
+) -> Awaitable[tuple[np.ndarray, Csr]]:
     """Give each row to the owner of its position. Returns what came here, with its row numbers."""
-    order, there, starts = group_by_owner(np.array(layout.splits), positions)
-    runs = {owner: slice(*ends) for owner, ends in enumerate(pairwise(starts)) if ends[0] < ends[1]}
+    parcels = layout.parcels(positions, np.arange(rows.rows, dtype=INDEX))
     nothing = positions[:0], rows.take(positions[:0])
-    parcels = {owner: (there[run], rows.take(order[run])) for owner, run in runs.items()}
-    del rows
-    numbers, parts = zip(nothing, *(await layout.peer.exchange(parcels)).values(), strict=True)
+    # Cut before the wait, so that the caller's rows can go.
+    return _arrivals(layout, nothing, {p: (to, rows.take(own)) for p, (to, own) in parcels.items()})
+
+
+async def _arrivals(
+    layout: Layout, nothing: Any, parcels: dict[int, Any]
+) -> tuple[np.ndarray, Csr]:
+    inbox = await layout.peer.exchange(parcels)
+    parcels.clear()
+    numbers, parts = zip(nothing, *inbox.values(), strict=True)
     return np.concatenate(numbers), stacked(parts)
 
 
-async def add_rows(layout: Layout, positions: np.ndarray, rows: Csr) -> Csr:
-    """The partition's rows of the matrix that is the sum of what all partitions give."""
-    numbers, rows = await send_rows(layout, positions, rows)
-    table = distinct(rows.indices)
+def summed(count: int, numbers: np.ndarray, rows: Csr) -> Csr:
+    """So many rows, each the sum of those that have its number."""
+    table, local = renumber(rows.indices)
     choice = Csr.of(np.arange(len(numbers) + 1), numbers, np.ones(len(numbers)))
-    rows = rows._replace(indices=locate(table, rows.indices))
-    total = choice.transposed(layout.rows).times(rows, len(table))
+    total = choice.transposed(count).times(rows._replace(indices=local), len(table))
     return total._replace(indices=table[total.indices])

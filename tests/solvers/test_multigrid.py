@@ -120,6 +120,12 @@ def test_any_cluster_gives_the_same_bits(ws, three, monkeypatch):
     assert error(matrix, b, there) < 1e-6
 
 
+def test_thin_partitions_merge(ws):
+    A = ws.poisson((40, 40, 40), partitions=32)
+    assert hama.amg(A).levels[1].partitions <= 16
+    assert hama.solve(A, noise(64_000), preconditioner="amg").iterations <= 14
+
+
 def test_levels_move_to_fewer_partitions_and_are_explained(ws):
     A = ws.poisson((400, 400), partitions=8)
     levels = hama.amg(A).levels

@@ -17,20 +17,28 @@ import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.kernels.csr import INDEX, Csr
+from hama_ops.kernels.jit import row_kernel
 from hama_ops.linalg.blocks import Block, csr_arrays, to_dense, to_sparse
 from hama_ops.linalg.layout import Splits
 from hama_ops.linalg.numbers import not_finite, quietly
 from hama_ops.linalg.operator import scaled
 from hama_ops.linalg.ordering import Permutation
-from hama_ops.linalg.preconditioners.multigrid.cycle import Hierarchy, Level, smoother
+from hama_ops.linalg.preconditioners.multigrid.cycle import (
+    Arrays,
+    Hierarchy,
+    Level,
+    Smoother,
+    smoother,
+)
 from hama_ops.linalg.preconditioners.multigrid.level import NULL, LevelRows, Transfer
 from hama_ops.linalg.preconditioners.multigrid.transfer import transfer
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout
-from hama_ops.parallel.rows import add_rows, ghosted_rows, private_halo
+from hama_ops.parallel.rows import ghosted_rows, private_halo, send_rows, summed
 
 COARSEST = 300  # rows
 SINGULAR = 30 * NULL  # for an eigenvalue of the last level, in the same scale
+MOST_MERGED = 4  # thin partitions that become one
 PARTITION_ENTRIES = 100_000  # fewer take less time than a partition's exchanges
 
 
@@ -77,14 +85,15 @@ async def set_up(
         else:
             way = await transfer(rows, entries, plan.symmetric)
         coarse, matrix, modes = await _galerkin(rows, way, merge=not earlier)
-        level, coarse_halo = _level(rows, way, coarse, plan.symmetric)
-        indptr, indices, values = level.prolongator
-        arrays = np.square(values), indices.view(np.int32), indptr.view(np.int32)
-        weights = rows.weights @ sp.csr_array(arrays, (layout.rows, coarse_halo.size))
-        del way, arrays
-        rows = LevelRows.of(
-            coarse, matrix, await coarse_halo.reduce(weights), modes.shape[1], modes
-        )
+        coarse_halo, coarse_ghosts, *transfers = _for_the_cycle(way, coarse)
+        del way
+        sweeps = _sweeps(rows, plan.symmetric)
+        level = Level(layout.splits, rows.ghosts, sweeps, coarse.splits, coarse_ghosts, *transfers)
+        weights = _coarse_weights(*level.prolongator, rows.weights, coarse_halo.size)
+        del rows
+        weights = await coarse_halo.reduce(weights)
+        rows = LevelRows.of(coarse, matrix, weights, modes.shape[1], modes)
+        del matrix
         ghosts = await peer.sum(halo.size - layout.rows + coarse_halo.size - coarse.rows)
         sizes.append(LevelSize(layout.size, entries, active, 2 * ghosts))
         levels.append(level)
@@ -115,24 +124,32 @@ async def _galerkin(rows: LevelRows, way: Transfer, merge: bool) -> tuple[Layout
     halo, _, local = private_halo(nodes, ghosted.indices)
     ghosted = ghosted._replace(indices=local)
     own = local[slice(*ghosted.indptr[[rows.halo.owned.start, rows.halo.owned.stop]])]
+    product = rows.matrix.times(ghosted, halo.size)
+    del ghosted
     restriction = Csr(way.prolongator.indptr, own, way.restriction).transposed(halo.size)
-    product = restriction.times(rows.matrix.times(ghosted, halo.size), halo.size)
-    del ghosted, restriction, local, own
+    del local, own
+    product = restriction.times(product, halo.size)
+    del restriction
     product = product._replace(indices=halo.positions(product.indices))
     if merge:
-        nodes = _merged(nodes, await peer.sum(product.values.size), width)
-    matrix = await add_rows(nodes, halo.positions(np.arange(halo.size)), product)
+        nodes = _merged(nodes, *await peer.sum((product.values.size, halo.size)), width)
+    arriving = send_rows(nodes, halo.positions(np.arange(halo.size)), product)
     del product
+    matrix = summed(nodes.rows, *await arriving)
     _, modes = await nodes.send(way.aggregates.positions(), way.modes.reshape(-1, width, width))
     layout = Layout(peer, [width * split for split in nodes.splits])
     return layout, matrix.expanded(width) if width > 1 else matrix, modes.reshape(-1, width)
 
 
-def _merged(nodes: Layout, entries: int, width: int) -> Layout:
-    """The first of each few neighbouring partitions takes the nodes of them all."""
+def _merged(nodes: Layout, entries: int, touched: int, width: int) -> Layout:
+    """The first of each few neighbouring partitions takes the nodes of them all.
+
+    Partitions that have `touched` far more nodes than they own are too thin to hold aggregates.
+    """
     counts = np.diff(nodes.splits)
     filled, merged = np.flatnonzero(counts), np.zeros_like(counts)
-    wanted = min(len(filled), entries // PARTITION_ENTRIES)
+    thinness = np.clip(touched // max(1, nodes.size) - 1, 1, MOST_MERGED)
+    wanted = min(len(filled) // thinness, entries // PARTITION_ENTRIES)
     if wanted <= 1 or nodes.size * width <= COARSEST:
         merged[0] = nodes.size
     else:
@@ -141,18 +158,31 @@ def _merged(nodes: Layout, entries: int, width: int) -> Layout:
     return Layout(nodes.peer, [0, *accumulate(merged.tolist())])
 
 
-def _level(rows: LevelRows, way: Transfer, coarse: Layout, symmetric: bool) -> tuple[Level, Halo]:
-    """As the cycle takes it, with the halo of its coarse vectors."""
+def _for_the_cycle(way: Transfer, coarse: Layout) -> tuple[Halo, np.ndarray, Arrays, Arrays]:
+    """The halo of the coarse vectors, its ghosts, and P and R in its numbers."""
     indptr, columns, values = way.prolongator.expanded(1)
     halo, ghosts, columns = private_halo(coarse, columns)
     restriction = prolongator = indptr, columns, values.astype(np.float32).ravel()
     if way.restriction is not way.prolongator.values:
         restriction = indptr, columns, way.restriction.astype(np.float32).ravel()
+    return halo, ghosts, prolongator, restriction
+
+
+def _sweeps(rows: LevelRows, symmetric: bool) -> Smoother:
     # A support of the other sign must not cost CG or MINRES a definite preconditioner.
     diagonal = np.where(rows.held & symmetric, abs(rows.diagonal), rows.diagonal)
-    sweeps = smoother(rows.matrix, rows.halo.owned.start, diagonal, NULL * rows.weights)
-    splits = rows.halo.layout.splits
-    return Level(splits, rows.ghosts, sweeps, coarse.splits, ghosts, prolongator, restriction), halo
+    return smoother(rows.matrix, rows.halo.owned.start, diagonal, NULL * rows.weights)
+
+
+@row_kernel
+def _coarse_weights(
+    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, weights: np.ndarray, size: int
+) -> np.ndarray:
+    coarse = np.zeros(size)
+    for row, weight in enumerate(weights):
+        for entry in range(indptr[row], indptr[row + 1]):
+            coarse[indices[entry]] += weight * values[entry] * values[entry]
+    return coarse
 
 
 def _lent(peer: Peer, level: Level) -> Transfer:
