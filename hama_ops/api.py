@@ -15,10 +15,10 @@ from hama_ops.graph.graph import Graph
 from hama_ops.graph.values import VertexValues
 from hama_ops.linalg import direct, mining, solvers
 from hama_ops.linalg import eigen as eigensolvers
-from hama_ops.linalg.composing import block_array, diags
 from hama_ops.linalg.direct import *
 from hama_ops.linalg.eigen import *
-from hama_ops.linalg.matrix import Matrix, multiply
+from hama_ops.linalg.matrix.composing import block_array, diags
+from hama_ops.linalg.matrix.matrix import Matrix, multiply
 from hama_ops.linalg.mining import *
 from hama_ops.linalg.solvers import *
 from hama_ops.programs import *

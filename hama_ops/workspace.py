@@ -12,9 +12,9 @@ from hama_ops.graph.graph import Graph
 from hama_ops.graph.sources import GraphSources
 from hama_ops.graph.stored import load_graph
 from hama_ops.graph.values import load_values
-from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.sources import MatrixSources
-from hama_ops.linalg.stored import load_grid
+from hama_ops.linalg.matrix.matrix import Matrix
+from hama_ops.linalg.matrix.sources import MatrixSources
+from hama_ops.linalg.matrix.stored import load_grid
 from hama_ops.programs.pairs import load_pairs
 from hama_ops.settings import resolve
 from hama_ops.storage import Catalog, Lineage

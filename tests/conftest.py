@@ -104,5 +104,6 @@ SAME_PROCESS = {"stack": "storage", "runtime": "engines", "jobs": "cli"}
 def pytest_collection_modifyitems(items):
     """With several test processes, a folder's tests stay together, and so start servers once."""
     for item in items:
-        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        parts = item.path.relative_to(Path(__file__).parent).parts
+        folder = parts[1] if parts[0] == "linalg" else parts[0]
         item.add_marker(pytest.mark.xdist_group(SAME_PROCESS.get(folder, folder)))

@@ -21,8 +21,8 @@ from hama_ops.errors import InputError
 from hama_ops.formats import Edges, GraphFile, Piece, is_frame, open_graph
 from hama_ops.graph.build import BuildOptions, build, build_from
 from hama_ops.graph.graph import Graph
-from hama_ops.linalg.matrix import Matrix, from_value, in_order, size_of
-from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.linalg.matrix.matrix import Matrix, from_value, in_order, size_of
+from hama_ops.linalg.matrix.reblock import every_panel, reblock
 from hama_ops.parallel.column import PartitionedColumn
 from hama_ops.parallel.ids import (
     Ids,

@@ -25,9 +25,9 @@ from hama_ops.graph.adjacency import total_weights
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, tables_by_id
 from hama_ops.kernels.positions import locate
-from hama_ops.linalg.blocks import or_none
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, choose_layout, even_splits
+from hama_ops.linalg.matrix.blocks import or_none
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.layout import Layout, choose_layout, even_splits
 from hama_ops.parallel.column import PartitionedColumn
 from hama_ops.parallel.ids import Ids, take, to_arrow
 from hama_ops.parallel.output import write_tables

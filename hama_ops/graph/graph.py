@@ -25,7 +25,7 @@ from hama_ops.graph.lookup import line_up, scattered
 from hama_ops.graph.stored import save_graph
 from hama_ops.graph.transpose import transpose
 from hama_ops.graph.values import Shard, VertexValues
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.parallel.ids import (
     argsort,
     as_ids,

@@ -24,7 +24,7 @@ from hama_ops.formats.arrays import to_numpy
 from hama_ops.formats.folders import check_table_output
 from hama_ops.formats.packing import pack, unpack
 from hama_ops.formats.pages import html_table
-from hama_ops.linalg.layout import even_splits
+from hama_ops.linalg.matrix.layout import even_splits
 from hama_ops.parallel.ids import Ids, concatenate, inverse, take, to_arrow
 from hama_ops.parallel.output import write_tables
 from hama_ops.parallel.shuffle import (

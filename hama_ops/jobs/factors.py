@@ -193,7 +193,7 @@ def sparsity(
     ] = None,
 ) -> Result:
     """Count a matrix's non-zeros, and draw their pattern."""
-    from hama_ops.linalg.sparsity import sparsity as binned
+    from hama_ops.linalg.matrix.sparsity import sparsity as binned
 
     A = inputs.matrix(a)
     counts = binned(A)

@@ -11,7 +11,7 @@ from hama_ops.jobs.definition import GRAPH_OPTIONS, MATRIX_OPTIONS, Parameter
 
 if TYPE_CHECKING:
     from hama_ops.graph.graph import Graph
-    from hama_ops.linalg.matrix import Matrix
+    from hama_ops.linalg.matrix.matrix import Matrix
     from hama_ops.workspace import Workspace
 
 SCHEME = "hama://"  # as in storage, which loads NumPy: too slow for `hama --help`

@@ -10,14 +10,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.errors import InputError
-from hama_ops.linalg.blocks import Block, to_dense, to_sparse, with_values
-from hama_ops.linalg.composing import block_array
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.labels import is_pandas
-from hama_ops.linalg.layout import Layout
-from hama_ops.linalg.matrix import Matrix, from_value, size_of, split_like
+from hama_ops.linalg.matrix.blocks import Block, to_dense, to_sparse, with_values
+from hama_ops.linalg.matrix.composing import block_array
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.labels import is_pandas
+from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.matrix import Matrix, from_value, size_of, split_like
+from hama_ops.linalg.matrix.reblock import every_panel, reblock
 from hama_ops.linalg.operator import panels_of
-from hama_ops.linalg.reblock import every_panel, reblock
 
 
 def plain(matrix: Matrix) -> Matrix:

@@ -15,7 +15,7 @@ from hama_ops.engines.dag import put
 from hama_ops.engines.shipping import Cargo
 from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError, whole_number
-from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.linalg.operator import Operator, Rows
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout

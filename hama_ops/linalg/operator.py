@@ -12,10 +12,10 @@ from hama_ops.engines.bsp import Peer
 from hama_ops.engines.dag import keep
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.kernels import spmv
-from hama_ops.linalg.blocks import Block, csr_arrays, plain, unsigned, values_of, with_values
-from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.numbers import cast
-from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.linalg.matrix.blocks import Block, csr_arrays, plain, unsigned, values_of, with_values
+from hama_ops.linalg.matrix.matrix import Matrix
+from hama_ops.linalg.matrix.numbers import cast
+from hama_ops.linalg.matrix.reblock import every_panel, reblock
 from hama_ops.parallel.halo import Halo, should_share
 from hama_ops.parallel.layout import Layout
 

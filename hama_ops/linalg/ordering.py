@@ -18,10 +18,10 @@ from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.vertex import Held
 from hama_ops.kernels.csr import INDEX, Csr
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.blocks import Block, csr_arrays, to_dense, unsigned
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.blocks import Block, csr_arrays, to_dense, unsigned
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.properties import survey
 from hama_ops.parallel.halo import Halo

@@ -18,10 +18,10 @@ from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dag import fetch
 from hama_ops.errors import InputError
 from hama_ops.kernels.jit import kernel, row_kernel
-from hama_ops.linalg.blocks import Block, csr_arrays
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.numbers import EPS, not_finite, peak, scaling_exponent
+from hama_ops.linalg.matrix.blocks import Block, csr_arrays
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.matrix import Matrix
+from hama_ops.linalg.matrix.numbers import EPS, not_finite, peak, scaling_exponent
 from hama_ops.linalg.operator import FAINTEST, Operator, over_panels, panels_of, row_peaks, scaled
 
 PROBES = 2

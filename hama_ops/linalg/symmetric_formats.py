@@ -15,8 +15,8 @@ from hama_ops.engines.dag import keep
 from hama_ops.engines.vertex import Held
 from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import row_kernel
-from hama_ops.linalg.blocks import Block, unsigned
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.blocks import Block, unsigned
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.operator import over_panels
 
 LEAST_ENTRIES = 500_000  # a smaller matrix stays in the cache as it is

@@ -14,8 +14,8 @@ from hama_ops.engines.shipping import Portable
 from hama_ops.engines.user_errors import blaming, brief, function
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError, NotConverged, whole_number
-from hama_ops.linalg.blocks import assemble_or_zeros
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.blocks import assemble_or_zeros
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.programs.copies import private
 from hama_ops.programs.identity import run_digest
 from hama_ops.programs.runner import Runner, context_for, runner_for

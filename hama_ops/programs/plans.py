@@ -8,7 +8,7 @@ from hama_ops.engines.drawing import Drawing
 from hama_ops.engines.explain import Plan, first_plan
 from hama_ops.engines.user_errors import brief
 from hama_ops.errors import InputError
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.programs.dryad import Dag
 
 

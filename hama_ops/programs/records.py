@@ -21,7 +21,7 @@ from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.kernels.positions import locate
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.parallel.ids import Ids, take
 from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, ArrowSplit, pieces_of
 from hama_ops.programs.copies import private

@@ -15,8 +15,8 @@ import hama_ops as hama
 from hama_ops.engines import dag, stages
 from hama_ops.engines.vertex import Vertex, ancestry
 from hama_ops.errors import WorkerLost
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.layout import Layout
 from hama_ops.runtime import internals
 from tests.support import eventually
 

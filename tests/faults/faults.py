@@ -19,7 +19,7 @@ from distributed.utils import key_split
 import hama_ops as hama
 from hama_ops.engines import task_cache
 from hama_ops.engines.bsp import Outcome
-from hama_ops.linalg import plans
+from hama_ops.linalg.matrix import plans
 from hama_ops.runtime import gang_worker
 from hama_ops.runtime.links import Links
 from tests.support import eventually, state

@@ -17,7 +17,7 @@ from hama_ops.graph.adjacency import as_csr
 from hama_ops.graph.algorithms import __all__ as names
 from hama_ops.graph.algorithms import triangles
 from hama_ops.graph.tiles import tile
-from hama_ops.linalg.layout import even_splits
+from hama_ops.linalg.matrix.layout import even_splits
 from tests.graph.every import ALGORITHMS, backing, tangle
 from tests.support import restarting
 

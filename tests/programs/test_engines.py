@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 
 import hama_ops as hama
-from hama_ops.linalg import plans
+from hama_ops.linalg.matrix import plans
 
 
 def test_multiply_has_the_same_bits_on_both_engines(split, monkeypatch):

@@ -26,7 +26,7 @@ from hama_ops.graph.adjacency import strengths
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard
-from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.runtime.progress import Progress, report
 
 Amounts = Sequence[Vertex | None]

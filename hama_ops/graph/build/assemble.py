@@ -29,7 +29,7 @@ from hama_ops.graph.build import locality
 from hama_ops.graph.build.chunks import Chunk, build_part, encode, route
 from hama_ops.graph.build.numbering import Degrees, Numbered, Numbering
 from hama_ops.graph.part import Part
-from hama_ops.linalg.layout import Splits, partition_count
+from hama_ops.linalg.matrix.layout import Splits, partition_count
 from hama_ops.parallel.directory import Directory, Sketch
 from hama_ops.parallel.layout import Layout
 from hama_ops.runtime.cluster import Cluster

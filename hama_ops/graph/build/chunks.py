@@ -11,7 +11,7 @@ from hama_ops.formats import Edges
 from hama_ops.graph.build.numbering import NumberedRows
 from hama_ops.graph.part import NO_WEIGHTS, Part, tally
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.parallel.directory import Census
 from hama_ops.parallel.ids import concatenate, factorize, first_appearances, take
 from hama_ops.parallel.shuffle import owners_by_range

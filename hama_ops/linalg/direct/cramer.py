@@ -15,15 +15,15 @@ from hama_ops.engines.dag import fetch
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError
 from hama_ops.kernels.blas import lapack
-from hama_ops.linalg.arrays import scatter
-from hama_ops.linalg.blocks import Block, all_finite, to_dense
 from hama_ops.linalg.direct.determinant import Wide
 from hama_ops.linalg.direct.factors import Breakdown, answer_dtype, working_dtype
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, even_splits
-from hama_ops.linalg.matrix import Matrix, size_of
-from hama_ops.linalg.numbers import not_finite
-from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.linalg.matrix.arrays import scatter
+from hama_ops.linalg.matrix.blocks import Block, all_finite, to_dense
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.layout import Layout, even_splits
+from hama_ops.linalg.matrix.matrix import Matrix, size_of
+from hama_ops.linalg.matrix.numbers import not_finite
+from hama_ops.linalg.matrix.reblock import every_panel, reblock
 
 MAX_ROWS = 500
 MAX_UNKNOWNS = 5000  # over all right-hand sides

@@ -12,7 +12,7 @@ import numpy as np
 from hama_ops.errors import Overflow
 from hama_ops.linalg.direct.factors import Breakdown, factorise, square
 from hama_ops.linalg.direct.scaling import shifted
-from hama_ops.linalg.matrix import in_order
+from hama_ops.linalg.matrix.matrix import in_order
 
 RUN = 512  # this many fractions from 1/2 to 1 cannot multiply to zero
 

@@ -13,8 +13,8 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.direct import cholesky, lu
 from hama_ops.linalg.direct.scaling import equilibrate, extremes, infinity_norm
 from hama_ops.linalg.direct.stripes import Share, Stripes, broadcast, deal
-from hama_ops.linalg.layout import Layout
-from hama_ops.linalg.matrix import Matrix, operands, size_of
+from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
 
 METHODS: dict[str, Any] = {"lu": lu, "cholesky": cholesky}
 

@@ -16,8 +16,8 @@ from hama_ops.linalg.direct.factors import (
     working_dtype,
 )
 from hama_ops.linalg.direct.substitution import substitute
-from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.matrix.matrix import Matrix
+from hama_ops.linalg.matrix.numbers import EPS
 
 # Rounding turns a singular matrix into one whose condition is about 1 / eps, or a little less.
 MAX_CONDITION = 0.1 / EPS

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.linalg.numbers import not_finite
+from hama_ops.linalg.matrix.numbers import not_finite
 
 BAND = 32  # rows at a time, so that temporaries stay in the cache
 EVEN = 16  # rows and columns whose largest entries are within this factor are left alone

@@ -13,8 +13,8 @@ import scipy.sparse as sp
 
 from hama_ops.errors import InputError
 from hama_ops.kernels.jit import row_kernel
-from hama_ops.linalg.blocks import Block, csr_arrays, unsigned
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.blocks import Block, csr_arrays, unsigned
+from hama_ops.linalg.matrix.matrix import Matrix
 
 ENTRY_BYTES = 32  # of a factor, at the moment when SuperLU's copy and ours both exist
 DOMINANT = 2 + 1e-12  # a row's sum of magnitudes, over its diagonal

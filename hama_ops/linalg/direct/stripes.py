@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.linalg.blocks import Block, or_none, to_dense
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Index, Layout, choose_layout, length, overlaps
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.blocks import Block, or_none, to_dense
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.layout import Index, Layout, choose_layout, length, overlaps
+from hama_ops.linalg.matrix.matrix import Matrix
 
 HEIGHT = 192  # higher stripes multiply faster, but one partition alone factorises each
 MOST_PARTITIONS = 64  # that a small block_size can cause

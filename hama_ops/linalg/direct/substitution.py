@@ -17,9 +17,9 @@ from hama_ops.kernels.blas import call, gemm
 from hama_ops.linalg.direct.factors import Factors, Plan, answer_dtype, working_dtype
 from hama_ops.linalg.direct.scaling import infinity_norm, shifted
 from hama_ops.linalg.direct.stripes import Share, broadcast, collect, deal
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.matrix import Matrix
 
 
 @dataclass(frozen=True)

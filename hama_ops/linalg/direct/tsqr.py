@@ -17,13 +17,13 @@ from hama_ops.engines.stages import FAN_IN, pick
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, Overflow
 from hama_ops.kernels.blas import lapack
-from hama_ops.linalg.blocks import Block, all_finite, to_dense
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, choose_layout, even_splits
-from hama_ops.linalg.matrix import Matrix, operands, size_of
-from hama_ops.linalg.numbers import not_finite
-from hama_ops.linalg.reblock import every_panel, reblock
+from hama_ops.linalg.matrix.blocks import Block, all_finite, to_dense
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.layout import Layout, choose_layout, even_splits
+from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
+from hama_ops.linalg.matrix.numbers import not_finite
+from hama_ops.linalg.matrix.reblock import every_panel, reblock
 
 MAX_COLUMNS = 4096
 REFLECTORS = 32  # applied together

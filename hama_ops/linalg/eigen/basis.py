@@ -9,9 +9,9 @@ import numpy as np
 
 from hama_ops.engines.bsp import Peer
 from hama_ops.kernels.blas import gemm
-from hama_ops.linalg.blocks import Block, plain
 from hama_ops.linalg.direct.stripes import broadcast
-from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.matrix.blocks import Block, plain
+from hama_ops.linalg.matrix.numbers import EPS
 
 T = TypeVar("T")
 NOISE = 64 * EPS  # what rounding leaves of a residual, relative to the terms of its sums

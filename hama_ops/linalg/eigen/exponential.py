@@ -21,24 +21,24 @@ from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dry_run import preparing
 from hama_ops.errors import InputError, NotConverged, Overflow, positive_number, whole_number
 from hama_ops.kernels.vectors import ratio
-from hama_ops.linalg.blocks import Block, to_dense
-from hama_ops.linalg.composing import block_array, diags
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square, working_dtype
 from hama_ops.linalg.eigen.basis import NOISE, decide
 from hama_ops.linalg.eigen.stopping import safe_exponent
-from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.krylov.arnoldi import arnoldi_step, for_complex, multiplier
 from hama_ops.linalg.krylov.inner import inner_cg
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import Matrix, in_order, operands, split_like
-from hama_ops.linalg.numbers import EPS, not_finite, peak, quietly
+from hama_ops.linalg.matrix.blocks import Block, to_dense
+from hama_ops.linalg.matrix.composing import block_array, diags
+from hama_ops.linalg.matrix.grid import column_grid
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.matrix import Matrix, in_order, operands, split_like
+from hama_ops.linalg.matrix.numbers import EPS, not_finite, peak, quietly
+from hama_ops.linalg.matrix.reblock import every_panel
 from hama_ops.linalg.operator import Operator, panels_of
 from hama_ops.linalg.preconditioners.amg import amg
 from hama_ops.linalg.preconditioners.custom import InOtherOrder
 from hama_ops.linalg.preconditioners.factored import factored
 from hama_ops.linalg.preconditioners.interface import Apply, joined
 from hama_ops.linalg.properties import real_survey, survey
-from hama_ops.linalg.reblock import every_panel
 from hama_ops.linalg.solvers.choice import ITERATION, Choice, Step
 
 POWERS, SOLVES = 30, 64  # in a basis, at most

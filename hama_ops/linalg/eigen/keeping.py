@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from hama_ops.errors import HamaError
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.storage.names import LONGEST, parse_name
 
 if TYPE_CHECKING:

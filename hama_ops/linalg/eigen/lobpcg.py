@@ -21,7 +21,6 @@ from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.kernels.blas import gemm
 from hama_ops.kernels.jit import kernel
 from hama_ops.kernels.vectors import ratio
-from hama_ops.linalg.blocks import Block, to_dense
 from hama_ops.linalg.eigen.basis import (
     NOISE,
     decide,
@@ -35,8 +34,9 @@ from hama_ops.linalg.eigen.basis import (
 from hama_ops.linalg.eigen.pencil import Pencil
 from hama_ops.linalg.eigen.ritz import ROUNDED, require_definite, ritz_vectors
 from hama_ops.linalg.eigen.stopping import EXPLORING, Goal, Verdict, rounded
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.numbers import not_finite
+from hama_ops.linalg.matrix.blocks import Block, to_dense
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.numbers import not_finite
 from hama_ops.linalg.operator import Operator
 from hama_ops.linalg.ordering import Permutation
 from hama_ops.linalg.preconditioners.interface import joined

@@ -9,13 +9,13 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dag import fetch
 from hama_ops.kernels.vectors import ratio
-from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.eigen.basis import random_block
 from hama_ops.linalg.eigen.ritz import require_definite
 from hama_ops.linalg.eigen.stopping import safe_exponent
 from hama_ops.linalg.krylov.inner import inner_cg
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.blocks import Block
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.operator import Operator, over_panels, panels_of
 from hama_ops.linalg.preconditioners.jacobi import Scaling
 from hama_ops.linalg.properties import survey

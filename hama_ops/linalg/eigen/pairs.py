@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from hama_ops.errors import InputError
-from hama_ops.linalg.composing import diags
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square
 from hama_ops.linalg.eigen.basis import NOISE
 from hama_ops.linalg.eigen.keeping import keep_with
@@ -20,7 +19,8 @@ from hama_ops.linalg.eigen.search import PRECONDITIONERS, Eigenpairs, Search
 from hama_ops.linalg.eigen.stopping import Goal
 from hama_ops.linalg.eigen.symmetry import symmetric
 from hama_ops.linalg.equivalents import Fixed
-from hama_ops.linalg.matrix import Matrix, in_order, operands, size_of, split_like
+from hama_ops.linalg.matrix.composing import diags
+from hama_ops.linalg.matrix.matrix import Matrix, in_order, operands, size_of, split_like
 from hama_ops.linalg.preconditioners.custom import from_inverse
 from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.properties import survey

@@ -16,7 +16,7 @@ import numpy as np
 from hama_ops.engines.bsp import Peer, State
 from hama_ops.kernels.jit import kernel
 from hama_ops.linalg.eigen.basis import decide, random_block
-from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.matrix.numbers import EPS
 from hama_ops.linalg.operator import Operator
 from hama_ops.linalg.preconditioners.interface import Apply
 

@@ -10,7 +10,7 @@ import numpy as np
 from hama_ops.errors import InputError
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.eigen.basis import NOISE
-from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.matrix.numbers import EPS
 
 INDEPENDENT = 1e-4  # a direction that is shorter than this, squared, is mostly rounding
 ROUNDED = -1e-6  # no rounding takes a squared length of 0 below this

@@ -17,15 +17,15 @@ from hama_ops.linalg.direct.scaling import shifted
 from hama_ops.linalg.direct.sparse_lu import TooLarge
 from hama_ops.linalg.eigen.lobpcg import Problem, block_width, lobpcg
 from hama_ops.linalg.eigen.stopping import Goal, Verdict, safe_exponent
-from hama_ops.linalg.grid import column_grid
-from hama_ops.linalg.matrix import Matrix, split_like
+from hama_ops.linalg.matrix.grid import column_grid
+from hama_ops.linalg.matrix.matrix import Matrix, split_like
+from hama_ops.linalg.matrix.reblock import every_panel
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.ordering import ordering_of, reordered
 from hama_ops.linalg.preconditioners.amg import amg
 from hama_ops.linalg.preconditioners.factored import factored
 from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.properties import survey
-from hama_ops.linalg.reblock import every_panel
 from hama_ops.linalg.solvers.choice import ITERATION, Choice, Step
 
 PRECONDITIONERS = "auto", "chebyshev", "amg", "sparse-lu"

@@ -21,7 +21,6 @@ from hama_ops.engines.bsp import Outcome, Peer, State, run_loop
 from hama_ops.engines.dag import keep
 from hama_ops.engines.stages import pick
 from hama_ops.errors import HamaError, InputError
-from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory
 from hama_ops.linalg.direct.scaling import shifted
 from hama_ops.linalg.eigen.basis import (
@@ -34,12 +33,13 @@ from hama_ops.linalg.eigen.basis import (
     whitening,
 )
 from hama_ops.linalg.eigen.stopping import Goal, Verdict, rounded, safe_exponent
-from hama_ops.linalg.grid import column_grid
-from hama_ops.linalg.layout import Layout, Splits
-from hama_ops.linalg.matrix import Matrix, operands
-from hama_ops.linalg.numbers import EPS, not_finite, peak
+from hama_ops.linalg.matrix.blocks import Block
+from hama_ops.linalg.matrix.grid import column_grid
+from hama_ops.linalg.matrix.layout import Layout, Splits
+from hama_ops.linalg.matrix.matrix import Matrix, operands
+from hama_ops.linalg.matrix.numbers import EPS, not_finite, peak
+from hama_ops.linalg.matrix.reblock import every_panel, reblock, transpose
 from hama_ops.linalg.operator import Operator, panels_of
-from hama_ops.linalg.reblock import every_panel, reblock, transpose
 
 BLOCKS = 6  # in a full basis
 PASSES = 10  # of orthogonalisation; two or three are the rule

@@ -11,8 +11,8 @@ import scipy.sparse as sp
 
 from hama_ops.engines.dag import fetch
 from hama_ops.errors import InputError
-from hama_ops.linalg.blocks import Block, values_of
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.blocks import Block, values_of
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.operator import over_panels
 from hama_ops.linalg.properties import real_survey
 

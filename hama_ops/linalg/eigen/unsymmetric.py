@@ -17,16 +17,16 @@ import scipy.linalg
 
 from hama_ops.engines.bsp import Outcome, Peer, State, run_loop
 from hama_ops.errors import InputError
-from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square, working_dtype
 from hama_ops.linalg.eigen.basis import NOISE, decide, random_block, row_weights, upright
 from hama_ops.linalg.eigen.search import Eigenpairs
 from hama_ops.linalg.eigen.stopping import Goal, Verdict, safe_exponent
-from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.krylov.arnoldi import arnoldi_step, extend, multiplier
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import in_order
-from hama_ops.linalg.numbers import EPS, not_finite, peak
+from hama_ops.linalg.matrix.blocks import Block
+from hama_ops.linalg.matrix.grid import column_grid
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.matrix import in_order
+from hama_ops.linalg.matrix.numbers import EPS, not_finite, peak
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.properties import UNEVEN
 

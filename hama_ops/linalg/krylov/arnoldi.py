@@ -9,9 +9,9 @@ import numpy as np
 
 from hama_ops.engines.bsp import Peer
 from hama_ops.kernels.vectors import ratio
-from hama_ops.linalg.blocks import Block, values_of, with_values
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.matrix.blocks import Block, values_of, with_values
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.numbers import EPS
 from hama_ops.linalg.operator import Operator
 from hama_ops.linalg.preconditioners.interface import Apply
 

@@ -18,9 +18,9 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.kernels.vectors import ratio
-from hama_ops.linalg.blocks import Block
 from hama_ops.linalg.krylov.system import Check, Problem, System, corrected
-from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.matrix.blocks import Block
+from hama_ops.linalg.matrix.numbers import EPS
 from hama_ops.linalg.ordering import Permutation
 from hama_ops.linalg.preconditioners.interface import Apply, joined
 from hama_ops.linalg.preconditioners.jacobi import Jacobi, Scaling

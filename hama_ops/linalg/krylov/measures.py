@@ -23,8 +23,8 @@ import scipy.sparse as sp
 
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.kernels.vectors import dots, ratio
-from hama_ops.linalg.blocks import Block, csr_arrays
-from hama_ops.linalg.numbers import EPS, quietly
+from hama_ops.linalg.matrix.blocks import Block, csr_arrays
+from hama_ops.linalg.matrix.numbers import EPS, quietly
 from hama_ops.linalg.operator import Operator
 
 ROUNDINGS = 8  # a residual of so many roundings of the terms of A x is as small as they allow

@@ -21,10 +21,10 @@ import numpy as np
 
 from hama_ops.engines.bsp import Peer
 from hama_ops.kernels.vectors import dots, ratio
-from hama_ops.linalg.blocks import Block, to_dense
 from hama_ops.linalg.krylov.measures import ROUNDINGS, Measures, measure
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.numbers import EPS, not_finite
+from hama_ops.linalg.matrix.blocks import Block, to_dense
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.numbers import EPS, not_finite
 from hama_ops.linalg.operator import Operator
 
 SWAMPED = 0.01  # where one rounding of those terms is this much of b, x means nothing

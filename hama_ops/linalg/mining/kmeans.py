@@ -22,10 +22,10 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.errors import InputError, NotConverged, whole_number
-from hama_ops.linalg.blocks import Block, plain, to_dense
-from hama_ops.linalg.grid import column_grid
-from hama_ops.linalg.labels import aligned
-from hama_ops.linalg.matrix import Matrix, operands
+from hama_ops.linalg.matrix.blocks import Block, plain, to_dense
+from hama_ops.linalg.matrix.grid import column_grid
+from hama_ops.linalg.matrix.labels import aligned
+from hama_ops.linalg.matrix.matrix import Matrix, operands
 from hama_ops.linalg.mining.points import Points, require_finite, require_points
 from hama_ops.linalg.operator import panels_of
 

@@ -11,9 +11,9 @@ import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Peer
 from hama_ops.errors import InputError
-from hama_ops.linalg.blocks import Block, all_finite, plain, values_of, with_values
-from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.numbers import peak, scaling_exponent
+from hama_ops.linalg.matrix.blocks import Block, all_finite, plain, values_of, with_values
+from hama_ops.linalg.matrix.matrix import Matrix
+from hama_ops.linalg.matrix.numbers import peak, scaling_exponent
 
 TILE = 1 << 16  # numbers that are worked on at a time, so that they stay in the cache
 ROUNDING = 1e-15  # of a score, relative to its terms

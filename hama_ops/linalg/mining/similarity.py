@@ -18,7 +18,7 @@ from hama_ops.engines.stages import tree
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, whole_number
 from hama_ops.kernels.jit import jit
-from hama_ops.linalg.blocks import (
+from hama_ops.linalg.matrix.blocks import (
     Block,
     csr_arrays,
     frozen,
@@ -28,14 +28,14 @@ from hama_ops.linalg.blocks import (
     with_values,
     without_zeros,
 )
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.labels import aligned
-from hama_ops.linalg.layout import Layout, even_splits
-from hama_ops.linalg.matrix import Matrix, operands, size_of
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.labels import aligned
+from hama_ops.linalg.matrix.layout import Layout, even_splits
+from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
+from hama_ops.linalg.matrix.numbers import cast
+from hama_ops.linalg.matrix.reblock import every_panel, reblock
+from hama_ops.linalg.matrix.reductions import unit_rows
 from hama_ops.linalg.mining.points import require_finite, require_points
-from hama_ops.linalg.numbers import cast
-from hama_ops.linalg.reblock import every_panel, reblock
-from hama_ops.linalg.reductions import unit_rows
 
 TILE = 256, 1024  # of a dense product
 VERTEX_PAIRS = 1 << 23  # pairs of rows that are worth a vertex of their own

@@ -12,19 +12,19 @@ from dask.utils import format_bytes
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dry_run import preparing
 from hama_ops.errors import InputError, whole_number
-from hama_ops.linalg.blocks import Block
-from hama_ops.linalg.composing import block_array, diags
 from hama_ops.linalg.direct.factors import square
 from hama_ops.linalg.equivalents import Fixed, real_form, real_modes
-from hama_ops.linalg.grid import column_grid
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
+from hama_ops.linalg.matrix.blocks import Block
+from hama_ops.linalg.matrix.composing import block_array, diags
+from hama_ops.linalg.matrix.grid import column_grid
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of, split_like
+from hama_ops.linalg.matrix.reblock import every_panel
 from hama_ops.linalg.operator import Operator, panels_of
 from hama_ops.linalg.ordering import Ordering, ordering_of, reordered
 from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.preconditioners.multigrid.setup import LevelSize, SetUp, set_up
 from hama_ops.linalg.properties import real_survey
-from hama_ops.linalg.reblock import every_panel
 
 MOST_MODES = 32
 

@@ -17,10 +17,10 @@ from hama_ops.engines.dag import keep
 from hama_ops.engines.shipping import Cargo
 from hama_ops.errors import InputError
 from hama_ops.kernels.jit import row_kernel
-from hama_ops.linalg.blocks import Block, csr_arrays, to_sparse
 from hama_ops.linalg.direct.factors import square
 from hama_ops.linalg.direct.sparse_lu import Factors, TooLarge, entry_budget, factorise
 from hama_ops.linalg.equivalents import real_form
+from hama_ops.linalg.matrix.blocks import Block, csr_arrays, to_sparse
 from hama_ops.linalg.operator import Operator, over_panels, panels_of, scaled
 from hama_ops.linalg.preconditioners.custom import OwnBlocks
 from hama_ops.linalg.preconditioners.interface import Apply, Preconditioner

@@ -10,9 +10,9 @@ import numpy as np
 
 from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError
-from hama_ops.linalg.blocks import Block, to_sparse
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import Matrix, split_like
+from hama_ops.linalg.matrix.blocks import Block, to_sparse
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.matrix import Matrix, split_like
 from hama_ops.linalg.matrix_free import MatrixFree, checked, is_matrix_free, matrix_free
 from hama_ops.linalg.operator import Operator, panels_of
 from hama_ops.linalg.ordering import Permutation

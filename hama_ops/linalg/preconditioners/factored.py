@@ -13,10 +13,10 @@ from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.kernels import spmv
-from hama_ops.linalg.blocks import Block, csr_arrays, to_sparse
 from hama_ops.linalg.direct.sparse_lu import entry_budget, require_room, stable_factors
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.blocks import Block, csr_arrays, to_sparse
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.operator import Operator, panels_of, scaled
 from hama_ops.linalg.preconditioners.interface import Apply, Preconditioner
 

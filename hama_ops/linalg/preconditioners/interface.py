@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hama_ops.errors import InputError
-from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.linalg.operator import Operator
 from hama_ops.linalg.ordering import Ordering
 

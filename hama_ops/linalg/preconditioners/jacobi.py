@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.linalg.operator import FAINTEST, Operator
 from hama_ops.linalg.preconditioners.interface import Preconditioner
 

@@ -14,7 +14,6 @@ from hama_ops.engines.vertex import Held
 from hama_ops.errors import InputError
 from hama_ops.linalg.direct.factors import answer_dtype
 from hama_ops.linalg.direct.sparse_lu import TooLarge
-from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.krylov.bicgstab import bicgstab
 from hama_ops.linalg.krylov.cg import conjugate_gradients
 from hama_ops.linalg.krylov.gmres import gmres
@@ -22,7 +21,9 @@ from hama_ops.linalg.krylov.iteration import Iteration, iterate
 from hama_ops.linalg.krylov.lsqr import lsqr
 from hama_ops.linalg.krylov.minres import minres
 from hama_ops.linalg.krylov.system import Problem, Verdict
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.grid import column_grid
+from hama_ops.linalg.matrix.matrix import Matrix
+from hama_ops.linalg.matrix.reblock import every_panel
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.ordering import ordering_of, reordered
 from hama_ops.linalg.preconditioners.amg import amg, fieldsplit
@@ -31,7 +32,6 @@ from hama_ops.linalg.preconditioners.custom import InOtherOrder
 from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.preconditioners.jacobi import Jacobi, Scaling, pointwise
 from hama_ops.linalg.properties import Survey
-from hama_ops.linalg.reblock import every_panel
 from hama_ops.linalg.solvers.choice import DOUBTS, TOO_LARGE, Choice, Step, lead_method
 from hama_ops.linalg.solvers.refinement import DIRECT, refine
 from hama_ops.linalg.solvers.solution import Solution, counted, failure, named

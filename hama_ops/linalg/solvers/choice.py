@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from hama_ops.linalg.direct.tsqr import MAX_COLUMNS
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.ordering import has_room, ordering_of
 from hama_ops.linalg.properties import Survey
 

@@ -11,18 +11,18 @@ import scipy.sparse as sp
 from hama_ops.engines.dag import fuse, keep
 from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes
 from hama_ops.errors import HamaError, InputError
-from hama_ops.linalg.blocks import Block, to_dense
 from hama_ops.linalg.direct.factors import answer_dtype, square
 from hama_ops.linalg.direct.sparse_lu import Factors, TooLarge
 from hama_ops.linalg.equivalents import Fixed, plain
-from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.krylov.measures import MIXED, subtract
-from hama_ops.linalg.layout import Layout
-from hama_ops.linalg.matrix import Matrix
-from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.matrix.blocks import Block, to_dense
+from hama_ops.linalg.matrix.grid import column_grid
+from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.matrix import Matrix
+from hama_ops.linalg.matrix.numbers import EPS
+from hama_ops.linalg.matrix.reblock import every_panel, reblock
 from hama_ops.linalg.operator import panels_of, row_peaks
 from hama_ops.linalg.properties import real_survey
-from hama_ops.linalg.reblock import every_panel, reblock
 from hama_ops.linalg.solvers.attempts import Settings
 from hama_ops.linalg.solvers.choice import prefers_lu
 from hama_ops.linalg.solvers.refinement import sparse_factors

@@ -13,7 +13,7 @@ from hama_ops.linalg.direct import qr
 from hama_ops.linalg.direct.factors import answer_dtype
 from hama_ops.linalg.equivalents import plain
 from hama_ops.linalg.krylov.measures import ROUNDINGS
-from hama_ops.linalg.matrix import Matrix, size_of, split_like
+from hama_ops.linalg.matrix.matrix import Matrix, size_of, split_like
 from hama_ops.linalg.properties import real_survey
 from hama_ops.linalg.solvers.attempts import Settings
 from hama_ops.linalg.solvers.solution import Solution, mapped, misfits

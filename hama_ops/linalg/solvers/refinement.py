@@ -19,17 +19,17 @@ from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dag import keep, keep_and_fetch
 from hama_ops.engines.stages import pick
 from hama_ops.engines.vertex import Held, Vertex
-from hama_ops.linalg.blocks import Block, to_dense, to_sparse
 from hama_ops.linalg.direct import Breakdown, qr, solve_directly
 from hama_ops.linalg.direct.sparse_lu import Factors, entry_budget, require_room, stable_factors
-from hama_ops.linalg.grid import column_grid
 from hama_ops.linalg.krylov.system import Problem, System, Verdict, corrected
-from hama_ops.linalg.layout import Layout
-from hama_ops.linalg.matrix import Matrix, from_value
-from hama_ops.linalg.numbers import EPS
+from hama_ops.linalg.matrix.blocks import Block, to_dense, to_sparse
+from hama_ops.linalg.matrix.grid import column_grid
+from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.matrix import Matrix, from_value
+from hama_ops.linalg.matrix.numbers import EPS
+from hama_ops.linalg.matrix.reblock import every_panel, reblock
 from hama_ops.linalg.operator import panels_of, scaled
 from hama_ops.linalg.properties import survey
-from hama_ops.linalg.reblock import every_panel, reblock
 
 Method = Callable[[Matrix, Matrix], Matrix]
 

@@ -10,7 +10,7 @@ import numpy as np
 from hama_ops.errors import NotConverged
 from hama_ops.kernels.vectors import ratio
 from hama_ops.linalg.equivalents import plain
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.matrix import Matrix
 
 ADVICE = {
     "iteration limit": "raise max_iterations, or go on from this result with x0",

@@ -14,14 +14,14 @@ import numpy as np
 from hama_ops.engines.bsp import run_loop
 from hama_ops.engines.dry_run import preparing
 from hama_ops.errors import InputError, NotConverged, positive_number, whole_number
-from hama_ops.linalg.composing import block_array
 from hama_ops.linalg.direct.factors import answer_dtype, square
 from hama_ops.linalg.equivalents import Fixed, plain, real_form, real_modes, to_complex, to_real
-from hama_ops.linalg.grid import Grid
-from hama_ops.linalg.layout import Layout, even_splits, partition_count
-from hama_ops.linalg.matrix import Matrix, operands, size_of, split_like
+from hama_ops.linalg.matrix.composing import block_array
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.layout import Layout, even_splits, partition_count
+from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of, split_like
+from hama_ops.linalg.matrix.numbers import EPS, not_finite
 from hama_ops.linalg.matrix_free import is_matrix_free, matrix_free, probe
-from hama_ops.linalg.numbers import EPS, not_finite
 from hama_ops.linalg.preconditioners.custom import from_inverse
 from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.properties import SYMMETRY_EPSILONS, UNEVEN, Survey, real_survey

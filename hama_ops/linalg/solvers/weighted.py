@@ -16,9 +16,9 @@ from dataclasses import replace
 import numpy as np
 
 from hama_ops.errors import NotConverged
-from hama_ops.linalg.composing import block_array, diags
 from hama_ops.linalg.equivalents import plain
-from hama_ops.linalg.matrix import Matrix
+from hama_ops.linalg.matrix.composing import block_array, diags
+from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.solvers.solution import Solution, misfits
 
 

@@ -13,7 +13,7 @@ from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.engines.shipping import Portable
 from hama_ops.engines.user_errors import brief, function
 from hama_ops.errors import InputError
-from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix.layout import Splits
 
 Combine = Callable[[Any, Any], Any]
 

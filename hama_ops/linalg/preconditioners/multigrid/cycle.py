@@ -18,7 +18,7 @@ from numba import njit
 from hama_ops.kernels.csr import INDEX, Csr
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.kernels.spmv import row_sums
-from hama_ops.linalg.layout import Splits
+from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.linalg.operator import Operator
 from hama_ops.linalg.preconditioners.interface import Apply
 from hama_ops.parallel.halo import Halo

@@ -18,9 +18,9 @@ import scipy.sparse as sp
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.kernels.csr import INDEX, Csr
 from hama_ops.kernels.jit import row_kernel
-from hama_ops.linalg.blocks import Block, csr_arrays, to_dense, to_sparse
-from hama_ops.linalg.layout import Splits
-from hama_ops.linalg.numbers import not_finite, quietly
+from hama_ops.linalg.matrix.blocks import Block, csr_arrays, to_dense, to_sparse
+from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.numbers import not_finite, quietly
 from hama_ops.linalg.operator import scaled
 from hama_ops.linalg.ordering import Permutation
 from hama_ops.linalg.preconditioners.multigrid.cycle import (

@@ -1,0 +1,355 @@
+"""The Matrix that users hold, with its algebra. It follows NumPy and SciPy's sparse arrays."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from hama_ops.engines.choice import run_on
+from hama_ops.engines.context import Context
+from hama_ops.errors import InputError
+from hama_ops.formats import is_frame, open_matrix
+from hama_ops.linalg.matrix import (
+    arithmetic,
+    arrays,
+    elementwise,
+    indexing,
+    plans,
+    reductions,
+    shuffled,
+)
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.handle import Handle
+from hama_ops.linalg.matrix.handle import size_of as size_of
+from hama_ops.linalg.matrix.labels import (
+    aligned,
+    as_labels,
+    is_pandas,
+    pandas_labels,
+    reindexed,
+)
+from hama_ops.linalg.matrix.layout import Layout, choose_layout
+from hama_ops.linalg.matrix.protocols import Protocols
+from hama_ops.linalg.matrix.reading import read_grid
+from hama_ops.linalg.matrix.reblock import reblock, transpose
+from hama_ops.parallel.column import positions
+from hama_ops.storage import Lineage
+
+
+class Matrix(Handle, Protocols):
+    """A dense or sparse matrix, or a vector, in blocks on the workers. It never changes.
+
+    What gives a matrix is lazy: nothing runs until `persist`, `save`, `write`, `to_numpy` or
+    `to_scipy`. What gives a number runs at once.
+    """
+
+    def _apply(self, ufunc: np.ufunc, *inputs: Any) -> Any:
+        return multiply(*inputs) if ufunc is np.matmul else _entrywise(ufunc, inputs)
+
+    # Parts
+
+    def __getitem__(self, key: Any) -> Any:
+        """An entry, a row or column as a dense vector, or a sub-matrix, by NumPy's rules."""
+        grid, ndim = indexing.select(self.grid, self.ndim, key)
+        return self._vector_or_number(grid, "slice", ndim)
+
+    def diagonal(self, offset: int = 0) -> Matrix:
+        """The entries (i, i + offset), as a dense vector."""
+        self._require_matrix("a diagonal")
+        if not isinstance(offset, Integral):
+            raise InputError(f"offset must be a whole number, not {offset!r}")
+        grid = indexing.diagonal(aligned(self.grid, 1, self.grid.labels[0]), int(offset))
+        whole = offset == 0 and grid.shape[0] == self.shape[0]
+        labels = self.grid.labels[0] if whole else None, None
+        return self.derive(grid, "diagonal", ndim=1, labels=labels)
+
+    # The same entries in another arrangement, type or form
+
+    @property
+    def T(self) -> Matrix:
+        return self if self.ndim == 1 else self.derive(transpose(self.grid), "transpose")
+
+    def reblock(self, block_size: Any = None, partitions: int | None = None) -> Matrix:
+        """Other blocks, chosen as by `Workspace.matrix`."""
+        entries = sum(self.grid.entries.values())
+        layout = choose_layout(
+            self.grid.shape, self.sparse, entries, block_size, partitions, self.context.shrink
+        )
+        return Matrix(self.context, reblock(self.grid, layout), self.ndim, self.lineage)
+
+    def astype(self, dtype: Any) -> Matrix:
+        """As in NumPy, but a value that an integer or real type cannot hold is an error."""
+        return self.derive(elementwise.convert(self.grid, dtype), "astype")
+
+    def to_dense(self) -> Matrix:
+        return self.derive(elementwise.convert(self.grid, sparse=False), "to_dense")
+
+    def to_sparse(self) -> Matrix:
+        self._require_matrix("a sparse form")
+        return self.derive(elementwise.convert(self.grid, sparse=True), "to_sparse")
+
+    @property
+    def real(self) -> Matrix:
+        return self.derive(elementwise.component(self.grid, "real"), "real")
+
+    @property
+    def imag(self) -> Matrix:
+        return self.derive(elementwise.component(self.grid, "imag"), "imag")
+
+    def conj(self) -> Matrix:
+        return self._apply(np.conjugate, self) if self.dtype.kind == "c" else self
+
+    def scale_rows(self, factors: Any) -> Matrix:
+        """Row i times `factors[i]`."""
+        return self * self._factors(factors, axis=0)[:, None]
+
+    def scale_columns(self, factors: Any) -> Matrix:
+        """Column j times `factors[j]`."""
+        return self * self._factors(factors, axis=1)
+
+    # Labels
+
+    def with_labels(self, rows: Any, columns: Any = None) -> Matrix:
+        """The same entries under other labels: lists of strings, or None for none."""
+        if columns is not None:
+            self._require_matrix("column labels")
+        labels = as_labels(rows, self.shape[0], 0), as_labels(columns, self.shape[-1], 1)
+        return self.derive(self.grid, "with_labels", labels=labels)
+
+    def reindex(self, rows: Any = None, columns: Any = None) -> Matrix:
+        """The rows and columns with these labels, in this order, with zeros for new labels."""
+        grid = self.grid
+        for axis, names in enumerate((rows, columns)):
+            if names is not None:
+                grid = reindexed(grid, axis, as_labels(names, None, axis))
+        return self.derive(grid, "reindex")
+
+    # Reductions: a number, or along an axis a lazy dense vector
+
+    def sum(self, axis: int | None = None) -> Any:
+        return self._reduce(reductions.SUM, axis)
+
+    def mean(self, axis: int | None = None) -> Any:
+        count = self._count(axis)
+        sums = self._reduce(reductions.FLOAT_SUM, axis, np.result_type(self.dtype, np.float64))
+        return (sums / count).astype(reductions.FLOAT_SUM.dtype(self.dtype))
+
+    def max(self, axis: int | None = None) -> Any:
+        self._count(axis)
+        return self._reduce(reductions.MAX, axis)
+
+    def min(self, axis: int | None = None) -> Any:
+        self._count(axis)
+        return self._reduce(reductions.MIN, axis)
+
+    def trace(self, offset: int = 0) -> Any:
+        return self.diagonal(offset).sum()
+
+    def norm(self, ord: Any = None, axis: int | None = None) -> Any:
+        """The norm "fro" (the default), 1, inf, or "max", which is the largest magnitude.
+
+        A vector, and each row (axis 1) or column (axis 0), has the norms 2 (the default), 1 and
+        inf. No step overflows or underflows unless the norm itself does.
+        """
+        reduction = reductions.norm_of(ord)
+        if self.ndim == 2 and axis is not None:
+            return self._reduce(reduction, axis)
+        if self.ndim == 1 or ord in (None, "fro", "max"):
+            return float(self._reduce(reduction, axis, np.float64))
+        if ord == 2:
+            raise InputError("the 2-norm of a matrix is its largest singular value: use hama.svd")
+        return self._reduce(reductions.MAGNITUDE, 0 if ord == 1 else 1, np.float64).norm("max")
+
+    def _reduce(self, reduction: reductions.Reduction, axis: int | None, dtype: Any = None) -> Any:
+        along = self._axis(axis)
+        grid = reductions.reduced(self.grid, reduction, along, dtype)
+        return self._vector_or_number(grid, reduction.name, along is not None)
+
+    def _axis(self, axis: Any) -> int | None:
+        if axis is not None and axis not in range(-self.ndim, self.ndim):
+            raise InputError(f"{size_of(self)} has no axis {axis!r}")
+        return None if axis is None or self.ndim == 1 else int(axis) % 2
+
+    def _count(self, axis: int | None) -> int:
+        """How many entries go into each result, of which there must be some."""
+        along = self._axis(axis)
+        if count := math.prod(self.shape) if along is None else self.shape[along]:
+            return count
+        raise InputError(f"{size_of(self)} has no entries to take a mean or an extreme of")
+
+    def _vector_or_number(self, grid: Grid, operation: str, ndim: int) -> Any:
+        result = self.derive(grid, operation, ndim=ndim or 1)
+        return result if ndim else result.to_numpy()[0]
+
+    def _factors(self, factors: Any, axis: int) -> Matrix:
+        self._require_matrix("rows and columns")
+        vector = split_like(self, factors, "the vector of factors", axis)
+        if vector.ndim != 1:
+            raise InputError(f"the factors must be a vector, not {size_of(vector)}")
+        return vector
+
+    def _require_matrix(self, what: str) -> None:
+        if self.ndim == 1:
+            raise InputError(f"only a matrix has {what}, and this is {size_of(self)}")
+
+
+def from_value(
+    context: Context,
+    value: Any,
+    /,
+    block_size: Any = None,
+    partitions: int | None = None,
+    **options: Any,
+) -> Matrix:
+    """A Matrix from a NumPy, SciPy or dask.array object, a frame, a Series or a nested list."""
+    if is_frame(value):
+        return _from_frame(context, value, block_size, partitions, options)
+    if options:
+        raise InputError(f"the {min(options)} option is for a frame, not a {type(value).__name__}")
+    if _is_dask_array(value):
+        value = Matrix(context, arrays.adopt(context.cluster, value), value.ndim, Lineage("matrix"))
+    if isinstance(value, Matrix):
+        if block_size is not None or partitions is not None:
+            value = value.reblock(block_size, partitions)
+        return Matrix(context, value.grid, value.ndim, value.lineage)
+    array = arrays.as_array(value)
+    block = array[:, None] if array.ndim == 1 else array
+    layout = choose_layout(
+        block.shape, sp.issparse(block), block.size, block_size, partitions, context.shrink
+    )
+    grid = replace(arrays.scatter(context.cluster, block, layout), labels=pandas_labels(value))
+    return Matrix(context, grid, array.ndim, Lineage("matrix"))
+
+
+def _from_frame(
+    context: Context, frame: Any, block_size: Any, partitions: int | None, options: dict[str, Any]
+) -> Matrix:
+    """As from the frame's file, except that pandas' columns keep their names and their axis."""
+    file = open_matrix(frame, **options)
+    if file.sparse or not is_pandas(frame):
+        grid = read_grid(context.cluster, file, block_size, partitions)
+        return Matrix(context, grid, len(file.shape or grid.shape), Lineage("matrix"))
+    vector = len(file.columns) == 1 < frame.shape[1]
+    values = frame.iloc[:, file.columns]
+    # NumPy makes objects of nullable and Arrow columns. For the others it is the faster way.
+    if any(dtype.kind == "O" or hasattr(dtype, "numpy_dtype") for dtype in values.dtypes):
+        grid = read_grid(context.cluster, file, block_size, partitions)
+    else:
+        grid = from_value(context, arrays.as_array(values), block_size, partitions).grid
+    labels = file.row_labels, None if vector else pandas_labels(values)[1]
+    return Matrix(context, replace(grid, labels=labels), 1 if vector else 2, Lineage("matrix"))
+
+
+def operands(*values: Any) -> list[Matrix]:
+    """The values as matrices, those from NumPy or SciPy in the workspace of the others."""
+    found = [value.context for value in values if isinstance(value, Matrix)]
+    context = found[0] if found else Context.current()
+    return [value if isinstance(value, Matrix) else from_value(context, value) for value in values]
+
+
+def in_order(A: Matrix, labels: Any = None) -> Matrix:
+    """A with its rows in the order of `labels`, and its columns like its rows if they are alike."""
+    rows, columns = A.grid.labels
+    labelled = rows is not None and columns is not None
+    alike = labelled and (rows is columns or (positions(columns, rows) >= 0).all())
+    grid = aligned(A.grid, 0, labels)
+    grid = aligned(grid, 1, grid.labels[0]) if alike else grid
+    return A if grid is A.grid else A.derive(grid, "reindex")
+
+
+def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:
+    """Vectors, as long as an axis of `matrix`, at full width and cut like the matrix's rows."""
+    whole = isinstance(value, Matrix) or _is_dask_array(value) or is_pandas(value)
+    given = value if whole else arrays.as_array(value)
+    if given.shape[0] != matrix.grid.shape[axis]:
+        raise InputError(
+            f"shapes do not fit: the matrix is {size_of(matrix)}, and {name} is {size_of(given)}"
+        )
+    rows = matrix.grid.layout.rows
+    if rows[-1] != given.shape[0]:
+        rows = (
+            *(start * given.shape[0] // max(1, rows[-1]) for start in rows[:-1]),
+            given.shape[0],
+        )
+    layout = Layout(rows, (0, (*given.shape, 1)[1]))
+    if isinstance(given, np.ndarray):  # cut on the driver, which saves a round of tasks
+        grid = arrays.scatter(matrix.context.cluster, given.reshape(layout.shape), layout)
+        return Matrix(matrix.context, grid, given.ndim, Lineage("matrix"))
+    given = from_value(matrix.context, given)
+    grid = reblock(aligned(given.grid, 0, matrix.grid.labels[axis]), layout)
+    return Matrix(matrix.context, grid, given.ndim, given.lineage)
+
+
+def multiply(left: Any, right: Any, method: str = "auto", engine: str = "auto") -> Any:
+    """The lazy product `left @ right`; of two vectors, the number.
+
+    `method` is "block", "iterative", or "auto" to choose by the operands' types and densities.
+    `engine` is "dag", "mapreduce" or an installed one. The result is sparse if both operands are.
+    """
+    left, right = operands(left, right)
+    columns = aligned(right.grid, 0, left.grid.labels[left.ndim - 1])
+    right = Matrix(right.context, columns, right.ndim, right.lineage)
+    if left.shape[-1] != right.shape[0]:
+        raise InputError(
+            f"shapes do not fit: cannot multiply {size_of(left)} by {size_of(right)}, "
+            f"because {left.shape[-1]} is not {right.shape[0]}"
+        )
+    sizes: dict[str, Any] = {"shrink": left.context.shrink, "limit": left.context.room}
+    engines = {
+        "dag": partial(_product, partial(plans.multiply, **sizes)),
+        "mapreduce": partial(_product, partial(shuffled.multiply, left.context.cluster)),
+    }
+    _, result = operands(left, run_on(engine, "multiply", engines, left, right, method))
+    return result.to_numpy()[0] if left.ndim == right.ndim == 1 else result
+
+
+def _product(plan: Callable[..., Grid], left: Matrix, right: Matrix, method: str) -> Matrix:
+    rows = transpose(left.grid) if left.ndim == 1 else left.grid
+    grid = replace(plan(rows, right.grid, method), labels=(rows.labels[0], right.grid.labels[1]))
+    grid = transpose(grid) if left.ndim == 1 else grid
+    ndim = min(left.ndim, right.ndim)
+    return left.derive(grid, "multiply", right, ndim=ndim, method=method)
+
+
+def _entrywise(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Matrix:
+    values = [_number_or_array(value) for value in inputs]
+    slots = [k for k, value in enumerate(values) if not isinstance(value, int | float | complex)]
+    matrices = operands(*(values[k] for k in slots))
+    ndim = max(matrix.ndim for matrix in matrices)
+    grids = [matrix.grid if matrix.ndim == ndim else transpose(matrix.grid) for matrix in matrices]
+    try:
+        height, width = np.broadcast_shapes(*(grid.shape for grid in grids))
+    except ValueError:
+        sizes = " and ".join(map(size_of, matrices))
+        raise InputError(f"shapes do not fit: cannot {ufunc.__name__} {sizes}") from None
+    labels: list[Any] = [None, None]
+    for axis, side in enumerate((height, width)):
+        for k, grid in enumerate(grids):
+            if grid.shape[axis] == side and grid.labels[axis] is not None:
+                labels[axis] = grid.labels[axis] if labels[axis] is None else labels[axis]
+                grids[k] = aligned(grid, axis, labels[axis])
+    if ufunc in (np.add, np.subtract) and [grid.shape for grid in grids] == [(height, width)] * 2:
+        result = arithmetic.add(grids[0], grids[1], subtract=ufunc is np.subtract)
+    else:
+        for k, grid in zip(slots, grids, strict=True):
+            values[k] = grid
+        result = elementwise.apply(ufunc, values, (height, width))
+    first, *others = matrices
+    return first.derive(result, ufunc.__name__, *others, ndim=ndim, labels=(labels[0], labels[1]))
+
+
+def _number_or_array(value: Any) -> Any:
+    """A NumPy scalar counts as a Python number, so that it does not widen float32."""
+    return value.item() if isinstance(value, np.generic | np.ndarray) and not value.ndim else value
+
+
+def _is_dask_array(value: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(value, sys.modules["dask.array"].Array)

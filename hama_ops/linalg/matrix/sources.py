@@ -1,0 +1,164 @@
+"""The ways to get a matrix in a workspace."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from hama_ops.engines.context import Context
+from hama_ops.engines.origin import Path, imported
+from hama_ops.errors import InputError, whole_number
+from hama_ops.formats import as_path, open_matrix
+from hama_ops.formats.pieces import MAX_SIDE
+from hama_ops.linalg.matrix.assembling import as_file
+from hama_ops.linalg.matrix.generators import Random, Stencil, generate
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.layout import choose_layout
+from hama_ops.linalg.matrix.matrix import Matrix, from_value
+from hama_ops.linalg.matrix.numbers import storable
+from hama_ops.linalg.matrix.reading import read_grid
+from hama_ops.storage import Lineage
+
+BlockSize = int | tuple[int, int] | None
+
+
+class MatrixSources:
+    context: Context
+
+    def matrix(
+        self,
+        data: Any,
+        /,
+        block_size: BlockSize = None,
+        partitions: int | None = None,
+        **options: Any,
+    ) -> Matrix:
+        """A copy of a NumPy array, SciPy sparse matrix, dask.array or frame, on the workers.
+
+        `block_size` is the side of a block, or its (rows, columns). `partitions` sets the number of
+        rows of blocks instead. By default both follow from the size. A frame is read as its
+        file would be, with options such as `row`, `column`, `value` and `layout`.
+        """
+        return from_value(self.context, data, block_size, partitions, **options)
+
+    def read_matrix(
+        self,
+        path: Path,
+        block_size: BlockSize = None,
+        partitions: int | None = None,
+        **options: Any,
+    ) -> Matrix:
+        """Read a file on the workers. docs/formats.md has the formats and their options."""
+        file = open_matrix(as_path(path), **options)
+        grid = read_grid(self.context.cluster, file, block_size, partitions)
+        ndim = len(file.shape or grid.shape)
+        return Matrix(self.context, grid, ndim, imported(path, file.summary))
+
+    def assemble(
+        self,
+        function: Callable[[Any], Any],
+        pieces: Iterable[Any],
+        *,
+        shape: int | Sequence[int],
+        partitions: int | None = None,
+    ) -> Matrix:
+        """A sparse matrix from `function(piece)` of each piece, which the workers run.
+
+        The function gives rows, columns and values, as arrays that broadcast together. Entries in
+        the same place add up. For a vector, `shape` is its length and there are no columns.
+        """
+        if len(sides := _sides("shape", shape, least=0)) > 2:
+            raise InputError(f"shape must be (rows, columns) or a vector's length: {shape}")
+        grid = read_grid(self.context.cluster, as_file(function, pieces, sides), None, partitions)
+        return Matrix(self.context, grid, len(sides), Lineage("assemble"))
+
+    def random(
+        self,
+        shape: int | Sequence[int],
+        density: float | None = None,
+        *,
+        seed: int = 0,
+        distribution: str = "uniform",
+        dtype: Any = np.float64,
+        block_size: BlockSize = None,
+        partitions: int | None = None,
+    ) -> Matrix:
+        """A lazy random matrix or vector: "uniform" on [0, 1), or standard "normal".
+
+        With a `density` it is sparse, and stores each entry with that probability.
+        """
+        sides, dtype = _sides("shape", shape, least=0), storable(dtype)
+        if len(sides) != 2 and (len(sides) != 1 or density is not None):
+            raise InputError(f"shape must be (rows, columns) or a dense vector's length: {shape}")
+        if density is not None and not (isinstance(density, Real) and 0 <= float(density) <= 1):
+            raise InputError(f"density must be a number from 0 to 1, not {density!r}")
+        if distribution not in ("uniform", "normal"):
+            raise InputError(f"distribution must be uniform or normal, not {distribution!r}")
+        if dtype.kind != "f":
+            raise InputError(f"a random matrix is float32 or float64, not {dtype}; use astype")
+        height, width = (*sides, 1)[:2]
+        seed, density = whole_number("seed", seed), None if density is None else float(density)
+        row_entries = width * (1 if density is None else density)
+        sparse, entries = density is not None, int(height * row_entries)
+        layout = choose_layout(
+            (height, width), sparse, entries, block_size, partitions, self.context.shrink
+        )
+        make = Random(layout.shape, density, seed, distribution == "normal", dtype)
+        grid = generate("random", make, Grid(layout, dtype, sparse), row_entries, max(sides))
+        settings = {"density": density, "seed": seed, "distribution": distribution}
+        return Matrix(self.context, grid, len(sides), Lineage("random", settings))
+
+    def identity(
+        self,
+        size: int,
+        *,
+        dtype: Any = np.float64,
+        block_size: BlockSize = None,
+        partitions: int | None = None,
+    ) -> Matrix:
+        """The lazy, sparse identity matrix."""
+        stencil = Stencil((), 1, storable(dtype))
+        size = whole_number("size", size)
+        return self._stencil("identity", stencil, size, block_size, partitions)
+
+    def poisson(
+        self,
+        sides: int | Sequence[int],
+        *,
+        dtype: Any = np.float64,
+        block_size: BlockSize = None,
+        partitions: int | None = None,
+    ) -> Matrix:
+        """The lazy, sparse Laplacian on a grid of points with zeros beyond its edges.
+
+        `sides=(100, 100, 100)` gives the 7-point matrix, with 6 on the diagonal.
+        """
+        sides = _sides("sides", sides, least=1)
+        stencil = Stencil(sides, 2 * len(sides), storable(dtype))
+        if stencil.dtype.kind in "bu":
+            raise InputError(f"a Poisson matrix holds -1, which {stencil.dtype} cannot")
+        return self._stencil("poisson", stencil, math.prod(sides), block_size, partitions)
+
+    def _stencil(
+        self, name: str, stencil: Stencil, size: int, block_size: BlockSize, partitions: int | None
+    ) -> Matrix:
+        _sides("the number of rows", size, least=0)
+        row_entries = 2 * len(stencil.sides) + 1
+        layout = choose_layout(
+            (size, size), True, size * row_entries, block_size, partitions, self.context.shrink
+        )
+        empty = Grid(layout, stencil.dtype, sparse=True)
+        grid = generate(name, stencil, empty, row_entries, max(stencil.steps, default=0))
+        return Matrix(self.context, grid, 2, Lineage(name, {"sides": list(stencil.sides)}))
+
+
+def _sides(name: str, value: Any, least: int) -> tuple[int, ...]:
+    given = value if isinstance(value, tuple | list) and value else [value]
+    sides = tuple(whole_number(name, side, least) for side in given)
+    if max(sides) > MAX_SIDE:
+        raise InputError(f"{name} can be at most {MAX_SIDE:,}, not {max(sides):,}")
+    return sides
