@@ -63,28 +63,28 @@ class Edges:
 
 
 @runtime_checkable
-class Part(Protocol):
+class FilePart(Protocol):
     """A reference to some of a file."""
 
     def visible(self) -> bool: ...
 
-    def loaded(self) -> Part: ...
+    def loaded(self) -> FilePart: ...
 
 
 @dataclass(frozen=True)
 class Piece(Generic[T]):
-    """A `Part` of a file, or content that is in memory, and the way to read it. It pickles."""
+    """A `FilePart` of a file, or content that is in memory, and the way to read it. It pickles."""
 
     part: Any
     decode: Callable[[Any], T] | None = None
 
     def visible(self) -> bool:
         """Whether this process can read the bytes that were there when the file was opened."""
-        return not isinstance(self.part, Part) or self.part.visible()
+        return not isinstance(self.part, FilePart) or self.part.visible()
 
     def loaded(self) -> Piece[T]:
         """The same piece carrying its content, for a process that cannot see the file."""
-        return replace(self, part=self.part.loaded()) if isinstance(self.part, Part) else self
+        return replace(self, part=self.part.loaded()) if isinstance(self.part, FilePart) else self
 
     def read(self) -> T:
         return self.decode(self.part) if self.decode else self.part

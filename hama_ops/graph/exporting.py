@@ -27,7 +27,7 @@ from hama_ops.graph.values import Shard, tables_by_id
 from hama_ops.kernels.positions import locate
 from hama_ops.linalg.matrix.blocks import or_none
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout, choose_layout, even_splits
+from hama_ops.linalg.matrix.layout import BlockLayout, choose_layout, even_splits
 from hama_ops.parallel.column import PartitionedColumn
 from hama_ops.parallel.ids import Ids, take, to_arrow
 from hama_ops.parallel.output import write_tables
@@ -206,13 +206,13 @@ def adjacency(graph: Graph) -> Grid:
     return grid
 
 
-def _entries(layout: Layout, part: Part, needed: np.ndarray) -> list[Columns]:
+def _entries(layout: BlockLayout, part: Part, needed: np.ndarray) -> list[Columns]:
     values = np.ones(len(part.sources)) if part.weights is None else total_weights(part)
     rows, columns = needed[locate(part.needs, part.sources)], part.order[part.rows()]
     return split((rows, columns, values), owners_by_range(layout.rows, rows), layout.counts[0])
 
 
-def _panel(layout: Layout, index: int, inbox: list[Columns]) -> sp.csr_array | None:
+def _panel(layout: BlockLayout, index: int, inbox: list[Columns]) -> sp.csr_array | None:
     rows, columns, values = joined(inbox)
     dtype = np.int32 if layout.shape[1] < 2**31 else np.int64
     ends = (rows - layout.rows[index]).astype(dtype), columns.astype(dtype)

@@ -14,7 +14,7 @@ from hama_ops.linalg.matrix.blocks import Block, to_dense, to_sparse, with_value
 from hama_ops.linalg.matrix.composing import block_array
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.labels import is_pandas
-from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.layout import BlockLayout
 from hama_ops.linalg.matrix.matrix import Matrix, from_value, size_of, split_like
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
 from hama_ops.linalg.operator import panels_of
@@ -64,7 +64,10 @@ class Fixed:
 
         def make() -> Fixed:
             grid = Grid(A.grid.layout.panels(), A.dtype, A.sparse, labels=A.grid.labels)
-            free, held = Grid(Layout(rows, (0, 1)), np.dtype(bool), False), np.unique(positions)
+            free, held = (
+                Grid(BlockLayout(rows, (0, 1)), np.dtype(bool), False),
+                np.unique(positions),
+            )
             for index, panel in enumerate(panels_of(A)):
                 span = slice(*rows[index : index + 2])
                 grid.add((index, 0), "fix", _cleared, panel, span.start, held)
@@ -138,9 +141,11 @@ class RealForm:
 def real_form(A: Matrix) -> RealForm:
     def make() -> RealForm:
         layout = A.grid.layout.panels()
-        doubled = Layout(*(tuple(2 * at for at in side) for side in (layout.rows, layout.columns)))
+        doubled = BlockLayout(
+            *(tuple(2 * at for at in side) for side in (layout.rows, layout.columns))
+        )
         grid = Grid(doubled, np.finfo(A.dtype).dtype, A.sparse)
-        turns = Grid(Layout(layout.rows, (0, 1)), A.dtype, sparse=False)
+        turns = Grid(BlockLayout(layout.rows, (0, 1)), A.dtype, sparse=False)
         for index, panel in enumerate(panels_of(A)):
             turns.add((index, 0), "real-form", _turns, panel, layout.rows[index])
             grid.add((index, 0), "real-form", _real_panel, panel, turns.blocks[index, 0])
@@ -174,7 +179,9 @@ def to_real(vectors: Matrix) -> Matrix:
 
 def to_complex(vectors: Matrix) -> Matrix:
     rows = vectors.grid.layout.rows
-    even = Layout(tuple(dict.fromkeys(at // 2 * 2 for at in rows)), vectors.grid.layout.columns)
+    even = BlockLayout(
+        tuple(dict.fromkeys(at // 2 * 2 for at in rows)), vectors.grid.layout.columns
+    )
     vectors = vectors.derive(reblock(vectors.grid, even), "real-form")
     dtype = np.result_type(vectors.dtype, np.complex64)
     return _each_panel(vectors, _paired, [at // 2 for at in even.rows], dtype)
@@ -191,7 +198,7 @@ def real_modes(A: Matrix, modes: Any, name: str = "near_nullspace") -> Matrix:
 
 
 def _each_panel(vectors: Matrix, function: Any, rows: list[int], dtype: np.dtype) -> Matrix:
-    grid = Grid(Layout(tuple(rows), vectors.grid.layout.columns), dtype, sparse=False)
+    grid = Grid(BlockLayout(tuple(rows), vectors.grid.layout.columns), dtype, sparse=False)
     for index, panel in enumerate(every_panel(vectors.grid)):
         grid.add((index, 0), "real-form", function, panel, dtype)
     return vectors.derive(grid, "real-form")

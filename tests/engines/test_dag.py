@@ -16,7 +16,7 @@ from hama_ops.engines import dag, stages
 from hama_ops.engines.vertex import Vertex, ancestry
 from hama_ops.errors import WorkerLost
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.layout import BlockLayout
 from hama_ops.runtime import internals
 from tests.support import eventually
 
@@ -182,7 +182,7 @@ def test_small_graphs_do_not_wait_for_dasks_batches(tmp_path):
 
 
 def test_keeping_a_dense_matrix_counts_only_the_blocks_that_may_be_empty(three, steady):
-    grid = Grid(Layout((0, 2, 4), (0, 2)), np.dtype(float), sparse=False)
+    grid = Grid(BlockLayout((0, 2, 4), (0, 2)), np.dtype(float), sparse=False)
     grid.add((0, 0), "make", np.ones, (2, 2))
     grid.add((1, 0), "make", lambda: None)
     with three.job("keep") as job:

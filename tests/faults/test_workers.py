@@ -14,7 +14,7 @@ import pytest
 from distributed import get_worker
 
 import hama_ops as hama
-from hama_ops.engines import dag, recipe, stages
+from hama_ops.engines import dag, recovery, stages
 from hama_ops.engines.bsp import Outcome, run_loop
 from hama_ops.engines.bsp.balance import Balance
 from hama_ops.engines.vertex import Vertex
@@ -149,7 +149,7 @@ def test_work_that_always_kills_its_worker_ends_with_an_error(frail, monkeypatch
     async def die(peer):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr(recipe, "MAX_LOSSES", 1)
+    monkeypatch.setattr(recovery, "MAX_LOSSES", 1)
     with striking(frail), pytest.raises(hama.Unavailable, match="2 times in a row"):
         run_loop(frail.context.cluster, "die", die, [()])
 

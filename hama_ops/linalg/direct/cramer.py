@@ -20,7 +20,7 @@ from hama_ops.linalg.direct.factors import Breakdown, answer_dtype, working_dtyp
 from hama_ops.linalg.matrix.arrays import scatter
 from hama_ops.linalg.matrix.blocks import Block, all_finite, to_dense
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout, even_splits
+from hama_ops.linalg.matrix.layout import BlockLayout, even_splits
 from hama_ops.linalg.matrix.matrix import Matrix, size_of
 from hama_ops.linalg.matrix.numbers import not_finite
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
@@ -51,7 +51,7 @@ def cramer(A: Matrix, B: Matrix) -> Grid:
 
 
 def _whole(matrix: Matrix) -> Vertex:
-    layout = Layout(*((0, side) for side in matrix.grid.shape))
+    layout = BlockLayout(*((0, side) for side in matrix.grid.shape))
     return every_panel(reblock(matrix.grid, layout))[0]
 
 

@@ -13,7 +13,7 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.direct import cholesky, lu
 from hama_ops.linalg.direct.scaling import equilibrate, extremes, infinity_norm
 from hama_ops.linalg.direct.stripes import Share, Stripes, broadcast, deal
-from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.layout import BlockLayout
 from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
 
 METHODS: dict[str, Any] = {"lu": lu, "cholesky": cholesky}
@@ -32,18 +32,18 @@ class Breakdown(InputError):
 
 
 @dataclass(frozen=True)
-class Plan:
+class FactorPlan:
     method: str
     stripes: Stripes
-    layout: Layout  # of the matrix
+    layout: BlockLayout  # of the matrix
     dtype: np.dtype
 
 
 @dataclass(frozen=True)
-class Factors:
+class DenseFactors:
     """`(R A C)[:, order] = L U`, where the diagonal matrices R and C hold powers of two."""
 
-    plan: Plan
+    plan: FactorPlan
     parts: list[Held]  # each a State with its partition's `rows` of L and U
     diagonal: np.ndarray  # of L
     swaps: int
@@ -78,9 +78,9 @@ def require_memory(A: Matrix, nbytes: int, work: str) -> None:
         )
 
 
-def factorise(A: Matrix, method: str) -> Factors:
+def factorise(A: Matrix, method: str) -> DenseFactors:
     """The factors of a square matrix, made once for each Matrix object."""
-    known: dict[str, Factors | None] = A.cached("factors", dict)
+    known: dict[str, DenseFactors | None] = A.cached("factors", dict)
     if method not in known:  # outside `cached`, whose work a mere explanation of a job would run
         known[method] = _factorise(A, method)
     if (factors := known[method]) is None:
@@ -88,15 +88,15 @@ def factorise(A: Matrix, method: str) -> Factors:
     return factors
 
 
-def _factorise(A: Matrix, method: str) -> Factors | None:
-    plan = Plan(method, Stripes.of(A), A.grid.layout, working_dtype(A.dtype))
+def _factorise(A: Matrix, method: str) -> DenseFactors | None:
+    plan = FactorPlan(method, Stripes.of(A), A.grid.layout, working_dtype(A.dtype))
     require_memory(A, A.shape[0] ** 2 * plan.dtype.itemsize, "a dense factorisation")
     arguments = [(plan, share) for share in plan.stripes.shares(A.grid)]
     finished = run_loop(A.context.cluster, method, _eliminate, arguments)
-    return finished.told[0] and Factors(plan, finished.kept, *finished.told[0])
+    return finished.told[0] and DenseFactors(plan, finished.kept, *finished.told[0])
 
 
-async def _eliminate(peer: Peer, plan: Plan, share: Share) -> Outcome:
+async def _eliminate(peer: Peer, plan: FactorPlan, share: Share) -> Outcome:
     stripes, method = plan.stripes, METHODS[plan.method]
     state = peer.restored or await _begin(peer, plan, share)
     rows = state["rows"] = np.require(state["rows"], requirements=["C", "A", "W"])
@@ -125,7 +125,7 @@ async def _eliminate(peer: Peer, plan: Plan, share: Share) -> Outcome:
     return Outcome(state, None if peer.index else facts)
 
 
-async def _begin(peer: Peer, plan: Plan, share: Share) -> State:
+async def _begin(peer: Peer, plan: FactorPlan, share: Share) -> State:
     rows, size = await deal(peer, plan.stripes, plan.layout, share, plan.dtype), plan.stripes.size
     if plan.method == "lu":
         shifts = await equilibrate(peer, rows)

@@ -25,7 +25,7 @@ class TooLarge(InputError):
     """The factors might not fit a worker's memory."""
 
 
-class Factors(NamedTuple):
+class SparseFactors(NamedTuple):
     """`(weights * A)[rows][:, columns] = lower @ upper`, in plain arrays that can be sent."""
 
     lower: Block  # each row ends with its diagonal, which counts as 1
@@ -57,7 +57,7 @@ def require_room(entries: int, budget: int) -> None:
         )
 
 
-def stable_factors(block: Block, symmetric: bool, budget: int) -> Factors | None:
+def stable_factors(block: Block, symmetric: bool, budget: int) -> SparseFactors | None:
     """Pivots on the diagonal, in a symmetric ordering with far less fill, where that is as stable
     as any others: if the diagonal dominates, or the matrix proves definite."""
     diagonal = block.diagonal()
@@ -69,7 +69,7 @@ def stable_factors(block: Block, symmetric: bool, budget: int) -> Factors | None
     return factorise(block, False, budget)
 
 
-def factorise(block: Block, symmetric: bool, budget: int) -> Factors | None:
+def factorise(block: Block, symmetric: bool, budget: int) -> SparseFactors | None:
     """Of a square float64 block, or None if it is singular. `symmetric` pivots on the diagonal."""
     from scipy.sparse.csgraph import structural_rank
     from scipy.sparse.linalg import splu
@@ -97,7 +97,7 @@ def factorise(block: Block, symmetric: bool, budget: int) -> Factors | None:
             raise TooLarge(f"SuperLU could not make the sparse LU factors: {error}") from None
         return None
     lower, upper = sp.csr_array(found.L), sp.csr_array(found.U)
-    return Factors(lower, upper, weights, np.argsort(found.perm_r), np.argsort(found.perm_c))
+    return SparseFactors(lower, upper, weights, np.argsort(found.perm_r), np.argsort(found.perm_c))
 
 
 def _factor_entries(block: Block, symmetric: bool, settings: dict, most: int) -> int:

@@ -17,7 +17,7 @@ import numpy as np
 from hama_ops.engines.bsp import Peer
 from hama_ops.linalg.matrix.blocks import Block, or_none, to_dense
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Index, Layout, choose_layout, length, overlaps
+from hama_ops.linalg.matrix.layout import BlockLayout, Index, choose_layout, length, overlaps
 from hama_ops.linalg.matrix.matrix import Matrix
 
 HEIGHT = 192  # higher stripes multiply faster, but one partition alone factorises each
@@ -68,7 +68,7 @@ class Stripes:
         rows = np.arange(self.size)
         return rows[rows // self.height % self.partitions == partition]
 
-    def home(self, layout: Layout, index: Index) -> int:
+    def home(self, layout: BlockLayout, index: Index) -> int:
         """The partition beside which a block lies."""
         return int(layout.place(index) * self.partitions)
 
@@ -80,7 +80,7 @@ class Stripes:
 
 
 async def deal(
-    peer: Peer, stripes: Stripes, layout: Layout, share: Share, dtype: np.dtype
+    peer: Peer, stripes: Stripes, layout: BlockLayout, share: Share, dtype: np.dtype
 ) -> np.ndarray:
     """This partition's stripes of a matrix, in an array of its own."""
     rows = np.zeros((stripes.above(peer.index, stripes.count), layout.shape[1]), dtype)
@@ -100,7 +100,7 @@ async def deal(
 
 
 async def collect(
-    peer: Peer, stripes: Stripes, layout: Layout, rows: np.ndarray, targets: np.ndarray
+    peer: Peer, stripes: Stripes, layout: BlockLayout, rows: np.ndarray, targets: np.ndarray
 ) -> dict[Index, Block]:
     """The blocks at home in this partition, of the matrix in which `rows` are rows `targets`."""
     blocks = {

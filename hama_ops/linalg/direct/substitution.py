@@ -14,11 +14,11 @@ from scipy.linalg import cython_blas
 from hama_ops.engines.bsp import Outcome, Peer, State, run_loop
 from hama_ops.engines.stages import pick
 from hama_ops.kernels.blas import call, gemm
-from hama_ops.linalg.direct.factors import Factors, Plan, answer_dtype, working_dtype
+from hama_ops.linalg.direct.factors import DenseFactors, FactorPlan, answer_dtype, working_dtype
 from hama_ops.linalg.direct.scaling import infinity_norm, shifted
 from hama_ops.linalg.direct.stripes import Share, broadcast, collect, deal
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.layout import BlockLayout
 from hama_ops.linalg.matrix.matrix import Matrix
 
 
@@ -29,7 +29,7 @@ class Substituted:
     finite: bool
 
 
-def substitute(A: Matrix, factors: Factors, B: Matrix | None) -> Substituted:
+def substitute(A: Matrix, factors: DenseFactors, B: Matrix | None) -> Substituted:
     """X with A X = B, in B's blocks. None stands for the identity, in A's blocks."""
     stripes, like = factors.plan.stripes, (A if B is None else B).grid
     grid = Grid(like.layout, answer_dtype(A.dtype, like.dtype), sparse=False)
@@ -46,7 +46,12 @@ def substitute(A: Matrix, factors: Factors, B: Matrix | None) -> Substituted:
 
 
 async def _substitute(
-    peer: Peer, plan: Plan, layout: Layout, dtype: np.dtype, part: State, share: Share | None
+    peer: Peer,
+    plan: FactorPlan,
+    layout: BlockLayout,
+    dtype: np.dtype,
+    part: State,
+    share: Share | None,
 ) -> Outcome:
     stripes, me, factors = plan.stripes, peer.index, part["rows"]
     positions = stripes.positions(me)

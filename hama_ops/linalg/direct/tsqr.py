@@ -20,7 +20,7 @@ from hama_ops.kernels.blas import lapack
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory
 from hama_ops.linalg.matrix.blocks import Block, all_finite, to_dense
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout, choose_layout, even_splits
+from hama_ops.linalg.matrix.layout import BlockLayout, choose_layout, even_splits
 from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
 from hama_ops.linalg.matrix.numbers import not_finite
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
@@ -58,11 +58,11 @@ def qr(A: Any) -> QR:
     rows = A.grid.layout.rows
     if A.sparse and (needed := choose_layout((height, width), False).counts[0]) > A.partitions:
         rows = even_splits(height, needed)
-    q = Grid(Layout(rows, (0, min(height, width))), dtype, sparse=False)
+    q = Grid(BlockLayout(rows, (0, min(height, width))), dtype, sparse=False)
     if not height * width:
         return QR(A.derive(q, "qr"), np.zeros((q.shape[1], width), dtype))
 
-    panels = every_panel(reblock(A.grid, Layout(rows, (0, width))))
+    panels = every_panel(reblock(A.grid, BlockLayout(rows, (0, width))))
     blocks, triangle = _tree([[panel] for panel in panels], dtype)
     *held, triangle = keep(cluster, [*(pick(block, 0) for block in blocks), triangle], "qr")
     [r] = fetch(cluster, [triangle])

@@ -33,7 +33,7 @@ from hama_ops.linalg.eigen.basis import (
 )
 from hama_ops.linalg.eigen.pencil import Pencil
 from hama_ops.linalg.eigen.ritz import ROUNDED, require_definite, ritz_vectors
-from hama_ops.linalg.eigen.stopping import EXPLORING, Goal, Verdict, rounded
+from hama_ops.linalg.eigen.stopping import EXPLORING, EigenVerdict, Goal, rounded
 from hama_ops.linalg.matrix.blocks import Block, to_dense
 from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.linalg.matrix.numbers import not_finite
@@ -53,7 +53,7 @@ REVIEW = 8  # iterations between looks at the budget
 
 
 @dataclass(frozen=True)
-class Problem:
+class EigenProblem:
     goal: Goal
     splits: Splits
     size: int  # the unknowns that are not fixed
@@ -71,7 +71,7 @@ def block_width(count: int, size: int) -> int:
 
 async def lobpcg(
     peer: Peer,
-    problem: Problem,
+    problem: EigenProblem,
     panel: Block,
     mass_panel: Block,
     part: Any,
@@ -159,7 +159,7 @@ async def lobpcg(
     norms = np.sqrt(await peer.sum(squares(residuals)))
     x = await permutation.backward(peer, x) if permutation else x
     x = (x * await upright(peer, x) + 0.0).astype(problem.dtype, copy=False)
-    verdict = Verdict(problem.sign * values + 0.0, norms, state["history"], ending)
+    verdict = EigenVerdict(problem.sign * values + 0.0, norms, state["history"], ending)
     return Outcome(x, None if peer.index else verdict)
 
 
@@ -170,7 +170,7 @@ async def _inward(peer: Peer, permutation: Permutation | None, given: Block) -> 
     return await permutation.forward(peer, given) if permutation else given
 
 
-def _outlook(problem: Problem, history: list[float], negative: bool) -> str | None:
+def _outlook(problem: EigenProblem, history: list[float], negative: bool) -> str | None:
     """Whether to leave for another preconditioner. No inverse of A leads to a `negative` value."""
     count, budget = len(history) - 1, problem.budget
     if not budget or not (negative or (count > REVIEW and count % REVIEW == 0)):
@@ -206,7 +206,7 @@ def _handicap(products: np.ndarray, basis: np.ndarray, weights: np.ndarray) -> N
 
 
 async def _start(
-    pencil: Pencil, problem: Problem, weights: np.ndarray, guesses: np.ndarray | None
+    pencil: Pencil, problem: EigenProblem, weights: np.ndarray, guesses: np.ndarray | None
 ) -> np.ndarray:
     peer, goal, size, rows = pencil.peer, problem.goal, problem.size, len(weights)
     width = block_width(goal.count, size)

@@ -15,7 +15,7 @@ from hama_ops.linalg.eigen.basis import NOISE
 from hama_ops.linalg.eigen.keeping import keep_with
 from hama_ops.linalg.eigen.lobpcg import block_width
 from hama_ops.linalg.eigen.mass import high_value, is_singular
-from hama_ops.linalg.eigen.search import PRECONDITIONERS, Eigenpairs, Search
+from hama_ops.linalg.eigen.search import PRECONDITIONERS, Eigenpairs, EigenSearch
 from hama_ops.linalg.eigen.stopping import Goal
 from hama_ops.linalg.eigen.symmetry import symmetric
 from hama_ops.linalg.equivalents import Fixed
@@ -92,7 +92,7 @@ def eigen(
     start = None if x0 is None else _guesses(K, x0, goal.count)
     chosen = _checked_preconditioner(K, preconditioner)
     sign = SIGNS.get(which, 1.0)
-    search = Search(K, M, goal, sign, dtype, size, free, start, chosen, K, near_nullspace)
+    search = EigenSearch(K, M, goal, sign, dtype, size, free, start, chosen, K, near_nullspace)
     facts = survey(K)
     indefinite = min(sign * facts.least_diagonal, sign * facts.most_diagonal) < 0
     if sigma is None and indefinite and chosen not in ("auto", "chebyshev"):
@@ -138,7 +138,7 @@ def _checked_preconditioner(A: Matrix, given: Any) -> str | Preconditioner:
     return name
 
 
-def _nearest(search: Search, sigma: float) -> Eigenpairs:
+def _nearest(search: EigenSearch, sigma: float) -> Eigenpairs:
     """Below the spectrum, the nearest values are the smallest, which need no factors."""
     if sigma <= 0 and search.may_be_definite:
         pairs = _with_any_mass(search)
@@ -153,7 +153,7 @@ def _nearest(search: Search, sigma: float) -> Eigenpairs:
     return _with_any_mass(replace(search, sigma=sigma))
 
 
-def _with_any_mass(search: Search) -> Eigenpairs:
+def _with_any_mass(search: EigenSearch) -> Eigenpairs:
     """A singular M gives way to `M + A / cap`. The vectors stay, and each value v becomes
     `v / (1 + v / cap)`, so those of massless unknowns come down from infinity to the cap."""
     A, M, sigma = search.A, search.M, search.sigma
@@ -188,7 +188,7 @@ def _with_any_mass(search: Search) -> Eigenpairs:
         cap, search = HEADROOM * values.max(), replace(search, start=pairs.vectors)
 
 
-def _in_even_units(search: Search) -> Eigenpairs:
+def _in_even_units(search: EigenSearch) -> Eigenpairs:
     """With the unknowns scaled to masses near 1: the residual's norm would see only the largest."""
     A, M, start = search.A, search.M, search.start
     if M is None or not survey(M).uneven:
@@ -205,7 +205,7 @@ def _in_even_units(search: Search) -> Eigenpairs:
     return _restated(search, pairs, pairs.values, pairs.vectors.scale_rows(scales))
 
 
-def _restated(search: Search, pairs: Eigenpairs, values: np.ndarray, x: Matrix) -> Eigenpairs:
+def _restated(search: EigenSearch, pairs: Eigenpairs, values: np.ndarray, x: Matrix) -> Eigenpairs:
     """The pairs of an equivalent pencil, as those of `search`."""
     assert search.M is not None
     values, x = values.astype(search.dtype), x.astype(search.dtype).persist()

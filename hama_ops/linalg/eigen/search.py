@@ -15,8 +15,8 @@ from hama_ops.engines.bsp import run_loop
 from hama_ops.errors import InputError
 from hama_ops.linalg.direct.scaling import shifted
 from hama_ops.linalg.direct.sparse_lu import TooLarge
-from hama_ops.linalg.eigen.lobpcg import Problem, block_width, lobpcg
-from hama_ops.linalg.eigen.stopping import Goal, Verdict, safe_exponent
+from hama_ops.linalg.eigen.lobpcg import EigenProblem, block_width, lobpcg
+from hama_ops.linalg.eigen.stopping import EigenVerdict, Goal, safe_exponent
 from hama_ops.linalg.matrix.grid import column_grid
 from hama_ops.linalg.matrix.matrix import Matrix, split_like
 from hama_ops.linalg.matrix.reblock import every_panel
@@ -52,7 +52,7 @@ class Eigenpairs:
 
 
 @dataclass(frozen=True)
-class Search:
+class EigenSearch:
     """A pencil with a positive definite mass. All matrices have their rows cut alike."""
 
     A: Matrix
@@ -157,7 +157,7 @@ class Search:
         ordering = made.ordering if made else ordering_of(self.stiffness)
         name = made.name if made else "chebyshev"
         centre = float(shifted(np.array(self.centre), m_shift - a_shift))
-        problem = Problem(
+        problem = EigenProblem(
             goal,
             splits,
             self.size,
@@ -179,7 +179,7 @@ class Search:
         note = made.explain() if made else f"preconditioner: {name}"
         finished = run_loop(A.context.cluster, "eigen", lobpcg, arguments, note=note)
 
-        verdict: Verdict = finished.told[0]
+        verdict: EigenVerdict = finished.told[0]
         grid = column_grid(splits, goal.count, self.dtype, finished.kept)
         return Eigenpairs(
             verdict.unscaled(a_shift - m_shift, self.dtype),

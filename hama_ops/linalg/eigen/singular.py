@@ -32,10 +32,10 @@ from hama_ops.linalg.eigen.basis import (
     upright,
     whitening,
 )
-from hama_ops.linalg.eigen.stopping import Goal, Verdict, rounded, safe_exponent
+from hama_ops.linalg.eigen.stopping import EigenVerdict, Goal, rounded, safe_exponent
 from hama_ops.linalg.matrix.blocks import Block
 from hama_ops.linalg.matrix.grid import column_grid
-from hama_ops.linalg.matrix.layout import Layout, Splits
+from hama_ops.linalg.matrix.layout import BlockLayout, Splits
 from hama_ops.linalg.matrix.matrix import Matrix, operands
 from hama_ops.linalg.matrix.numbers import EPS, not_finite, peak
 from hama_ops.linalg.matrix.reblock import every_panel, reblock, transpose
@@ -95,7 +95,9 @@ def svd(
     panels = panels_of(A)
 
     def transposed_panels() -> Any:
-        return keep(cluster, every_panel(reblock(transpose(A.grid), Layout(columns, (0, height)))))
+        return keep(
+            cluster, every_panel(reblock(transpose(A.grid), BlockLayout(columns, (0, height))))
+        )
 
     problem = _Problem(goal, rows, columns, answer_dtype(A.dtype))
     both = zip(panels, A.cached("svd panels", transposed_panels), strict=True)
@@ -169,7 +171,9 @@ async def _triplets(peer: Peer, problem: _Problem, panel: Block, transposed: Blo
     u, v = ((vectors * signs)[:, : goal.count].astype(problem.dtype) for vectors in (u, v))
     s = rounded(s[: goal.count], problem.dtype)
     misses = squares(await forth.apply(v) - u * s), squares(await back.apply(u) - v * s)
-    verdict = Verdict(s, np.sqrt(np.maximum(*await peer.sum(misses))), state["history"], ending)
+    verdict = EigenVerdict(
+        s, np.sqrt(np.maximum(*await peer.sum(misses))), state["history"], ending
+    )
     return Outcome((v, u) if wide else (u, v), None if peer.index else (verdict, exponent))
 
 

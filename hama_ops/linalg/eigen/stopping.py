@@ -88,7 +88,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class EigenVerdict:
     """What partition 0 tells, in the scale of the loop."""
 
     values: np.ndarray

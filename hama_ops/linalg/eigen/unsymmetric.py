@@ -20,7 +20,7 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square, working_dtype
 from hama_ops.linalg.eigen.basis import NOISE, decide, random_block, row_weights, upright
 from hama_ops.linalg.eigen.search import Eigenpairs
-from hama_ops.linalg.eigen.stopping import Goal, Verdict, safe_exponent
+from hama_ops.linalg.eigen.stopping import EigenVerdict, Goal, safe_exponent
 from hama_ops.linalg.krylov.arnoldi import arnoldi_step, extend, multiplier
 from hama_ops.linalg.matrix.blocks import Block
 from hama_ops.linalg.matrix.grid import column_grid
@@ -150,7 +150,7 @@ async def _krylov_schur(peer: Peer, plan: _Plan, panel: Block) -> Outcome:
         ending, state["history"][-1] = "stagnation" if worst > goal.tol else ending, worst
     if plan.dtype != x.dtype:
         norms = await residuals((x := x.astype(plan.dtype)).astype(complex))
-    verdict = Verdict(values.view(float), norms, state["history"], ending)
+    verdict = EigenVerdict(values.view(float), norms, state["history"], ending)
     return Outcome(x, None if peer.index else (verdict, exponent))
 
 

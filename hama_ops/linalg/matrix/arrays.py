@@ -28,7 +28,7 @@ from hama_ops.linalg.matrix.blocks import (
     zeros,
 )
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout, Shape, length
+from hama_ops.linalg.matrix.layout import BlockLayout, Shape, length
 from hama_ops.linalg.matrix.numbers import cast, exactly, largest, overflow, storable
 from hama_ops.runtime.cluster import Cluster, new_token
 
@@ -102,7 +102,7 @@ def _canonical(matrix: Any) -> Block:
     return from_entries(entries.row, entries.col, entries.data, entries.shape, dtype)
 
 
-def scatter(cluster: Cluster, array: Block, layout: Layout) -> Grid:
+def scatter(cluster: Cluster, array: Block, layout: BlockLayout) -> Grid:
     """A resident copy of a 2-D array, so that the caller may go on changing its own."""
     grid = Grid(layout, array.dtype, sp.issparse(array))
     blocks = {}
@@ -134,9 +134,9 @@ def adopt(cluster: Cluster, array: Any) -> Grid:
     if np.isnan(array.size):
         raise InputError("the dask.array has unknown chunks: call its compute_chunk_sizes() first")
     rows, columns = ((0, *np.cumsum(c).tolist()) for c in (*array.chunks, (1,))[:2])
-    chunks = Layout(rows, columns)
+    chunks = BlockLayout(rows, columns)
     # Filtering a dask.array leaves chunks without rows.
-    layout = Layout(*((0, *sorted({*splits} - {0} or {0})) for splits in (rows, columns)))
+    layout = BlockLayout(*((0, *sorted({*splits} - {0} or {0})) for splits in (rows, columns)))
     dtype = storable(array.dtype)
     futures = cluster.compute(_in_place(cluster, array).to_delayed().ravel())
     filled = [

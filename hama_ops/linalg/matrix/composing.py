@@ -12,7 +12,7 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.matrix import elementwise
 from hama_ops.linalg.matrix.blocks import Block, to_dense, without_zeros
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout, Splits
+from hama_ops.linalg.matrix.layout import BlockLayout, Splits
 from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
 from hama_ops.linalg.matrix.numbers import result_dtype
 from hama_ops.linalg.matrix.reblock import reblock
@@ -41,9 +41,11 @@ def block_array(blocks: Sequence[Sequence[Any]]) -> Matrix:
     )
     sparse = len(found) < len(rows) * len(columns) or any(m.sparse for m in found.values())
     dtype = result_dtype(*(matrix.dtype for matrix in found.values()))
-    grid = Grid(Layout(_joined(rows), _joined(columns)), dtype, sparse)
+    grid = Grid(BlockLayout(_joined(rows), _joined(columns)), dtype, sparse)
     for (i, j), matrix in found.items():
-        part = reblock(elementwise.convert(matrix.grid, dtype, sparse), Layout(rows[i], columns[j]))
+        part = reblock(
+            elementwise.convert(matrix.grid, dtype, sparse), BlockLayout(rows[i], columns[j])
+        )
         down, across = len(_joined(rows[:i])) - 1, len(_joined(columns[:j])) - 1
         for (k, m), vertex in part.blocks.items():
             grid.set((down + k, across + m), vertex, part.entries[k, m], part.boxes.get((k, m)))
@@ -57,7 +59,7 @@ def diags(values: Any) -> Matrix:
     if vector.ndim != 1:
         raise InputError(f"diags takes a vector, not {size_of(vector)}")
     rows, size = vector.grid.layout.rows, vector.shape[0]
-    grid = Grid(Layout(rows, (0, size)), vector.dtype, sparse=True)
+    grid = Grid(BlockLayout(rows, (0, size)), vector.dtype, sparse=True)
     for (i, _), block in vector.grid.blocks.items():
         count = rows[i + 1] - rows[i]
         box = slice(0, count), slice(rows[i], rows[i + 1])

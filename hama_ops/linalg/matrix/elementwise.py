@@ -26,7 +26,7 @@ from hama_ops.linalg.matrix.blocks import (
     zeros,
 )
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Index, Layout, Shape, choose_layout, hull
+from hama_ops.linalg.matrix.layout import BlockLayout, Index, Shape, choose_layout, hull
 from hama_ops.linalg.matrix.numbers import converted, overflow, result_dtype, storable
 from hama_ops.linalg.matrix.reblock import reblock
 
@@ -210,10 +210,10 @@ def _pattern(
     return sparse if keeps_zero and len(sparse) == len(grids) else []
 
 
-def _fitted(grid: Grid, layout: Layout) -> Grid:
+def _fitted(grid: Grid, layout: BlockLayout) -> Grid:
     rows = layout.rows if grid.shape[0] == layout.shape[0] else (0, 1)
     columns = layout.columns if grid.shape[1] == layout.shape[1] else (0, 1)
-    return reblock(grid, Layout(rows, columns))
+    return reblock(grid, BlockLayout(rows, columns))
 
 
 def _own(grid: Grid, index: Index) -> Index:

@@ -12,9 +12,9 @@ from hama_ops.engines.dag import fetch, keep, keep_and_fetch
 from hama_ops.engines.vertex import COUNT, Held, Vertex
 from hama_ops.linalg.matrix.blocks import Block, Part, box_of, entry_count, longest_row
 from hama_ops.linalg.matrix.layout import (
+    BlockLayout,
     Box,
     Index,
-    Layout,
     Shape,
     Splits,
     hull,
@@ -41,7 +41,7 @@ class Overlap(NamedTuple):
 class Grid:
     """Filled with `add` by whoever makes it, and never changed afterwards."""
 
-    layout: Layout
+    layout: BlockLayout
     dtype: np.dtype
     sparse: bool
     blocks: dict[Index, Vertex] = field(default_factory=dict)
@@ -154,7 +154,7 @@ def _measure(block: Block) -> tuple[int, Box | None, int]:
 
 def column_grid(splits: Splits, width: int, dtype: np.dtype, panels: Sequence[Vertex]) -> Grid:
     """The vectors that a loop's partitions kept. A partition without rows gives no block."""
-    grid = Grid(Layout(tuple(dict.fromkeys(splits)), (0, width)), dtype, sparse=False)
+    grid = Grid(BlockLayout(tuple(dict.fromkeys(splits)), (0, width)), dtype, sparse=False)
     filled = [panel for p, panel in enumerate(panels) if splits[p] < splits[p + 1]]
     for index, panel in enumerate(filled):
         grid.set((index, 0), panel)

@@ -17,7 +17,7 @@ from hama_ops.linalg.matrix.blocks import Block, or_none, zeros
 from hama_ops.linalg.matrix.elementwise import convert
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import (
-    Layout,
+    BlockLayout,
     Shape,
     Splits,
     even_splits,
@@ -69,7 +69,7 @@ def take(grid: Grid, axis: int, positions: np.ndarray) -> Grid:
     splits = [grid.layout.rows, grid.layout.columns]
     sources = np.searchsorted(splits[axis], positions, "right") - 1
     old, splits[axis] = splits[axis], _splits_for(sources, splits[axis])
-    result = Grid(Layout(*splits), grid.dtype, grid.sparse)
+    result = Grid(BlockLayout(*splits), grid.dtype, grid.sparse)
     for number, (start, stop) in enumerate(pairwise(splits[axis])):
         by_source = list(groups(sources[start:stop]))
         for other in range(len(splits[1 - axis]) - 1):
@@ -95,7 +95,7 @@ def diagonal(grid: Grid, offset: int) -> Grid:
     top, left = max(0, -offset), max(0, offset)
     size = max(0, min(grid.shape[0] - top, grid.shape[1] - left))
     splits = _clipped(grid.layout.rows, slice(top, top + size))
-    result = Grid(Layout(splits, (0, 1)), grid.dtype, sparse=False)
+    result = Grid(BlockLayout(splits, (0, 1)), grid.dtype, sparse=False)
     for number, (i, rows, start) in enumerate(overlaps(grid.layout.rows, slice(top, top + size))):
         pieces = []
         span = slice(left + start, left + start + length(rows))
@@ -160,7 +160,7 @@ def _clipped(splits: Splits, span: slice) -> Splits:
 
 def _window(grid: Grid, rows: slice, columns: slice) -> Grid:
     """A range of rows and columns. Each block stays on its worker."""
-    layout = Layout(_clipped(grid.layout.rows, rows), _clipped(grid.layout.columns, columns))
+    layout = BlockLayout(_clipped(grid.layout.rows, rows), _clipped(grid.layout.columns, columns))
     result = Grid(layout, grid.dtype, grid.sparse)
     for index in layout.indices():
         spans = zip(layout.ranges(index), (rows, columns), strict=True)
@@ -198,7 +198,7 @@ def _entries(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> Grid:
         if block := grid.blocks.get((i, j)):
             local = rows[where] - layout.rows[i], columns[where] - layout.columns[j]
             pieces.append((Vertex("take", _pick, block, *local, place=block.place), where))
-    result = Grid(Layout((0, len(rows)), (0, 1)), grid.dtype, sparse=False)
+    result = Grid(BlockLayout((0, len(rows)), (0, 1)), grid.dtype, sparse=False)
     result.add((0, 0), "arrange", _arrange, pieces, 0, result.shape)
     return result
 

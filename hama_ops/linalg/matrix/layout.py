@@ -30,7 +30,7 @@ SMALL = 200_000  # entries: below this, a second partition costs more than it sa
 
 
 @dataclass(frozen=True)
-class Layout:
+class BlockLayout:
     rows: Splits
     columns: Splits
 
@@ -68,9 +68,9 @@ class Layout:
         for number, chosen in groups(block):
             yield divmod(number, across), chosen
 
-    def panels(self) -> Layout:
+    def panels(self) -> BlockLayout:
         """The same rows, at full width."""
-        return Layout(self.rows, (0, self.shape[1]))
+        return BlockLayout(self.rows, (0, self.shape[1]))
 
 
 def length(span: slice) -> int:
@@ -132,7 +132,7 @@ def choose_layout(
     block_size: int | Shape | None = None,
     partitions: int | None = None,
     shrink: int = 1,
-) -> Layout:
+) -> BlockLayout:
     """Sparse matrices are cut into full-width panels, dense ones both ways."""
     height, width = shape
     if sparse:
@@ -165,7 +165,7 @@ def choose_layout(
         columns = (0, *range(steps[1], width, steps[1]), width)
         if partitions is None:
             rows = (0, *range(steps[0], height, steps[0]), height)
-    return Layout(rows, columns)
+    return BlockLayout(rows, columns)
 
 
 def _power_of_two(least: float) -> int:

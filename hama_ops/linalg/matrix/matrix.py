@@ -36,7 +36,7 @@ from hama_ops.linalg.matrix.labels import (
     pandas_labels,
     reindexed,
 )
-from hama_ops.linalg.matrix.layout import Layout, choose_layout
+from hama_ops.linalg.matrix.layout import BlockLayout, choose_layout
 from hama_ops.linalg.matrix.protocols import Protocols
 from hama_ops.linalg.matrix.reading import read_grid
 from hama_ops.linalg.matrix.reblock import reblock, transpose
@@ -279,7 +279,7 @@ def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:
             *(start * given.shape[0] // max(1, rows[-1]) for start in rows[:-1]),
             given.shape[0],
         )
-    layout = Layout(rows, (0, (*given.shape, 1)[1]))
+    layout = BlockLayout(rows, (0, (*given.shape, 1)[1]))
     if isinstance(given, np.ndarray):  # cut on the driver, which saves a round of tasks
         grid = arrays.scatter(matrix.context.cluster, given.reshape(layout.shape), layout)
         return Matrix(matrix.context, grid, given.ndim, Lineage("matrix"))

@@ -29,7 +29,7 @@ from hama_ops.linalg.matrix.arithmetic import total
 from hama_ops.linalg.matrix.blocks import Block
 from hama_ops.linalg.matrix.fill import measured_panels
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Index, Layout, Shape, Splits, length
+from hama_ops.linalg.matrix.layout import BlockLayout, Index, Shape, Splits, length
 from hama_ops.linalg.matrix.numbers import result_dtype
 from hama_ops.linalg.matrix.product import Product, Term
 from hama_ops.linalg.matrix.reblock import collect, reblock
@@ -56,8 +56,8 @@ def multiply(
     budget, bounds = RUN_BYTES // shrink, None
     if measured := measured_panels(left, right, budget // 2 // (dtype.itemsize + 4)):
         splits, bounds = measured
-        left = reblock(left, Layout(splits, left.layout.columns))
-    result = Grid(Layout(left.layout.rows, right.layout.columns), dtype, product.sparse)
+        left = reblock(left, BlockLayout(splits, left.layout.columns))
+    result = Grid(BlockLayout(left.layout.rows, right.layout.columns), dtype, product.sparse)
     density, inner = left.density * right.density, left.shape[1]
     typical = (_widest(left.layout.rows), _widest(right.layout.columns))
     blas = product.suits_blas(typical, _widest(right.layout.rows), density)
@@ -140,7 +140,7 @@ def _iterative_table(left: Grid, right: Grid, reaches: list[slice | None], budge
             continue
         left_parts, _ = left.window(slice(*left.layout.rows[i : i + 2]), reach)
         for j, ends in enumerate(pairwise(right.layout.columns)):
-            place = Layout(left.layout.rows, right.layout.columns).place((i, j))
+            place = BlockLayout(left.layout.rows, right.layout.columns).place((i, j))
             band = collect(right, reach, slice(*ends), "collect", place)
             whole = slice(0, length(reach)), slice(0, ends[1] - ends[0])
             if band or _zeros_count(right, left):
@@ -197,4 +197,4 @@ def _collect_rows(grid: Grid, budget: int) -> Grid:
             splits.append(start)
             filled = 0
         filled += sizes[i]
-    return reblock(grid, Layout((*splits, grid.shape[0]), grid.layout.columns), "collect")
+    return reblock(grid, BlockLayout((*splits, grid.shape[0]), grid.layout.columns), "collect")

@@ -23,7 +23,7 @@ from hama_ops.formats.arrays import to_numpy
 from hama_ops.linalg.matrix.arrays import from_entries
 from hama_ops.linalg.matrix.blocks import Block, or_none, to_dense
 from hama_ops.linalg.matrix.grid import Grid, Labels
-from hama_ops.linalg.matrix.layout import Index, Layout, Shape, choose_layout, length, overlaps
+from hama_ops.linalg.matrix.layout import BlockLayout, Index, Shape, choose_layout, length, overlaps
 from hama_ops.linalg.matrix.numbers import storable
 from hama_ops.parallel.column import PartitionedColumn, number_in_order, positions
 from hama_ops.parallel.shuffle import as_table, share_bytes
@@ -168,7 +168,7 @@ def _describe(content: Content | _Labelled) -> _Facts:
     return _Facts(sum(slab.count for slab in content), 0, (0, 0), {s.values.dtype for s in content})
 
 
-def _route(layout: Layout, content: Content) -> dict[Index, Any]:
+def _route(layout: BlockLayout, content: Content) -> dict[Index, Any]:
     if isinstance(content, Entries):
         return _route_entries(layout, content)
     parts: dict[Index, list[tuple[np.ndarray, slice, slice]]] = defaultdict(list)
@@ -187,7 +187,7 @@ def _counts(routed: dict[Index, Any]) -> dict[Index, int]:
     return {index: part.count if isinstance(part, Entries) else 0 for index, part in routed.items()}
 
 
-def _route_entries(layout: Layout, entries: Entries) -> dict[Index, Entries]:
+def _route_entries(layout: BlockLayout, entries: Entries) -> dict[Index, Entries]:
     routed = {}
     for (i, j), chosen in layout.locate(entries.rows, entries.columns):
         rows = (entries.rows[chosen] - layout.rows[i]).astype(np.int32)

@@ -7,10 +7,10 @@ import numpy as np
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.linalg.matrix.blocks import Block, Part, assemble, cut, or_none, transposed, zeros
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Index, Layout, Shape, even_splits, length
+from hama_ops.linalg.matrix.layout import BlockLayout, Index, Shape, even_splits, length
 
 
-def reblock(grid: Grid, layout: Layout, stage: str = "reblock") -> Grid:
+def reblock(grid: Grid, layout: BlockLayout, stage: str = "reblock") -> Grid:
     if layout == grid.layout:
         return grid
     result = Grid(layout, grid.dtype, grid.sparse, labels=grid.labels)
@@ -43,7 +43,7 @@ def collect(
 
 
 def transpose(grid: Grid) -> Grid:
-    layout = Layout(grid.layout.columns, grid.layout.rows)
+    layout = BlockLayout(grid.layout.columns, grid.layout.rows)
     result = Grid(layout, grid.dtype, grid.sparse, labels=grid.labels[::-1])
     for (i, j), source in grid.blocks.items():
         vertex = Vertex("transpose", transposed, source, place=source.place)
@@ -51,7 +51,7 @@ def transpose(grid: Grid) -> Grid:
     down, across = grid.layout.counts
     if grid.sparse and across == 1:  # stay in panels: one row of blocks would be one partition
         height, width = result.shape
-        return reblock(result, Layout(even_splits(height, down), (0, width)))
+        return reblock(result, BlockLayout(even_splits(height, down), (0, width)))
     return result
 
 

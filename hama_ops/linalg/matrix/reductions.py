@@ -17,7 +17,7 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.matrix.arithmetic import total
 from hama_ops.linalg.matrix.blocks import Block, or_none, plain, transposed, values_of, with_values
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.layout import BlockLayout
 from hama_ops.linalg.matrix.numbers import exactly, largest, result_dtype
 
 
@@ -34,7 +34,7 @@ def reduced(grid: Grid, reduction: Reduction, axis: int | None, dtype: Any = Non
     splits = {0: grid.layout.columns, 1: grid.layout.rows, None: (0, 1)}[axis]
     labels = None if axis is None else grid.labels[1 - axis]
     dtype = np.dtype(dtype or reduction.dtype(grid.dtype))
-    result = Grid(Layout(splits, (0, 1)), dtype, sparse=False, labels=(labels, None))
+    result = Grid(BlockLayout(splits, (0, 1)), dtype, sparse=False, labels=(labels, None))
     partials: dict[int, list[Vertex]] = defaultdict(list)
     for index, block in sorted(grid.blocks.items()):
         number = 0 if axis is None else index[1 - axis]

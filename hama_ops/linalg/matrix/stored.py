@@ -17,7 +17,7 @@ from hama_ops.engines.vertex import LOAD, Vertex, place_of
 from hama_ops.formats.packing import pack, unpack
 from hama_ops.linalg.matrix.blocks import Block
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout, Shape, even_splits
+from hama_ops.linalg.matrix.layout import BlockLayout, Shape, even_splits
 from hama_ops.parallel import shuffle
 from hama_ops.parallel.column import PartitionedColumn
 from hama_ops.parallel.ids import concatenate
@@ -60,7 +60,7 @@ def save_grid(
 
 def load_grid(cluster: Cluster, reading: Reading) -> Grid:
     meta = reading.version.meta
-    layout = Layout(tuple(meta["row_splits"]), tuple(meta["column_splits"]))
+    layout = BlockLayout(tuple(meta["row_splits"]), tuple(meta["column_splits"]))
     refs = dict(reading.version.blocks)
     named = [refs.pop(key, None) for key in LABELS]
     loaded = {ref.checksum: _load_labels(cluster, reading, ref) for ref in named if ref}

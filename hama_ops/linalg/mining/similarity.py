@@ -30,7 +30,7 @@ from hama_ops.linalg.matrix.blocks import (
 )
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.labels import aligned
-from hama_ops.linalg.matrix.layout import Layout, even_splits
+from hama_ops.linalg.matrix.layout import BlockLayout, even_splits
 from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
 from hama_ops.linalg.matrix.numbers import cast
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
@@ -63,7 +63,7 @@ def similarity(matrix: Any, other: Any = None, *, k: int = 10) -> Matrix:
     kept = min(whole_number("k", k, least=1), right.shape[0])
     dtype = np.dtype(np.float32 if left.dtype == right.dtype == np.float32 else np.float64)
     layout = _layout(left.grid, right.shape[0], kept)
-    queries = _units(reblock(left.grid, Layout(layout.rows, (0, left.shape[1]))), dtype)
+    queries = _units(reblock(left.grid, BlockLayout(layout.rows, (0, left.shape[1]))), dtype)
     targets = aligned(right.grid, 1, left.grid.labels[1])
     transposes = [
         Vertex("transpose", _transpose, panel, place=panel.place, nbytes=panel.nbytes)
@@ -93,14 +93,14 @@ def similarity(matrix: Any, other: Any = None, *, k: int = 10) -> Matrix:
     return left.derive(grid, "similarity", right, k=int(k)).persist()
 
 
-def _layout(grid: Grid, width: int, k: int) -> Layout:
+def _layout(grid: Grid, width: int, k: int) -> BlockLayout:
     """The result's panels. Work grows with the pairs of rows, so small matrices may need more."""
     height = grid.shape[0]
     count = max(
         min(BUSY_VERTICES, height * width // VERTEX_PAIRS), math.ceil(height * k / VERTEX_ENTRIES)
     )
     rows = even_splits(height, count) if count > grid.layout.counts[0] else grid.layout.rows
-    return Layout(rows, (0, width))
+    return BlockLayout(rows, (0, width))
 
 
 def _units(grid: Grid, dtype: np.dtype) -> list[Vertex]:

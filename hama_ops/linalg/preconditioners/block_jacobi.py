@@ -18,7 +18,7 @@ from hama_ops.engines.shipping import Cargo
 from hama_ops.errors import InputError
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.linalg.direct.factors import square
-from hama_ops.linalg.direct.sparse_lu import Factors, TooLarge, entry_budget, factorise
+from hama_ops.linalg.direct.sparse_lu import SparseFactors, TooLarge, entry_budget, factorise
 from hama_ops.linalg.equivalents import real_form
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays, to_sparse
 from hama_ops.linalg.operator import Operator, over_panels, panels_of, scaled
@@ -32,7 +32,7 @@ LEAST_PIVOT = 1e-11  # over its diagonal entry
 
 
 class _Block(NamedTuple):
-    factors: Factors
+    factors: SparseFactors
 
     async def join(self, operator: Operator, positive: bool) -> Apply:
         async def apply(residuals: np.ndarray) -> np.ndarray:
@@ -84,7 +84,7 @@ def _factorise_block(panel: Block, first_row: int, facts: Survey, budget: int | 
         rest = (rest + rest.T) / 2
     dominance = roots * (abs(rest) @ (1 / roots))
 
-    factors: Factors | None
+    factors: SparseFactors | None
     for shift in SHIFTS:
         shifted = sp.csr_array(rest + sp.diags_array(signs * (sizes + shift * dominance)))
         if budget is None:
@@ -98,13 +98,13 @@ def _factorise_block(panel: Block, first_row: int, facts: Survey, budget: int | 
             break
     else:
         only = sp.csr_array(sp.diags_array(signs * sizes))
-        factors = Factors(only, only, np.ones(size), natural, natural)
+        factors = SparseFactors(only, only, np.ones(size), natural, natural)
     if facts.symmetric:
         factors.upper.data *= np.repeat(signs[factors.rows], np.diff(factors.upper.indptr))
     return _Block(factors)
 
 
-def _sound(factors: Factors, sizes: np.ndarray, signs: np.ndarray, symmetric: bool) -> bool:
+def _sound(factors: SparseFactors, sizes: np.ndarray, signs: np.ndarray, symmetric: bool) -> bool:
     with np.errstate(all="ignore"):
         pivots = factors.upper.diagonal() / (factors.weights * sizes * signs)[factors.rows]
     if symmetric and (factors.rows != factors.columns).any():
@@ -113,7 +113,7 @@ def _sound(factors: Factors, sizes: np.ndarray, signs: np.ndarray, symmetric: bo
     return bool(finite and ((pivots if symmetric else abs(pivots)) > LEAST_PIVOT).all())
 
 
-def _growth(factors: Factors, block: Block, roots: np.ndarray) -> float:
+def _growth(factors: SparseFactors, block: Block, roots: np.ndarray) -> float:
     """About the largest eigenvalue of the preconditioned block, which should be near 1.
 
     Incomplete factors can have sound pivots, and still be so ill-conditioned that it is huge.
@@ -127,13 +127,13 @@ def _growth(factors: Factors, block: Block, roots: np.ndarray) -> float:
     return size
 
 
-def _incomplete(block: Block) -> Factors:
+def _incomplete(block: Block) -> SparseFactors:
     """Of a block of our own, which has every diagonal entry."""
     block.sort_indices()
     _eliminate(*csr_arrays(block))
     natural = np.arange(block.shape[0])
     triangles = sp.tril(block, format="csr"), sp.triu(block, format="csr")
-    return Factors(*triangles, np.ones(len(natural)), natural, natural)
+    return SparseFactors(*triangles, np.ones(len(natural)), natural, natural)
 
 
 @row_kernel

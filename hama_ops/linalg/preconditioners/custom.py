@@ -16,7 +16,12 @@ from hama_ops.linalg.matrix.matrix import Matrix, split_like
 from hama_ops.linalg.matrix_free import MatrixFree, checked, is_matrix_free, matrix_free
 from hama_ops.linalg.operator import Operator, panels_of
 from hama_ops.linalg.ordering import Permutation
-from hama_ops.linalg.preconditioners.interface import Apply, Part, Preconditioner, joined
+from hama_ops.linalg.preconditioners.interface import (
+    Apply,
+    Preconditioner,
+    PreconditionerPart,
+    joined,
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class OwnBlocks:
 class InOtherOrder:
     """A part that works in an Ordering, for an operator that cannot be reordered."""
 
-    part: Part
+    part: PreconditionerPart
     permutation: Permutation
 
     async def join(self, operator: Operator, positive: bool) -> Apply:

@@ -18,7 +18,7 @@ from hama_ops.linalg.ordering import Ordering
 Apply = Callable[[np.ndarray], Awaitable[np.ndarray]]
 
 
-class Part(Protocol):
+class PreconditionerPart(Protocol):
     """Plain data, so that it can be sent, and digested for a checkpoint."""
 
     async def join(self, operator: Operator, positive: bool) -> Apply:
@@ -37,9 +37,8 @@ class Preconditioner:
     name: str
     splits: Splits
     symmetric: bool
-    parts: Sequence[Any] = field(
-        repr=False
-    )  # each a Part, a vertex that gives one, or see `joined`
+    # Each a PreconditionerPart, a vertex that gives one, or a tuple for `joined`.
+    parts: Sequence[Any] = field(repr=False)
     ordering: Ordering | None = field(default=None, repr=False)  # in which the parts work
 
     def require_fit(self, splits: Splits) -> None:

@@ -52,7 +52,7 @@ MULTIGRID_PATIENCE = {"cg": 200, "minres": 100}  # iterations, where "auto" has 
 
 
 @dataclass(frozen=True)
-class Settings:
+class SolveSettings:
     rtol: float | None
     atol: float
     method: str
@@ -69,7 +69,7 @@ class Attempts:
     b: Matrix
     guess: Matrix | None
     facts: Survey
-    settings: Settings
+    settings: SolveSettings
     functions: Sequence[Any] | None = None  # a matrix-free operator's parts
 
     @property

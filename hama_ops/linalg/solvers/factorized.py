@@ -12,18 +12,18 @@ from hama_ops.engines.dag import fuse, keep
 from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes
 from hama_ops.errors import HamaError, InputError
 from hama_ops.linalg.direct.factors import answer_dtype, square
-from hama_ops.linalg.direct.sparse_lu import Factors, TooLarge
+from hama_ops.linalg.direct.sparse_lu import SparseFactors, TooLarge
 from hama_ops.linalg.equivalents import Fixed, plain
 from hama_ops.linalg.krylov.measures import MIXED, subtract
 from hama_ops.linalg.matrix.blocks import Block, to_dense
 from hama_ops.linalg.matrix.grid import column_grid
-from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.layout import BlockLayout
 from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.matrix.numbers import EPS
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
 from hama_ops.linalg.operator import panels_of, row_peaks
 from hama_ops.linalg.properties import real_survey
-from hama_ops.linalg.solvers.attempts import Settings
+from hama_ops.linalg.solvers.attempts import SolveSettings
 from hama_ops.linalg.solvers.choice import prefers_lu
 from hama_ops.linalg.solvers.refinement import sparse_factors
 from hama_ops.linalg.solvers.solve import checked_operands, checked_settings, solve_with
@@ -40,7 +40,7 @@ class _Unsure(HamaError):
 class Factorized:
     """Calling it with a right-hand side gives x, checked as by `solve`."""
 
-    def __init__(self, A: Matrix, settings: Settings, nullspace: Any, fixed: Any) -> None:
+    def __init__(self, A: Matrix, settings: SolveSettings, nullspace: Any, fixed: Any) -> None:
         self._A, self._settings, self._nullspace = A, settings, nullspace
         self._fixed = None if fixed is None else Fixed.of(A, fixed)
         self._matrix = A = self._fixed.matrix if self._fixed else A
@@ -84,7 +84,7 @@ class Factorized:
         if isinstance(b, np.ndarray):
             load: Any = b.reshape(size, width).astype(float)
         elif b.context is A.context and all(names is None for names in b.grid.labels):
-            [load] = every_panel(reblock(b.grid, Layout((0, size), (0, width))))
+            [load] = every_panel(reblock(b.grid, BlockLayout((0, size), (0, width))))
         else:
             return None
         rtol = self._settings.rtol or 1e-8
@@ -147,7 +147,7 @@ def _with_peaks(panels: list[Block]) -> tuple[Block, np.ndarray]:
 
 
 def _checked_solve(
-    factors: Factors, rows: tuple[Block, np.ndarray], b: Block, rtol: float
+    factors: SparseFactors, rows: tuple[Block, np.ndarray], b: Block, rtol: float
 ) -> np.ndarray:
     """x, if it passes in every norm of measures.py with no question of units or of rounding."""
     (matrix, peaks), b = rows, np.array(to_dense(b), float, order="C")

@@ -15,7 +15,7 @@ from hama_ops.linalg.equivalents import plain
 from hama_ops.linalg.krylov.measures import ROUNDINGS
 from hama_ops.linalg.matrix.matrix import Matrix, size_of, split_like
 from hama_ops.linalg.properties import real_survey
-from hama_ops.linalg.solvers.attempts import Settings
+from hama_ops.linalg.solvers.attempts import SolveSettings
 from hama_ops.linalg.solvers.solution import Solution, mapped, misfits
 
 DIGITS = 0.5  # the share of A's digits to which it must annihilate the null space
@@ -25,9 +25,9 @@ def solve_singular(
     A: Matrix,
     b: Matrix,
     guess: Matrix | None,
-    settings: Settings,
+    settings: SolveSettings,
     nullspace: Any,
-    solve: Callable[[Matrix, Matrix, Matrix | None, Settings], Solution],
+    solve: Callable[[Matrix, Matrix, Matrix | None, SolveSettings], Solution],
 ) -> Solution:
     """The x that is at right angles to the null space.
 

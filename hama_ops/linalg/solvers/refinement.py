@@ -20,11 +20,16 @@ from hama_ops.engines.dag import keep, keep_and_fetch
 from hama_ops.engines.stages import pick
 from hama_ops.engines.vertex import Held, Vertex
 from hama_ops.linalg.direct import Breakdown, qr, solve_directly
-from hama_ops.linalg.direct.sparse_lu import Factors, entry_budget, require_room, stable_factors
+from hama_ops.linalg.direct.sparse_lu import (
+    SparseFactors,
+    entry_budget,
+    require_room,
+    stable_factors,
+)
 from hama_ops.linalg.krylov.system import Problem, System, Verdict, corrected
 from hama_ops.linalg.matrix.blocks import Block, to_dense, to_sparse
 from hama_ops.linalg.matrix.grid import column_grid
-from hama_ops.linalg.matrix.layout import Layout
+from hama_ops.linalg.matrix.layout import BlockLayout
 from hama_ops.linalg.matrix.matrix import Matrix, from_value
 from hama_ops.linalg.matrix.numbers import EPS
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
@@ -58,7 +63,7 @@ def refine(
         try:
             if limit:
                 change = solver(residual).grid
-                changes = every_panel(reblock(change, Layout(problem.splits, (0, width))))
+                changes = every_panel(reblock(change, BlockLayout(problem.splits, (0, width))))
         except Breakdown as error:
             broke = error.reason
         blocks = zip(panels_of(A), every_panel(b.grid), guess, x, changes, strict=True)
@@ -157,12 +162,14 @@ def _by_sparse_lu(A: Matrix, b: Matrix) -> Matrix:
     return b.derive(column_grid((0, b.shape[0]), b.shape[1], np.dtype(float), [x]), "solve")
 
 
-def _factorise(panels: list[Block], exponent: int, symmetric: bool, budget: int) -> Factors | None:
+def _factorise(
+    panels: list[Block], exponent: int, symmetric: bool, budget: int
+) -> SparseFactors | None:
     whole = sp.vstack([to_sparse(panel) for panel in panels], format="csr")
     return stable_factors(scaled(whole, exponent), symmetric, budget)
 
 
-def _solve(factors: Factors, blocks: list[Block], exponent: int) -> np.ndarray:
+def _solve(factors: SparseFactors, blocks: list[Block], exponent: int) -> np.ndarray:
     b = np.vstack([to_dense(block) for block in blocks], dtype=float)
     shifts = np.frexp(abs(b).max(axis=0))[1]
     with np.errstate(all="ignore"):  # an x that is out of range fails its check

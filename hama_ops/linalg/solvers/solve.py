@@ -18,14 +18,20 @@ from hama_ops.linalg.direct.factors import answer_dtype, square
 from hama_ops.linalg.equivalents import Fixed, plain, real_form, real_modes, to_complex, to_real
 from hama_ops.linalg.matrix.composing import block_array
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import Layout, even_splits, partition_count
+from hama_ops.linalg.matrix.layout import BlockLayout, even_splits, partition_count
 from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of, split_like
 from hama_ops.linalg.matrix.numbers import EPS, not_finite
 from hama_ops.linalg.matrix_free import is_matrix_free, matrix_free, probe
 from hama_ops.linalg.preconditioners.custom import from_inverse
 from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.properties import SYMMETRY_EPSILONS, UNEVEN, Survey, real_survey
-from hama_ops.linalg.solvers.attempts import ITERATIVE, LEAST_SQUARES, SYMMETRIC, Attempts, Settings
+from hama_ops.linalg.solvers.attempts import (
+    ITERATIVE,
+    LEAST_SQUARES,
+    SYMMETRIC,
+    Attempts,
+    SolveSettings,
+)
 from hama_ops.linalg.solvers.nullspace import solve_singular
 from hama_ops.linalg.solvers.refinement import DIRECT
 from hama_ops.linalg.solvers.solution import Solution, mapped, misfits
@@ -121,13 +127,13 @@ def solve(
 
 def checked_settings(
     rtol: Any, atol: Any, method: Any, preconditioner: Any, max_iterations: Any, restart: Any
-) -> Settings:
+) -> SolveSettings:
     if preconditioner is None or isinstance(preconditioner, str):
         given = "none" if preconditioner is None else preconditioner
         preconditioner = _one_of("preconditioner", given, PRECONDITIONERS)
     if not (isinstance(atol, Real) and 0 <= float(atol) < math.inf):
         raise InputError(f"atol must be a number from 0 up, not {atol!r}")
-    return Settings(
+    return SolveSettings(
         None if rtol is None else positive_number("rtol", rtol),
         float(atol),
         _one_of("method", method, ("auto", *ITERATIVE, *DIRECT)),
@@ -141,7 +147,7 @@ def solve_with(
     A: Matrix,
     b: Matrix,
     guess: Matrix | None,
-    settings: Settings,
+    settings: SolveSettings,
     nullspace: Any = None,
     fixed: Any = None,
     values: Any = None,
@@ -156,7 +162,7 @@ def solve_with(
     return _solve_real(A, b, guess, settings)
 
 
-def _solve_real(A: Matrix, b: Matrix, guess: Matrix | None, settings: Settings) -> Solution:
+def _solve_real(A: Matrix, b: Matrix, guess: Matrix | None, settings: SolveSettings) -> Solution:
     b, facts = split_like(A, b, "b"), real_survey(A, "A", "solve")
     guess = None if guess is None else split_like(A, guess, "x0", axis=1)
     attempts = Attempts(A, b, guess, facts, _fitted(A, facts, settings))
@@ -179,7 +185,7 @@ def _solve_fixed(
     A: Matrix,
     b: Matrix,
     guess: Matrix | None,
-    settings: Settings,
+    settings: SolveSettings,
     nullspace: Any,
     fixed: Any,
     values: Any,
@@ -191,7 +197,7 @@ def _solve_fixed(
 
 
 def _solve_complex(
-    A: Matrix, b: Matrix, guess: Matrix | None, settings: Settings, nullspace: Any
+    A: Matrix, b: Matrix, guess: Matrix | None, settings: SolveSettings, nullspace: Any
 ) -> Solution:
     dtype, width = np.result_type(answer_dtype(A.dtype, b.dtype), np.complex64), b.grid.shape[1]
     load, start = (None if v is None else plain(v).astype(dtype) for v in (b, guess))
@@ -214,7 +220,7 @@ def _solve_complex(
     return mapped(run, to_complex, A, b)
 
 
-def _solve_matrix_free(given: Any, b: Any, x0: Any, settings: Settings) -> Solution:
+def _solve_matrix_free(given: Any, b: Any, x0: Any, settings: SolveSettings) -> Solution:
     operator, chosen = matrix_free(given), settings.preconditioner
     if settings.method in (*DIRECT, "lsqr") or (
         isinstance(chosen, str) and chosen not in ("auto", "none")
@@ -230,7 +236,7 @@ def _solve_matrix_free(given: Any, b: Any, x0: Any, settings: Settings) -> Solut
     )
     if splits[-1] != operator.size:
         raise InputError("the preconditioner was made for other rows than A has")
-    frame = Grid(Layout(splits, (0, operator.size)), operator.dtype, sparse=True)
+    frame = Grid(BlockLayout(splits, (0, operator.size)), operator.dtype, sparse=True)
     A, b, guess = checked_operands(load.derive(frame, "operator", ndim=2), load, x0)
     if any(each is not None and each.dtype.kind == "c" for each in (b, guess)):
         raise InputError("a matrix-free A takes a real b and x0")
@@ -264,7 +270,7 @@ def checked_operands(A: Any, b: Any, x0: Any) -> tuple[Matrix, Matrix, Matrix | 
     return A, b, guess
 
 
-def _fitted(A: Matrix, facts: Survey, settings: Settings) -> Settings:
+def _fitted(A: Matrix, facts: Survey, settings: SolveSettings) -> SolveSettings:
     """With a user's own preconditioner wrapped, unless the settings do not suit A."""
     method, chosen, is_square = settings.method, settings.preconditioner, A.shape[0] == A.shape[1]
     if not is_square and method not in ("auto", *LEAST_SQUARES):

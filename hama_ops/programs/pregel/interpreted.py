@@ -48,7 +48,7 @@ class Interpreted:
     def sweep(self, control: Control) -> Report:
         everyone = control.woken or len(self.active) == len(self.ids)
         rows = range(len(self.ids)) if everyone else sorted({*self.active, *self.inbox})
-        inbox, compute, vertex = self.inbox, self.program.compute, Vertex(self, control)
+        inbox, compute, vertex = self.inbox, self.program.compute, CurrentVertex(self, control)
         self.inbox, self.active, self.sent, self.totals = {}, [], 0, {}
         where = lambda: f"at vertex {brief(vertex.id)} in superstep {control.superstep}"  # noqa: E731
         with blaming("compute", where):
@@ -125,7 +125,7 @@ class Interpreted:
         return self.vertex_values
 
 
-class Vertex:
+class CurrentVertex:
     """The vertex that `compute` is at. Only `value` and the `edge_values` can be set."""
 
     __slots__ = ("_control", "_halted", "_home", "_row", "value")

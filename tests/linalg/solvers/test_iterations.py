@@ -1,5 +1,3 @@
-from importlib import import_module
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -12,7 +10,6 @@ from tests.linalg.solvers.systems import failed, fitting, line, noise, plate, re
 from tests.support import restarting
 
 METHODS = ["cg", "minres", "gmres", "bicgstab", "lsqr"]
-solving = import_module("hama_ops.linalg.solvers.solve")
 
 
 @pytest.mark.parametrize("method", METHODS)

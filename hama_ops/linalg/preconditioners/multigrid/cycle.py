@@ -36,7 +36,7 @@ class Smoother(NamedTuple):
     inverse_diagonal: np.ndarray  # 0 for an unknown in the null space
 
 
-class Level(NamedTuple):
+class MultigridLevel(NamedTuple):
     splits: Splits
     ghosts: np.ndarray
     smoother: Smoother
@@ -47,7 +47,7 @@ class Level(NamedTuple):
 
 
 class Hierarchy(NamedTuple):
-    levels: list[Level]
+    levels: list[MultigridLevel]
     inverse: np.ndarray  # of the coarsest matrix, which partition 0 holds
     sign: float  # the levels are those of `sign * A`
 

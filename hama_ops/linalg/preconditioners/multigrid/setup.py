@@ -26,7 +26,7 @@ from hama_ops.linalg.ordering import Permutation
 from hama_ops.linalg.preconditioners.multigrid.cycle import (
     Arrays,
     Hierarchy,
-    Level,
+    MultigridLevel,
     Smoother,
     smoother,
 )
@@ -73,7 +73,7 @@ async def set_up(
     matrix = Csr.of(*csr_arrays(panel if plan.sign > 0 else -panel))
     rows = LevelRows.of(layout, matrix, None, plan.block_size, modes)
     del panel, modes, matrix
-    levels: list[Level] = []
+    levels: list[MultigridLevel] = []
     sizes: list[LevelSize] = []
     while True:
         halo, layout = rows.halo, rows.halo.layout
@@ -88,7 +88,9 @@ async def set_up(
         coarse_halo, coarse_ghosts, *transfers = _for_the_cycle(way, coarse)
         del way
         sweeps = _sweeps(rows, plan.symmetric)
-        level = Level(layout.splits, rows.ghosts, sweeps, coarse.splits, coarse_ghosts, *transfers)
+        level = MultigridLevel(
+            layout.splits, rows.ghosts, sweeps, coarse.splits, coarse_ghosts, *transfers
+        )
         weights = _coarse_weights(*level.prolongator, rows.weights, coarse_halo.size)
         del rows
         weights = await coarse_halo.reduce(weights)
@@ -132,7 +134,8 @@ async def _galerkin(rows: LevelRows, way: Transfer, merge: bool) -> tuple[Layout
     del restriction
     product = product._replace(indices=halo.positions(product.indices))
     if merge:
-        nodes = _merged(nodes, *await peer.sum((product.values.size, halo.size)), width)
+        entries, touched = await peer.sum((product.values.size, halo.size))
+        nodes = _merged(nodes, entries, touched, width)
     arriving = send_rows(nodes, halo.positions(np.arange(halo.size)), product)
     del product
     matrix = summed(nodes.rows, *await arriving)
@@ -185,7 +188,7 @@ def _coarse_weights(
     return coarse
 
 
-def _lent(peer: Peer, level: Level) -> Transfer:
+def _lent(peer: Peer, level: MultigridLevel) -> Transfer:
     """An earlier transfer, as if each coarse unknown were an aggregate."""
     coarse = Layout(peer, level.coarse_splits)
     indptr, indices, values = level.prolongator
