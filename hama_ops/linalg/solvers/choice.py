@@ -18,6 +18,7 @@ TOO_LARGE = "its factors might not fit one worker's memory"
 DOUBTS = "indefinite", "singular", "breakdown"  # of CG, that A is positive definite
 ITERATION = 1e5  # besides its entries
 LOOP = 4e7  # the rounds of tasks that a set-up adds
+FIRST_USE = 1.5e8  # loading the code of multigrid or of SuperLU, which a small job should not pay
 MULTIGRID_SET_UP, MULTIGRID_SOLVE, MULTIGRID_LOOPS = 30, 50, 1.5
 LU_ENTRY, LU_FRONT = 400, 15  # for each entry, and for the cube of a separator's size
 CROSSINGS = 3  # of the mesh, that an iteration with Jacobi's preconditioner needs
@@ -125,6 +126,7 @@ class Choice:
             costs[Step("sparse-lu", jacobi.why, "none")] = (
                 LOOP + (LU_ENTRY + 10 * width) * entries + work / 4
             )
+        costs = {step: FIRST_USE + cost for step, cost in costs.items()}
         return iterations * (10 if saddle else 1), ITERATION + entries * width, costs
 
 

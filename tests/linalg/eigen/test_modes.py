@@ -13,8 +13,8 @@ import hama_ops as hama
 from benchmarks.cases.factors import beam
 from hama_ops.linalg.direct.sparse_lu import TooLarge
 from hama_ops.linalg.eigen import search
+from tests.linalg.eigen.test_eigen import cube, verify
 from tests.linalg.support import line, line_values, sample, seeds
-from tests.linalg.test_eigen import cube, verify
 from tests.support import restarting
 
 INVERSES = pytest.mark.parametrize("preconditioner", ["amg", "sparse-lu"])
