@@ -9,7 +9,7 @@ import numpy as np
 from hama_ops.graph.adjacency import as_csr, keep_edges, strengths
 from hama_ops.graph.part import NO_WEIGHTS, Edges, Part, offsets
 from hama_ops.kernels.jit import jit
-from hama_ops.kernels.positions import renumber
+from hama_ops.kernels.positions import locate, renumber
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout, Splits
 
@@ -59,6 +59,7 @@ async def contract(halo: Halo, level: Level, groups: np.ndarray, count: int) -> 
     ghosted = await halo.ghosted(groups)
     keys, *edges = _merge_rows(groups, (indptr, ghosted.take(halo.local(others)), weights))
     del ghosted
+    degrees = np.bincount(locate(keys, groups), level.degree).astype(float)
     busy = min(peer.count, 1 + await peer.sum(len(keys) + len(edges[1])) // GRAIN)
     layout = Layout(
         peer, [-(-p * busy // peer.count) * count // busy for p in range(peer.count + 1)]
@@ -68,17 +69,17 @@ async def contract(halo: Halo, level: Level, groups: np.ndarray, count: int) -> 
         ends = edges[0][run.start : run.stop + 1]
         parcels[owner] = (
             keys[run],
+            degrees[run],
             np.diff(ends),
             *(c[ends[0] : ends[-1]].copy() for c in edges[1:]),
         )
-    nothing = [column[:0].copy() for column in (keys, *edges)]
+    nothing = [column[:0].copy() for column in (keys, degrees, *edges)]
     del edges
     inbox = [nothing, *(await peer.exchange(parcels)).values()]
-    keys, lengths, others, weights = map(np.concatenate, zip(*inbox, strict=True))
+    keys, degrees, lengths, others, weights = map(np.concatenate, zip(*inbox, strict=True))
     del parcels, inbox
     _, indptr, others, weights = _merge_rows(keys, (offsets(lengths), others, weights))
-    rows, degrees = await layout.send(groups, level.degree)
-    degree = np.bincount(rows, degrees, layout.rows).astype(float)
+    degree = np.bincount(keys - layout.first, degrees, layout.rows).astype(float)
     return Level(layout.splits, (indptr, others, weights), degree)
 
 

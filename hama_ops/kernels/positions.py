@@ -19,7 +19,7 @@ _1, _6, _63 = map(np.uint64, (1, 6, 63))  # with a plain integer, numba would ma
 
 def distinct(positions: np.ndarray) -> np.ndarray:
     """The positions in rising order, each once. It is the array itself if that is so already."""
-    return positions if _rising(positions) else _distinct(positions, np.zeros(0, np.uint32))
+    return positions if is_rising(positions) else _distinct(positions, np.zeros(0, np.uint32))
 
 
 def renumber(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,7 +39,7 @@ def _distinct(positions: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _rising(positions: np.ndarray) -> bool:
+def is_rising(positions: np.ndarray) -> bool:
     index = 1
     while index < len(positions) and positions[index - 1] < positions[index]:
         index += 1

@@ -32,6 +32,7 @@ from hama_ops.parallel.layout import Layout
 Index = slice | np.ndarray
 Entries = tuple[int, Index]  # which of a member's partitions, and where in its vector
 RUN_DENSITY = 0.75  # above this share of a range, taking all of it beats picking entries
+CRAMPED_DENSITY = 0.25  # where memory is short: a list of entries costs 8 bytes each, at both ends
 
 
 class Halo:
@@ -162,17 +163,18 @@ class Halo:
         # Marked in each partition's own turn, as `needs` may have to be read from disk.
         needed = await self.vector(bool)
         needed[self._needs] = True
-        return await Request(_plan_shared, (self.layout.splits, needed))
+        density = CRAMPED_DENSITY if peer.cramped else RUN_DENSITY
+        return await Request(_plan_shared, (self.layout.splits, needed, density))
 
 
-async def should_share(layout: Layout, needs: np.ndarray) -> bool:
+async def should_share(layout: Layout, needs: np.ndarray, bytes_each: int = 8) -> bool:
     """Whether a whole vector on each worker is shorter than its partitions' own vectors together,
     or at most twice as long and small against the memory limit."""
-    workers, small = (await layout.peer.placement()).workers, await layout.is_small(8)
+    workers, small = (await layout.peer.placement()).workers, await layout.is_small(bytes_each)
     if workers <= 1 + small:
         return True
-    if layout.peer.cramped and await layout.is_small(2):  # renumbering would copy what is on disk
-        return True
+    if layout.peer.cramped and await layout.is_small(bytes_each / 4):
+        return True  # renumbering would copy what is on disk
     ghosts = sum(_length(run) for run in _runs_by_owner(layout, needs).values())
     return (layout.size + await layout.peer.sum(ghosts)) * (1 + small) >= workers * layout.size
 
@@ -184,9 +186,9 @@ def _runs_by_owner(layout: Layout, needs: np.ndarray) -> dict[int, Index]:
     return {owner: _as_run(rising[run]) for owner, run in runs if owner != layout.peer.index}
 
 
-def _as_run(rising: np.ndarray) -> Index:
+def _as_run(rising: np.ndarray, density: float = RUN_DENSITY) -> Index:
     start, stop = int(rising[0]), int(rising[-1]) + 1
-    return slice(start, stop) if len(rising) >= RUN_DENSITY * (stop - start) else rising
+    return slice(start, stop) if len(rising) >= density * (stop - start) else rising
 
 
 def _length(index: Index) -> int:
@@ -228,7 +230,7 @@ async def _plan_local(member: Member, values: list[Any]) -> list[Routes]:
 
 
 async def _plan_shared(member: Member, values: list[Any]) -> list[Routes]:
-    (splits, needed), routes = values[0], Routes()
+    (splits, needed, density), routes = values[0], Routes()
     spans: list[list[int]] = []  # of consecutive partitions of one rank
     for rank, start, stop in zip(member.owners, splits, splits[1:], strict=False):
         if spans and spans[-1][0] == rank:
@@ -237,7 +239,8 @@ async def _plan_shared(member: Member, values: list[Any]) -> list[Routes]:
             spans.append([rank, start, stop])
     for rank, start, stop in spans:
         if rank != member.rank and needed[start:stop].any():
-            routes.receives[rank].append((0, _as_run(np.flatnonzero(needed[start:stop]) + start)))
+            run = _as_run(np.flatnonzero(needed[start:stop]) + start, density)
+            routes.receives[rank].append((0, run))
     routes.sends = await member.collectives.deliver(routes.receives)
     return [routes] * len(values)
 

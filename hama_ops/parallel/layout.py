@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.kernels.positions import group_by_owner, renumber
+from hama_ops.kernels.positions import group_by_owner, is_rising, renumber
 from hama_ops.parallel.ids import Ids, concatenate, take
 
 Splits = tuple[int, ...]  # 0, the start of each further range, and the length
@@ -71,13 +71,13 @@ class Layout:
 
     async def fetch(self, owned: Ids, positions: np.ndarray) -> Ids:
         """The entries at these positions, of a vector of numbers or ids. Each is sent once."""
-        wanted, indices = renumber(positions)
+        wanted, indices = (positions, None) if is_rising(positions) else renumber(positions)
         runs = self.runs(wanted).items()
         asked = await self.peer.exchange({owner: wanted[run] for owner, run in runs})
         answers = {asker: take(owned, theirs - self.first) for asker, theirs in asked.items()}
-        del asked, positions
+        del asked, positions, wanted
         found = concatenate([owned[:0], *(await self.peer.exchange(answers)).values()])
-        return take(found, indices)
+        return found if indices is None else take(found, indices)
 
     async def reduce(
         self,

@@ -169,36 +169,40 @@ class _Mover:
 
     async def refine(self) -> np.ndarray:
         """Each vertex that is still alone may join a group of its community, by an edge."""
-        layout, communities = self.layout, self.state["labels"]
+        layout, (indptr, others, _) = self.layout, self.edges
+        self.ghosted[self.halo.owned] = communities = self.state["labels"]
+        await self.halo.update(self.ghosted)
+        inside = self.ghosted.take(others) == np.repeat(communities, np.diff(indptr).astype(int))
+        await layout.peer.shared(tuple)  # waits for the others that read `ghosted`
         labels, totals = layout.positions(), self.level.degree.copy()
         single = np.ones(layout.rows, bool)
         for rows in self.batches(np.arange(layout.rows, dtype=np.uint32)):
-            rows, shown = rows[single[rows]], communities.copy()
-            shown[rows] = NONE  # no other partition may join a vertex while it might leave
-            bounds = communities, await self.halo.ghosted(shown)
-            single[(await self.move(rows, labels, totals, bounds))[1]] = False
-            del bounds
+            single[(await self.move(rows[single[rows]], labels, totals, inside))[1]] = False
         return labels
 
     async def move(
-        self, rows: np.ndarray, labels: np.ndarray, totals: np.ndarray, bounds: Any = None
+        self, rows: np.ndarray, labels: np.ndarray, totals: np.ndarray, inside: Any = None
     ) -> tuple[float, np.ndarray]:
-        """Move a batch. Returns the gain, and the rows of the totals that anyone changed."""
-        first, refining = self.halo.owned.start, bounds is not None
+        """Move a batch. Returns the gain, and the rows of the totals that anyone changed.
+
+        In refining, `inside` marks the edges within a community.
+        """
+        first, refining = self.halo.owned.start, inside is not None
         self.ghosted[self.halo.owned] = labels
+        if refining:  # no other partition may join a vertex while it might leave
+            self.ghosted[self.halo.owned][rows] = NONE
         await self.halo.update(self.ghosted)
-        near, seen = renumber(
-            _look(self.edges, first, rows, self.ghosted, *(bounds or (labels[:0],) * 2))
-        )
+        inside = inside if refining else np.zeros(0, bool)
+        near, seen = renumber(_look(self.edges, first, rows, labels, self.ghosted, inside))
         known = await self.layout.fetch(totals, near)
         books = near, known.copy(), np.zeros(len(near), bool)
         gain = _move(
             self.edges, first, rows, self.level.degree, seen, books, labels, self.scale, refining
         )
         changed = np.flatnonzero(books[2])
-        sent = near[changed], books[1][changed] - known[changed]
+        sending = self.layout.send(near[changed], books[1][changed] - known[changed])
         del near, seen, known, books, changed
-        changed, amounts = await self.layout.send(*sent)
+        changed, amounts = await sending
         np.add.at(totals, changed, amounts)
         return gain, changed
 
@@ -209,26 +213,26 @@ def _look(
     first: int,
     rows: np.ndarray,
     labels: np.ndarray,
-    bounds: np.ndarray,
-    shown: np.ndarray,
+    ghosted: np.ndarray,
+    inside: np.ndarray,
 ) -> np.ndarray:
     """The label of each row, followed by those of its neighbours.
 
-    With `bounds`, a neighbour outside the row's bound seems to have the row's own label.
+    With `inside`, a neighbour that the row may not join seems to have the row's own label.
     """
     (indptr, others, _), count = edges, len(rows)
     for row in rows:
         count += indptr[row + 1] - indptr[row]
     seen, at = np.empty(count, np.uint32), 0
     for row in rows:
-        own = seen[at] = labels[first + row]
+        own = seen[at] = labels[row]
         at += 1
         for edge in range(indptr[row], indptr[row + 1]):
-            other, label = others[edge], labels[others[edge]]
-            if len(bounds):
-                local = np.uint64(other - first)
-                bound = bounds[local] if local < len(bounds) else shown[other]
-                label = label if bound == bounds[row] else own
+            label = ghosted[others[edge]]
+            if len(inside):
+                local = np.uint64(others[edge] - first)
+                label = labels[local] if local < len(labels) else label
+                label = label if inside[edge] and label != NONE else own
             seen[np.uint64(at)] = label
             at += 1
     return seen

@@ -11,7 +11,7 @@ from hama_ops.engines.user_errors import blaming, brief
 from hama_ops.errors import InputError
 from hama_ops.graph.groups import sorted_positions
 from hama_ops.graph.part import Part
-from hama_ops.parallel.halo import Halo
+from hama_ops.parallel.halo import Halo, should_share
 from hama_ops.parallel.ids import Ids, bisect, concatenate, factorize, take, to_arrow
 from hama_ops.parallel.layout import Layout, replicate
 
@@ -63,7 +63,9 @@ class KnownIds:
     @classmethod
     async def of(cls, layout: Layout, outward: Part) -> KnownIds:
         small = await layout.is_small(ID_BYTES)
-        halo = Halo(layout, outward.needs, True) if small else await Halo.of(layout, outward.needs)
+        halo = Halo(
+            layout, outward.needs, small or await should_share(layout, outward.needs, ID_BYTES)
+        )
         if halo.shared:
             table = await replicate(layout.peer, outward.ids, lambda ids: IdTable(concatenate(ids)))
         else:
