@@ -17,7 +17,7 @@ from hama_ops.runtime import internals, ports
 from hama_ops.runtime.links import Links
 from hama_ops.runtime.release import PLUGIN
 from hama_ops.runtime.threads import single_threaded_blas
-from hama_ops.runtime.worker_memory import spill_all, unpaused
+from hama_ops.runtime.worker_memory import may_pause, spill_all, unpaused
 
 # By worker and gang: a process may hold several workers.
 _members: dict[tuple[str, str], GangWorker] = {}
@@ -54,6 +54,9 @@ class GangWorker:
         """Stop a member whose gang has ended."""
         if self._ended:
             raise WorkerLost("the gang has ended")
+
+    def may_pause(self) -> bool:
+        return may_pause(self._worker)
 
     async def keep(self, values: dict[Any, Any]) -> None:
         """Leave results on this worker, under the keys of `Gang.results`."""
@@ -120,6 +123,7 @@ class GangWorker:
             self.occupant = None
             self._loop.run_until_complete(self.links.close())
             self._loop.close()
+        self.may_pause()  # gives back what the loop has freed, or the worker might stay paused
 
 
 def run_epoch(ticket: Ticket, work: Callable[..., Coroutine[Any, Any, Any]], *inputs: Any) -> Any:

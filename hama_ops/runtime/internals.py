@@ -203,6 +203,12 @@ def swap_message_limit(worker: Worker, new: Callable[[float], float]) -> float:
     return old
 
 
+def pause_bytes(worker: Worker) -> float:
+    """The size of its process above which the worker starts no task."""
+    memory = worker.memory_manager
+    return (memory.memory_pause_fraction or math.inf) * (memory.memory_limit or math.inf)
+
+
 def swap_pause_fraction(worker: Worker, new: Callable[[Any], Any]) -> Any:
     """Change the share of its memory at which the worker pauses. Returns the old share."""
     old = worker.memory_manager.memory_pause_fraction

@@ -27,6 +27,7 @@ from hama_ops.runtime.task_metrics import JOB_DIGITS
 
 MOST_UNCOUNTED = 0.9  # of the target: with no room at all, each result would go to disk and back
 MESSAGE_SHARE = 0.02  # of a worker's limit
+NEAR_PAUSE = 0.95  # of the size at which a worker pauses
 IDLE_SECONDS = 10
 SPILL_SECONDS = 60  # a closing worker never answers
 
@@ -50,6 +51,14 @@ def spill_all(worker: Worker) -> None:
     """On the worker's event loop, before a loop that streams its partitions."""
     internals.spill_all(worker)
     _give_back()
+
+
+def may_pause(worker: Worker) -> bool:
+    """Whether the worker might start no further task, even with its freed memory given back."""
+    size, most = worker.monitor.get_process_memory, NEAR_PAUSE * internals.pause_bytes(worker)
+    if size() > most:
+        _give_back()
+    return bool(size() > most)
 
 
 @contextmanager

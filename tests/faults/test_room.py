@@ -93,6 +93,14 @@ def test_a_loop_that_nearly_fills_its_workers_is_not_paused(cramped):
     eventually(lambda: set(cramped.client.run(pause_at).values()) == {0.8})
 
 
+@pytest.mark.timeout(60)
+def test_a_loop_ends_and_frees_workers_that_dask_pauses(small):
+    with dask.config.set({"hama.epoch-seconds": 0}), small.job("swell") as job:
+        assert all(run_loop(small.context.cluster, "swell", swell, [()] * 2).told)
+    assert job.report.retries == 0
+    eventually(lambda: len(small.client.cluster.scheduler.running) == 2)
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", tmp_path]

@@ -125,10 +125,17 @@ class Member:
             self._answers = await operation(self, values)
             if operation is Member.tick:
                 stop, self.collectives.time_is_up = self.collectives.time_is_up, None
-                if stop or values[0].final:
+                if values[0].final or (stop and await self._can_go_on_later(seconds)):
                     self.ticks, self._next_trial = values, math.inf
                     return values
             del requests, values  # what was sent may be large
+
+    async def _can_go_on_later(self, seconds: float) -> bool:
+        """If a member's worker may pause for memory, the epoch goes on instead. Such a worker
+        finishes this task, but would never start the next, and so never free the loop's state."""
+        full = any(await self.collectives.gather(self.worker.may_pause()))
+        self._deadline, self.collectives.time_is_up = time.monotonic() + seconds, None
+        return not full
 
     def _advance(self) -> list[Any]:
         """Run every partition up to its next request, on the worker's threads."""
