@@ -61,41 +61,44 @@ async def _label(layout: Layout, part: Part, directed: bool) -> tuple[np.ndarray
     hubs = int(part.out_degree.max(initial=0)) * len(part) > HUB_FACTOR * len(part.sources)
     sampled = 1 if hubs else 2  # a row's first source is often a hub, which joins many rows
 
-    async def merged(pairs: np.ndarray) -> np.ndarray:
-        ends = await layout.fetch(labels.take(members), pairs.ravel())
-        return await merge(layout, labels, ends.reshape(-1, 2))
+    async def merged(trees: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        ends = await layout.fetch(labels, pairs.ravel())
+        return await merge(layout, trees, ends.reshape(-1, 2))
 
     pairs = halo.positions(_sample(edges, first, sampled, await halo.resident(), forest))
     await peer.shared(tuple)  # waits for the others that write to this forest
-    trees, members = renumber(roots(forest, first, halo.owned.stop))
-    labels = halo.positions(trees)
+    labels = halo.positions(roots(forest, first, halo.owned.stop))
     if not halo.shared or (await peer.placement()).workers > 1:  # else there is one forest
-        labels = await merged(pairs)
+        trees, members = renumber(labels)
+        labels = (await merged(trees, pairs)).take(members)
     await peer.tick(None, 0.5)
 
-    sample = labels[members[:: 1 + layout.size // SAMPLED_LABELS]]
-    giant = await replicate(peer, sample, _commonest)
-    rows = np.flatnonzero((labels != giant).take(members)).astype(np.uint32)
+    giant = await replicate(peer, labels[:: 1 + layout.size // SAMPLED_LABELS].copy(), _commonest)
+    rows = np.flatnonzero(labels != giant).astype(np.uint32)
     pairs = halo.positions(_link(edges, first, sampled, rows, forest))
     del edges, forest, halo
     if giant >= 0 and directed:
         # A row leads into the giant if it has more out-edges than the other rows have from it.
         def sources() -> Any:
-            return np.unique(others_of(part.links, rows), return_counts=True)
+            found, counts = np.unique(others_of(part.links, rows), return_counts=True)
+            return found, counts.astype(np.uint32)
 
-        outside = (await layout.reduce(np.zeros(layout.rows, np.int64), sources))[rows]
-        leads_in = part.out_degree[rows] > outside
-        alone = (outside == 0) & (part.indptr[rows] == part.indptr[rows + 1])
-        labels[members[rows[leads_in & alone]]] = giant  # most of them, and no merge is needed
-        ends = rows[leads_in & ~alone] + layout.first
+        outside = await layout.reduce(np.zeros(layout.rows, np.uint32), sources)
+        rows, ends = _lead_in(part.indptr, part.out_degree, outside, rows, labels, giant)
+        ends += np.uint32(layout.first)
         pairs = np.concatenate([pairs, np.stack([ends, np.full_like(ends, giant)], axis=1)])
-    return await merged(pairs), members
+    trees, others = renumber(labels[rows])
+    members = np.full(layout.rows, len(trees), np.uint32)
+    members[rows] = others
+    if len(rows) < layout.rows:
+        trees = np.append(trees, np.uint32(giant))
+    return await merged(trees, pairs), members
 
 
 def _commonest(samples: list[np.ndarray]) -> int:
     """The label that most vertices seem to have, or -1."""
     seen, counts = np.unique(np.concatenate(samples), return_counts=True)
-    return seen[counts.argmax()] if 2 * counts.max(initial=0) > counts.sum() else -1
+    return int(seen[counts.argmax()]) if 2 * counts.max(initial=0) > counts.sum() else -1
 
 
 @jit
@@ -120,6 +123,31 @@ def _sample(
             pairs[count, 0], pairs[count, 1] = target, source
             count += 1
     return pairs[:count].copy()
+
+
+@jit
+def _lead_in(
+    indptr: np.ndarray,
+    out_degree: np.ndarray,
+    outside: np.ndarray,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    giant: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the giant's label to the rows whose only edges lead into it, which is most of them.
+
+    Returns the other rows, and those of them that lead into the giant too.
+    """
+    others, leading = np.empty_like(rows), np.empty_like(rows)
+    kept = listed = 0
+    for row in rows:
+        leads_in = out_degree[row] > outside[row]
+        if leads_in and not outside[row] and indptr[row] == indptr[row + 1]:
+            labels[row] = giant
+        else:
+            others[kept] = leading[listed] = row
+            kept, listed = kept + 1, listed + leads_in
+    return others[:kept], leading[:listed]
 
 
 @jit
