@@ -17,9 +17,11 @@ from hama_ops.formats.sources import file_system, reported, shown
 from hama_ops.formats.writers import check_output, write_table
 
 SUCCESS = "_SUCCESS"
+SIGNATURE = b"hama-ops\n"  # in our SUCCESS: others name their parts as we do
 # No data, under a name that readers do not skip: so none reads a folder that holds it.
 INCOMPLETE = "INCOMPLETE"
-_OURS = re.compile(rf"part-\d{{5,}}\.[a-z0-9.]+|{SUCCESS}|{INCOMPLETE}|\.hama-[0-9a-f]{{16}}")
+_DRAFT = re.compile(r"\.hama-[0-9a-f]{16}")
+_OURS = re.compile(rf"part-\d{{5,}}\.[a-z0-9.]+|{SUCCESS}|{INCOMPLETE}|{_DRAFT.pattern}")
 _ENDING = re.compile(r"(?i)\.(csv|tsv|txt|parquet|npz)(\.(gz|bz2|zst|xz))?$")
 
 
@@ -45,7 +47,7 @@ def check_table_output(path: str) -> None:
         nearest = folder if system.isdir(folder) else os.path.dirname(folder)
         if system.isfile(folder):
             fault = "it is a file"
-        elif others := [name for name in _names(system, folder) if not _OURS.fullmatch(name)]:
+        elif others := _foreign(system, folder):
             fault = (
                 f"it holds {shown(min(others))}, which is no part of a result: name a new folder"
             )
@@ -55,6 +57,14 @@ def check_table_output(path: str) -> None:
             fault = f"the folder {shown(nearest)} is not writable"
     if fault:
         raise InputError(f"cannot write {shown(path)}: {fault}")
+
+
+def _foreign(system: Any, folder: str) -> list[str]:
+    """What the folder holds that we did not write."""
+    names = _names(system, folder)
+    signed = SUCCESS in names and system.cat_file(f"{folder}/{SUCCESS}") == SIGNATURE
+    ours = _OURS if signed or INCOMPLETE in names else _DRAFT
+    return [name for name in names if not ours.fullmatch(name)]
 
 
 def is_draft(path: str) -> bool:
@@ -109,7 +119,7 @@ def _publish(system: Any, draft: str, folder: str) -> None:
         if not moved(system, f"{draft}/{name}", f"{folder}/{name}"):
             raise OSError("the server refused to put a part in its place")
     _remove(system, draft)
-    system.pipe_file(f"{folder}/{SUCCESS}", b"")
+    system.pipe_file(f"{folder}/{SUCCESS}", SIGNATURE)
     system.rm_file(f"{folder}/{INCOMPLETE}")
 
 

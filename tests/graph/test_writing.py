@@ -89,6 +89,16 @@ def test_a_folder_replaces_only_an_earlier_result(ws, tmp_path, monkeypatch, sha
     )
 
 
+@pytest.mark.parametrize("others", [[], ["_SUCCESS"]])
+def test_parts_that_another_tool_wrote_are_not_replaced(ws, tmp_path, others):
+    (tmp_path / "part-00000.csv").write_text("1,2\n")
+    for name in others:
+        (tmp_path / name).touch()
+    with pytest.raises(hama.InputError, match="no part of a result"):
+        hama.degrees(ws.graph([1], [2])).write(f"{tmp_path}/")
+    assert (tmp_path / "part-00000.csv").read_text() == "1,2\n"
+
+
 @pytest.mark.parametrize("name", ["edges/", "edges.csv/"])
 def test_a_folder_that_is_half_replaced_is_not_read(ws, tmp_path, monkeypatch, name):
     ws.graph(FRAME).write(path := f"{tmp_path}/{name}")
