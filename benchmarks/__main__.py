@@ -33,7 +33,7 @@ def main() -> None:
         "--out", type=Path, default=inputs.CACHE, help="the folder for results.json and the plots"
     )
     parser.add_argument(
-        "--size", type=float, default=1.0, help="scales many-vertices, more-workers and modes"
+        "--size", type=float, default=1.0, help="scales many-vertices, worker-share and modes"
     )
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():

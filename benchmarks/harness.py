@@ -37,7 +37,9 @@ class Measured(NamedTuple):
 
 
 def case(function: Callable[[Bench], None]) -> Callable[[Bench], None]:
-    CASES[function.__name__.replace("_", "-")] = function
+    name = function.__name__.replace("_", "-")
+    assert name not in CASES, f"two cases are called {name}"
+    CASES[name] = function
     return function
 
 

@@ -147,7 +147,7 @@ def many_vertices(bench: Bench) -> None:
 
 
 @case
-def more_workers(bench: Bench) -> None:
+def worker_share(bench: Bench) -> None:
     """The same jobs with so much memory that nothing is spilled."""
     with _inputs(bench.size) as inputs:
         few, many = (_cost(inputs, workers, 4e9 * max(1, bench.size)) for workers in (2, 8))
