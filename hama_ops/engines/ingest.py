@@ -12,6 +12,7 @@ from hama_ops.engines.dag import fetch, keep_and_fetch, put
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Held, place_of
 from hama_ops.runtime.cluster import Cluster
+from hama_ops.runtime.worker_memory import give_back_if_full
 
 PIECES_PER_THREAD = 8  # sent ahead, so that a file that is streamed does not pile up unread
 
@@ -73,7 +74,11 @@ class _Rereading:
 
 
 def _read(parse: Callable[[Any], Any], piece: Any) -> Any:
-    return parse(piece.read()) if piece.visible() else None
+    if not piece.visible():
+        return None
+    content = piece.read()
+    give_back_if_full()  # Arrow keeps what reading has freed: twice the content
+    return parse(content)
 
 
 def _describe(describe: Callable[[Any], Any], content: Any) -> Any:

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from distributed import Worker, WorkerPlugin
+from distributed import Worker, WorkerPlugin, get_worker
 from tornado.ioloop import PeriodicCallback
 
 from hama_ops.runtime import internals
@@ -51,6 +51,13 @@ def spill_all(worker: Worker) -> None:
     """On the worker's event loop, before a loop that streams its partitions."""
     internals.spill_all(worker)
     _give_back()
+
+
+def give_back_if_full() -> None:
+    """Within a task, between steps that each take much memory."""
+    worker = get_worker()
+    if worker.monitor.get_process_memory() > internals.spill_target(worker):
+        _give_back()
 
 
 def may_pause(worker: Worker) -> bool:

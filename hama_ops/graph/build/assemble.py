@@ -25,8 +25,9 @@ from hama_ops.engines.placement import room_in, shrink_for
 from hama_ops.engines.stages import all_to_all, pointwise
 from hama_ops.engines.vertex import Held, Vertex, place_of
 from hama_ops.errors import InputError
+from hama_ops.formats import Edges
 from hama_ops.graph.build import locality
-from hama_ops.graph.build.chunks import Chunk, build_part, encode, route
+from hama_ops.graph.build.chunks import Chunk, Ends, build_part, encode, route
 from hama_ops.graph.build.numbering import Degrees, Numbered, Numbering
 from hama_ops.graph.part import Part
 from hama_ops.linalg.matrix.layout import Splits, partition_count
@@ -74,8 +75,8 @@ def build(
     options: BuildOptions,
 ) -> tuple[Shape, list[Held]]:
     """From pieces of a file, which read as `Edges`. `check` gets their counts."""
-    digest = partial(encode, options.directed)
-    chunks, facts = ingest(cluster, "read-edges", pieces, digest, _describe)
+    ends, digest = partial(_ends, pieces), partial(encode, options.directed)
+    chunks, facts = ingest(cluster, "read-edges", ends, digest, _describe)
     check([count for count, _, _ in facts])
     return _assemble(cluster, chunks, facts, options)
 
@@ -84,9 +85,17 @@ def build_from(
     cluster: Cluster, edges: list[Vertex], options: BuildOptions
 ) -> tuple[Shape, list[Held]]:
     """From vertices that give `Edges`."""
-    chunks = pointwise("encode-edges", partial(encode, options.directed), edges)
+    chunks = pointwise("encode-edges", partial(_encode, options.directed), edges)
     held, facts = keep_and_fetch(cluster, chunks, pointwise("describe", _describe, chunks))
     return _assemble(cluster, held, facts, options)
+
+
+def _ends(pieces: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+    return (piece.then(Ends.of) for piece in pieces())
+
+
+def _encode(directed: bool, edges: Edges) -> Chunk:
+    return encode(directed, Ends.of(edges))
 
 
 def _assemble(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from hama_ops.graph.part import NO_WEIGHTS, Part, tally
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.parallel.directory import Census
-from hama_ops.parallel.ids import concatenate, factorize, first_appearances, take
+from hama_ops.parallel.ids import Ids, concatenate, factorize, first_appearances, take
 from hama_ops.parallel.shuffle import owners_by_range
 
 # Edges as target << 32 | source, which sort into the order of a partition, and their weights.
@@ -36,19 +37,33 @@ class Chunk(Census):
         return replace(self, ids=np.zeros(0), counts=())
 
 
-def encode(directed: bool, edges: Edges) -> Chunk:
-    ids = concatenate([c for c in (edges.sources, edges.targets, edges.vertices) if c is not None])
+class Ends(NamedTuple):
+    """`Edges` with one column of ids: `size` sources, as many targets, and any further vertices."""
+
+    ids: Ids
+    size: int
+    weights: np.ndarray | None
+    rows: int  # of the file
+
+    @classmethod
+    def of(cls, edges: Edges) -> Ends:
+        """A step of its own, so that the edges are freed before their ids are hashed."""
+        columns = [c for c in (edges.sources, edges.targets, edges.vertices) if c is not None]
+        return cls(concatenate(columns), len(edges.sources), edges.weights, edges.count)
+
+
+def encode(directed: bool, ends: Ends) -> Chunk:
+    ids, size, weights, rows = ends
     if isinstance(ids, np.ndarray):  # sorted at little cost, which speeds up finding them later
         ids, positions = factorize(ids)
     else:
         firsts, positions = first_appearances(ids)
         ids = take(ids, firsts)
-    size = len(edges.sources)
     sources, targets = positions[:size], positions[size : 2 * size]
     outgoing, incoming = tally(sources, len(ids)), tally(targets, len(ids))
     if not directed:
         outgoing = incoming = outgoing + incoming
-    return Chunk(ids, (outgoing, incoming), sources, targets, edges.weights, edges.count)
+    return Chunk(ids, (outgoing, incoming), sources, targets, weights, rows)
 
 
 def route(directed: bool, chunk: Chunk, numbers: np.ndarray, splits: Splits) -> list[Keyed]:
