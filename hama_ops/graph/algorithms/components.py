@@ -65,8 +65,11 @@ async def _label(layout: Layout, part: Part, directed: bool) -> tuple[np.ndarray
         ends = await layout.fetch(labels, pairs.ravel())
         return await merge(layout, trees, ends.reshape(-1, 2))
 
-    pairs = halo.positions(_sample(edges, first, sampled, await halo.resident(), forest))
+    own = await halo.resident()
+    pairs = _sample(edges, first, sampled, own, forest)
     await peer.shared(tuple)  # waits for the others that write to this forest
+    pairs = halo.positions(_unite_pairs(pairs, own, forest))
+    await peer.shared(tuple)
     labels = halo.positions(roots(forest, first, halo.owned.stop))
     if not halo.shared or (await peer.placement()).workers > 1:  # else there is one forest
         trees, members = renumber(labels)
@@ -105,18 +108,26 @@ def _commonest(samples: list[np.ndarray]) -> int:
 def _sample(
     edges: Edges, first: int, sampled: int, own: tuple[int, int], forest: np.ndarray
 ) -> np.ndarray:
-    """Unite each row with a few sources. Returns edges that tie in each source of another forest.
-
-    A vertex outside this forest's `own` range is a root when it is first united.
-    """
+    """Hang each row below its first source, if that is lower and in this forest's `own` range.
+    Returns the other sampled edges. Only a row's own entry changes, so no step need be atomic."""
     indptr, sources, _ = edges
-    pairs, listed, count = np.empty((sampled * (len(indptr) - 1), 2), np.uint32), 0, 0
-    # Listed first, since an atomic step would keep these reads from overlapping.
+    pairs, count = np.empty((sampled * (len(indptr) - 1), 2), np.uint32), 0
     for row in range(len(indptr) - 1):
         for edge in range(indptr[row], min(indptr[row] + sampled, indptr[row + 1])):
-            pairs[listed, 0], pairs[listed, 1] = first + row, sources[np.uint64(edge)]
-            listed += 1
-    for index in range(listed):
+            source = sources[np.uint64(edge)]
+            if edge == indptr[row] and own[0] <= source < first + row:
+                forest[first + row] = first + row - source
+            else:
+                pairs[count, 0], pairs[count, 1] = first + row, source
+                count += 1
+    return pairs[:count]
+
+
+@jit
+def _unite_pairs(pairs: np.ndarray, own: tuple[int, int], forest: np.ndarray) -> np.ndarray:
+    """Returns edges that tie in each source of another forest, which is a root when first met."""
+    count = 0
+    for index in range(len(pairs)):
         target, source = pairs[index, 0], pairs[index, 1]
         new = not own[0] <= source < own[1] and not forest[source]
         if unite(forest, target, source) and new:
