@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hama_ops.engines.bsp import Peer
 from hama_ops.graph.adjacency import as_csr, keep_edges, strengths
 from hama_ops.graph.part import NO_WEIGHTS, Edges, Part, offsets
 from hama_ops.kernels.jit import jit
@@ -50,37 +51,42 @@ async def number_labels(layout: Layout, labels: np.ndarray) -> tuple[np.ndarray,
     return (await layout.fetch(own, present)).take(indices), numbers.size
 
 
-async def contract(halo: Halo, level: Level, groups: np.ndarray, count: int) -> Level:
-    """The graph of `count` vertices in which each row of this one is part of `groups[row]`.
+async def group_rows(halo: Halo, level: Level, groups: np.ndarray) -> list[np.ndarray]:
+    """This partition's share of each group: rising groups, degrees, and edges to other groups."""
+    (indptr, others, weights), ghosted = level.edges, await halo.ghosted(groups)
+    keys, *edges = _merge_rows(groups, (indptr, ghosted.take(halo.local(others)), weights))
+    return [keys, np.bincount(locate(keys, groups), level.degree).astype(float), *edges]
+
+
+async def contract(peer: Peer, shares: list[np.ndarray], count: int) -> Level:
+    """The graph of `count` groups. It empties `shares`, from `group_rows`, to free their memory.
 
     A small graph goes to few partitions, since those see each other's changes only late.
     """
-    peer, (indptr, others, weights) = halo.layout.peer, level.edges
-    ghosted = await halo.ghosted(groups)
-    keys, *edges = _merge_rows(groups, (indptr, ghosted.take(halo.local(others)), weights))
-    del ghosted
-    degrees = np.bincount(locate(keys, groups), level.degree).astype(float)
-    busy = min(peer.count, 1 + await peer.sum(len(keys) + len(edges[1])) // GRAIN)
+    busy = min(peer.count, 1 + await peer.sum(len(shares[0]) + len(shares[3])) // GRAIN)
     layout = Layout(
         peer, [-(-p * busy // peer.count) * count // busy for p in range(peer.count + 1)]
     )
-    parcels = {}
-    for owner, run in layout.runs(keys).items():
-        ends = edges[0][run.start : run.stop + 1]
-        parcels[owner] = (
-            keys[run],
-            degrees[run],
-            np.diff(ends),
-            *(c[ends[0] : ends[-1]].copy() for c in edges[1:]),
-        )
-    nothing = [column[:0].copy() for column in (keys, degrees, *edges)]
-    del edges
-    inbox = [nothing, *(await peer.exchange(parcels)).values()]
+    nothing, sending = [c[:0].copy() for c in shares], peer.exchange(_parcels(layout, *shares))
+    shares.clear()
+    inbox = [nothing, *(await sending).values()]
     keys, degrees, lengths, others, weights = map(np.concatenate, zip(*inbox, strict=True))
-    del parcels, inbox
+    del inbox
     _, indptr, others, weights = _merge_rows(keys, (offsets(lengths), others, weights))
     degree = np.bincount(keys - layout.first, degrees, layout.rows).astype(float)
     return Level(layout.splits, (indptr, others, weights), degree)
+
+
+def _parcels(
+    layout: Layout, keys: np.ndarray, degrees: np.ndarray, indptr: np.ndarray, *edges: np.ndarray
+) -> dict[int, tuple[np.ndarray, ...]]:
+    """Copies, so that each can be freed as soon as it has been sent."""
+    parcels = {}
+    for owner, run in layout.runs(keys).items():
+        ends = indptr[run.start : run.stop + 1]
+        theirs = (column[ends[0] : ends[-1]].copy() for column in edges)
+        parcels[owner] = keys[run].copy(), degrees[run].copy(), np.diff(ends), *theirs
+    return parcels
 
 
 def _merge_rows(keys: np.ndarray, edges: Edges) -> tuple[np.ndarray, ...]:

@@ -63,10 +63,10 @@ class Layout:
 
         Returns the rows and the columns that came here, by sender and then as sent.
         """
-        parcels = self.parcels(positions, *columns)
+        sending = self.peer.exchange(self.parcels(positions, *columns))
         nothing = [column[:0].copy() for column in (positions, *columns)]
         del positions, columns
-        inbox = list((await self.peer.exchange(parcels)).values()) or [nothing]
+        inbox = list((await sending).values()) or [nothing]
         return inbox[0] if len(inbox) == 1 else list(map(np.concatenate, zip(*inbox, strict=True)))
 
     async def fetch(self, owned: Ids, positions: np.ndarray) -> Ids:

@@ -43,6 +43,11 @@ class Request:
         self.operation = operation
         self.value = value
 
+    def take(self) -> Any:
+        """The partition holds this request until its next turn, and what it sent may be large."""
+        value, self.value = self.value, None
+        return value
+
     def __await__(self) -> Generator[Request, Any, Any]:
         return (yield self)
 
@@ -119,7 +124,7 @@ class Member:
             operation = getattr(requests[0], "operation", None)
             if not operation or any(getattr(r, "operation", None) != operation for r in requests):
                 raise InputError("every partition must await the same calls of its peer, in order")
-            values = [request.value for request in requests]
+            values = [request.take() for request in requests]
             self.links.call = operation.__name__
             self._calls = self._calls[1], operation
             self._answers = await operation(self, values)

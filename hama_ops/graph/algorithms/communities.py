@@ -20,7 +20,7 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.errors import InputError, positive_number, whole_number
-from hama_ops.graph.coarsening import Level, contract, number_labels, undirected
+from hama_ops.graph.coarsening import Level, contract, group_rows, number_labels, undirected
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.groups import name_groups
 from hama_ops.graph.part import Edges, Part
@@ -84,12 +84,19 @@ async def _cluster(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outc
                 raise InputError("the weights add up to more than a float holds: scale them down")
         if "labels" not in state:  # a pass starts from the last one's communities
             state["labels"], state["members"] = state["members"], layout.positions()
-        if not await _coarsen(peer, level, state, rules):
+        present, found = Layout(peer, level.splits), await _group(peer, level, state, rules)
+        if not found:
+            state["members"] = _spread(state["members"], present.size, layout.size)
             if state["pass"] == PASSES - 1:
                 break
-            state |= {"pass": state["pass"] + 1, "coarse": None}
+        del level  # before the smaller graph is made
+        state["coarse"] = None
+        if found:
+            await _coarsen(present, state, *found)
+        else:
+            state["pass"] += 1
             del state["labels"]
-        del level
+        del found
         await peer.tick(state)
     weight = state["weight"] or 1
     cut = level.edges[2].sum() if len(level.edges[2]) else len(level.edges[1])
@@ -103,8 +110,8 @@ async def _cluster(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outc
     return finish(peer, part, columns, **facts)
 
 
-async def _coarsen(peer: Peer, level: Level, state: State, rules: _Rules) -> bool:
-    """Move, refine, and put the smaller graph in the state. False if it would be no smaller."""
+async def _group(peer: Peer, level: Level, state: State, rules: _Rules) -> tuple[Any, ...]:
+    """Move and refine. Gives what `_coarsen` takes, or nothing if no group has two vertices."""
     layout = Layout(peer, level.splits)
     halo = await Halo.of(layout, level.edges[1])
     mover = _Mover(halo, await halo.vector(np.uint32), level, state, rules)
@@ -113,16 +120,26 @@ async def _coarsen(peer: Peer, level: Level, state: State, rules: _Rules) -> boo
     del mover
     # Partitions may miss a merge by chance. A small graph gets another try, in one partition.
     if count == layout.size and (state["coarse"] or peer.count == 1):
-        return False
+        return ()
+    return groups, count, await group_rows(halo, level, groups)
+
+
+async def _coarsen(
+    layout: Layout, state: State, groups: np.ndarray, count: int, shares: list[np.ndarray]
+) -> None:
+    """Put the graph of the groups in the state."""
+    coarse = await contract(layout.peer, shares, count)
     labels, communities = await number_labels(layout, state["labels"])
-    coarse = await contract(halo, level, groups, count)
-    # Spread out, so that all partitions keep the totals of some communities.
-    labels = (labels.astype(np.uint64) * count // communities).astype(np.uint32)
-    rows, labels = await Layout(peer, coarse.splits).send(groups, labels)
+    labels = _spread(labels, communities, count)
+    rows, labels = await Layout(layout.peer, coarse.splits).send(groups, labels)
     state["labels"] = np.empty(len(coarse.degree), np.uint32)
     state["labels"][rows] = labels
     state |= {"coarse": tuple(coarse), "members": await layout.fetch(groups, state["members"])}
-    return True
+
+
+def _spread(labels: np.ndarray, count: int, size: int) -> np.ndarray:
+    """Labels below `count` as positions all over `size`, so that each partition keeps a share."""
+    return (labels.astype(np.uint64) * size // max(count, 1)).astype(np.uint32)
 
 
 class _Mover:
@@ -146,15 +163,19 @@ class _Mover:
         drawn = random.integers(BATCHES, size=len(rows), dtype=np.uint8)
         return [rows[drawn == batch] for batch in range(BATCHES)]
 
+    def degrees(self) -> tuple[np.ndarray, np.ndarray]:
+        """The communities that this partition has rows of, and those rows' degree in each."""
+        present, indices = renumber(self.state["labels"])
+        return present, np.bincount(indices, self.level.degree).astype(float)
+
     async def improve(self) -> None:
         """Sweep until that stops paying."""
         layout, state, labels = self.layout, self.state, self.state["labels"]
         everyone = VertexSubset.everyone(layout)
         if "sweep" not in state:
-            rows, degrees = await layout.send(labels, self.level.degree)
-            totals = np.bincount(rows, degrees, layout.rows).astype(float)
+            totals = await layout.reduce(np.zeros(layout.rows), self.degrees)
             state |= {"sweep": 0, "totals": totals, "active": everyone.bits}
-            del rows, degrees, totals
+            del totals
         while state["sweep"] < SWEEPS:
             before, gain = labels.copy(), 0.0
             for rows in self.batches(VertexSubset(layout, state["active"]).rows()):
