@@ -416,12 +416,25 @@ def _run(small: bool, manage_memory: bool, function: Callable[..., Any], *inputs
     return result
 
 
+class _Dialled(Client):
+    """Closed at once if it cannot start. Left to the garbage collector, it could close while
+    another event loop of Dask's starts, and the two would wait for one lock for ever."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        try:
+            super().__init__(*arguments, **settings)
+        except Exception:
+            with suppress(Exception):
+                self.close()
+            raise
+
+
 def _dial(address: Any, credentials: Path | None) -> Client:
     if not isinstance(address, str):
         raise InputError(f"scheduler must be an address or a Dask Client, not {address!r}")
     try:
         security = credentials and security_from(credentials)
-        return Client(address, timeout=CONNECT_SECONDS, security=security, set_as_default=False)
+        return _Dialled(address, timeout=CONNECT_SECONDS, security=security, set_as_default=False)
     except (ValueError, TypeError) as error:
         raise InputError(f"cannot use the scheduler address {address!r}: {error}") from error
     except OSError as error:

@@ -5,6 +5,7 @@ import os
 import stat
 import subprocess
 import sys
+import threading
 import urllib.request
 from datetime import timedelta
 
@@ -126,6 +127,16 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(hama.InputError):
         hama.connect(**settings)
+
+
+def test_a_bad_address_leaves_no_client_for_the_collector():
+    before = set(threading.enumerate())
+    with pytest.raises(hama.InputError) as failure:  # which keeps the client from being collected
+        hama.connect(scheduler="nope://x")
+    assert "nope://x" in str(failure.value)
+    assert not [
+        thread for thread in set(threading.enumerate()) - before if thread.name == "IO loop"
+    ]
 
 
 def test_a_private_cluster_neither_mutes_nor_fills_the_users_log(caplog):
