@@ -207,9 +207,10 @@ def pids(client):
     return {worker.address: worker.pid for worker in client.cluster.scheduler.workers.values()}
 
 
-def test_a_worker_that_lacks_a_package_of_a_task_is_named_and_lives(two):
+def test_a_worker_that_lacks_a_package_of_a_task_is_named_and_lives(two, request):
     before = pids(two)
     two.run(lambda: sys.modules.update(colorsys=None))
+    request.addfinalizer(lambda: two.run(lambda: bool(sys.modules.pop("colorsys"))))
     with (
         hama.connect(scheduler=two) as workspace,
         pytest.raises(hama.InputError, match=r"worker \S+ cannot load a task.*colorsys"),
