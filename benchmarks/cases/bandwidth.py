@@ -17,7 +17,7 @@ import hama_ops as hama
 from benchmarks import inputs
 from benchmarks.harness import Bench, case, measured, median_seconds
 from benchmarks.peers import ranking
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.linalg.symmetric_formats import folded_panels
 
 CG_VECTORS = 10  # read or written: two in the product, three in the descent, five in the advance
@@ -60,7 +60,7 @@ def bandwidth(bench: Bench) -> None:
             ("a mesh of 2 M points", workspace.matrix(inputs.mesh(2_000_000, 12, mass=1e-3))),
         ):
             b = workspace.random(A.shape[0], distribution="normal").persist()
-            panels = fetch(cluster, folded_panels(A))
+            panels = compute(cluster, folded_panels(A))
             nbytes = sum(array.nbytes for panel in panels for array in panel[1:])
             solve = partial(hama.solve, A, b, rtol=1e-6, preconditioner=None)
             x = report(f"CG, {name}", nbytes + CG_VECTORS * 8 * A.shape[0], solve).x

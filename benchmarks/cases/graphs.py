@@ -13,7 +13,7 @@ import hama_ops as hama
 from benchmarks import inputs
 from benchmarks.harness import Bench, case, measured
 from benchmarks.peers import launch, ranking
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.engines.stages import pointwise
 
 
@@ -149,7 +149,7 @@ def graph_memory(bench: Bench) -> None:
     with hama.connect() as workspace:
         for kind, given, target in (("", None, 16), (" with weights", weights, 28)):
             graph = workspace.graph(sources, targets, given)
-            sizes = fetch(
+            sizes = compute(
                 workspace.context.cluster, pointwise("size", sys.getsizeof, graph.parts())
             )
             bench.figure(f"Resident bytes an edge{kind}", sum(sizes) / graph.edge_count, target)
@@ -163,10 +163,10 @@ def both_directions_memory(bench: Bench) -> None:
             hama.pagerank(graph, iterations=0)
             held, cluster = graph.parts() + graph.outward(), workspace.context.cluster
             # The embedded worker hands over its own objects, and both directions share their ids.
-            pieces = fetch(cluster, held)
+            pieces = compute(cluster, held)
             arrays = {id(array): array for piece in pieces for array in vars(piece).values()}
             size = sum(array.nbytes for array in arrays.values() if array is not None)
-            size += sum(map(sys.getsizeof, fetch(cluster, graph.cached("tiles", list))))
+            size += sum(map(sys.getsizeof, compute(cluster, graph.cached("tiles", list))))
             bench.figure(
                 f"Resident bytes an edge{kind}, both directions and ranked",
                 size / graph.edge_count,

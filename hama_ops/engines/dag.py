@@ -14,7 +14,15 @@ from hama_ops.engines.placement import placer, require_fit
 from hama_ops.engines.recovery import surviving
 from hama_ops.engines.run import GraphRun
 from hama_ops.engines.shipping import Packed
-from hama_ops.engines.vertex import Held, Recipe, Vertex, ancestry, peak_bytes, place_of, replace
+from hama_ops.engines.vertex import (
+    Persisted,
+    Recipe,
+    Vertex,
+    ancestry,
+    peak_bytes,
+    place_of,
+    replace,
+)
 from hama_ops.runtime.cluster import Cluster, Future
 from hama_ops.runtime.progress import Progress, report
 from hama_ops.runtime.threads import single_threaded_blas
@@ -48,8 +56,8 @@ class Bound:
 
 def fuse(output: Vertex) -> Vertex:
     """One vertex for all between resident results and `output`, to save tasks on small data."""
-    steps = [vertex for vertex in ancestry([output]) if not isinstance(vertex, Held)]
-    held = list(dict.fromkeys(v for step in steps for v in step.inputs if isinstance(v, Held)))
+    steps = [vertex for vertex in ancestry([output]) if not isinstance(vertex, Persisted)]
+    held = list(dict.fromkeys(v for step in steps for v in step.inputs if isinstance(v, Persisted)))
     slots = {vertex: index for index, vertex in enumerate([*held, *steps])}
     calls = [(Bound(step), [slots[source] for source in step.inputs]) for step in steps]
     return Vertex(output.stage, partial(_run_fused, calls), held, place=output.place)
@@ -61,13 +69,13 @@ def _run_fused(calls: list[tuple[Bound, list[int]]], results: list[Any]) -> Any:
     return results[-1]
 
 
-def put(
+def scatter(
     cluster: Cluster,
     stage: str,
     values: Sequence[Any],
     places: Sequence[float] | None = None,
     again: Callable[[], Any] | None = None,
-) -> list[Held]:
+) -> list[Persisted]:
     """Send values from the driver to the workers. The caller must not change them afterwards.
 
     The driver keeps each in case its worker is lost, unless `again()` can make a lone value anew.
@@ -78,18 +86,18 @@ def put(
     for index, future in enumerate(_send(cluster, stage, values, places)):
         make = again or partial(_same, values[index])
         recipe = _sent_by_driver(cluster, stage, places[index], make)
-        held.append(Held(stage, cluster, future, places[index], recipe=recipe))
+        held.append(Persisted(stage, cluster, future, places[index], recipe=recipe))
     return held
 
 
-def keep(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> list[Held]:
+def persist(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> list[Persisted]:
     """Run the vertices, and leave their results on the workers. `label` names the progress."""
     about_to_run(cluster, vertices)
-    here = [v for v in vertices if isinstance(v, Held) and v.cluster is cluster]
+    here = [v for v in vertices if isinstance(v, Persisted) and v.cluster is cluster]
     if len(here) == len(vertices) and all(v.future.status == "finished" for v in here):
         return here
     graph = ancestry(vertices)
-    largest = max((v for v in graph if not isinstance(v, Held)), key=peak_bytes, default=None)
+    largest = max((v for v in graph if not isinstance(v, Persisted)), key=peak_bytes, default=None)
     if largest and peak_bytes(largest):
         require_fit(largest.stage, peak_bytes(largest), cluster.workers())
     recipes: dict[Vertex, Recipe] = {}
@@ -105,25 +113,25 @@ def keep(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> list[
 
 def make(
     cluster: Cluster, recipes: Sequence[Recipe], label: str, doubt: bool = False
-) -> list[Held]:
+) -> list[Persisted]:
     """The recipes' results, from their holders where those still have them."""
     holders = {recipe: recipe.holder() for recipe in recipes}  # which must live through the run
     with job_on(cluster, label) as job:
         futures = GraphRun(cluster, job, recipes, label).finish(doubt)
     held = {
-        recipe: holder or Held(recipe.stage, cluster, future, recipe.place, recipe=recipe)
+        recipe: holder or Persisted(recipe.stage, cluster, future, recipe.place, recipe=recipe)
         for (recipe, holder), future in zip(holders.items(), futures, strict=True)
     }
     return [held[recipe] for recipe in recipes]
 
 
-def fetch(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> list[Any]:
+def compute(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> list[Any]:
     """Run the vertices, and bring their results to the driver. They may share a worker's memory."""
     if not vertices:
         return []
     label = label or vertices[0].stage
     with job_on(cluster, label) as job:
-        held = keep(cluster, vertices, label)
+        held = persist(cluster, vertices, label)
 
         def gather(again: bool) -> list[Any]:
             if again:
@@ -133,25 +141,25 @@ def fetch(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> list
         return surviving(job, gather)
 
 
-def keep_and_fetch(
+def persist_and_compute(
     cluster: Cluster, kept: Sequence[Vertex], fetched: Sequence[Vertex], label: str = ""
-) -> tuple[list[Held], list[Any]]:
+) -> tuple[list[Persisted], list[Any]]:
     """Both in one run, so that what they share is computed once."""
-    held = keep(cluster, [*kept, *fetched], label)
-    return held[: len(kept)], fetch(cluster, held[len(kept) :])
+    held = persist(cluster, [*kept, *fetched], label)
+    return held[: len(kept)], compute(cluster, held[len(kept) :])
 
 
 def stream(cluster: Cluster, vertices: Sequence[Vertex], label: str, batch: int) -> Iterator[Any]:
     """The results in order, `batch` at a time, so that the driver never holds them all."""
     for start in range(0, len(vertices), batch):
         report(Progress(label, start / len(vertices)))
-        yield from fetch(cluster, vertices[start : start + batch], label)
+        yield from compute(cluster, vertices[start : start + batch], label)
 
 
 def _recipe(cluster: Cluster, vertex: Vertex, known: dict[Vertex, Recipe]) -> Recipe:
-    if isinstance(vertex, Held) and vertex.cluster is cluster:
+    if isinstance(vertex, Persisted) and vertex.cluster is cluster:
         return vertex.recipe
-    if isinstance(vertex, Held):  # on another cluster: it comes through the driver
+    if isinstance(vertex, Persisted):  # on another cluster: it comes through the driver
         carry = partial(_carry, vertex)
         return _sent_by_driver(cluster, vertex.stage, vertex.place or 0.0, carry)
     inputs = tuple(known[source] for source in vertex.inputs)
@@ -180,8 +188,8 @@ def _send(
         return surviving(job, send)
 
 
-def _carry(held: Held) -> Any:
-    return fetch(held.cluster, [held])[0]
+def _carry(held: Persisted) -> Any:
+    return compute(held.cluster, [held])[0]
 
 
 def _same(value: Any) -> Any:

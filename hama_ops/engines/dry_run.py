@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hama_ops.engines.vertex import Held, Vertex, ancestry
+from hama_ops.engines.vertex import Persisted, Vertex, ancestry
 
 if TYPE_CHECKING:
     from hama_ops.runtime.cluster import Cluster
@@ -50,5 +50,5 @@ def about_to_run(cluster: Cluster, outputs: Sequence[Vertex], engine: str = "dag
     """In a dry run, stop here, unless the vertices only load or count."""
     if tell := witness.get():
         tell(outputs, engine)
-    if is_dry_run() and not all(isinstance(v, Held) or v.prepares for v in ancestry(outputs)):
+    if is_dry_run() and not all(isinstance(v, Persisted) or v.prepares for v in ancestry(outputs)):
         raise Stopped(cluster, outputs, engine)

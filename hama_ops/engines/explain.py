@@ -13,7 +13,7 @@ from hama_ops.engines.drawing import Arrow, Box, Drawing, printable, stage_box
 from hama_ops.engines.dry_run import Stopped, dry_running
 from hama_ops.engines.mapreduce.resuming import reduce_or_recall
 from hama_ops.engines.placement import placer
-from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes
+from hama_ops.engines.vertex import Persisted, Vertex, ancestry, peak_bytes
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import WorkerInfo
 
@@ -63,7 +63,7 @@ class Plan:
         depth: dict[Vertex, int] = {}
         for vertex in self._graph:
             depth[vertex] = max((depth[source] + 1 for source in vertex.inputs), default=0)
-            name = "input" if isinstance(vertex, Held) else vertex.stage
+            name = "input" if isinstance(vertex, Persisted) else vertex.stage
             groups[name, LOOP_NOTE if vertex in looping else vertex.note].append(vertex)
         self.stages: list[Stage] = []
         self._stage_of: dict[Vertex, int] = {}

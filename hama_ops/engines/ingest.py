@@ -8,9 +8,9 @@ from functools import partial
 from itertools import islice, starmap
 from typing import Any
 
-from hama_ops.engines.dag import fetch, keep_and_fetch, put
+from hama_ops.engines.dag import compute, persist_and_compute, scatter
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Held, place_of
+from hama_ops.engines.vertex import Persisted, place_of
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.runtime.worker_memory import give_back_if_full
 
@@ -23,7 +23,7 @@ def ingest(
     pieces: Callable[[], Iterator[Any]],
     parse: Callable[[Any], Any],
     describe: Callable[[Any], Any],
-) -> tuple[list[Held], list[Any]]:
+) -> tuple[list[Persisted], list[Any]]:
     """Keep `parse(piece.read())` for each piece, and fetch what `describe` says of that.
 
     A piece whose worker cannot see the file is read by the driver, one piece at a time, and sent.
@@ -32,24 +32,24 @@ def ingest(
 
     rereading = _Rereading(pieces)
 
-    def send(number: int, piece: Any) -> Held:
+    def send(number: int, piece: Any) -> Persisted:
         place = place_of(number % threads, threads)
-        return put(cluster, "piece", [piece], [place], partial(rereading.piece, number))[0]
+        return scatter(cluster, "piece", [piece], [place], partial(rereading.piece, number))[0]
 
-    def read(sent: list[Held]) -> tuple[list[Held], list[Any]]:
+    def read(sent: list[Persisted]) -> tuple[list[Persisted], list[Any]]:
         readers = pointwise(stage, partial(_read, parse), sent)
-        return keep_and_fetch(
+        return persist_and_compute(
             cluster, readers, pointwise("describe", partial(_describe, describe), readers)
         )
 
-    contents: list[Held] = []
+    contents: list[Persisted] = []
     facts: list[Any] = []
     sending = starmap(send, enumerate(pieces()))
     while sent := list(islice(sending, threads * PIECES_PER_THREAD)):
         held, told = read(sent)
         unseen = [number for number, fact in enumerate(told) if fact is None]
         first = len(contents)
-        again = read([send(first + n, fetch(cluster, [sent[n]])[0].loaded()) for n in unseen])
+        again = read([send(first + n, compute(cluster, [sent[n]])[0].loaded()) for n in unseen])
         for number, content, fact in zip(unseen, *again, strict=True):
             held[number], told[number] = content, fact
         contents += held

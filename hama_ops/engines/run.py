@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from hama_ops.engines.job import Job
 from hama_ops.engines.placement import placer
 from hama_ops.engines.recovery import Gone, Losses
-from hama_ops.engines.vertex import Held, Recipe, in_order
+from hama_ops.engines.vertex import Persisted, Recipe, in_order
 from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
 from hama_ops.runtime.progress import Progress
@@ -31,7 +31,7 @@ class GraphRun:
         self._outputs = dict.fromkeys(outputs)
         self._label = label
         self._futures: dict[Recipe, Future] = {}
-        self._own: set[Recipe] = set()  # recipes whose futures no Held shares
+        self._own: set[Recipe] = set()  # recipes whose futures no Persisted shares
         self._pending: dict[Recipe, None] = {}  # submitted and unfinished, inputs first
         self._users: Counter[Recipe] = Counter()  # pending consumers
         self._backups: dict[Recipe, Future] = {}
@@ -39,7 +39,7 @@ class GraphRun:
         self._slow: set[str] = set()  # workers that may still be running a task whose backup won
         self._alert_until = 0.0
         self._done: set[Recipe] = set()
-        self._rebuilt: list[Held] = []  # results of loops that ran again
+        self._rebuilt: list[Persisted] = []  # results of loops that ran again
 
     def finish(self, doubt: bool) -> list[Future]:
         """The outputs' futures. With `doubt`, resident inputs are checked with the scheduler."""
@@ -116,7 +116,9 @@ class GraphRun:
     def _rebuild(self, recipe: Recipe) -> None:
         assert recipe.supply
         future = recipe.supply()
-        held = recipe.holder() or Held(recipe.stage, self._cluster, future, recipe.place, 0, recipe)
+        held = recipe.holder() or Persisted(
+            recipe.stage, self._cluster, future, recipe.place, 0, recipe
+        )
         self._rebuilt.append(held)
         self._settle(recipe, future)
 

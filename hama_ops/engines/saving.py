@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.engines.job import job_on
 from hama_ops.engines.vertex import LOAD, Vertex, place_of
 from hama_ops.storage import Arrays, BlockRef, Blocks, Draft, Lineage, Reading, Version
@@ -40,7 +40,7 @@ def save(
             Vertex("save", _write, draft.blocks, key, encode, part, place=part.place)
             for key, part in parts.items()
         ]
-        refs = [ref for ref in fetch(context.cluster, writers) if ref]
+        refs = [ref for ref in compute(context.cluster, writers) if ref]
         return draft.publish(
             kind=kind, meta=meta(refs), blocks=refs, lineage=lineage, purpose=purpose
         )

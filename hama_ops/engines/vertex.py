@@ -101,10 +101,10 @@ class Recipe:
     cuts: bool = False  # it only takes a part of its input
     resumes: str = ""
     nbytes: int = 0  # of the result, once a loop has asked the scheduler
-    holder: Callable[[], Held | None] = _nobody  # a weak reference
+    holder: Callable[[], Persisted | None] = _nobody  # a weak reference
 
 
-class Held(Vertex):
+class Persisted(Vertex):
     """A result that the workers hold while this object lives. If it is lost, it is made again."""
 
     __slots__ = ("__weakref__", "cluster", "future", "recipe")

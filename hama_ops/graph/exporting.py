@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from hama_ops.engines.dag import fetch, keep, stream
+from hama_ops.engines.dag import compute, persist, stream
 from hama_ops.engines.stages import all_to_all, pointwise
-from hama_ops.engines.vertex import COUNT, Held, Vertex
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, folders, printing
 from hama_ops.formats.arrays import text
@@ -56,7 +56,7 @@ def source_ids(graph: Graph) -> list[Vertex]:
     return at_needs(graph, graph.field("ids"), graph.id_bytes())
 
 
-def sorted_ids(graph: Graph) -> list[Held]:
+def sorted_ids(graph: Graph) -> list[Persisted]:
     """Tables with the one column `id`."""
     shards = pointwise("ids", _bare, graph.parts())
     return tables_by_id(graph.context.cluster, shards, [], graph.vertex_count)
@@ -118,7 +118,7 @@ def write(graph: Graph, path: str) -> None:
         folders.check_table_output(path)
         name = folders.part_name(path, 0) if folders.is_folder(path) else path
         checks = partial(_check, path, ending(name)[0])
-        if alone := sum(fetch(cluster, pointwise(COUNT, checks, graph.parts()))):
+        if alone := sum(compute(cluster, pointwise(COUNT, checks, graph.parts()))):
             raise InputError(
                 f"a table of edges would lose {alone:,} of the vertices, which have none: "
                 "write a file that ends in .e, which gets a list of vertices beside it"
@@ -126,7 +126,7 @@ def write(graph: Graph, path: str) -> None:
         return write_tables(cluster, path, _tables(graph, once=False))
     for each in paths:
         require_writable(each)
-    fetch(cluster, pointwise(COUNT, partial(_check, path, ".e"), graph.parts()))
+    compute(cluster, pointwise(COUNT, partial(_check, path, ".e"), graph.parts()))
     with reported(path, "write"), ExitStack() as files:  # all are complete before any appears
         edges, vertices, properties = (files.enter_context(replacing(each)) for each in paths)
         properties.write(f"graph.hama.directed = {str(shape.directed).lower()}\n".encode())
@@ -161,7 +161,7 @@ def _tables(graph: Graph, once: bool) -> list[Vertex]:
     stored = (shape.edges + shape.repeats) * (1 if shape.directed else 2)
     each = 2 * graph.id_bytes() / max(1, graph.vertex_count) + 8 * shape.weighted
     pieces = owners_for(stored * each / graph.partitions, share_bytes(cluster) / 2)
-    needed = keep(cluster, source_ids(graph))
+    needed = persist(cluster, source_ids(graph))
     return [
         Vertex("edges", _table, part, ids, first, once, piece, pieces, place=part.place)
         for part, ids, first in zip(graph.parts(), needed, shape.splits, strict=False)

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import fetch, keep
+from hama_ops.engines.dag import compute, persist
 from hama_ops.engines.dry_run import is_dry_run, preparing
 from hama_ops.engines.origin import derived
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import COUNT, Held, Vertex
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.pages import html_table
 from hama_ops.graph import exporting
@@ -101,21 +101,21 @@ class Graph:
                 self._cache[key] = make()
         return self._cache[key]
 
-    def parts(self) -> list[Held]:
+    def parts(self) -> list[Persisted]:
         """The resident `Part` of each partition."""
-        return self.cached("parts", lambda: keep(self.context.cluster, self._parts))
+        return self.cached("parts", lambda: persist(self.context.cluster, self._parts))
 
-    def outward(self) -> list[Held]:
+    def outward(self) -> list[Persisted]:
         """Each partition's `Part` of the reversed graph, built on first need.
 
         It has the same rows and numbers, so its `sources` are the targets of a row's out-edges.
         """
         return self.cached("outward", self._turned)
 
-    def _turned(self) -> list[Held]:
+    def _turned(self) -> list[Persisted]:
         if not self.directed:
             return self.parts()
-        return keep(self.context.cluster, transpose(self.parts(), self.shape.splits))
+        return persist(self.context.cluster, transpose(self.parts(), self.shape.splits))
 
     def field(self, name: str) -> list[Vertex]:
         """One array of each `Part`."""
@@ -125,7 +125,7 @@ class Graph:
         if self.shape.id_kind != "string":
             return 8 * self.vertex_count
         sizes = pointwise(COUNT, attrgetter("ids.nbytes"), self.parts())
-        return self.cached("id_bytes", lambda: sum(fetch(self.context.cluster, sizes)))
+        return self.cached("id_bytes", lambda: sum(compute(self.context.cluster, sizes)))
 
     def persist(self) -> Graph:
         """Keep the partitions on the workers. Only a loaded graph is not there already."""
@@ -147,7 +147,7 @@ class Graph:
 
     def ids(self) -> pa.Array:
         """Every id, rising: the order of the rows of results and of `to_matrix`."""
-        ids = concatenate(fetch(self.context.cluster, self.field("ids")))
+        ids = concatenate(compute(self.context.cluster, self.field("ids")))
         return to_arrow(take(ids, argsort(ids)))
 
     def to_matrix(self) -> Matrix:

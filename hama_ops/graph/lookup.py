@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hama_ops.engines.dag import fetch, keep, keep_and_fetch, put
+from hama_ops.engines.dag import compute, persist, persist_and_compute, scatter
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import Persisted, Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph.values import Shard
 from hama_ops.parallel.directory import join
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from hama_ops.graph.graph import Graph
 
 
-def scattered(cluster: Cluster, name: str, ids: Ids, values: np.ndarray) -> list[Held]:
+def scattered(cluster: Cluster, name: str, ids: Ids, values: np.ndarray) -> list[Persisted]:
     """Distinct ids with a value each, as shards on the workers."""
     count = owners_for(ids.nbytes + values.nbytes, share_bytes(cluster))
     runs = np.array_split(np.arange(len(ids)), count)
-    return put(cluster, name, [Shard(take(ids, run), run, {name: values[run]}) for run in runs])
+    return scatter(cluster, name, [Shard(take(ids, run), run, {name: values[run]}) for run in runs])
 
 
 def line_up(
@@ -36,26 +36,26 @@ def line_up(
     read: Callable[[Shard], Columns],
     absent: Any,
     strict: bool,
-) -> list[Held]:
+) -> list[Persisted]:
     """An array for each partition, with `absent` for a vertex that has no value.
 
     `read(shard)` gives distinct ids and their values, of which none is NaN. With `strict`, each
     of those ids must be in the graph.
     """
-    cluster, held = graph.context.cluster, keep(graph.context.cluster, shards)
+    cluster, held = graph.context.cluster, persist(graph.context.cluster, shards)
     sizes, share = (graph.id_bytes(), bytes_of(cluster, held)), share_bytes(cluster)
     given = pointwise(name, read, held)
     tables = pointwise(name, partial(_converted, graph.shape.id_kind), given)
     found = join(graph.field("ids"), tables, np.nan, sizes, share)
     counts = [*pointwise(name, _count_found, found), *pointwise(name, _count_given, given)]
-    aligned, told = keep_and_fetch(
+    aligned, told = persist_and_compute(
         cluster, pointwise(name, partial(_filled, absent), found), counts
     )
     if strict and sum(told[: len(found)]) < sum(told[len(found) :]):
         # An id is its text, so as text both sides have one type.
         known = pointwise(name, _as_known, graph.field("ids"))
         marks = join(pointwise(name, _text, given), known, False, sizes[::-1], share)
-        strays = fetch(cluster, pointwise(name, _first_stray, given, marks))
+        strays = compute(cluster, pointwise(name, _first_stray, given, marks))
         unknown = next(stray for some in strays for stray in some)
         raise InputError(f"{name} holds {unknown!r}, which is not a vertex of the graph")
     return aligned

@@ -11,7 +11,7 @@ from dask.utils import format_bytes
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.bsp.loop import Program
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.engines.origin import derived
 from hama_ops.engines.placement import room_in
 from hama_ops.engines.vertex import Vertex
@@ -62,7 +62,9 @@ def require_room(graph: Graph, name: str, vertex: int, ghost: int, edge: int = 0
 
     def count_ghosts() -> int:
         sides = zip(graph.parts(), graph.shape.splits, strict=False)
-        return sum(fetch(cluster, [Vertex("ghosts", _ghosts, *s, place=s[0].place) for s in sides]))
+        return sum(
+            compute(cluster, [Vertex("ghosts", _ghosts, *s, place=s[0].place) for s in sides])
+        )
 
     if need(stored) > room and (needed := need(graph.cached("ghosts", count_ghosts))) > room:
         more = "more workers" if workers < graph.partitions else "more workers and partitions"

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 
 from hama_ops.engines import saving
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import fetch, keep, keep_and_fetch
+from hama_ops.engines.dag import compute, persist, persist_and_compute
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import COUNT, Held, Vertex
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import whole_number
 from hama_ops.formats.arrays import to_numpy
 from hama_ops.formats.folders import check_table_output
@@ -110,11 +110,11 @@ class VertexValues:
 
     def _top(self, count: int, shards: Sequence[Vertex]) -> pa.Table:
         best = partial(_top, min(count, len(self)), self.columns[0])
-        return _table(best(_join(fetch(self.context.cluster, pointwise("top", best, shards)))))
+        return _table(best(_join(compute(self.context.cluster, pointwise("top", best, shards)))))
 
     def to_arrow(self) -> pa.Table:
         """A table of `id` and the columns, by rising id."""
-        shards = fetch(self.context.cluster, self.shards, "fetch")
+        shards = compute(self.context.cluster, self.shards, "fetch")
         return _in_order(self.columns, list(map(_columns, shards)))
 
     def to_dict(self) -> dict[Any, Any]:
@@ -153,16 +153,16 @@ def load_values(context: Context, reading: Reading, lineage: Lineage) -> VertexV
 
 def tables_by_id(
     cluster: Cluster, shards: Sequence[Vertex], names: Sequence[str], count: int
-) -> list[Held]:
+) -> list[Persisted]:
     """The `count` rows by rising id, in small tables that the workers hold."""
-    held, extents = keep_and_fetch(cluster, shards, pointwise(COUNT, _extent, shards))
+    held, extents = persist_and_compute(cluster, shards, pointwise(COUNT, _extent, shards))
     nbytes = sum(size for size, _ in extents)
     splits = even_splits(count, owners_for(nbytes, share_bytes(cluster) / 2))
     ends = ((np.searchsorted(splits, orders, "right") - 1).tolist() for _, orders in extents)
     reach = [range(min(owners, default=0), max(owners, default=-1) + 1) for owners in ends]
     owners = pointwise("place-rows", partial(_owners, splits), held)
     shuffle = Shuffle("sort-rows", owners, len(splits) - 1, nbytes, reach)
-    return keep(cluster, shuffle.send(_columns, list(zip(held)), partial(_in_order, names)))
+    return persist(cluster, shuffle.send(_columns, list(zip(held)), partial(_in_order, names)))
 
 
 def _extent(shard: Shard) -> tuple[int, np.ndarray]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hama_ops.engines.vertex import Held, Vertex, ancestry, in_order
+from hama_ops.engines.vertex import Persisted, Vertex, ancestry, in_order
 
 if TYPE_CHECKING:
     from hama_ops.storage import Version
@@ -26,7 +26,7 @@ class StageGraph:
         self._edges: dict[tuple[str, str], None] = {}
 
     def add(self, outputs: Sequence[Vertex], engine: str) -> None:
-        graph = [vertex for vertex in ancestry(outputs) if not isinstance(vertex, Held)]
+        graph = [vertex for vertex in ancestry(outputs) if not isinstance(vertex, Persisted)]
         for vertex in graph:
             for source in vertex.inputs:
                 self._stage(source.stage)

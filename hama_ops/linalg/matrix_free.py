@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.engines.dag import put
+from hama_ops.engines.dag import scatter
 from hama_ops.engines.shipping import Cargo
 from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError, whole_number
@@ -53,7 +53,7 @@ class MatrixFree(Rows):
     def parts(self, cluster: Cluster, splits: Splits, name: str) -> list[Any]:
         """What each partition of a loop takes in place of a panel."""
         if cluster.embedded:  # so it need not be picklable, which SuperLU's factors are not
-            return put(cluster, "operator", [self]) * (len(splits) - 1)
+            return scatter(cluster, "operator", [self]) * (len(splits) - 1)
         return [Cargo().code(name, self)] * (len(splits) - 1)
 
     async def operator(self, layout: Layout, exponent: int) -> Operator:

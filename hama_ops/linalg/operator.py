@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.engines.dag import keep
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.dag import persist
+from hama_ops.engines.vertex import Persisted, Vertex
 from hama_ops.kernels import spmv
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays, plain, unsigned, values_of, with_values
 from hama_ops.linalg.matrix.matrix import Matrix
@@ -25,12 +25,12 @@ FAINTEST = 1e-150  # a diagonal entry below it counts as missing
 Entrywise = Callable[[np.ndarray], np.ndarray]
 
 
-def panels_of(matrix: Matrix) -> list[Held]:
+def panels_of(matrix: Matrix) -> list[Persisted]:
     """The matrix as resident full-width panels, one for each partition."""
 
-    def make() -> list[Held]:
+    def make() -> list[Persisted]:
         grid = reblock(matrix.grid, matrix.grid.layout.panels())
-        return keep(matrix.context.cluster, every_panel(grid))
+        return persist(matrix.context.cluster, every_panel(grid))
 
     return matrix.cached("panels", make)
 

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.vertex import Held
+from hama_ops.engines.vertex import Persisted
 from hama_ops.kernels.csr import INDEX, Csr
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays, to_dense, unsigned
@@ -55,7 +55,7 @@ class Permutation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ordering:
-    parts: list[Held]
+    parts: list[Persisted]
     depth: int  # about how many links it takes to cross the mesh
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.errors import InputError
 from hama_ops.kernels.jit import kernel, row_kernel
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays
@@ -90,7 +90,7 @@ def _survey(matrix: Matrix) -> Survey:
     height, width = matrix.grid.shape
     square = height == width
     vertices = over_panels(matrix, "survey", _survey_panel, square)
-    panels: list[_Panel] = fetch(matrix.context.cluster, vertices)
+    panels: list[_Panel] = compute(matrix.context.cluster, vertices)
     largest = float(np.max([panel.largest for panel in panels]))
     diagonals = np.array([panel.diagonal for panel in panels])
     (least, faintest), (most, heaviest) = diagonals[:, ::2].min(0), diagonals[:, 1::2].max(0)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hama_ops.engines.dag import keep
-from hama_ops.engines.vertex import Held
+from hama_ops.engines.dag import persist
+from hama_ops.engines.vertex import Persisted
 from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.linalg.matrix.blocks import Block, unsigned
@@ -63,12 +63,12 @@ class Triangle(NamedTuple):
 Folded = Diagonals | Triangle
 
 
-def folded_panels(matrix: Matrix) -> list[Held] | None:
+def folded_panels(matrix: Matrix) -> list[Persisted] | None:
     """For each panel its Folded form, or None where there is none that pays."""
     if not matrix.sparse or sum(matrix.grid.entries.values()) < LEAST_ENTRIES:
         return None
     cluster = matrix.context.cluster
-    return matrix.cached("folded", lambda: keep(cluster, over_panels(matrix, "fold", fold)))
+    return matrix.cached("folded", lambda: persist(cluster, over_panels(matrix, "fold", fold)))
 
 
 def fold(panel: Block, first_row: int) -> Folded | None:

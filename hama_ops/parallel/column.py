@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.dag import fetch, keep, keep_and_fetch, put
+from hama_ops.engines.dag import compute, persist, persist_and_compute, scatter
 from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import COUNT, Held, Vertex
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.parallel.directory import Census, Directory, IdRange, Sketch, join
 from hama_ops.parallel.ids import Ids, concatenate, search, take
 from hama_ops.parallel.shuffle import (
@@ -46,13 +46,13 @@ class PartitionedColumn:
             return column
         count = owners_for(column.nbytes, share_bytes(cluster))
         splits = [len(column) * piece // count for piece in range(count + 1)]
-        pieces = put(cluster, "ids", [copy_of(column, *run) for run in pairwise(splits)])
+        pieces = scatter(cluster, "ids", [copy_of(column, *run) for run in pairwise(splits)])
         return cls(cluster, pieces, splits, column.nbytes)
 
     @cached_property
-    def pieces(self) -> list[Held]:
+    def pieces(self) -> list[Persisted]:
         with preparing():
-            self._pieces = held = keep(self.cluster, self._pieces)
+            self._pieces = held = persist(self.cluster, self._pieces)
         return held
 
     @cached_property
@@ -111,7 +111,7 @@ class PartitionedColumn:
 
     def _fetch(self, vertices: Sequence[Vertex]) -> list[Any]:
         with preparing():
-            return fetch(self.cluster, vertices)
+            return compute(self.cluster, vertices)
 
 
 def gathered(column: Any) -> Any:
@@ -124,7 +124,7 @@ def positions(wanted: Any, among: Any) -> np.ndarray:
         if isinstance(column, PartitionedColumn):
             with preparing():
                 table, asked = (PartitionedColumn.of(column.cluster, c) for c in (among, wanted))
-                return np.concatenate(fetch(column.cluster, table.find(asked)))
+                return np.concatenate(compute(column.cluster, table.find(asked)))
     return search(among, wanted)
 
 
@@ -132,16 +132,16 @@ def number_in_order(
     cluster: Cluster, columns: Sequence[Vertex]
 ) -> tuple[PartitionedColumn, list[Vertex]]:
     """From columns of distinct ids: all the ids as they first appear, and each column's numbers."""
-    listed = [0, *accumulate(fetch(cluster, pointwise(COUNT, len, columns)))]
+    listed = [0, *accumulate(compute(cluster, pointwise(COUNT, len, columns)))]
     censuses = [
         Vertex("number-ids", _census, first, column, place=column.place)
         for first, column in zip(listed, columns, strict=False)
     ]
-    held, sketches = keep_and_fetch(cluster, censuses, pointwise(COUNT, Sketch.of, censuses))
+    held, sketches = persist_and_compute(cluster, censuses, pointwise(COUNT, Sketch.of, censuses))
     directory = Directory(cluster, held, sketches, _id_bytes, np.minimum)
     firsts = directory.look_up(pointwise("number-ids", _firsts, directory.ranges))
     new = pointwise("number-ids", _new_ids, held, firsts)
-    kept, counts = keep_and_fetch(cluster, [*new, *firsts], pointwise(COUNT, len, new))
+    kept, counts = persist_and_compute(cluster, [*new, *firsts], pointwise(COUNT, len, new))
     splits, firsts = [0, *accumulate(counts)], [*kept[len(new) :]]
     ranks = [
         Vertex("number-ids", _ranks, start, census, own, place=own.place)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.dag import keep_and_fetch
+from hama_ops.engines.dag import persist_and_compute
 from hama_ops.engines.stages import FAN_IN, pointwise, tree
 from hama_ops.engines.vertex import COUNT, Vertex
 from hama_ops.parallel import shuffle
@@ -123,7 +123,9 @@ class Directory:
             ranges = self._shuffle.send(table, list(zip(censuses)), partial(_merge, combine))
         # With the owners at hand, the caller can drop the censuses.
         kept = [*ranges, *(owners if count > 1 else ())]
-        held, self.summaries = keep_and_fetch(cluster, kept, pointwise(COUNT, summarize, ranges))
+        held, self.summaries = persist_and_compute(
+            cluster, kept, pointwise(COUNT, summarize, ranges)
+        )
         self.ranges = held[: len(ranges)]
         if len(ranges) > 1:
             self._shuffle = Shuffle("look-up", held[count:], count, nbytes)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from hama_ops.engines.dag import fetch, stream
+from hama_ops.engines.dag import compute, stream
 from hama_ops.engines.vertex import Vertex
 from hama_ops.formats import folders, write_table
 from hama_ops.runtime.cluster import Cluster
@@ -21,7 +21,7 @@ def write_tables(cluster: Cluster, path: str, tables: Sequence[Vertex]) -> None:
             raise _Unseen
         names = (f"{draft}/{folders.part_name(path, index)}" for index in range(len(tables)))
         parts = zip(names, tables, strict=True)
-        fetch(cluster, [Vertex("write", write_table, n, t, place=t.place) for n, t in parts])
+        compute(cluster, [Vertex("write", write_table, n, t, place=t.place) for n, t in parts])
         return None
     folders.write_in_turn(path, stream(cluster, tables, "write", 1))
 

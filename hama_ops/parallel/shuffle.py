@@ -15,7 +15,7 @@ import numpy as np
 
 from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import all_to_all, pick
-from hama_ops.engines.vertex import Held, Vertex, place_of
+from hama_ops.engines.vertex import Persisted, Vertex, place_of
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import owner_of
 from hama_ops.parallel.ids import concatenate, inverse, take
@@ -31,7 +31,7 @@ def share_bytes(cluster: Cluster) -> int:
     return SHARE_BYTES // math.isqrt(shrink_for(cluster))
 
 
-def bytes_of(cluster: Cluster, held: Sequence[Held]) -> int:
+def bytes_of(cluster: Cluster, held: Sequence[Persisted]) -> int:
     """A result that has just been lost counts as the largest of the others."""
     sizes = [max(size or 0, 0) for size in cluster.sizes([result.future for result in held])]
     return sum(size or max(sizes) for size in sizes)

@@ -13,12 +13,12 @@ from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.bsp.loop import Program
 from hama_ops.engines.bsp.member import Member
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import Bound, fetch, keep_and_fetch, put
+from hama_ops.engines.dag import Bound, compute, persist_and_compute, scatter
 from hama_ops.engines.job import job_on
 from hama_ops.engines.mapreduce.runs import Frame
 from hama_ops.engines.shipping import Cargo, Packed, Portable
 from hama_ops.engines.user_errors import brief
-from hama_ops.engines.vertex import Held, Vertex, ancestry, find
+from hama_ops.engines.vertex import Persisted, Vertex, ancestry, find
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster, WorkerInfo
 
@@ -51,7 +51,7 @@ class Runner:
         self.context = context
         self._compiled = compiled
         self._cargo = Cargo()
-        self._library: Held | None = None
+        self._library: Persisted | None = None
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -86,12 +86,12 @@ class Runner:
 
     def hold(self, stage: str, value: Any, place: float) -> Vertex:
         """A value of the driver, as a vertex whose users take a `private` copy."""
-        return put(self.cluster, stage, [self._cargo.data(stage, value)], [place])[0]
+        return scatter(self.cluster, stage, [self._cargo.data(stage, value)], [place])[0]
 
     def hold_streamed(self, value: Any, index: int) -> Vertex:
         """One of an unknown number of inputs. The driver's spare copy goes to its disk."""
         spare = Frame(cloudpickle.dumps(value), 1, 0, SPARE_BYTES)
-        return put(self.cluster, "input", [value], [_even(index)], spare.load)[0]
+        return scatter(self.cluster, "input", [value], [_even(index)], spare.load)[0]
 
     def job(self, name: str) -> AbstractContextManager[Any]:
         """Makes several steps one job, to be listed and cancelled."""
@@ -103,9 +103,9 @@ class Runner:
             for vertex in ancestry([*kept, *fetched]):
                 if list(find(vertex.arguments, (Packed, Portable))):
                     self._cargo.apart = True  # never for a loop's results: it may run again
-                    self._library = self._library or put(self.cluster, "modules", [library])[0]
+                    self._library = self._library or scatter(self.cluster, "modules", [library])[0]
                     vertex.inputs = tuple(dict.fromkeys([*vertex.inputs, self._library]))
-        return keep_and_fetch(self.cluster, kept, fetched)
+        return persist_and_compute(self.cluster, kept, fetched)
 
     def fetch(self, vertices: Sequence[Vertex]) -> list[Any]:
         return self.step([], vertices)[1]
@@ -145,8 +145,8 @@ class Here(Runner):
     def step(self, kept: Sequence[Vertex], fetched: Sequence[Vertex]) -> Kept:
         results: dict[Vertex, Any] = {}
         for vertex in ancestry([*kept, *fetched]):
-            if isinstance(vertex, Held):
-                [results[vertex]] = fetch(vertex.cluster, [vertex])
+            if isinstance(vertex, Persisted):
+                [results[vertex]] = compute(vertex.cluster, [vertex])
             else:
                 results[vertex] = Bound(vertex)(*map(results.__getitem__, vertex.inputs))
         held = [self.hold(vertex.stage, results[vertex], vertex.place) for vertex in kept]

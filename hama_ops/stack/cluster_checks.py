@@ -73,8 +73,8 @@ def links(cluster: Cluster) -> str:
 
 def code(cluster: Cluster) -> str:
     count = len(cluster.workers())
-    sent = dag.put(cluster, "doctor", list(range(count)))
-    if dag.fetch(cluster, stages.pointwise("doctor", lambda n: n + count, sent))[0] != count:
+    sent = dag.scatter(cluster, "doctor", list(range(count)))
+    if dag.compute(cluster, stages.pointwise("doctor", lambda n: n + count, sent))[0] != count:
         raise Unavailable("a function that was sent by value gave a wrong answer")
     return "data and a function sent by value reach the workers, and results come back"
 

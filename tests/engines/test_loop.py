@@ -141,20 +141,20 @@ def test_epochs_report_progress_and_results_stay_on_the_workers(cluster):
         finished = run_loop(cluster, "count", count_up, [(i, 3) for i in range(7)])
     assert [p.figures["iteration"] for p in seen if p.figures] == [1, 2, 3]
     assert finished.told == [3] * 7
-    np.testing.assert_array_equal(dag.fetch(cluster, finished.kept), np.full((7, 2), 63))
+    np.testing.assert_array_equal(dag.compute(cluster, finished.kept), np.full((7, 2), 63))
 
 
 def test_a_new_gang_goes_on_from_the_state_of_the_last(three):
     with restarting(), three.job("count") as job:
         finished = run_loop(three.context.cluster, "count", count_up, [(i, 3) for i in range(7)])
     assert job.report.moves == 3
-    np.testing.assert_array_equal(dag.fetch(three.context.cluster, finished.kept), [[63, 63]] * 7)
+    np.testing.assert_array_equal(dag.compute(three.context.cluster, finished.kept), [[63, 63]] * 7)
 
 
 def test_jobs_at_once_share_one_threaded_workers_without_deadlock(three):
     def job(step):
         finished = run_loop(three.context.cluster, "count", count_up, [(step, 30)] * (1 + step))
-        return dag.fetch(three.context.cluster, finished.kept)[0][0]
+        return dag.compute(three.context.cluster, finished.kept)[0][0]
 
     with dask.config.set({"hama.epoch-seconds": 0.01}), ThreadPoolExecutor(5) as pool:
         totals = list(pool.map(job, range(1, 6)))
@@ -206,7 +206,7 @@ async def sum_mapped(peer, values):
 
 def test_partitions_that_exceed_memory_are_read_from_disk(three, monkeypatch):
     monkeypatch.setattr(driver, "RESIDENT_SHARE", 1e-9)
-    held = dag.put(three.context.cluster, "values", [np.full(50_000, i) for i in range(7)])
+    held = dag.scatter(three.context.cluster, "values", [np.full(50_000, i) for i in range(7)])
     told = run_loop(three.context.cluster, "sum", sum_mapped, [(h,) for h in held]).told
     assert told == [("mmap", 21 * 50_000)] * 7
 

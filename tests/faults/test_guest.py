@@ -186,7 +186,7 @@ def test_a_worker_that_cannot_import_the_package_is_named_and_lives(team, caplog
         cluster = workspace.context.cluster
         # It is idle beside a long queue, so Dask would have it steal.
         naps = stages.clone("nap", lambda index: time.sleep(0.05) or index, 30)
-        assert dag.fetch(cluster, [Vertex("sum", sum, naps)]) == [435]
+        assert dag.compute(cluster, [Vertex("sum", sum, naps)]) == [435]
         solve(workspace)
         with team.as_current():  # the user's own graph may run anywhere
             array = workspace.matrix(np.r_[0.0, 0, 1, 2], partitions=2).to_dask()
@@ -215,7 +215,7 @@ def test_a_worker_that_lacks_a_package_of_a_task_is_named_and_lives(two, request
         hama.connect(scheduler=two) as workspace,
         pytest.raises(hama.InputError, match=r"worker \S+ cannot load a task.*colorsys"),
     ):
-        dag.fetch(workspace.context.cluster, [Vertex("hue", colorsys.rgb_to_hsv, 1, 0, 0)])
+        dag.compute(workspace.context.cluster, [Vertex("hue", colorsys.rgb_to_hsv, 1, 0, 0)])
     assert pids(two) == before
 
 
@@ -273,7 +273,7 @@ def test_our_own_silent_kernel_ends_even_if_no_witness_vouches_for_it(two, monke
     monkeypatch.setitem(watchdog.PATIENCE, watchdog.SILENT, 0.8)
     monkeypatch.setattr(watchdog, "SILENT_SECONDS", 0.5)
     with hama.connect(scheduler=two) as workspace, workspace.job("kernel") as job:
-        assert dag.fetch(workspace.context.cluster, [Vertex("kernel", hold_gil, 4)]) == [0]
+        assert dag.compute(workspace.context.cluster, [Vertex("kernel", hold_gil, 4)]) == [0]
     assert job.report.retries > 0
 
 
@@ -300,9 +300,9 @@ def test_an_adaptive_cluster_starts_from_zero_and_returns_there(team):
 
 def run(cluster, kind, function, vertices, steps):
     if kind == "transfer":
-        return dag.put(cluster, "input", [1])
+        return dag.scatter(cluster, "input", [1])
     if kind == "graph":
-        return dag.keep(cluster, stages.clone("vertex", function, vertices))
+        return dag.persist(cluster, stages.clone("vertex", function, vertices))
     return run_loop(cluster, "count", count_up, [steps] * 4)
 
 
@@ -412,10 +412,10 @@ def test_a_worker_whose_inputs_never_arrive_is_left_out(two, monkeypatch, steady
     monkeypatch.setitem(watchdog.PATIENCE, watchdog.STALLED, 1)
     with hama.connect(scheduler=two) as workspace, workspace.job("sum") as job:
         cluster = workspace.context.cluster
-        first, terms = cluster.workers()[0].address, dag.put(cluster, "term", [3, 4])
+        first, terms = cluster.workers()[0].address, dag.scatter(cluster, "term", [3, 4])
         two.run(cut_off, workers=[first])
         try:
-            assert dag.fetch(cluster, [Vertex("sum", sum, terms, place=0)]) == [7]
+            assert dag.compute(cluster, [Vertex("sum", sum, terms, place=0)]) == [7]
             assert first not in [worker.address for worker in cluster.workers()]
         finally:
             resize(two, 0)

@@ -117,9 +117,9 @@ def test_only_what_was_lost_runs_again(frail, tmp_path, steady):
 
     with striking(frail), hama.watching(strike_the_reader):
         workers = {pid: address for address, pid in frail.client.run(os.getpid).items()}
-        inputs = dag.put(frail.context.cluster, "input", list(range(9)))
+        inputs = dag.scatter(frail.context.cluster, "input", list(range(9)))
         firsts = [Vertex("first", first, i, v, place=v.place) for i, v in enumerate(inputs)]
-        assert dag.fetch(frail.context.cluster, [Vertex("second", second, firsts)]) == [36]
+        assert dag.compute(frail.context.cluster, [Vertex("second", second, firsts)]) == [36]
     for index in range(9):
         runs = (tmp_path / str(index)).read_text().split()
         assert len(runs) == (2 if runs[0] == workers[struck[0]] else 1)
@@ -140,7 +140,7 @@ def test_a_long_kernel_that_holds_the_gil_is_not_taken_for_frozen(frail):
 
     with striking(frail), frail.job("long") as job:
         pids = set(frail.client.run(os.getpid).values())
-        assert dag.fetch(frail.context.cluster, [Vertex("kernel", hold_gil)])[0] in pids
+        assert dag.compute(frail.context.cluster, [Vertex("kernel", hold_gil)])[0] in pids
     assert job.report.retries == 0
     assert set(frail.client.run(os.getpid).values()) == pids
 
@@ -175,7 +175,7 @@ def test_a_straggler_gets_a_backup_and_one_result_counts(frail, tmp_path):
 
     with striking(frail), frail.job("straggle") as job:
         total = stages.tree("sum", sum, stages.clone("work", work, 6), fan_in=2)
-        assert dag.fetch(frail.context.cluster, [total]) == [15]
+        assert dag.compute(frail.context.cluster, [total]) == [15]
     (tmp_path / "over").touch()
     assert job.report.backups >= 1
     del total
@@ -254,7 +254,7 @@ def test_a_slow_transfer_outlasts_the_start_of_a_retirement(frail):
 
     cluster = frail.context.cluster
     with striking(frail):
-        [held] = dag.keep(cluster, [Vertex("slow", Slow)])
+        [held] = dag.persist(cluster, [Vertex("slow", Slow)])
     leaving(frail).add(cluster.workers()[0].address)
     try:
         assert cluster.gather([held.future]) == [0]
@@ -266,7 +266,7 @@ def test_a_slow_transfer_outlasts_the_start_of_a_retirement(frail):
 def test_a_fetch_gives_up_on_a_retiring_worker_that_freezes(frail):
     cluster = frail.context.cluster
     with striking(frail):
-        [held] = dag.put(cluster, "input", [1])
+        [held] = dag.scatter(cluster, "input", [1])
     home, pid = home_of(frail, held)
     leaving(frail).add(home)
     try:
@@ -293,14 +293,14 @@ def test_a_chain_of_loops_is_rebuilt_with_each_run_once(frail, tmp_path):
             last = [last[1], *run_loop(cluster, "add", add_up, [(log, *last)]).kept]
     _, pid = home_of(frail, last[1])
     os.kill(pid, signal.SIGKILL)
-    assert dag.fetch(cluster, last) == [55, 89]
+    assert dag.compute(cluster, last) == [55, 89]
     assert len(log.read_text().split()) == 20
 
 
 def test_the_error_of_a_lost_result_keeps_nothing_alive(frail):
     cluster = frail.context.cluster
     with striking(frail):
-        [held] = dag.put(cluster, "input", [1])
+        [held] = dag.scatter(cluster, "input", [1])
     _, pid = home_of(frail, held)
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: held.future.status == "cancelled")

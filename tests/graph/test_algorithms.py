@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from scipy.sparse import csgraph
 
 import hama_ops as hama
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.graph import coarsening, frontier, running, traversal, union_find
 from hama_ops.graph.adjacency import as_csr
 from hama_ops.graph.algorithms import __all__ as names
@@ -130,7 +130,7 @@ def test_sums_over_tiles_and_hubs_are_scipys(ws, skew, partitions):
     random = np.random.default_rng(0)
     sources, targets = (300_000 * random.random((2, 400_000)) ** skew).astype(int)
     graph = ws.graph(sources, targets, vertices=np.arange(300_000), partitions=min(partitions, 7))
-    part, count = fetch(ws.context.cluster, graph.parts())[0], graph.vertex_count
+    part, count = compute(ws.context.cluster, graph.parts())[0], graph.vertex_count
     splits = graph.shape.splits if partitions <= 7 else even_splits(count, partitions)
     tiles = tile(part, splits)
     assert (len(tiles.hubs.numbers) > 0) == (skew > 1)

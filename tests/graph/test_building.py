@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 
 import hama_ops as hama
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.formats import spans
 from hama_ops.graph import convert
 from hama_ops.graph.build import generators
@@ -22,7 +22,7 @@ from tests.support import small_shares
 
 
 def parts_of(graph):
-    return fetch(graph.context.cluster, graph.parts())
+    return compute(graph.context.cluster, graph.parts())
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def drawn(size):
 
 
 def run(cluster, program, splits, needs, *more):
-    held = dag.put(cluster, "needs", needs)
+    held = dag.scatter(cluster, "needs", needs)
     return run_loop(cluster, "halo", program, [(splits, need, *more) for need in held]).told
 
 

@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from hama_ops.engines import task_cache
-from hama_ops.engines.dag import fetch, keep, put, stream
+from hama_ops.engines.dag import compute, persist, scatter, stream
 from hama_ops.engines.fingerprint import digest, release
 from hama_ops.engines.job import Job
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Held, Vertex, place_of
+from hama_ops.engines.vertex import Persisted, Vertex, place_of
 from hama_ops.errors import Cancelled, HamaError, WorkerLost
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.settings import log
@@ -57,13 +57,15 @@ class Checkpoints:
                 log.warning("%s goes on without checkpoints for now: %s", self._stage, error)
             self._warned = True
 
-    def _digest(self, inputs: Sequence[Held]) -> str:
+    def _digest(self, inputs: Sequence[Persisted]) -> str:
         if self._inputs is None:
             digests = pointwise("fingerprint", digest, inputs)
-            self._inputs = digest((self._settings, fetch(self._cluster, digests, self._stage)), [])
+            self._inputs = digest(
+                (self._settings, compute(self._cluster, digests, self._stage)), []
+            )
         return self._inputs
 
-    def find(self, inputs: Sequence[Held]) -> None:
+    def find(self, inputs: Sequence[Persisted]) -> None:
         """Take up the newest checkpoint that an earlier run of the same job left."""
         if self._looked or not self._journal:
             return
@@ -81,7 +83,7 @@ class Checkpoints:
         raised = [new - old for old, new in zip(version.meta["limits"], self._limits, strict=True)]
         return min(raised, default=0) >= 0 and (any(raised) or not version.meta["final"])
 
-    def states(self) -> list[Held] | None:
+    def states(self) -> list[Persisted] | None:
         """Each partition's state in the latest checkpoint, if there is one that can be read."""
         if self._latest:
             with self._optional():
@@ -90,7 +92,7 @@ class Checkpoints:
             self.discard()
         return None
 
-    def _read(self, checkpoint: Checkpoint) -> list[Held]:
+    def _read(self, checkpoint: Checkpoint) -> list[Persisted]:
         blocks, refs = checkpoint.blocks, list(checkpoint.version.blocks.values())
         places = [place_of(index, len(refs)) for index in range(len(refs))]
         if self._cluster.sees(blocks.visible):
@@ -98,9 +100,9 @@ class Checkpoints:
                 Vertex("restore", blocks.get, ref, place=place, reads=ref.nbytes)
                 for ref, place in zip(refs, places, strict=True)
             ]
-            return keep(self._cluster, readers, self._stage)
+            return persist(self._cluster, readers, self._stage)
         return [
-            put(self._cluster, "restore", [blocks.get(ref)], [place])[0]
+            scatter(self._cluster, "restore", [blocks.get(ref)], [place])[0]
             for ref, place in zip(refs, places, strict=True)
         ]
 
@@ -115,7 +117,7 @@ class Checkpoints:
         return bool(self._journal) and worked >= task_cache.WORK_PER_COST * cost
 
     def save(
-        self, inputs: Sequence[Held], park: Callable[[], list[Held] | None], final: bool
+        self, inputs: Sequence[Persisted], park: Callable[[], list[Persisted] | None], final: bool
     ) -> None:
         """`park()` gives the partitions' states. A `final` checkpoint outlives the loop's end."""
         if not self._journal:
@@ -136,13 +138,13 @@ class Checkpoints:
         report = self._job.report
         report.checkpoint_seconds = round(report.checkpoint_seconds + self._cost, 4)
 
-    def _write(self, blocks: Blocks, states: list[Held]) -> list[BlockRef]:
+    def _write(self, blocks: Blocks, states: list[Persisted]) -> list[BlockRef]:
         if self._cluster.sees(blocks.visible):
             writers = [
                 Vertex("checkpoint", blocks.put, str(index), state, place=state.place)
                 for index, state in enumerate(states)
             ]
-            return fetch(self._cluster, writers, self._stage)
+            return compute(self._cluster, writers, self._stage)
         fetched = stream(self._cluster, states, self._stage, 1)
         return [blocks.put(str(index), arrays) for index, arrays in enumerate(fetched)]
 

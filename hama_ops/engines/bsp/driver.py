@@ -23,7 +23,7 @@ from hama_ops.engines.dag import Bound, make
 from hama_ops.engines.job import Job
 from hama_ops.engines.placement import require_fit
 from hama_ops.engines.recovery import Losses
-from hama_ops.engines.vertex import Held, Recipe, place_of
+from hama_ops.engines.vertex import Persisted, Recipe, place_of
 from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Cluster, Future, WorkerInfo
 from hama_ops.runtime.gang import Gang, Work
@@ -63,10 +63,10 @@ class Driver:
         self._cleanup = ExitStack()
         self._ask_for = self._cleanup.enter_context(loop.cluster.demand())
         self._began = time.monotonic()
-        self._held: dict[Recipe, Held] = {}
+        self._held: dict[Recipe, Persisted] = {}
         # What the last gang left for the next: the worker and the state of each partition.
         self._homes: list[str] | None = None
-        self._states: list[Held] | None = None
+        self._states: list[Persisted] | None = None
 
     def finish(self) -> Ended:
         losses, doubt, ended = Losses(self._job, restarts=True), False, None
@@ -87,7 +87,7 @@ class Driver:
             self._checkpoints.close(succeeded=ended is not None)
         return ended
 
-    def _inputs(self) -> list[Held]:
+    def _inputs(self) -> list[Persisted]:
         return [self._held[recipe] for recipes in self._loop.inputs for recipe in recipes]
 
     def _attempt(self, attempt: int) -> Ended | None:
@@ -186,13 +186,13 @@ class Driver:
                 self._homes, self._states = moved, states
                 self._job.report.moves += 1
 
-    def _park(self, gang: Gang, members: int) -> list[Held] | None:
+    def _park(self, gang: Gang, members: int) -> list[Persisted] | None:
         futures = gang.results(len(self._loop.programs))
         work: Work = partial(epochs.park, [future.key for future in futures]), ()
         if not all(gang.epoch([work] * members, "park")):
             return None
         return [
-            Held("state", self._cluster, future, place_of(index, len(futures)))
+            Persisted("state", self._cluster, future, place_of(index, len(futures)))
             for index, future in enumerate(futures)
         ]
 

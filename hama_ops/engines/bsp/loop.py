@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from hama_ops.engines.bsp.driver import Driver, Loop
-from hama_ops.engines.dag import Bound, keep
+from hama_ops.engines.dag import Bound, persist
 from hama_ops.engines.dry_run import about_to_run
 from hama_ops.engines.job import job_on
-from hama_ops.engines.vertex import Held, Recipe, Vertex, place_of
+from hama_ops.engines.vertex import Persisted, Recipe, Vertex, place_of
 from hama_ops.runtime.cluster import Cluster, Future
 
 Program = Callable[..., Coroutine[Any, Any, Any]]
@@ -21,7 +21,7 @@ Program = Callable[..., Coroutine[Any, Any, Any]]
 class Finished:
     """The `Outcome` of each partition."""
 
-    kept: list[Held]
+    kept: list[Persisted]
     told: list[Any]
 
 
@@ -45,7 +45,7 @@ def run_loop(
     with job_on(cluster, stage) as job:
         # Inputs come first: a member that waited for them could hold the thread that makes them.
         sources = list(dict.fromkeys(source for p in partitions for source in p.inputs))
-        held = dict(zip(sources, keep(cluster, sources), strict=True))
+        held = dict(zip(sources, persist(cluster, sources), strict=True))
         inputs = [[held[source].recipe for source in p.inputs] for p in partitions]
         loop = Loop(cluster, stage, list(map(Bound, partitions)), inputs, state_bytes)
         futures, told = Driver(loop, job).finish()
@@ -54,7 +54,7 @@ def run_loop(
     kept = []
     for index, (partition, future) in enumerate(zip(partitions, futures, strict=True)):
         recipe = Recipe(stage, partition.place, supply=partial(again, index), needs=needs)
-        kept.append(Held(stage, cluster, future, partition.place, recipe=recipe))
+        kept.append(Persisted(stage, cluster, future, partition.place, recipe=recipe))
     return Finished(kept, told)
 
 

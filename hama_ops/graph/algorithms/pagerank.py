@@ -18,7 +18,7 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.engines.choice import run_on
-from hama_ops.engines.dag import keep
+from hama_ops.engines.dag import persist
 from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.engines.origin import derived
@@ -110,7 +110,7 @@ def _tiles(graph: Graph) -> Sequence[Vertex | None]:
     if graph.weighted or graph.vertex_count < TILED_VERTICES:
         return [None] * graph.partitions
     stage = pointwise("tile-edges", partial(tile, splits=graph.shape.splits), graph.parts())
-    return graph.cached("tiles", lambda: keep(graph.context.cluster, stage))
+    return graph.cached("tiles", lambda: persist(graph.context.cluster, stage))
 
 
 def _rank(shuffled: bool, graph: Graph, settings: dict[str, Any]) -> VertexValues:

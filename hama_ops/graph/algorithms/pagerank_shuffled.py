@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines import mapreduce
-from hama_ops.engines.dag import fetch, keep, keep_and_fetch
+from hama_ops.engines.dag import compute, persist, persist_and_compute
 from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
@@ -49,7 +49,7 @@ def iterate(
     """The shards of the ranks, and the change in each iteration."""
     cluster, parts = graph.context.cluster, graph.parts()
     with preparing():
-        links = keep(cluster, pointwise("links", partial(_links, rules), graph.outward()))
+        links = persist(cluster, pointwise("links", partial(_links, rules), graph.outward()))
         landing = _normalised(graph, jumps, "personalization")
         ranks = landing if start[0] is None else _normalised(graph, start, "start")
     buffer = mapreduce.buffer_bytes(cluster.workers())
@@ -60,13 +60,13 @@ def iterate(
         splits = [[record] for record in zip(links, ranks, strict=True)]
         reducers = mapreduce.plan(job, splits, sides=[[each] for each in landing])
         new = pointwise("ranks", mapreduce.only_value, reducers)
-        ranks, changes = keep_and_fetch(cluster, new, pointwise("change", _change, ranks, new))
+        ranks, changes = persist_and_compute(cluster, new, pointwise("change", _change, ranks, new))
         history.append(float(sum(changes)))
         if rules.tol is not None and history[-1] <= rules.tol:
             break
         figures = {"iteration": len(history), "residual": history[-1]}
         report(Progress("pagerank", len(history) / rules.iterations, figures))
-    return list(keep(cluster, pointwise("ranks", _shard, parts, ranks))), history
+    return list(persist(cluster, pointwise("ranks", _shard, parts, ranks))), history
 
 
 def _links(rules: Any, part: Part) -> _Links:
@@ -89,12 +89,12 @@ def _normalised(graph: Graph, amounts: Amounts, name: str) -> Sequence[Vertex]:
             amounts, graph.parts(), pairwise(graph.shape.splits), strict=True
         )
     ]
-    most = max(fetch(cluster, pointwise(name, partial(np.max, initial=0), given)))
+    most = max(compute(cluster, pointwise(name, partial(np.max, initial=0), given)))
     if not most and graph.vertex_count:
         raise InputError(f"{name} must give some vertex of the graph more than 0")
     scaled = [Vertex(name, np.divide, each, most, place=each.place) for each in given]
-    total = sum(fetch(cluster, pointwise(name, np.sum, scaled)))
-    return keep(cluster, [Vertex(name, np.divide, s, total, place=s.place) for s in scaled])
+    total = sum(compute(cluster, pointwise(name, np.sum, scaled)))
+    return persist(cluster, [Vertex(name, np.divide, s, total, place=s.place) for s in scaled])
 
 
 def _map(record: tuple[_Links, np.ndarray]) -> Iterator[tuple[int, Any]]:

@@ -19,11 +19,11 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.dag import fuse, keep, keep_and_fetch
+from hama_ops.engines.dag import fuse, persist, persist_and_compute
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import room_in, shrink_for
 from hama_ops.engines.stages import all_to_all, pointwise
-from hama_ops.engines.vertex import Held, Vertex, place_of
+from hama_ops.engines.vertex import Persisted, Vertex, place_of
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges
 from hama_ops.graph.build import locality
@@ -73,7 +73,7 @@ def build(
     pieces: Callable[[], Iterator[Any]],
     check: Callable[[Sequence[int]], None],
     options: BuildOptions,
-) -> tuple[Shape, list[Held]]:
+) -> tuple[Shape, list[Persisted]]:
     """From pieces of a file, which read as `Edges`. `check` gets their counts."""
     ends, digest = partial(_ends, pieces), partial(encode, options.directed)
     chunks, facts = ingest(cluster, "read-edges", ends, digest, _describe)
@@ -83,10 +83,10 @@ def build(
 
 def build_from(
     cluster: Cluster, edges: list[Vertex], options: BuildOptions
-) -> tuple[Shape, list[Held]]:
+) -> tuple[Shape, list[Persisted]]:
     """From vertices that give `Edges`."""
     chunks = pointwise("encode-edges", partial(_encode, options.directed), edges)
-    held, facts = keep_and_fetch(cluster, chunks, pointwise("describe", _describe, chunks))
+    held, facts = persist_and_compute(cluster, chunks, pointwise("describe", _describe, chunks))
     return _assemble(cluster, held, facts, options)
 
 
@@ -100,14 +100,14 @@ def _encode(directed: bool, edges: Edges) -> Chunk:
 
 def _assemble(
     cluster: Cluster,
-    chunks: list[Held],
+    chunks: list[Persisted],
     facts: list[tuple[int, int, Sketch]],
     options: BuildOptions,
-) -> tuple[Shape, list[Held]]:
+) -> tuple[Shape, list[Persisted]]:
     _, sizes, sketches = zip(*facts, strict=True)
     directory = Directory(cluster, chunks, sketches, Degrees.of)
     if len(directory.ranges) > 1:  # in place, or the caller's list would keep the ids in memory
-        chunks[:] = keep(cluster, pointwise("drop-ids", Chunk.without_ids, chunks))
+        chunks[:] = persist(cluster, pointwise("drop-ids", Chunk.without_ids, chunks))
     numbering, stored = Numbering(directory), sum(sizes) * (1 if options.directed else 2)
     count = _partition_count(cluster, numbering, stored, options)
     numbered = numbering.by_degree_or_id(count)
@@ -152,8 +152,8 @@ def _partition_count(
 
 
 def _partition(
-    cluster: Cluster, chunks: list[Held], numbered: Numbered, kind: str, options: BuildOptions
-) -> tuple[Shape, list[Held], int]:
+    cluster: Cluster, chunks: list[Persisted], numbered: Numbered, kind: str, options: BuildOptions
+) -> tuple[Shape, list[Persisted], int]:
     """Also gives the number of stored edges that lead from one partition to another."""
     directed, splits, count = options.directed, numbered.splits, len(numbered.rows)
     routed = [

@@ -18,7 +18,7 @@ import scipy.sparse as sp
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.placement import room_in
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Held
+from hama_ops.engines.vertex import Persisted
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.frontier import Frontier
 from hama_ops.graph.part import NO_WEIGHTS, Part
@@ -39,8 +39,8 @@ GOLDEN = 0.6180339887498949  # its multiples spread evenly, and fall in step wit
 
 
 def find_keys(
-    cluster: Cluster, parts: list[Held], splits: Splits, directed: bool, edges: int
-) -> list[Held] | None:
+    cluster: Cluster, parts: list[Persisted], splits: Splits, directed: bool, edges: int
+) -> list[Persisted] | None:
     """A key from 0 to 1 for each row, if sorting by it would cut far fewer edges."""
     need = VERTEX_BYTES * splits[-1] + EDGE_BYTES * edges * (1 + directed)
     if need > room_in(cluster) * len(cluster.workers()):  # a slower order beats a lost worker

@@ -18,7 +18,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from hama_ops.engines.dag import fuse, keep_and_fetch
+from hama_ops.engines.dag import fuse, persist_and_compute
 from hama_ops.engines.stages import pick, pointwise
 from hama_ops.engines.vertex import COUNT, Vertex
 from hama_ops.errors import InputError
@@ -85,7 +85,7 @@ class Numbering:
     def by_key(self, cluster: Cluster, keys: Sequence[Vertex], count: int) -> Numbered:
         """`keys` has a number from 0 to 1 for each id of each range."""
         histograms = pointwise(COUNT, _key_histogram, self._directory.ranges, keys)
-        held, found = keep_and_fetch(cluster, keys, histograms)
+        held, found = persist_and_compute(cluster, keys, histograms)
         balance = partial(_balance_keys, sum(self._work))
         return self._number(count, balance, _queue_starts(found), _by_key, held)
 

@@ -11,13 +11,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.errors import InputError
 from hama_ops.kernels.blas import lapack
 from hama_ops.linalg.direct.determinant import Wide
 from hama_ops.linalg.direct.factors import Breakdown, answer_dtype, working_dtype
-from hama_ops.linalg.matrix.arrays import scatter
+from hama_ops.linalg.matrix.arrays import from_array
 from hama_ops.linalg.matrix.blocks import Block, all_finite, to_dense
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import BlockLayout, even_splits
@@ -44,10 +44,10 @@ def cramer(A: Matrix, B: Matrix) -> Grid:
         Vertex("cramer", _unknowns, a, b, share, place=place_of(index, len(shares)))
         for index, share in enumerate(shares)
     ]
-    x = np.concatenate(fetch(A.context.cluster, vertices)).reshape(size, width)
+    x = np.concatenate(compute(A.context.cluster, vertices)).reshape(size, width)
     with np.errstate(over="ignore"):
         x = x.astype(answer_dtype(A.dtype, B.dtype))
-    return scatter(A.context.cluster, x, B.grid.layout)
+    return from_array(A.context.cluster, x, B.grid.layout)
 
 
 def _whole(matrix: Matrix) -> Vertex:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State, run_loop
-from hama_ops.engines.vertex import Held
+from hama_ops.engines.vertex import Persisted
 from hama_ops.errors import InputError
 from hama_ops.linalg.direct import cholesky, lu
 from hama_ops.linalg.direct.scaling import equilibrate, extremes, infinity_norm
@@ -44,7 +44,7 @@ class DenseFactors:
     """`(R A C)[:, order] = L U`, where the diagonal matrices R and C hold powers of two."""
 
     plan: FactorPlan
-    parts: list[Held]  # each a State with its partition's `rows` of L and U
+    parts: list[Persisted]  # each a State with its partition's `rows` of L and U
     diagonal: np.ndarray  # of L
     swaps: int
     exponent: int  # of the determinant of R C

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hama_ops.engines.dag import fetch, keep
+from hama_ops.engines.dag import compute, persist
 from hama_ops.engines.stages import FAN_IN, pick
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, Overflow
@@ -64,8 +64,8 @@ def qr(A: Any) -> QR:
 
     panels = every_panel(reblock(A.grid, BlockLayout(rows, (0, width))))
     blocks, triangle = _tree([[panel] for panel in panels], dtype)
-    *held, triangle = keep(cluster, [*(pick(block, 0) for block in blocks), triangle], "qr")
-    [r] = fetch(cluster, [triangle])
+    *held, triangle = persist(cluster, [*(pick(block, 0) for block in blocks), triangle], "qr")
+    [r] = compute(cluster, [triangle])
     if not all_finite(r):
         raise Overflow(f"the length of a column is too large for {dtype}: scale A down")
     for index, block in enumerate(held):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.kernels.vectors import ratio
 from hama_ops.linalg.eigen.basis import random_block
 from hama_ops.linalg.eigen.ritz import require_definite
@@ -53,7 +53,7 @@ async def _probe(peer: Peer, panel: Block, splits: Splits, exponent: int) -> Out
 def high_value(A: Matrix, M: Matrix) -> float:
     """About where the finite eigenvalues end, leaving out those of a few stiff supports."""
     both = zip(*(over_panels(each, "mass", _sample) for each in (A, M)), strict=True)
-    samples = fetch(A.context.cluster, [vertex for pair in both for vertex in pair])
+    samples = compute(A.context.cluster, [vertex for pair in both for vertex in pair])
     ratios = np.concatenate(list(map(ratio, samples[::2], samples[1::2])))
     if ratios.any():
         return float(np.quantile(ratios[ratios > 0], 0.25, method="lower"))

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State, run_loop
-from hama_ops.engines.dag import keep
+from hama_ops.engines.dag import persist
 from hama_ops.engines.stages import pick
 from hama_ops.errors import HamaError, InputError
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory
@@ -95,7 +95,7 @@ def svd(
     panels = panels_of(A)
 
     def transposed_panels() -> Any:
-        return keep(
+        return persist(
             cluster, every_panel(reblock(transpose(A.grid), BlockLayout(columns, (0, height))))
         )
 
@@ -104,7 +104,7 @@ def svd(
     finished = run_loop(cluster, "svd", _triplets, [(problem, *pair) for pair in both])
 
     verdict, exponent = finished.told[0]
-    sides = keep(cluster, [pick(part, side) for part in finished.kept for side in (0, 1)], "svd")
+    sides = persist(cluster, [pick(part, side) for part in finished.kept for side in (0, 1)], "svd")
     u, v = (
         column_grid(splits, goal.count, problem.dtype, sides[side::2])
         for side, splits in enumerate((rows, columns))

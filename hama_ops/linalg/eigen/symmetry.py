@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.errors import InputError
 from hama_ops.linalg.matrix.blocks import Block, values_of
 from hama_ops.linalg.matrix.matrix import Matrix
@@ -30,7 +30,7 @@ def symmetric(matrix: Matrix, name: str) -> Matrix:
 
 def _symmetrised(matrix: Matrix) -> Matrix | None:
     vertices = over_panels(matrix, "symmetry", _skew)
-    if sum(fetch(matrix.context.cluster, vertices)) % 2**64 == 0:
+    if sum(compute(matrix.context.cluster, vertices)) % 2**64 == 0:
         return None
     half = matrix.with_labels(None, None).astype(np.float64) / 2
     return half + half.T

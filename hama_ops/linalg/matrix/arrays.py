@@ -13,8 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 from dask.task_spec import Task
 
-from hama_ops.engines.dag import fetch, keep, put, stream
-from hama_ops.engines.vertex import COUNT, Held, Vertex
+from hama_ops.engines.dag import compute, persist, scatter, stream
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
 from hama_ops.linalg.matrix.blocks import (
     Block,
@@ -102,7 +102,7 @@ def _canonical(matrix: Any) -> Block:
     return from_entries(entries.row, entries.col, entries.data, entries.shape, dtype)
 
 
-def scatter(cluster: Cluster, array: Block, layout: BlockLayout) -> Grid:
+def from_array(cluster: Cluster, array: Block, layout: BlockLayout) -> Grid:
     """A resident copy of a 2-D array, so that the caller may go on changing its own."""
     grid = Grid(layout, array.dtype, sp.issparse(array))
     blocks = {}
@@ -112,7 +112,7 @@ def scatter(cluster: Cluster, array: Block, layout: BlockLayout) -> Grid:
             block = panel if layout.counts[1] == 1 else panel[:, layout.ranges((i, j))[1]]
             if entry_count(or_none(block)):
                 blocks[i, j] = _own(block)
-    held = put(cluster, "input", list(blocks.values()), list(map(layout.place, blocks)))
+    held = scatter(cluster, "input", list(blocks.values()), list(map(layout.place, blocks)))
     for (index, block), vertex in zip(blocks.items(), held, strict=True):
         grid.set(index, vertex, entry_count(block), box_of(block))
     grid.longest_row = max(map(longest_row, blocks.values()), default=0)
@@ -140,13 +140,13 @@ def adopt(cluster: Cluster, array: Any) -> Grid:
     dtype = storable(array.dtype)
     futures = cluster.compute(_in_place(cluster, array).to_delayed().ravel())
     filled = [
-        Held("chunk", cluster, future, None)
+        Persisted("chunk", cluster, future, None)
         for index, future in zip(chunks.indices(), futures, strict=True)
         if all(chunks.block_shape(index))
     ]
     # The chunks are asked, since a dask.array often takes sparse ones for NumPy's.
-    unsure = [chunk for chunk in keep(cluster, filled) if chunk.future.type is not np.ndarray]
-    counts = fetch(cluster, [Vertex(COUNT, _stored, chunk) for chunk in unsure])
+    unsure = [chunk for chunk in persist(cluster, filled) if chunk.future.type is not np.ndarray]
+    counts = compute(cluster, [Vertex(COUNT, _stored, chunk) for chunk in unsure])
     entries = {chunk: n for chunk, n in zip(unsure, counts, strict=True) if n is not None}
     sparse = bool(entries) if filled else sp.issparse(array._meta)
     grid = Grid(layout, dtype, sparse and array.ndim == 2)
@@ -175,7 +175,7 @@ def to_dask(cluster: Cluster, grid: Grid, ndim: int) -> Any:
     name, tasks = f"matrix-{new_token()}", {}
     for index in grid.layout.indices():
         key, block = (name, *index[:ndim]), grid.blocks.get(index)
-        if not isinstance(block, Held):
+        if not isinstance(block, Persisted):
             shape = grid.layout.block_shape(index)
             empty = partial(sp.csr_array if grid.sparse else np.zeros, shape, dtype=grid.dtype)
             tasks[key] = _chunk_task(key, Task(None, empty), ndim)
@@ -191,12 +191,12 @@ def to_dask(cluster: Cluster, grid: Grid, ndim: int) -> Any:
 class _Fetch:
     """Brings a block to the driver. Sent to another process, it carries the block."""
 
-    def __init__(self, block: Held, ndim: int) -> None:
+    def __init__(self, block: Persisted, ndim: int) -> None:
         self.block = block
         self.ndim = ndim
 
     def __call__(self) -> Block:
-        return _chunk(fetch(self.block.cluster, [self.block])[0], self.ndim)
+        return _chunk(compute(self.block.cluster, [self.block])[0], self.ndim)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial, (copy, self())
@@ -216,7 +216,7 @@ def _in_place(cluster: Cluster, array: Any) -> Any:
         fetcher = getattr(task, "func", None)
         if not isinstance(fetcher, _Fetch) or fetcher.block.cluster is not cluster:
             return task
-        return _chunk_task(key, keep(cluster, [fetcher.block])[0].future, fetcher.ndim)
+        return _chunk_task(key, persist(cluster, [fetcher.block])[0].future, fetcher.ndim)
 
     layers = {
         name: {key: direct(key, task) for key, task in layer.items()}
@@ -251,7 +251,7 @@ def panels(cluster: Cluster, grid: Grid, label: str) -> Iterator[Block]:
 
 def gather_dense(cluster: Cluster, grid: Grid) -> np.ndarray:
     whole = np.zeros(grid.shape, grid.dtype)  # first, so that too large a matrix fails at once
-    blocks = _blocks(cluster, keep(cluster, list(grid.blocks.values())), "fetch")
+    blocks = _blocks(cluster, persist(cluster, list(grid.blocks.values())), "fetch")
     for index, block in zip(grid.blocks, blocks, strict=True):
         if block is not None:
             whole[grid.layout.ranges(index)] = to_dense(block)

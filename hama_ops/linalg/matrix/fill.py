@@ -11,9 +11,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.engines.dry_run import preparing
-from hama_ops.engines.vertex import COUNT, Held, Vertex
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.linalg.matrix.blocks import Block, with_values
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import Splits, overlaps
@@ -48,8 +48,8 @@ def measured_panels(left: Grid, right: Grid, most: int) -> tuple[Splits, np.ndar
         for place in [left.layout.place((i, 0))]
     ]
     resident = next(iter(left.blocks.values()))
-    assert isinstance(resident, Held)
-    panels = [panel for found in fetch(resident.cluster, counts) for panel in found]
+    assert isinstance(resident, Persisted)
+    panels = [panel for found in compute(resident.cluster, counts) for panel in found]
     heights, bounds = zip(*panels, strict=True)
     return (0, *np.cumsum(heights).tolist()), np.array(bounds)
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hama_ops.engines.dag import fetch, keep, keep_and_fetch
-from hama_ops.engines.vertex import COUNT, Held, Vertex
+from hama_ops.engines.dag import compute, persist, persist_and_compute
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.linalg.matrix.blocks import Block, Part, box_of, entry_count, longest_row
 from hama_ops.linalg.matrix.layout import (
     BlockLayout,
@@ -57,7 +57,7 @@ class Grid:
 
     @property
     def resident(self) -> bool:
-        return all(isinstance(vertex, Held) for vertex in self.blocks.values())
+        return all(isinstance(vertex, Persisted) for vertex in self.blocks.values())
 
     @property
     def density(self) -> float:
@@ -130,11 +130,13 @@ class Grid:
             return self
         vertices = list(self.blocks.values())
         if self.sparse:
-            held, measures = keep_and_fetch(cluster, vertices, list(map(_counter, vertices)), label)
+            held, measures = persist_and_compute(
+                cluster, vertices, list(map(_counter, vertices)), label
+            )
         else:  # Dask tells most results' types, which saves half of the tasks
-            held = keep(cluster, vertices, label)
+            held = persist(cluster, vertices, label)
             unsure = [block for block in held if block.future.type is not np.ndarray]
-            found = dict(zip(unsure, fetch(cluster, list(map(_counter, unsure))), strict=True))
+            found = dict(zip(unsure, compute(cluster, list(map(_counter, unsure))), strict=True))
             measures = [found.get(block, (np.inf, None, 0)) for block in held]
         result = Grid(self.layout, self.dtype, self.sparse, labels=self.labels)
         for index, vertex, (count, box, _) in zip(self.blocks, held, measures, strict=True):

@@ -225,7 +225,7 @@ def from_value(
     layout = choose_layout(
         block.shape, sp.issparse(block), block.size, block_size, partitions, context.shrink
     )
-    grid = replace(arrays.scatter(context.cluster, block, layout), labels=pandas_labels(value))
+    grid = replace(arrays.from_array(context.cluster, block, layout), labels=pandas_labels(value))
     return Matrix(context, grid, array.ndim, Lineage("matrix"))
 
 
@@ -281,7 +281,7 @@ def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:
         )
     layout = BlockLayout(rows, (0, (*given.shape, 1)[1]))
     if isinstance(given, np.ndarray):  # cut on the driver, which saves a round of tasks
-        grid = arrays.scatter(matrix.context.cluster, given.reshape(layout.shape), layout)
+        grid = arrays.from_array(matrix.context.cluster, given.reshape(layout.shape), layout)
         return Matrix(matrix.context, grid, given.ndim, Lineage("matrix"))
     given = from_value(matrix.context, given)
     grid = reblock(aligned(given.grid, 0, matrix.grid.labels[axis]), layout)

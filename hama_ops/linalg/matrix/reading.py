@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hama_ops.engines.dag import keep, keep_and_fetch
+from hama_ops.engines.dag import persist, persist_and_compute
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import pick, pointwise
-from hama_ops.engines.vertex import COUNT, Held, Vertex
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Entries, MatrixFile, Slab
 from hama_ops.formats.arrays import to_numpy
@@ -69,7 +69,7 @@ def read_grid(
     routed = pointwise("route", partial(_route, layout), contents)
     sources: dict[Index, list[Vertex]] = defaultdict(list)
     counts: Counter[Index] = Counter()
-    held, targets = keep_and_fetch(cluster, routed, pointwise("describe", _counts, routed))
+    held, targets = persist_and_compute(cluster, routed, pointwise("describe", _counts, routed))
     del contents, routed
     for piece, indices in zip(held, targets, strict=True):
         counts.update(indices)
@@ -101,7 +101,9 @@ def _digest(content: Content) -> Content | _Labelled:
     return _Labelled(entries, (rows.dictionary, columns.dictionary))
 
 
-def _number_labels(cluster: Cluster, pieces: list[Held], nbytes: int) -> tuple[list[Held], Labels]:
+def _number_labels(
+    cluster: Cluster, pieces: list[Persisted], nbytes: int
+) -> tuple[list[Persisted], Labels]:
     """Labels count in the order in which they first appear. If the rows and the columns have the
     same ones, both take the rows' order, so that the diagonal is where it belongs."""
     if nbytes > share_bytes(cluster):
@@ -110,11 +112,13 @@ def _number_labels(cluster: Cluster, pieces: list[Held], nbytes: int) -> tuple[l
     numbering = Vertex("number-labels", _numbering, own)
     numbers = [pick(numbering, k + 1, "number-labels") for k in range(len(pieces))]
     renumbered = pointwise("renumber", _renumber, pieces, numbers)
-    held, [labels] = keep_and_fetch(cluster, renumbered, [pick(numbering, 0, "labels")])
+    held, [labels] = persist_and_compute(cluster, renumbered, [pick(numbering, 0, "labels")])
     return held, labels
 
 
-def _number_many_labels(cluster: Cluster, pieces: list[Held]) -> tuple[list[Held], Labels]:
+def _number_many_labels(
+    cluster: Cluster, pieces: list[Persisted]
+) -> tuple[list[Persisted], Labels]:
     """The same numbers, through the id directory."""
     (rows, down), (columns, across) = (
         number_in_order(cluster, pointwise("labels", partial(_side, axis), pieces))
@@ -122,12 +126,12 @@ def _number_many_labels(cluster: Cluster, pieces: list[Held]) -> tuple[list[Held
     )
     if len(rows) == len(columns):
         found = rows.find(columns)
-        held, missing = keep_and_fetch(cluster, found, pointwise(COUNT, _has_missing, found))
+        held, missing = persist_and_compute(cluster, found, pointwise(COUNT, _has_missing, found))
         if not any(missing):
             across = PartitionedColumn(cluster, held, columns.splits, 8 * len(rows)).at(across)
             columns = rows
     numbers = pointwise("renumber", as_table, down, across)
-    renumbered = keep(cluster, pointwise("renumber", _renumber, pieces, numbers))
+    renumbered = persist(cluster, pointwise("renumber", _renumber, pieces, numbers))
     return renumbered, (rows.gathered_if_small(), columns.gathered_if_small())
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import Persisted, Vertex
 from hama_ops.linalg.matrix.blocks import Block, Part, assemble, cut, or_none, transposed, zeros
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import BlockLayout, Index, Shape, even_splits, length
@@ -60,7 +60,7 @@ def every_panel(grid: Grid) -> list[Vertex]:
 
     def panel(index: Index) -> Vertex:
         block = grid.blocks.get(index)
-        if isinstance(block, Held):
+        if isinstance(block, Persisted):
             return block
         kind = grid.layout.block_shape(index), grid.dtype, grid.sparse
         place, nbytes = grid.layout.place(index), block.nbytes if block else 0

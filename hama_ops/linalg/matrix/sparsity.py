@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import whole_number
 from hama_ops.kernels.bins import count_in, edges_in
@@ -30,7 +30,7 @@ def sparsity(matrix: Matrix, bins: int = 256) -> np.ndarray:
         )
         for index, block in grid.blocks.items()
     ]
-    for window, part in filter(None, fetch(matrix.context.cluster, vertices)):
+    for window, part in filter(None, compute(matrix.context.cluster, vertices)):
         counts[window] += part
     return counts
 

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from hama_ops.engines import saving
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import put
+from hama_ops.engines.dag import scatter
 from hama_ops.engines.vertex import LOAD, Vertex, place_of
 from hama_ops.formats.packing import pack, unpack
 from hama_ops.linalg.matrix.blocks import Block
@@ -100,7 +100,7 @@ def _extras(cluster: Cluster, grid: Grid) -> dict[str, Vertex]:
             )
     if len(grid.boxes) > 1:
         boxes = [(*at, r.start, r.stop, c.start, c.stop) for at, (r, c) in grid.boxes.items()]
-        [extras["boxes"]] = put(cluster, "boxes", [{"boxes": np.array(boxes, np.int64)}])
+        [extras["boxes"]] = scatter(cluster, "boxes", [{"boxes": np.array(boxes, np.int64)}])
     return extras
 
 

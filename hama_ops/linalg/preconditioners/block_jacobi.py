@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.dag import keep
+from hama_ops.engines.dag import persist
 from hama_ops.engines.shipping import Cargo
 from hama_ops.errors import InputError
 from hama_ops.kernels.jit import row_kernel
@@ -62,7 +62,7 @@ def block_jacobi(A: Any, exact: bool = False, *, setup: Any = None) -> Precondit
         sharers = math.ceil(A.partitions / len(cluster.workers()))
         budget = entry_budget(A, sharers) if exact else None
         try:
-            parts = keep(cluster, over_panels(A, name, _factorise_block, facts, budget))
+            parts = persist(cluster, over_panels(A, name, _factorise_block, facts, budget))
         except TooLarge as error:
             raise InputError(f"{error}: use block-jacobi, or more partitions") from None
         return Preconditioner(name, A.grid.layout.rows, facts.symmetric, parts)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.dag import keep_and_fetch
+from hama_ops.engines.dag import persist_and_compute
 from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
@@ -81,7 +81,7 @@ def factored(
     given = panels, masses, exponents, sign, shift, exact, symmetric, budget
     sweeps = Vertex("sparse-lu", _sweeps, *given, place=panels[0].place)
     with preparing():
-        [held], [definite] = keep_and_fetch(
+        [held], [definite] = persist_and_compute(
             A.context.cluster, [sweeps], [Vertex("sparse-lu", getattr, sweeps, "definite")]
         )
     parts = [(Factored, None if index else held, splits) for index in range(len(panels))]

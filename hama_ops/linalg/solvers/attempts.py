@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import run_loop
-from hama_ops.engines.vertex import Held
+from hama_ops.engines.vertex import Persisted
 from hama_ops.errors import InputError
 from hama_ops.linalg.direct.factors import answer_dtype
 from hama_ops.linalg.direct.sparse_lu import TooLarge
@@ -195,10 +195,10 @@ class Attempts:
         iteration: Iteration,
         used: Preconditioner,
         guesses: Sequence[Any],
-    ) -> tuple[list[Held], Verdict]:
+    ) -> tuple[list[Persisted], Verdict]:
         nothing = [None] * self.A.partitions
         parts, orders = used.parts, used.ordering.parts if used.ordering else nothing
-        folded: Sequence[Held | None] = nothing
+        folded: Sequence[Persisted | None] = nothing
         if self.functions is not None:
             panels = self.functions
             if used.ordering:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.dag import fuse, keep
-from hama_ops.engines.vertex import Held, Vertex, ancestry, peak_bytes
+from hama_ops.engines.dag import fuse, persist
+from hama_ops.engines.vertex import Persisted, Vertex, ancestry, peak_bytes
 from hama_ops.errors import HamaError, InputError
 from hama_ops.linalg.direct.factors import answer_dtype, square
 from hama_ops.linalg.direct.sparse_lu import SparseFactors, TooLarge
@@ -44,7 +44,7 @@ class Factorized:
         self._A, self._settings, self._nullspace = A, settings, nullspace
         self._fixed = None if fixed is None else Fixed.of(A, fixed)
         self._matrix = A = self._fixed.matrix if self._fixed else A
-        self._whole: tuple[Held, Held] | None = None
+        self._whole: tuple[Persisted, Persisted] | None = None
         usual = nullspace is None and settings.preconditioner == "auto" and not settings.atol
         if usual and A.sparse and A.dtype == float and A.shape[0] <= ONE_TASK_ROWS:
             facts, method = real_survey(A, "A", "factorized"), settings.method
@@ -73,7 +73,7 @@ class Factorized:
         operands = checked_operands(self._matrix, b, x0)
         return solve_with(*operands, self._settings, self._nullspace).x
 
-    def _in_one_task(self, b: Any, factors: Held, rows: Held) -> Matrix | None:
+    def _in_one_task(self, b: Any, factors: Persisted, rows: Persisted) -> Matrix | None:
         """The lazy work behind b, the substitution and its check, in one round of tasks."""
         A, size = self._matrix, self._A.shape[0]
         if not isinstance(b, Matrix | np.ndarray) or b.ndim not in (1, 2) or 0 in b.shape:
@@ -90,7 +90,7 @@ class Factorized:
         rtol = self._settings.rtol or 1e-8
         step = Vertex("substitute", _checked_solve, factors, rows, load, rtol, place=factors.place)
         try:
-            blocks = keep(A.context.cluster, [fuse(step) if _is_light(step) else step])
+            blocks = persist(A.context.cluster, [fuse(step) if _is_light(step) else step])
         except _Unsure:
             return None
         grid = column_grid((0, size), width, answer_dtype(A.dtype), blocks)
@@ -124,7 +124,7 @@ def factorized(
     return Factorized(A, settings, nullspace, fixed)
 
 
-def _gathered(A: Matrix) -> tuple[Held, Held] | None:
+def _gathered(A: Matrix) -> tuple[Persisted, Persisted] | None:
     """The factors, and beside them A with its rows' largest entries."""
     try:
         factors = sparse_factors(A)
@@ -133,11 +133,11 @@ def _gathered(A: Matrix) -> tuple[Held, Held] | None:
     if factors is None:
         return None
     rows = Vertex("sparse-lu", _with_peaks, panels_of(A), place=factors.place)
-    return factors, keep(A.context.cluster, [rows])[0]
+    return factors, persist(A.context.cluster, [rows])[0]
 
 
 def _is_light(step: Vertex) -> bool:
-    work = [vertex for vertex in ancestry([step]) if not isinstance(vertex, Held)]
+    work = [vertex for vertex in ancestry([step]) if not isinstance(vertex, Persisted)]
     return sum(map(peak_bytes, work)) < ONE_TASK_BYTES
 
 

@@ -16,9 +16,9 @@ import scipy.sparse as sp
 from scipy.linalg import solve_triangular
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.dag import keep, keep_and_fetch
+from hama_ops.engines.dag import persist, persist_and_compute
 from hama_ops.engines.stages import pick
-from hama_ops.engines.vertex import Held, Vertex
+from hama_ops.engines.vertex import Persisted, Vertex
 from hama_ops.linalg.direct import Breakdown, qr, solve_directly
 from hama_ops.linalg.direct.sparse_lu import (
     SparseFactors,
@@ -45,7 +45,7 @@ PIVOTING = "lu", "sparse-lu", "cramer"
 
 def refine(
     method: str, problem: Problem, A: Matrix, b: Matrix, guess: Sequence[Vertex | None], limit: int
-) -> tuple[list[Held], Verdict]:
+) -> tuple[list[Persisted], Verdict]:
     """Each partition's block of x, and the verdict on it. `b` is 2-D, and cut like A's rows."""
     cluster, width, nothing = A.context.cluster, b.shape[1], [None] * len(guess)
     solver: Callable[[Matrix], Matrix] = partial(DIRECT[method], A)
@@ -53,7 +53,7 @@ def refine(
     x: Sequence[Vertex | None] = nothing
     history: list[float] = []
 
-    def as_matrix(kept: list[Held], item: int) -> Matrix:
+    def as_matrix(kept: list[Persisted], item: int) -> Matrix:
         rows = [pick(each, item) for each in kept]
         return b.derive(column_grid(b.grid.layout.rows, width, np.dtype(float), rows), "check")
 
@@ -82,7 +82,7 @@ def refine(
         if not (broke or stuck) and len(history) > limit:
             broke = "iteration limit"
         if broke or stuck or len(history) > MAX_SOLVES:
-            return keep(cluster, x), replace(
+            return persist(cluster, x), replace(
                 verdict, reason=broke or verdict.reason, history=history
             )
 
@@ -140,15 +140,17 @@ def _by_qr(A: Matrix, b: Matrix) -> Matrix:
     return from_value(A.context, small) if tall else q @ small
 
 
-def sparse_factors(A: Matrix) -> Held | None:
+def sparse_factors(A: Matrix) -> Persisted | None:
     """On one worker, for as long as A lives. None if A is singular."""
     cluster, facts, panels = A.context.cluster, survey(A), panels_of(A)
 
-    def make() -> Held | None:
+    def make() -> Persisted | None:
         require_room(sum(A.grid.entries.values()), budget := entry_budget(A))
         given = panels, facts.exponent, facts.symmetric, budget
         factors = Vertex("sparse-lu", _factorise, *given, place=panels[0].place)
-        [held], [found] = keep_and_fetch(cluster, [factors], [Vertex("sparse-lu", bool, factors)])
+        [held], [found] = persist_and_compute(
+            cluster, [factors], [Vertex("sparse-lu", bool, factors)]
+        )
         return held if found else None
 
     return A.cached("sparse-lu", make)

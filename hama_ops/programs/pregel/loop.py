@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
-from hama_ops.engines.dag import keep
+from hama_ops.engines.dag import persist
 from hama_ops.engines.origin import derived
 from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError, NotConverged, whole_number
@@ -103,7 +103,7 @@ def pregel(
     runner.pack("the program", program)
     outward = graph.outward()
     if not debug and not compiled:  # they may have to move to other processes: once is enough
-        outward = graph.cached("outward-python", partial(keep, runner.cluster, outward))
+        outward = graph.cached("outward-python", partial(persist, runner.cluster, outward))
     inward = graph.parts() if compiled else [None] * len(outward)
     digest = run_digest(*vars(replace(program, limit=0)).values())
     arguments = [(program, digest, *parts) for parts in zip(outward, inward, strict=True)]

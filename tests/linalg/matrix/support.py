@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from hypothesis import strategies as st
 
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 
 DTYPES = ["bool", "int8", "uint16", "int64", "float32", "float64", "complex64", "complex128"]
 dtypes = st.sampled_from(DTYPES)
@@ -49,7 +49,7 @@ def check(matrix, expected, rtol=0):
     assert (matrix.shape, matrix.dtype) == (expected.shape, expected.dtype)
     grid = matrix.grid
     whole = np.zeros(grid.shape, grid.dtype)
-    blocks = fetch(matrix.context.cluster, list(grid.blocks.values()))
+    blocks = compute(matrix.context.cluster, list(grid.blocks.values()))
     for index, block in zip(grid.blocks, blocks, strict=True):
         if block is None:
             continue

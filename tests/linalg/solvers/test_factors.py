@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 
 import hama_ops as hama
-from hama_ops.engines.dag import fetch
+from hama_ops.engines.dag import compute
 from hama_ops.linalg.direct import sparse_lu
 from hama_ops.linalg.preconditioners import block_jacobi
 from tests.linalg.solvers.systems import fitting, floating, indefinite, noise, plate, residual
@@ -11,7 +11,7 @@ from tests.linalg.solvers.systems import fitting, floating, indefinite, noise, p
 
 def inverses(A, exact):
     """Of each partition's preconditioner."""
-    parts = fetch(A.context.cluster, hama.block_jacobi(A, exact).parts)
+    parts = compute(A.context.cluster, hama.block_jacobi(A, exact).parts)
     return [factors.solve(np.eye(len(factors.rows))) for (factors,) in parts]
 
 
