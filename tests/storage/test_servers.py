@@ -113,7 +113,9 @@ def test_zookeeper_is_left_clean(hbase_place, zookeeper):
         assert catalog.locks.client.get_children("/team/locks") == []
 
 
-def test_a_dead_server_gives_a_clear_error_in_time_and_loses_nothing(catalog, hbase, zookeeper):
+def test_a_dead_server_gives_a_clear_error_in_time_and_loses_nothing(
+    catalog, hbase, zookeeper, tmp_path
+):
     """Every kind of silence is tried at once, since each takes its full time."""
     kept = save(catalog, "kept", 1, size=2**20)
     cut_short = catalog.write("kept")
@@ -153,7 +155,7 @@ def test_a_dead_server_gives_a_clear_error_in_time_and_loses_nothing(catalog, hb
         for port in (refusing.getsockname()[1], mute.getsockname()[1]):
             store, locks = f"hbase://127.0.0.1:{port}", f"zookeeper://127.0.0.1:{port}"
             failures.append((store, pool.submit(failure, write, store, zookeeper.url, str(port))))
-            failures.append((locks, pool.submit(failure, write, hbase.url, locks, "a")))
+            failures.append((locks, pool.submit(failure, write, tmp_path / str(port), locks, "a")))
         for url, message in failures:
             assert f"{url} does not answer" in message.result()
 
