@@ -176,7 +176,7 @@ def test_a_dead_worker_is_replaced_and_imports_what_up_could(stack):
 
 
 def test_doctor_finds_a_store_that_workers_cannot_see(stack, ask, cli, monkeypatch, tmp_path):
-    assert {check["check"] for check in ask("doctor")["checks"]} >= {"versions", "shared locks"}
+    assert {check["check"] for check in ask("doctor")["checks"]} >= {"versions", "shared store"}
     monkeypatch.chdir(tmp_path)
     status, out, _ = cli("doctor", "--store", "/proc/self/cwd/store")  # another in each process
     assert (status, "2 of 2 workers cannot see" in out) == (1, True)

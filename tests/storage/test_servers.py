@@ -155,7 +155,7 @@ def test_a_dead_server_gives_a_clear_error_in_time_and_loses_nothing(
         for port in (refusing.getsockname()[1], mute.getsockname()[1]):
             store, locks = f"hbase://127.0.0.1:{port}", f"zookeeper://127.0.0.1:{port}"
             failures.append((store, pool.submit(failure, write, store, zookeeper.url, str(port))))
-            failures.append((locks, pool.submit(failure, write, tmp_path / str(port), locks, "a")))
+            failures.append((locks, pool.submit(failure, write, f"{tmp_path}/{port}", locks, "a")))
         for url, message in failures:
             assert f"{url} does not answer" in message.result()
 

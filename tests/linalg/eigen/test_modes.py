@@ -67,7 +67,7 @@ def test_a_preconditioner_of_ones_own(ws):
 
 
 def test_auto_leaves_an_inverse_that_does_not_help(ws, monkeypatch):
-    monkeypatch.setattr(search.Search, "_choices", lambda _: [("amg", 30), ("chebyshev", 0)])
+    monkeypatch.setattr(search.EigenSearch, "_choices", lambda _: [("amg", 30), ("chebyshev", 0)])
     a, values = membrane(24)
     for shift in (-1.0, 300.0):  # indefinite with a positive diagonal; a tight cluster
         pairs = hama.eigen(ws.matrix(a + shift * sp.eye_array(576)), 3, "smallest")
