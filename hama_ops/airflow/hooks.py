@@ -106,7 +106,8 @@ class HamaHook(BaseHook):
         """Whether `result` came, by these parameters, from the same bytes as `source` holds."""
         if not parameters.items() <= result.lineage.parameters.items():
             return False
-        inputs = result.lineage.inputs
+        earlier = f"{SCHEME}{result.name}@"  # a warm start does not change the answer
+        inputs = [name for name in result.lineage.inputs if not name.startswith(earlier)]
         if len(inputs) != 1 or not inputs[0].startswith(SCHEME):
             return False
         before, now = self.stored(inputs[0]), self.stored(source)
