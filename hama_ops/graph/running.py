@@ -13,7 +13,7 @@ from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.bsp.loop import Program
 from hama_ops.engines.dag import compute
 from hama_ops.engines.origin import derived
-from hama_ops.engines.placement import room_in
+from hama_ops.engines.placement import USABLE, room_in
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph.graph import Graph
@@ -21,6 +21,8 @@ from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.parallel.ids import Ids, as_ids, convert, search
 
+LIBRARY_BYTES = 330 * 10**6  # that Python and compiled code take of a worker in a graph job
+RESTARTED = 0.95  # of its limit, at which a nanny restarts a worker
 SURE_BYTES = 32 << 20  # any worker has room for this, so asking would only take time
 STATE_BYTES = 130  # for each vertex, at the peak of the larger algorithms
 
@@ -56,6 +58,7 @@ def require_room(graph: Graph, name: str, vertex: int, ghost: int, edge: int = 0
     if own + ghost * count < SURE_BYTES:
         return
     workers, room = min(len(cluster.workers()), graph.partitions), room_in(cluster)
+    room = min(room, max(room / 10, RESTARTED * room / USABLE - LIBRARY_BYTES))
 
     def need(ghosts: int) -> float:
         return own / workers + ghost * min(ghosts / workers, count - count / workers)
