@@ -85,7 +85,7 @@ async def pass_on(peer, rounds):
 
 
 def test_messages_grow_with_the_workers_and_not_with_their_square(five_in_threads):
-    with five_in_threads.job("ring") as job:
+    with five_in_threads.job("ring") as job, dask.config.set({"hama.epoch-seconds": 600}):
         run_loop(five_in_threads.context.cluster, "ring", pass_on, [(10,)] * 7)
     # Up and down the tree for the sum, the same to announce the parcels, and the parcels.
     assert (job.report.supersteps, job.report.messages) == (10, 10 * (2 * 4 + 2 * 4 + 5))
