@@ -92,10 +92,13 @@ def progress_bar() -> Iterator[None]:
     from hama_ops.runtime import progress
 
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield
+        return
     stage = TextColumn("{task.description}", markup=False)
     figures = TextColumn("{task.fields[figures]}", markup=False)
     columns = SpinnerColumn(), stage, BarColumn(), TimeElapsedColumn(), figures
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    bar = Progress(*columns, console=console, transient=True)
     task = bar.add_task("start", total=1, figures="")
 
     def update(now: progress.Progress) -> None:
