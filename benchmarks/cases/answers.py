@@ -77,7 +77,7 @@ def time_to_answer(bench: Bench) -> None:
                 "GAMG": partial(_petsc, folder, "gamg"),
                 "pyamg": partial(_pyamg, blocked, b, modes, model, model.dimensions == 2),
             }
-            if model.dimensions == 2 and matrix.shape[0] <= 500_000:  # or it takes minutes
+            if model.dimensions == 2 and matrix.shape[0] < 500_000:  # or it takes minutes
                 peers["SuperLU"] = partial(spl.spsolve, matrix, b, "MMD_AT_PLUS_A")
             tried = {peer: measured(solve) for peer, solve in peers.items()}
             runs = {peer: [run] for peer, run in tried.items() if is_right(run.answer)}
