@@ -22,6 +22,7 @@ from hama_ops.engines.bsp import Outcome
 from hama_ops.linalg.matrix import plans
 from hama_ops.runtime import gang_worker
 from hama_ops.runtime.links import Links
+from tests.five_jobs import mapreduce
 from tests.support import eventually, state
 
 KILL, STOP = signal.SIGKILL, signal.SIGSTOP
@@ -174,16 +175,6 @@ def _mix(vertex, messages):
 
 def pregel(ws):
     return hama.pregel(_graph(ws), _mix, int).to_dict()
-
-
-def _divisors(number):
-    return [(d, 1) for d in range(1, 30) if number % d == 0]
-
-
-def mapreduce(ws):
-    counts = hama.mapreduce(range(3000), _divisors, sum, combine=sum, workspace=ws, partitions=4)
-    assert counts.to_dict() == {d: len(range(0, 3000, d)) for d in range(1, 30)}
-    return list(counts)
 
 
 JOBS = {job.__name__: job for job in (multiply, cg, pagerank, pregel, mapreduce)}
