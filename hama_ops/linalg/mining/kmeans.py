@@ -64,7 +64,7 @@ def kmeans(
 
     With `tol=0` it goes on until no row changes its cluster.
 
-    >>> kmeans([[0, 0], [0, 2], [9, 0]], 2, start=[[0, 0], [9, 9]]).centers.tolist()
+    >>> hama.kmeans([[0, 0], [0, 2], [9, 0]], 2, start=[[0, 0], [9, 9]]).centers.tolist()
     [[0.0, 1.0], [9.0, 0.0]]
     """
     [matrix] = operands(matrix)

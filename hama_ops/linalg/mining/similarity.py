@@ -50,7 +50,7 @@ def similarity(matrix: Any, other: Any = None, *, k: int = 10) -> Matrix:
 
     Row j is one of `other`, or else of the matrix itself, where no row is its own neighbour.
 
-    >>> similarity([[3, 4], [1, 0], [0, 1]], k=1).to_numpy().tolist()
+    >>> hama.similarity([[3, 4], [1, 0], [0, 1]], k=1).to_numpy().tolist()
     [[0.0, 0.0, 0.8], [0.6, 0.0, 0.0], [0.8, 0.0, 0.0]]
     """
     left, right = operands(matrix) * 2 if other is None else operands(matrix, other)

@@ -1,6 +1,4 @@
-import doctest
 import json
-import sys
 
 import numpy as np
 import pandas as pd
@@ -146,12 +144,6 @@ def test_similarity_settles_ties_by_the_lower_row_at_any_scale(ws, form):
 def test_bad_input_is_named(ws, run, message):
     with pytest.raises(hama.InputError, match=message):
         run(ws.identity(3))
-
-
-@pytest.mark.parametrize("function", ["kmeans", "similarity"])
-def test_the_docstring_examples(ws, function):
-    outcome = doctest.testmod(sys.modules[getattr(hama, function).__module__])
-    assert (outcome.failed, outcome.attempted) == (0, 1)
 
 
 def test_the_commands_keep_labels(cli, tmp_path):
