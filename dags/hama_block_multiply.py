@@ -7,6 +7,7 @@ Only a product that passes is published under the result's name.
 from __future__ import annotations
 
 from datetime import timedelta
+from typing import cast
 
 from airflow.sdk import DAG, Param
 
@@ -24,7 +25,7 @@ def verify(ws: hama.Workspace, a: str, b: str, product: str) -> str:
     """Freivalds' check: A (B v) = C v, to within rounding. It costs no second product."""
     import numpy as np
 
-    A, B, C = map(ws.load, (a, b, product))
+    A, B, C = (cast(hama.Matrix, ws.load(name)) for name in (a, b, product))
     v = ws.random(B.shape[1], seed=7)
     if B.labels[1] is not None:
         v = v.with_labels(B.labels[1])

@@ -9,13 +9,36 @@ from typing import Any
 
 
 class HamaError(Exception):
-    """Base of every error that hama-ops raises on purpose."""
+    """The base of every error that hama-ops raises on purpose. Its one line names the cause.
+
+    Attributes
+    ----------
+    exit_status : int
+        What a command exits with when it meets this error.
+
+    Examples
+    --------
+    >>> try:
+    ...     ws.load("never saved")
+    ... except hama.HamaError as error:
+    ...     print(error.exit_status)
+    2
+    """
 
     exit_status = 1
 
 
 class InputError(HamaError, ValueError):
-    """A file, operand, name or setting is wrong. Trying again will not help."""
+    """A file, operand, name or setting is wrong. Trying again will not help.
+
+    It is also a `ValueError`. A command exits with status 2.
+
+    Examples
+    --------
+    >>> ws.identity(2) @ np.ones(3)
+    Traceback (most recent call last):
+    hama_ops.errors.InputError: shapes do not fit: cannot multiply 2 x 2 by a vector of 3, ...
+    """
 
     exit_status = 2
 
@@ -25,7 +48,21 @@ class Overflow(InputError, OverflowError):
 
 
 class NotConverged(HamaError):
-    """An iteration ended without meeting its tolerance. `result` holds what it reached."""
+    """An iteration ended without meeting its tolerance. A command exits with status 3.
+
+    Attributes
+    ----------
+    result : object
+        What the call would have returned, as far as it got, such as a `Solution`.
+
+    Examples
+    --------
+    >>> try:
+    ...     hama.solve(ws.poisson(100), np.ones(100), method="cg", max_iterations=2)
+    ... except hama.NotConverged as error:
+    ...     print(error.result.reason)
+    iteration limit
+    """
 
     exit_status = 3
 
@@ -35,15 +72,42 @@ class NotConverged(HamaError):
 
 
 class ProgramError(HamaError):
-    """A user's own function raised. Its exception is the cause."""
+    """A function of your own raised. `__cause__` is its exception, with your traceback.
+
+    Examples
+    --------
+    >>> try:
+    ...     ws.assemble(lambda piece: 1 / piece, [0], shape=3)
+    ... except hama.ProgramError as error:
+    ...     print(repr(error.__cause__))
+    ZeroDivisionError('division by zero')
+    """
 
 
 class Cancelled(HamaError):
-    """Someone cancelled the job with `hama jobs --cancel`."""
+    """Someone cancelled the job with `hama jobs --cancel`. Its checkpoint stays.
+
+    Examples
+    --------
+    >>> try:
+    ...     x = hama.solve(ws.poisson(100), np.ones(100)).x
+    ... except hama.Cancelled:
+    ...     print("run it again to go on")
+    """
 
 
 class Unavailable(HamaError):
-    """A scheduler, worker, store or lock service did not answer. Trying again may help."""
+    """A scheduler, worker, store or lock service did not answer. Trying again may help.
+
+    `hama doctor` finds the cause.
+
+    Examples
+    --------
+    >>> try:
+    ...     version = ws.identity(2).save("shared")
+    ... except hama.Unavailable as error:
+    ...     print("try again later:", error)
+    """
 
 
 class WorkerLost(Unavailable):

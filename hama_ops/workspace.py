@@ -4,24 +4,37 @@ from __future__ import annotations
 
 import os
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from hama_ops.engines.context import Context
 from hama_ops.engines.job import Job, job_on
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.sources import GraphSources
 from hama_ops.graph.stored import load_graph
-from hama_ops.graph.values import load_values
+from hama_ops.graph.values import VertexValues, load_values
 from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.matrix.sources import MatrixSources
 from hama_ops.linalg.matrix.stored import load_grid
-from hama_ops.programs.pairs import load_pairs
+from hama_ops.programs.pairs import Pairs, load_pairs
 from hama_ops.settings import resolve
 from hama_ops.storage import Catalog, Lineage
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 
 class Workspace(MatrixSources, GraphSources):
-    """Its matrices, graphs and results live until it is closed; what is saved lives on."""
+    """A cluster and a store, and the ways to bring matrices and graphs into them.
+
+    `connect` opens one. Its matrices, graphs and results stay on the workers until it is closed.
+    What you save lives on in the store. As a context manager, it closes at the end of the block.
+
+    Examples
+    --------
+    >>> A = ws.poisson((30, 30))
+    >>> (A @ A).save("squared").uri
+    'hama://squared@1'
+    """
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -36,7 +49,15 @@ class Workspace(MatrixSources, GraphSources):
         return f"<Workspace on {self.context.cluster.address}, store {self.catalog.url}>"
 
     def close(self) -> None:
-        """Stop a private cluster, or leave a shared one. A Client that was passed in stays open."""
+        """Free the workspace's data, and stop a private cluster or leave a shared one.
+
+        A `Client` that was passed to `connect` stays open.
+
+        Examples
+        --------
+        >>> other = hama.connect(store="elsewhere")
+        >>> other.close()
+        """
         self.context.close()
 
     @property
@@ -45,7 +66,7 @@ class Workspace(MatrixSources, GraphSources):
         return self.context.catalog
 
     @property
-    def client(self) -> Any:
+    def client(self) -> Client:
         """The Dask client."""
         return self.context.cluster.client
 
@@ -55,14 +76,55 @@ class Workspace(MatrixSources, GraphSources):
         return self.context.cluster.dashboard
 
     def job(self, name: str) -> AbstractContextManager[Job]:
-        """Count all that runs in a `with` block as one job: one entry in `hama jobs`, and one
-        `report` of its time by stage, bytes, retries and backups."""
+        """Count all that runs in a `with` block as one job, with one report.
+
+        Parameters
+        ----------
+        name : str
+            What `hama jobs` lists it as.
+
+        Returns
+        -------
+        context manager
+            It gives a `Job`, whose `report` is complete when the block has ended.
+
+        Examples
+        --------
+        >>> A = ws.poisson((30, 30))
+        >>> with ws.job("square") as job:
+        ...     B = (A @ A).persist()
+        >>> job.report.retries
+        0
+        """
         return job_on(self.context.cluster, name, reported=True)
 
-    def load(self, name: str) -> Any:
-        """The Matrix, Graph, VertexValues or Pairs stored as NAME, NAME@VERSION or hama://NAME.
+    def load(self, name: str) -> Matrix | Graph | VertexValues | Pairs:
+        """Open a version in the store. The workers read its blocks when they need them.
 
-        Workers read the blocks when they are needed, and the version is kept while it is in use.
+        The version is safe from `hama gc` and `hama rm` for as long as it is in use.
+
+        Parameters
+        ----------
+        name : str
+            "NAME" for the current version, or "NAME@VERSION". It may start with "hama://".
+
+        Returns
+        -------
+        Matrix, Graph, VertexValues or Pairs
+            Whichever was saved.
+
+        Raises
+        ------
+        InputError
+            If there is no such name or version, or some workers cannot see the store.
+        Unavailable
+            If the store does not answer.
+
+        Examples
+        --------
+        >>> version = ws.matrix([1.0, 2.0]).save("pair")
+        >>> ws.load("pair").to_numpy()
+        array([1., 2.])
         """
         reading = self.context.read(name)
         version = reading.version
@@ -84,23 +146,52 @@ class Workspace(MatrixSources, GraphSources):
 def connect(
     *,
     store: str | os.PathLike[str] | None = None,
-    scheduler: Any = None,
+    scheduler: str | Client | None = None,
     locks: str | None = None,
     workers: int | None = None,
     memory: int | str | None = None,
     dashboard: bool = False,
     worker_timeout: float | str | None = None,
 ) -> Workspace:
-    """Open a workspace. With no arguments it needs no service.
+    """Open a workspace. With no arguments it runs on all cores, and needs no service.
 
-    store      a folder or hbase://HOST:PORT; else HAMA_STORE, else a folder under HAMA_HOME
-    scheduler  a Dask address or Client; else HAMA_SCHEDULER, else a private cluster on all cores
-    locks      zookeeper://HOST:PORT,...; else HAMA_LOCKS, else file locks in the store's folder
-    workers    start this many worker processes, instead of threads in this process
-    memory     the limit of each of those, such as "4GB"; else an equal share of the machine's
-    dashboard  serve a private cluster's dashboard on loopback
-    worker_timeout
-               how long a job waits for workers, such as "2h"; else HAMA_WORKER_TIMEOUT, else "10m"
+    A scheduler, store or locks that you leave out come from the environment, else from the stack
+    of `hama up` if that is running, else from the defaults below.
+
+    Parameters
+    ----------
+    store : str or path, optional
+        A folder, or "hbase://HOST:PORT". By default `HAMA_STORE`, else a folder under `HAMA_HOME`.
+    scheduler : str or distributed.Client, optional
+        The Dask cluster to run on. By default `HAMA_SCHEDULER`, else a private cluster.
+    locks : str, optional
+        "zookeeper://HOST:PORT,...". By default `HAMA_LOCKS`, else file locks in the store's folder.
+    workers : int, optional
+        Start a private cluster of this many processes, instead of threads in this process.
+    memory : str or int, optional
+        The limit of each of those processes, such as "4GB". By default they share the machine's.
+    dashboard : bool
+        Serve a private cluster's dashboard on loopback, at the address `ws.dashboard`.
+    worker_timeout : str or float, optional
+        How long a job waits for workers, in seconds or as "2h" or "inf". By default
+        `HAMA_WORKER_TIMEOUT`, else 10 minutes.
+
+    Returns
+    -------
+    Workspace
+
+    Raises
+    ------
+    InputError
+        For `workers` together with `scheduler`, `memory` without `workers`, or a bad address.
+    Unavailable
+        If the scheduler or the store does not answer.
+
+    Examples
+    --------
+    >>> with hama.connect(store="results") as ws:
+    ...     print(ws.identity(5).trace())
+    5.0
     """
     settings = resolve(store, scheduler, locks, workers, memory, worker_timeout)
     return Workspace(Context(settings, dashboard))

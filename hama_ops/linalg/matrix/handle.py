@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,6 +25,9 @@ from hama_ops.linalg.matrix.stored import save_grid
 from hama_ops.parallel.column import gathered
 from hama_ops.storage import Lineage, Version
 
+if TYPE_CHECKING:
+    import dask.array as da
+
 T = TypeVar("T")
 
 
@@ -38,24 +41,27 @@ class Handle:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of rows and of columns; of a vector, its length alone."""
         return self.grid.shape[: self.ndim]
 
     @property
     def dtype(self) -> np.dtype:
+        """The NumPy type of the entries."""
         return self.grid.dtype
 
     @property
     def sparse(self) -> bool:
+        """Whether the blocks are stored as sparse arrays."""
         return self.grid.sparse
 
     @property
     def partitions(self) -> int:
-        """Rows of blocks, which are a solver's partitions."""
+        """The number of rows of blocks, which are a solver's partitions."""
         return self.grid.layout.counts[0]
 
     @property
     def nnz(self) -> int:
-        """Stored entries: all, of a dense matrix. A lazy sparse one is computed to count them."""
+        """The count of stored entries. A lazy sparse matrix is computed to count them."""
         if not self.sparse:
             return self.grid.shape[0] * self.grid.shape[1]
         return sum(self.persist().grid.entries.values())
@@ -81,6 +87,7 @@ class Handle:
         return f"{self.describe()}{labelled}, {down} x {across} blocks, {state}"
 
     def describe(self) -> str:
+        """Internal: the size, form and type, for messages."""
         return f"{size_of(self)} {'sparse' if self.sparse else 'dense'} {self.dtype}"
 
     def derive(
@@ -92,7 +99,7 @@ class Handle:
         labels: Labels | None = None,
         **parameters: Any,
     ) -> Self:
-        """A result of this matrix and `others`, with as many dimensions unless told otherwise.
+        """Internal: a result of this matrix and `others`, by default with as many dimensions.
 
         It has the grid's own labels unless others are given.
         """
@@ -101,14 +108,14 @@ class Handle:
         return type(self)(self.context, grid, ndim or self.ndim, lineage)
 
     def cached(self, key: Any, make: Callable[[], T]) -> T:
-        """What algorithms learn or prepare once, for as long as this matrix lives."""
+        """Internal: what algorithms prepare once, for as long as this matrix lives."""
         if key not in self._cache:
             with preparing():
                 self._cache[key] = make()
         return self._cache[key]
 
     def latest(self, slot: str, given: tuple[Any, ...], make: Callable[[], T]) -> T:
-        """`cached`, for what also depends on a user's arguments: only the last is kept."""
+        """Internal: `cached`, for what also depends on a user's arguments. Keeps only the last."""
         key = [id(item) if isinstance(item, Handle) else digest(item) for item in given]
         if self._cache.get(slot, [None])[0] != key:
             self._cache.pop(slot, None)
@@ -117,45 +124,159 @@ class Handle:
         return self._cache[slot][1]
 
     def explain(self) -> str:
-        """The stages that computing this would run, with their kernels, memory and traffic."""
+        """Describe what computing this matrix would run, without running it.
+
+        Returns
+        -------
+        str
+            A table of the stages, with their kernels, memory and traffic.
+
+        Examples
+        --------
+        >>> A = ws.poisson((30, 30))
+        >>> print((A @ A).explain())
+        900 x 900 sparse float64
+        ...multiply...
+        """
         plan = str(Plan(list(self.grid.blocks.values()), self.context.cluster.workers()))
         return f"{self.describe()}\n{plan}"
 
     def persist(self) -> Self:
-        """Compute the blocks, and keep them on the workers."""
+        """Compute the blocks and keep them on the workers, so that later uses do not redo them.
+
+        Returns
+        -------
+        Matrix
+            The resident matrix. A lazy matrix itself stays lazy, so use the result.
+
+        Examples
+        --------
+        >>> ws.poisson((30, 30)).persist()
+        <Matrix 900 x 900 sparse float64, 1 x 1 blocks, resident>
+        """
         if self.grid.resident:
             return self
         grid = self.grid.persisted(self.context.cluster, self.lineage.operation)
         return type(self)(self.context, grid, self.ndim, self.lineage)
 
     def to_numpy(self) -> np.ndarray:
+        """Compute the matrix, and bring it to this process with all its zeros.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> ws.identity(2).to_numpy()
+        array([[1., 0.],
+               [0., 1.]])
+        """
         return arrays.gather_dense(self.context.cluster, self.grid).reshape(self.shape)
 
     def head(self, count: int = 10) -> np.ndarray:
-        """The top left corner, of at most `count` rows and columns."""
+        """Bring the top left corner to this process.
+
+        Parameters
+        ----------
+        count : int
+            At most this many rows and columns.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> ws.poisson(1000).head(2)
+        array([[ 2., -1.],
+               [-1.,  2.]])
+        """
         count = whole_number("count", count)
         corner, _ = select(self.grid, self.ndim, (slice(count),) * self.ndim)
         return self.derive(corner, "head").to_numpy()
 
     def to_scipy(self) -> sp.csr_array:
-        """A CSR array. A vector becomes one column."""
+        """Compute the matrix, and bring its stored entries to this process.
+
+        Returns
+        -------
+        scipy.sparse.csr_array
+            A vector becomes one column.
+
+        Examples
+        --------
+        >>> ws.poisson(3).to_scipy().nnz
+        7
+        """
         panels = arrays.panels(self.context.cluster, self.persist().grid, "fetch")
         return sp.vstack([to_sparse(panel) for panel in panels], format="csr")
 
-    def to_dask(self) -> Any:
-        """A dask.array with a chunk for each block. Those of a sparse matrix are CSR arrays.
+    def to_dask(self) -> da.Array:
+        """Hand the blocks to Dask as the chunks of an array.
 
         If the workspace's client is Dask's current one, the chunks stay on the workers. Any other
         scheduler fetches each chunk when it needs it.
+
+        Returns
+        -------
+        dask.array.Array
+            The chunks of a sparse matrix are CSR arrays.
+
+        Examples
+        --------
+        >>> ws.matrix(np.ones((4, 3)), partitions=2).to_dask().chunks
+        ((2, 2), (3,))
         """
         return arrays.to_dask(self.context.cluster, self.persist().grid, self.ndim)
 
     def save(self, name: str, purpose: str = "") -> Version:
-        """Publish as the next version of `name` in the workspace's store."""
+        """Publish the matrix as the next version of a name in the workspace's store.
+
+        Parameters
+        ----------
+        name : str
+            What `ws.load` and `hama://NAME` will find it by.
+        purpose : str
+            A note to keep with the version.
+
+        Returns
+        -------
+        Version
+
+        Raises
+        ------
+        InputError
+            If the name is not allowed, or some workers cannot see the store.
+        Unavailable
+            If the store does not answer, or another writer holds the name for too long.
+
+        Examples
+        --------
+        >>> ws.identity(3).save("eye").uri
+        'hama://eye@1'
+        """
         return save_grid(self.context, name, self.grid, self.ndim, self.lineage, purpose)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write a file in the format that its name ends in. It appears whole or not at all."""
+        """Write the matrix to a file, which appears whole or not at all.
+
+        Parameters
+        ----------
+        path : str or path
+            Its ending chooses the format: .npy, .npz, .mtx, .csv, .tsv, .txt or .parquet.
+
+        Raises
+        ------
+        InputError
+            For an unknown ending, or a format that cannot hold the matrix's labels.
+
+        Examples
+        --------
+        >>> ws.matrix([1.0, 2.0]).write("x.npy")
+        >>> np.load("x.npy")
+        array([1., 2.])
+        """
         check_output(path, "matrix", any(names is not None for names in self.grid.labels))
         grid = self.persist().grid
         panels = arrays.panels(self.context.cluster, grid, "write")

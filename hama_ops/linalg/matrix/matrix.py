@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike, DTypeLike
 
 from hama_ops.engines.choice import run_on
 from hama_ops.engines.context import Context
@@ -23,11 +23,9 @@ from hama_ops.linalg.matrix import (
     elementwise,
     indexing,
     plans,
-    reductions,
     shuffled,
 )
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.handle import Handle
 from hama_ops.linalg.matrix.handle import size_of as size_of
 from hama_ops.linalg.matrix.labels import (
     aligned,
@@ -40,15 +38,34 @@ from hama_ops.linalg.matrix.layout import BlockLayout, choose_layout
 from hama_ops.linalg.matrix.protocols import Protocols
 from hama_ops.linalg.matrix.reading import read_grid
 from hama_ops.linalg.matrix.reblock import reblock, transpose
+from hama_ops.linalg.matrix.statistics import Statistics
 from hama_ops.parallel.column import positions
 from hama_ops.storage import Lineage
 
 
-class Matrix(Handle, Protocols):
-    """A dense or sparse matrix, or a vector, in blocks on the workers. It never changes.
+class Matrix(Statistics, Protocols):
+    """A dense or sparse matrix, or a dense vector, in blocks on the workers. It never changes.
 
-    What gives a matrix is lazy: nothing runs until `persist`, `save`, `write`, `to_numpy` or
-    `to_scipy`. What gives a number runs at once.
+    Get one from a workspace, as with `ws.matrix` or `ws.read_matrix`. It follows NumPy and SciPy's
+    sparse arrays: `@` is the product; `+ - * / // % **`, comparisons and ufuncs go entry by entry
+    and broadcast; `A[i, j]`, slices, lists of positions and masks select.
+
+    An operation that gives a matrix is lazy, and is computed anew at each use unless you `persist`
+    it. An operation that gives a number runs at once.
+
+    Attributes
+    ----------
+    ndim : int
+        1 for a vector, otherwise 2.
+
+    Examples
+    --------
+    >>> A = ws.matrix([[1.0, 2.0], [3.0, 4.0]])
+    >>> (A @ A.T + 2 * A).to_numpy()
+    array([[ 7., 15.],
+           [17., 33.]])
+    >>> A[:, 1].to_numpy()
+    array([2., 4.])
     """
 
     def _apply(self, ufunc: np.ufunc, *inputs: Any) -> Any:
@@ -56,13 +73,34 @@ class Matrix(Handle, Protocols):
 
     # Parts
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Any) -> Matrix | Any:
         """An entry, a row or column as a dense vector, or a sub-matrix, by NumPy's rules."""
         grid, ndim = indexing.select(self.grid, self.ndim, key)
         return self._vector_or_number(grid, "slice", ndim)
 
     def diagonal(self, offset: int = 0) -> Matrix:
-        """The entries (i, i + offset), as a dense vector."""
+        """Take the entries (i, i + offset). Two labelled sides are matched by label.
+
+        Parameters
+        ----------
+        offset : int
+            Positive above the main diagonal, negative below it.
+
+        Returns
+        -------
+        Matrix
+            A lazy dense vector.
+
+        Raises
+        ------
+        InputError
+            If this is a vector.
+
+        Examples
+        --------
+        >>> ws.poisson(3).diagonal(1).to_numpy()
+        array([-1., -1.])
+        """
         self._require_matrix("a diagonal")
         if not isinstance(offset, Integral):
             raise InputError(f"offset must be a whole number, not {offset!r}")
@@ -71,123 +109,254 @@ class Matrix(Handle, Protocols):
         labels = self.grid.labels[0] if whole else None, None
         return self.derive(grid, "diagonal", ndim=1, labels=labels)
 
+    def trace(self, offset: int = 0) -> np.number:
+        """Add up a diagonal.
+
+        Parameters
+        ----------
+        offset : int
+            As for `diagonal`.
+
+        Returns
+        -------
+        number
+
+        Examples
+        --------
+        >>> print(ws.poisson(3).trace())
+        6.0
+        """
+        return self.diagonal(offset).sum()
+
     # The same entries in another arrangement, type or form
 
     @property
     def T(self) -> Matrix:
+        """The lazy transpose. A vector is its own."""
         return self if self.ndim == 1 else self.derive(transpose(self.grid), "transpose")
 
-    def reblock(self, block_size: Any = None, partitions: int | None = None) -> Matrix:
-        """Other blocks, chosen as by `Workspace.matrix`."""
+    def reblock(
+        self, block_size: int | tuple[int, int] | None = None, partitions: int | None = None
+    ) -> Matrix:
+        """Cut the same entries into other blocks. With no argument, into the default ones.
+
+        Parameters
+        ----------
+        block_size : int or (int, int), optional
+            The side of a block, or its rows and columns.
+        partitions : int, optional
+            The number of rows of blocks.
+
+        Returns
+        -------
+        Matrix
+
+        Examples
+        --------
+        >>> ws.poisson(100).reblock(partitions=4).partitions
+        4
+        """
         entries = sum(self.grid.entries.values())
         layout = choose_layout(
             self.grid.shape, self.sparse, entries, block_size, partitions, self.context.shrink
         )
         return Matrix(self.context, reblock(self.grid, layout), self.ndim, self.lineage)
 
-    def astype(self, dtype: Any) -> Matrix:
-        """As in NumPy, but a value that an integer or real type cannot hold is an error."""
+    def astype(self, dtype: DTypeLike) -> Matrix:
+        """Convert the entries to another type. Floats become integers by rounding toward zero.
+
+        Parameters
+        ----------
+        dtype : data type
+            bool, an integer type, float32, float64, complex64 or complex128.
+
+        Returns
+        -------
+        Matrix
+
+        Raises
+        ------
+        InputError
+            When the result is computed, for NaN or a value out of range in an integer type, and
+            for a non-zero imaginary part in a real type.
+
+        Examples
+        --------
+        >>> ws.matrix([1.7, -1.7]).astype(int).to_numpy()
+        array([ 1, -1])
+        """
         return self.derive(elementwise.convert(self.grid, dtype), "astype")
 
     def to_dense(self) -> Matrix:
+        """Store every entry, the zeros too. The result stays on the workers.
+
+        Returns
+        -------
+        Matrix
+
+        Examples
+        --------
+        >>> ws.identity(3).to_dense().nnz
+        9
+        """
         return self.derive(elementwise.convert(self.grid, sparse=False), "to_dense")
 
     def to_sparse(self) -> Matrix:
+        """Store only the entries that are not zero. The result stays on the workers.
+
+        Returns
+        -------
+        Matrix
+
+        Raises
+        ------
+        InputError
+            If this is a vector.
+
+        Examples
+        --------
+        >>> ws.matrix(np.eye(3)).to_sparse().nnz
+        3
+        """
         self._require_matrix("a sparse form")
         return self.derive(elementwise.convert(self.grid, sparse=True), "to_sparse")
 
     @property
     def real(self) -> Matrix:
+        """The real parts of the entries, lazily."""
         return self.derive(elementwise.component(self.grid, "real"), "real")
 
     @property
     def imag(self) -> Matrix:
+        """The imaginary parts of the entries, lazily."""
         return self.derive(elementwise.component(self.grid, "imag"), "imag")
 
     def conj(self) -> Matrix:
+        """Take the complex conjugate of each entry.
+
+        Returns
+        -------
+        Matrix
+
+        Examples
+        --------
+        >>> ws.matrix([1 + 2j]).conj().to_numpy()
+        array([1.-2.j])
+        """
         return self._apply(np.conjugate, self) if self.dtype.kind == "c" else self
 
-    def scale_rows(self, factors: Any) -> Matrix:
-        """Row i times `factors[i]`."""
+    def scale_rows(self, factors: MatrixLike) -> Matrix:
+        """Multiply each row by a factor of its own.
+
+        Parameters
+        ----------
+        factors : Matrix or array
+            A vector with a number for each row.
+
+        Returns
+        -------
+        Matrix
+
+        Raises
+        ------
+        InputError
+            If `factors` has another shape, or other labels.
+
+        Examples
+        --------
+        >>> ws.matrix(np.ones((2, 2))).scale_rows([2.0, 3.0]).to_numpy()
+        array([[2., 2.],
+               [3., 3.]])
+        """
         return self * self._factors(factors, axis=0)[:, None]
 
-    def scale_columns(self, factors: Any) -> Matrix:
-        """Column j times `factors[j]`."""
+    def scale_columns(self, factors: MatrixLike) -> Matrix:
+        """Multiply each column by a factor of its own.
+
+        Parameters
+        ----------
+        factors : Matrix or array
+            A vector with a number for each column.
+
+        Returns
+        -------
+        Matrix
+
+        Raises
+        ------
+        InputError
+            If `factors` has another shape, or other labels.
+
+        Examples
+        --------
+        >>> ws.matrix(np.ones((2, 2))).scale_columns([2.0, 3.0]).to_numpy()
+        array([[2., 3.],
+               [2., 3.]])
+        """
         return self * self._factors(factors, axis=1)
 
     # Labels
 
-    def with_labels(self, rows: Any, columns: Any = None) -> Matrix:
-        """The same entries under other labels: lists of strings, or None for none."""
+    def with_labels(
+        self, rows: Iterable[str] | None, columns: Iterable[str] | None = None
+    ) -> Matrix:
+        """Name the rows and columns. Operations match labelled sides by label, not by position.
+
+        Parameters
+        ----------
+        rows, columns : list of str or None
+            A distinct label for each row or column. None leaves that side without labels.
+
+        Returns
+        -------
+        Matrix
+
+        Raises
+        ------
+        InputError
+            If labels repeat, or are too few or too many.
+
+        Examples
+        --------
+        >>> a = ws.matrix([1.0, 2.0]).with_labels(["x", "y"])
+        >>> b = ws.matrix([20.0, 10.0]).with_labels(["y", "x"])
+        >>> (a + b).to_numpy()
+        array([11., 22.])
+        """
         if columns is not None:
             self._require_matrix("column labels")
         labels = as_labels(rows, self.shape[0], 0), as_labels(columns, self.shape[-1], 1)
         return self.derive(self.grid, "with_labels", labels=labels)
 
-    def reindex(self, rows: Any = None, columns: Any = None) -> Matrix:
-        """The rows and columns with these labels, in this order, with zeros for new labels."""
+    def reindex(
+        self, rows: Iterable[str] | None = None, columns: Iterable[str] | None = None
+    ) -> Matrix:
+        """Choose and order rows and columns by label. A new label gets zeros.
+
+        Parameters
+        ----------
+        rows, columns : list of str, optional
+            The labels of the result. None leaves that side as it is.
+
+        Returns
+        -------
+        Matrix
+
+        Raises
+        ------
+        InputError
+            If the side has no labels, or a label repeats.
+
+        Examples
+        --------
+        >>> ws.matrix([1.0, 2.0]).with_labels(["x", "y"]).reindex(["y", "z"]).to_numpy()
+        array([2., 0.])
+        """
         grid = self.grid
         for axis, names in enumerate((rows, columns)):
             if names is not None:
                 grid = reindexed(grid, axis, as_labels(names, None, axis))
         return self.derive(grid, "reindex")
-
-    # Reductions: a number, or along an axis a lazy dense vector
-
-    def sum(self, axis: int | None = None) -> Any:
-        return self._reduce(reductions.SUM, axis)
-
-    def mean(self, axis: int | None = None) -> Any:
-        count = self._count(axis)
-        sums = self._reduce(reductions.FLOAT_SUM, axis, np.result_type(self.dtype, np.float64))
-        return (sums / count).astype(reductions.FLOAT_SUM.dtype(self.dtype))
-
-    def max(self, axis: int | None = None) -> Any:
-        self._count(axis)
-        return self._reduce(reductions.MAX, axis)
-
-    def min(self, axis: int | None = None) -> Any:
-        self._count(axis)
-        return self._reduce(reductions.MIN, axis)
-
-    def trace(self, offset: int = 0) -> Any:
-        return self.diagonal(offset).sum()
-
-    def norm(self, ord: Any = None, axis: int | None = None) -> Any:
-        """The norm "fro" (the default), 1, inf, or "max", which is the largest magnitude.
-
-        A vector, and each row (axis 1) or column (axis 0), has the norms 2 (the default), 1 and
-        inf. No step overflows or underflows unless the norm itself does.
-        """
-        reduction = reductions.norm_of(ord)
-        if self.ndim == 2 and axis is not None:
-            return self._reduce(reduction, axis)
-        if self.ndim == 1 or ord in (None, "fro", "max"):
-            return float(self._reduce(reduction, axis, np.float64))
-        if ord == 2:
-            raise InputError("the 2-norm of a matrix is its largest singular value: use hama.svd")
-        return self._reduce(reductions.MAGNITUDE, 0 if ord == 1 else 1, np.float64).norm("max")
-
-    def _reduce(self, reduction: reductions.Reduction, axis: int | None, dtype: Any = None) -> Any:
-        along = self._axis(axis)
-        grid = reductions.reduced(self.grid, reduction, along, dtype)
-        return self._vector_or_number(grid, reduction.name, along is not None)
-
-    def _axis(self, axis: Any) -> int | None:
-        if axis is not None and axis not in range(-self.ndim, self.ndim):
-            raise InputError(f"{size_of(self)} has no axis {axis!r}")
-        return None if axis is None or self.ndim == 1 else int(axis) % 2
-
-    def _count(self, axis: int | None) -> int:
-        """How many entries go into each result, of which there must be some."""
-        along = self._axis(axis)
-        if count := math.prod(self.shape) if along is None else self.shape[along]:
-            return count
-        raise InputError(f"{size_of(self)} has no entries to take a mean or an extreme of")
-
-    def _vector_or_number(self, grid: Grid, operation: str, ndim: int) -> Any:
-        result = self.derive(grid, operation, ndim=ndim or 1)
-        return result if ndim else result.to_numpy()[0]
 
     def _factors(self, factors: Any, axis: int) -> Matrix:
         self._require_matrix("rows and columns")
@@ -199,6 +368,10 @@ class Matrix(Handle, Protocols):
     def _require_matrix(self, what: str) -> None:
         if self.ndim == 1:
             raise InputError(f"only a matrix has {what}, and this is {size_of(self)}")
+
+
+# ArrayLike covers lists, and the arrays and frames of NumPy, pandas and Dask.
+MatrixLike: TypeAlias = Matrix | ArrayLike | sp.sparray | sp.spmatrix
 
 
 def from_value(
@@ -288,11 +461,35 @@ def split_like(matrix: Matrix, value: Any, name: str, axis: int = 0) -> Matrix:
     return Matrix(matrix.context, grid, given.ndim, given.lineage)
 
 
-def multiply(left: Any, right: Any, method: str = "auto", engine: str = "auto") -> Any:
-    """The lazy product `left @ right`; of two vectors, the number.
+def multiply(
+    left: MatrixLike, right: MatrixLike, method: str = "auto", engine: str = "auto"
+) -> Matrix:
+    """Form the matrix product `left @ right`, by a method and an engine of your choice.
 
-    `method` is "block", "iterative", or "auto" to choose by the operands' types and densities.
-    `engine` is "dag", "mapreduce" or an installed one. The result is sparse if both operands are.
+    Parameters
+    ----------
+    left, right : Matrix, array or sparse matrix
+        Matrices or vectors. Where both inner sides have labels, they are matched by label.
+    method : {"auto", "block", "iterative"}
+        "block" multiplies pairs of blocks, and suits dense operands. "iterative" scales and adds
+        rows of `right`, and suits sparse ones. "auto" chooses by the operands' densities.
+    engine : str
+        "auto", "dag", "mapreduce", or the name of an installed engine.
+
+    Returns
+    -------
+    Matrix or number
+        Lazy, and sparse if both operands are. Two vectors give a number.
+
+    Raises
+    ------
+    InputError
+        If the shapes or the labels do not fit.
+
+    Examples
+    --------
+    >>> hama.multiply(ws.poisson(3), np.ones(3)).to_numpy()
+    array([1., 0., 1.])
     """
     left, right = operands(left, right)
     columns = aligned(right.grid, 0, left.grid.labels[left.ndim - 1])

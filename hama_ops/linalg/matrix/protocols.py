@@ -8,12 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import attrgetter, matmul, methodcaller
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from hama_ops.errors import InputError
+
+if TYPE_CHECKING:
+    from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike
 
 _METHODS = (np.sum, np.mean, np.max, np.min, np.trace, np.diagonal, np.astype, np.linalg.norm)
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -24,11 +28,11 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
+def _operator(ufunc: np.ufunc) -> Callable[..., Matrix]:
     return lambda self, *other: self._apply(ufunc, self, *other)
 
 
-def _reflected(ufunc: np.ufunc) -> Callable[..., Any]:
+def _reflected(ufunc: np.ufunc) -> Callable[..., Matrix]:
     return lambda self, other: self._apply(ufunc, other, self)
 
 
@@ -61,12 +65,32 @@ class Protocols:
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __neg__, __abs__ = _operator(np.negative), _operator(np.absolute)
     __pos__, __invert__ = _operator(np.positive), _operator(np.invert)
-    __mul__ = multiply = _operator(np.multiply)
+    __mul__ = _operator(np.multiply)
     __hash__ = object.__hash__
     __iter__ = None  # or Python would run a job for each row
     __pandas_priority__ = 5000  # so that `frame + matrix` comes here whole
 
-    def __rmul__(self, other: Any) -> Any:
+    def multiply(self, other: MatrixLike) -> Matrix:
+        """Multiply entry by entry, as `A * other` does. `hama.multiply` is the matrix product.
+
+        Parameters
+        ----------
+        other : Matrix, array, sparse matrix or number
+            It is broadcast as in NumPy.
+
+        Returns
+        -------
+        Matrix
+            Sparse if either operand is.
+
+        Examples
+        --------
+        >>> ws.matrix([1.0, 2.0]).multiply([3.0, 4.0]).to_numpy()
+        array([3., 8.])
+        """
+        return self._apply(np.multiply, self, other)
+
+    def __rmul__(self, other: MatrixLike) -> Matrix:
         if isinstance(other, sp.spmatrix | np.matrix):
             raise InputError(f"* is ambiguous for a {type(other).__name__}: use @ or np.multiply")
         return self._apply(np.multiply, other, self)
@@ -92,12 +116,44 @@ class Protocols:
 
     # scipy.sparse.linalg.LinearOperator: NumPy vectors in and out, and a job for each product.
 
-    def matvec(self, x: Any) -> np.ndarray:
-        """`A @ x` as a NumPy array. A lazy matrix is computed once, at the first call."""
+    def matvec(self, x: ArrayLike) -> np.ndarray:
+        """Compute `A @ x`, so that SciPy can take a Matrix as a `LinearOperator`.
+
+        Each call is a job of its own. A lazy matrix is computed once, at the first call.
+
+        Parameters
+        ----------
+        x : array
+            A vector, or several as columns.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> ws.poisson(3).matvec(np.ones(3))
+        array([1., 0., 1.])
+        """
         return (self._resident() @ x).to_numpy()
 
-    def rmatvec(self, x: Any) -> np.ndarray:
-        """`A.conj().T @ x` as a NumPy array."""
+    def rmatvec(self, x: ArrayLike) -> np.ndarray:
+        """Compute `A.conj().T @ x`, as `matvec` computes `A @ x`.
+
+        Parameters
+        ----------
+        x : array
+            A vector, or several as columns.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> ws.matrix([[1.0, 2.0], [3.0, 4.0]]).rmatvec(np.ones(2))
+        array([4., 6.])
+        """
         return (np.conj(x).T @ self._resident()).to_numpy().conj().T
 
     matmat, rmatmat = matvec, rmatvec

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from hama_ops.engines.context import Context
 from hama_ops.engines.origin import Path, imported
@@ -23,6 +24,7 @@ from hama_ops.linalg.matrix.numbers import storable
 from hama_ops.linalg.matrix.reading import read_grid
 from hama_ops.storage import Lineage
 
+T = TypeVar("T")
 BlockSize = int | tuple[int, int] | None
 
 
@@ -60,16 +62,45 @@ class MatrixSources:
 
     def assemble(
         self,
-        function: Callable[[Any], Any],
-        pieces: Iterable[Any],
+        function: Callable[[T], Sequence[ArrayLike]],
+        pieces: Iterable[T],
         *,
         shape: int | Sequence[int],
         partitions: int | None = None,
     ) -> Matrix:
-        """A sparse matrix from `function(piece)` of each piece, which the workers run.
+        """Assemble a sparse matrix or a vector on the workers, from a function of each piece.
 
-        The function gives rows, columns and values, as arrays that broadcast together. Entries in
-        the same place add up. For a vector, `shape` is its length and there are no columns.
+        Parameters
+        ----------
+        function : callable
+            `function(piece)` gives rows, columns and values, as arrays that broadcast together;
+            for a vector, rows and values. Entries in the same place add up.
+        pieces : iterable
+            An argument for each call, such as a range of elements or the name of a mesh file.
+        shape : (int, int) or int
+            The rows and columns, or a vector's length.
+        partitions : int, optional
+            The number of rows of blocks.
+
+        Returns
+        -------
+        Matrix
+
+        Raises
+        ------
+        InputError
+            If the function gives something else, or an index outside `shape`.
+        ProgramError
+            If the function raises.
+
+        Examples
+        --------
+        >>> def bar(i):
+        ...     return [[i], [i + 1]], [[i, i + 1]], [[1.0, -1.0], [-1.0, 1.0]]
+        >>> ws.assemble(bar, range(2), shape=(3, 3)).to_numpy()
+        array([[ 1., -1.,  0.],
+               [-1.,  2., -1.],
+               [ 0., -1.,  1.]])
         """
         if len(sides := _sides("shape", shape, least=0)) > 2:
             raise InputError(f"shape must be (rows, columns) or a vector's length: {shape}")
@@ -83,13 +114,36 @@ class MatrixSources:
         *,
         seed: int = 0,
         distribution: str = "uniform",
-        dtype: Any = np.float64,
+        dtype: DTypeLike = np.float64,
         block_size: BlockSize = None,
         partitions: int | None = None,
     ) -> Matrix:
-        """A lazy random matrix or vector: "uniform" on [0, 1), or standard "normal".
+        """Generate a random matrix or vector, whose entries do not depend on its blocks.
 
-        With a `density` it is sparse, and stores each entry with that probability.
+        Parameters
+        ----------
+        shape : (int, int) or int
+            The rows and columns, or a dense vector's length.
+        density : float, optional
+            Makes the matrix sparse: each entry is stored with this probability.
+        seed : int
+            The same seed gives the same entries.
+        distribution : {"uniform", "normal"}
+            Uniform on [0, 1), or standard normal.
+        dtype : data type
+            float64 or float32.
+        block_size, partitions : optional
+            As for `matrix`.
+
+        Returns
+        -------
+        Matrix
+            Lazy.
+
+        Examples
+        --------
+        >>> ws.random((1000, 50), density=0.01)
+        <Matrix 1000 x 50 sparse float64, 1 x 1 blocks, lazy>
         """
         sides, dtype = _sides("shape", shape, least=0), storable(dtype)
         if len(sides) != 2 and (len(sides) != 1 or density is not None):
@@ -116,11 +170,31 @@ class MatrixSources:
         self,
         size: int,
         *,
-        dtype: Any = np.float64,
+        dtype: DTypeLike = np.float64,
         block_size: BlockSize = None,
         partitions: int | None = None,
     ) -> Matrix:
-        """The lazy, sparse identity matrix."""
+        """Generate the identity matrix.
+
+        Parameters
+        ----------
+        size : int
+            The number of rows and of columns.
+        dtype : data type
+            The type of the entries.
+        block_size, partitions : optional
+            As for `matrix`.
+
+        Returns
+        -------
+        Matrix
+            Lazy and sparse.
+
+        Examples
+        --------
+        >>> ws.identity(1000).nnz
+        1000
+        """
         stencil = Stencil((), 1, storable(dtype))
         size = whole_number("size", size)
         return self._stencil("identity", stencil, size, block_size, partitions)
@@ -129,13 +203,32 @@ class MatrixSources:
         self,
         sides: int | Sequence[int],
         *,
-        dtype: Any = np.float64,
+        dtype: DTypeLike = np.float64,
         block_size: BlockSize = None,
         partitions: int | None = None,
     ) -> Matrix:
-        """The lazy, sparse Laplacian on a grid of points with zeros beyond its edges.
+        """Generate the finite-difference Laplacian of a grid, with zeros beyond its edges.
 
-        `sides=(100, 100, 100)` gives the 7-point matrix, with 6 on the diagonal.
+        Parameters
+        ----------
+        sides : int or sequence of int
+            The points along each axis. Three sides give the 7-point matrix, with 6 on the diagonal.
+        dtype : data type
+            The type of the entries, which must be able to hold -1.
+        block_size, partitions : optional
+            As for `matrix`.
+
+        Returns
+        -------
+        Matrix
+            Lazy, sparse, symmetric and positive definite.
+
+        Examples
+        --------
+        >>> ws.poisson(3).to_numpy()
+        array([[ 2., -1.,  0.],
+               [-1.,  2., -1.],
+               [ 0., -1.,  2.]])
         """
         sides = _sides("sides", sides, least=1)
         stencil = Stencil(sides, 2 * len(sides), storable(dtype))
