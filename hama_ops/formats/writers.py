@@ -9,7 +9,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -131,21 +131,24 @@ def write_matrix(
     panels: Iterable[Any],
     row_labels: pa.Array | None = None,
     column_labels: pa.Array | None = None,
+    into: IO[bytes] | None = None,
 ) -> None:
     """Write full-width panels of rows (NumPy or SciPy; n x 1 for a vector), one at a time.
 
-    `entries` may be an estimate. Only text and Parquet take labels.
+    `entries` may be an estimate. Only text and Parquet take labels. With `into`, the bytes go to
+    that stream, and `path` gives only the format.
     """
-    check_output(path, "matrix", row_labels is not None or column_labels is not None)
+    if not into:
+        check_output(path, "matrix", row_labels is not None or column_labels is not None)
     name = os.fspath(path)
     form, compression = ending(name)
-    folder = _folder_of(name)
+    folder = None if into else _folder_of(name)
     matrix = _Matrix(tuple(map(int, shape)), np.dtype(dtype), _fed(panels), folder)
     sparse = sparse and len(shape) == 2 and form != ".npy"
-    if not compression:
+    if not (compression or into):
         cells = entries if sparse else math.prod(matrix.shape)
         require_writable(name, cells * (matrix.dtype.itemsize if "np" in form else 0))
-    with _output(name) as stream:
+    with nullcontext(into) if into else _output(name) as stream:
         if form == ".npy":
             _write_npy(stream, matrix)
         elif form == ".npz":
@@ -153,9 +156,9 @@ def write_matrix(
         elif form == ".mtx":
             (_write_coordinate if sparse else _write_array)(stream, matrix)
         elif sparse:
-            _write_tables(stream, form, _entry_tables(matrix, row_labels, column_labels))
+            write_tables_to(stream, form, _entry_tables(matrix, row_labels, column_labels))
         elif form == ".parquet" or row_labels is not None or column_labels is not None:
-            _write_tables(stream, form, _dense_tables(matrix, form, row_labels, column_labels))
+            write_tables_to(stream, form, _dense_tables(matrix, form, row_labels, column_labels))
         else:
             _write_dense_text(stream, matrix, _SEPARATORS[form])
 
@@ -327,14 +330,15 @@ def write_table(path: PathLike, table: pa.Table | Iterable[pa.Table]) -> None:
             with zipfile.ZipFile(stream, "w") as archive:
                 _write_columns(archive, map(_as_arrays, tables), _folder_of(name))
         else:
-            _write_tables(stream, ending(name)[0], tables)
+            write_tables_to(stream, ending(name)[0], tables)
 
 
 def _folder_of(path: str) -> str | None:
     return os.path.dirname(local_path(path) or "") or None
 
 
-def _write_tables(stream: IO[bytes], form: str, tables: Iterator[pa.Table]) -> None:
+def write_tables_to(stream: IO[bytes], form: str, tables: Iterator[pa.Table]) -> None:
+    """Write tables of the same columns to a stream, in the format of the ending `form`."""
     first = next(tables, None)
     if first is None:
         raise HamaError("there is no table to write")

@@ -75,7 +75,7 @@ def test_a_folder_replaces_only_an_earlier_result(ws, tmp_path, monkeypatch, sha
     assert sorted(os.listdir(folder)) == ["_SUCCESS", "part-00000.parquet"]
 
     with monkeypatch.context() as patch:
-        patch.setattr("hama_ops.formats.writers._write_tables", lambda *_: os.listdir("/absent"))
+        patch.setattr("hama_ops.formats.writers.write_tables_to", lambda *_: os.listdir("/absent"))
         for path in (folder, f"{tmp_path}/new/"):
             with pytest.raises(hama.InputError, match="cannot write"):
                 hama.components(ws.graph([5], [6])).write(path)
