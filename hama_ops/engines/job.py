@@ -22,6 +22,7 @@ from hama_ops.storage.notes import Notes
 
 LISTED_AFTER_SECONDS = 1.0  # a shorter job never touches the store
 NOTE_SECONDS = 2.0
+CURVE_POINTS = 200
 
 _current: ContextVar[Job | None] = ContextVar("hama_job", default=None)
 
@@ -63,6 +64,7 @@ class Job:
         self._created = datetime.now(UTC)
         self._started = self._noted = time.monotonic()
         self._progress = Progress(name, None)
+        self._curve: list[tuple[float, float, float | None]] = []  # seconds, iteration, residual
         self._record: Notes | None = None
         self._clusters: list[Cluster] = []
         self._task_cache: TaskCache | None = None
@@ -75,13 +77,27 @@ class Job:
             "driver": f"{socket.gethostname()}:{os.getpid()}",
             "started": self._created.isoformat(timespec="seconds"),
             "origin": self.origin,
+            "curve": list(self._curve),
             **asdict(self._progress),
         }
 
     def advance(self, progress: Progress) -> None:
+        if "iteration" in progress.figures:
+            self._add_to_curve(progress)
+        elif progress.stage != self._progress.stage:
+            self._curve = []
         self._progress = progress
         report(progress)
         self.poll()
+
+    def _add_to_curve(self, progress: Progress) -> None:
+        iteration, curve = progress.figures["iteration"], self._curve
+        if progress.stage != self._progress.stage or (curve and iteration < curve[-1][1]):
+            curve.clear()
+        if len(curve) >= CURVE_POINTS:
+            del curve[1::2]
+        seconds = round(time.monotonic() - self._started, 3)
+        curve.append((seconds, iteration, progress.figures.get("residual")))
 
     def poll(self) -> None:
         """Called while the driver waits: keeps the job's record fresh, and heeds a cancel."""

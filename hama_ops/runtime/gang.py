@@ -12,6 +12,7 @@ from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Call, Cluster, Future, Key, new_token, release
 from hama_ops.runtime.gang_worker import Ticket, run_epoch
 from hama_ops.runtime.links import LinkCut
+from hama_ops.runtime.progress import Progress
 from hama_ops.settings import log
 
 GRACE_SECONDS = 2  # for the error of the member that failed first to arrive
@@ -42,6 +43,7 @@ class Gang:
         self._workers = list(workers)
         self._poll = poll
         self._epoch = 0
+        self._bar: tuple[str, int, int] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -59,6 +61,14 @@ class Gang:
         name = f"{self._stage}-result-{new_token()}"
         return [self._cluster.expect((name, index)) for index in range(count)]
 
+    def show(self, progress: Progress, supersteps: int) -> None:
+        """Set the loop's bar in the dashboard. It travels with the next epoch's request."""
+        if progress.fraction is not None and math.isfinite(progress.fraction):
+            self._bar = f"{self._stage} %", min(99, max(0, int(100 * progress.fraction))), 100
+        else:
+            steps = int(progress.figures.get("iteration", supersteps))
+            self._bar = f"{self._stage} steps", steps, steps + 1
+
     def epoch(self, work: Sequence[Work], label: str = "epoch") -> list[Any]:
         """Run one epoch on every member, and return what each reports."""
         calls: dict[Key, Call] = {}
@@ -68,7 +78,7 @@ class Gang:
             calls[key] = Call(partial(run_epoch, ticket, function), needs, worker)
         needs = [key for _, keys in work for key in keys]
         if not self._cluster.ask(
-            "admit", self._check, gang=self._name, keys=list(calls), needs=needs
+            "admit", self._check, gang=self._name, keys=list(calls), needs=needs, bar=self._bar
         ):
             raise self._lost()
         self._epoch += 1

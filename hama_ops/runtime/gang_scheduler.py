@@ -8,9 +8,12 @@ gang's members to each other, and ends the gang when its driver or one of its wo
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+from hama_ops.runtime import internals
 from hama_ops.runtime.membership import Membership
 
 SUBMIT_SECONDS = 60  # a driver that holds a lease this long without using it is taken for frozen
@@ -26,6 +29,9 @@ class _Gang:
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     needs: list[Any] = field(default_factory=list)  # keys of this epoch's inputs
     running: set[Any] = field(default_factory=set)  # keys of this epoch's unfinished tasks
+    bar_name: str = ""  # in the dashboard's Progress panel
+    set_bar: Callable[[int, int], None] = lambda done, total: None
+    cleanup: ExitStack = field(default_factory=ExitStack)
 
 
 class GangScheduler:
@@ -49,10 +55,17 @@ class GangScheduler:
             self.gangs[gang] = _Gang(client, list(workers))
         return willing
 
-    async def admit(self, gang: str, keys: list[Any], needs: list[Any]) -> bool:
-        """Wait for the lease of one epoch. False if the gang has ended."""
+    async def admit(
+        self, gang: str, keys: list[Any], needs: list[Any], bar: tuple[str, int, int] | None = None
+    ) -> bool:
+        """Wait for the lease of one epoch. False if the gang has ended.
+
+        `bar` is a name, with how much of the loop is done and of how much, for the dashboard.
+        """
         if not (entry := self.gangs.get(gang)):
             return False
+        if bar:
+            self._show(entry, *bar)
         self._release(gang)
         entry.running, entry.needs = set(keys), []
         entry.admitted.clear()
@@ -100,6 +113,7 @@ class GangScheduler:
         entry.admitted.set()
         entry.met.set()
         entry.ended.set()
+        entry.cleanup.close()
         self._release(gang)
 
     def finished(self, key: Any) -> None:
@@ -120,6 +134,13 @@ class GangScheduler:
             self.end(gang)
         for gang in [name for name in self.queue if not self._supplied(self.gangs[name])]:
             self.end(gang)
+
+    def _show(self, entry: _Gang, name: str, done: int, total: int) -> None:
+        if name != entry.bar_name:
+            entry.cleanup.close()
+            bar = internals.progress_bar(self.scheduler, name)
+            entry.bar_name, entry.set_bar = name, entry.cleanup.enter_context(bar)
+        entry.set_bar(done, total)
 
     def _supplied(self, entry: _Gang) -> bool:
         tasks = map(self.scheduler.tasks.get, entry.needs)

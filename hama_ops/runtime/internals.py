@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import functools
+import itertools
 import math
 import pickle
 import socket
@@ -24,7 +25,7 @@ from distributed.comm import Comm, CommClosedError, tcp
 from distributed.comm.inproc import global_manager
 from distributed.core import Server
 from distributed.protocol.serialize import _nested_deserialize
-from distributed.scheduler import TaskState
+from distributed.scheduler import TaskPrefix, TaskState
 from distributed.scheduler import heartbeat_interval as heartbeat_interval
 from distributed.spill import HandledError, SpillBuffer
 from distributed.stealing import fast_tasks as fast_tasks
@@ -126,6 +127,23 @@ async def run_at(
     if answer["status"] != "OK":
         raise RuntimeError(answer["exception_text"])
     return _nested_deserialize(answer)["result"]  # the scheduler leaves messages serialised
+
+
+@contextmanager
+def progress_bar(scheduler: Scheduler, name: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar in the dashboard's Progress panel. Gives a function that sets its done and its total.
+
+    The panel draws the counts of each prefix of tasks. This prefix has counts and no task, so
+    nothing is scheduled, and an adaptive cluster sees no work in it.
+    """
+    names = (f"{name} {number}" if number > 1 else name for number in itertools.count(1))
+    prefix = TaskPrefix(next(free for free in names if free not in scheduler.task_prefixes))
+    scheduler.task_prefixes[prefix.name] = prefix
+    try:
+        yield lambda done, total: prefix.states.update({"released": done, "waiting": total - done})
+    finally:
+        if not prefix.groups:  # or someone's tasks have come to bear the name
+            scheduler.task_prefixes.pop(prefix.name, None)
 
 
 def screen_http(server: Scheduler, welcome: Callable[[socket.socket], bool]) -> None:

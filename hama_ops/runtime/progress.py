@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class WorkerPace:
+    """How one worker of a loop did in the last epoch."""
+
+    address: str
+    partitions: int
+    seconds: float  # of work for a superstep, summed over its partitions and without waits
+    cpu_share: float  # the part of those seconds for which it had a processor
 
 
 @dataclass(frozen=True)
@@ -15,6 +25,7 @@ class Progress:
     stage: str
     fraction: float | None
     figures: Mapping[str, float] = field(default_factory=dict)  # such as iteration and residual
+    workers: Sequence[WorkerPace] = field(default=(), repr=False)  # of a loop
 
 
 Listener = Callable[[Progress], None]

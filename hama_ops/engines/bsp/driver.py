@@ -27,7 +27,7 @@ from hama_ops.engines.vertex import Persisted, Recipe, place_of
 from hama_ops.errors import WorkerLost
 from hama_ops.runtime.cluster import Cluster, Future, WorkerInfo
 from hama_ops.runtime.gang import Gang, Work
-from hama_ops.runtime.progress import Progress
+from hama_ops.runtime.progress import Progress, WorkerPace
 
 EPOCH_SECONDS = 1.0
 RESIDENT_SHARE = 0.4  # of a worker's memory; if its partitions take more, they stream from disk
@@ -114,12 +114,15 @@ class Driver:
             work = self._bring(gang, orders, members, workers)
             try:
                 while not self._homes:
+                    before = reports[0].supersteps if reports else 0
                     reports = gang.epoch(work)
                     self._states = None
                     if not (progress := reports[0].progress):
                         told = {i: value for member in reports for i, value in member.told.items()}
                         return results, [told[index] for index in range(len(homes))]
                     self._ask_for(self._demand([w for w in workers if w.address in members]))
+                    gang.show(progress, reports[0].supersteps)
+                    progress = replace(progress, workers=_paces(members, reports, before))
                     self._between_epochs(gang, homes, progress, reports)
                     work = [(epochs.advance, ())] * len(members)
             finally:
@@ -201,6 +204,19 @@ class Driver:
         total.supersteps += max((report.supersteps for report in reports), default=0)
         total.messages += sum(report.messages for report in reports)
         total.bytes_moved += sum(report.bytes_sent for report in reports)
+
+
+def _paces(members: list[str], reports: list[EpochReport], before: int) -> list[WorkerPace]:
+    """`before` is the count of supersteps at the start of the epoch."""
+    return [
+        WorkerPace(
+            address,
+            len(report.cpu_seconds),
+            report.busy_seconds / max(1, report.supersteps - before),
+            sum(report.cpu_seconds) / report.busy_seconds if report.busy_seconds else 1.0,
+        )
+        for address, report in zip(members, reports, strict=True)
+    ]
 
 
 def _must_stream(inputs: int, state: float, limit: int) -> bool:
