@@ -109,6 +109,16 @@ class Frontier:
         self.offer(*await self._halo.send(numbers[:sent], offers[:sent]))
 
 
+def distances_from(edges: Edges, source: int) -> np.ndarray:
+    """Within one piece that holds the whole graph. No weight may be negative."""
+    rows = len(edges[0]) - 1
+    distance, outbox = np.full(rows, np.inf), (np.empty(0, np.uint32), np.empty(0))
+    heap = np.empty(rows + 1), np.empty(rows + 1, np.uint32), np.zeros(rows, np.uint32)
+    size = _offer(edges[0], distance, heap, 0, np.array([source], np.uint32), np.zeros(1))
+    _expand(edges, distance, heap, size, distance.copy(), (0, rows), 2**62, outbox, 1.0, False)
+    return distance
+
+
 _0, _1 = np.uint64(0), np.uint64(1)  # with a plain 1, numba would make the positions signed
 
 

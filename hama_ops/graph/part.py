@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,13 @@ class Part:
             return length, list(columns)
         return len(self.needs), [locate(self.needs, column) for column in columns]
 
+    def emptied(self) -> Part:
+        """A part of the same kind without rows."""
+        arrays: dict[str, Any] = {
+            name: None if a is None else a[:0] for name, a in vars(self).items()
+        }
+        return replace(Part(**arrays), indptr=self.indptr[:1])
+
     def rows(self) -> np.ndarray:
         """The row of each distinct edge."""
         return np.repeat(np.arange(len(self), dtype=np.uint32), np.diff(self.indptr).astype(int))
@@ -75,6 +83,15 @@ def offsets(counts: np.ndarray) -> np.ndarray:
     indptr = np.zeros(len(counts) + 1, np.uint64)
     np.cumsum(counts, dtype=np.uint64, out=indptr[1:])
     return indptr.astype(np.uint32) if indptr[-1] < 2**32 else indptr
+
+
+def join_edges(pieces: list[Edges]) -> Edges:
+    """The rows of all pieces, one after another."""
+    if len(full := [piece for piece in pieces if len(piece[0]) > 1]) == 1:
+        return full[0]
+    indptrs, others, weights = zip(*pieces, strict=True)
+    lengths = np.concatenate([np.diff(indptr) for indptr in indptrs])
+    return offsets(lengths), np.concatenate(others), np.concatenate(weights)
 
 
 def tally(numbers: np.ndarray, length: int) -> np.ndarray:

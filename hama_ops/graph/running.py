@@ -28,13 +28,23 @@ STATE_BYTES = 130  # for each vertex, at the peak of the larger algorithms
 
 
 def run(
-    graph: Graph, name: str, program: Program, rules: Any, *stages: Sequence[Any], **settings: Any
+    graph: Graph,
+    name: str,
+    program: Program,
+    rules: Any,
+    *stages: Sequence[Any],
+    each: int = 1,
+    **settings: Any,
 ) -> VertexValues:
     """Run `program(peer, part, one of each stage..., rules)`, which ends with `finish`.
 
-    `settings` go into the result's lineage.
+    `settings` go into the result's lineage. For work that does not follow the rows, the loop has
+    `each` partitions for one of the graph's: that one, and others whose parts are empty.
     """
-    arguments = [(*given, rules) for given in zip(graph.parts(), *stages, strict=True)]
+    arguments = []
+    for given in zip(graph.parts(), *stages, strict=True):
+        empty = Vertex(name, Part.emptied, given[0], place=given[0].place)
+        arguments += [(*given, rules)] + [(*[empty] * len(given), rules)] * (each - 1)
     finished = run_loop(
         graph.context.cluster,
         name,
@@ -44,7 +54,8 @@ def run(
     )
     columns, facts = finished.told[0]
     lineage = derived(name, graph.lineage, **settings)
-    return VertexValues(graph.context, finished.kept, columns, graph.vertex_count, lineage, facts)
+    shards = finished.kept[::each]
+    return VertexValues(graph.context, shards, columns, graph.vertex_count, lineage, facts)
 
 
 def require_room(graph: Graph, name: str, vertex: int, ghost: int, edge: int = 0) -> None:

@@ -136,6 +136,22 @@ def communities(
     return _result(loaded, found)
 
 
+@job(GRAPH_OPTIONS, "table", "hama betweenness roads.gr --samples 256 -o busiest.csv")
+def betweenness(
+    inputs: Inputs,
+    graph: GraphOperand,
+    *,
+    samples: Annotated[int, "Vertices to start from. With all of them it is exact."] = 64,
+    seed: Seed = 0,
+    weighted: Annotated[bool, "Take the edges' weights for their lengths."] = False,
+    normalized: Annotated[bool, "Divide by the number of pairs of vertices."] = False,
+) -> Result:
+    """Estimate how many shortest paths pass through each vertex."""
+    loaded = inputs.graph(graph)
+    found = hama.betweenness(loaded, samples, seed=seed, weighted=weighted, normalized=normalized)
+    return _result(loaded, found)
+
+
 @job(GRAPH_OPTIONS, "table", "hama clustering-coefficient edges.txt -o clustering.csv")
 def clustering_coefficient(inputs: Inputs, graph: GraphOperand) -> Result:
     """Find how fully each vertex's neighbours are linked to each other."""

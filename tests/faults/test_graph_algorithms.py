@@ -1,10 +1,15 @@
 """Every graph algorithm loses a worker in the middle of its loop."""
 
+from functools import partial
+
 import pytest
 
 from hama_ops.engines.bsp.balance import Balance
 from tests.faults.faults import KILL, Fault, eager_checkpoints, striking
 from tests.graph.every import ALGORITHMS, tangle
+
+# Two samples end before the fault strikes.
+ALGORITHMS = ALGORITHMS | {"betweenness": partial(ALGORITHMS["betweenness"], samples=None)}
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -20,6 +20,7 @@ def gossip(vertex, messages):
 
 
 ALGORITHMS = {
+    "betweenness": partial(hama.betweenness, samples=2, weighted=True),
     "bfs": partial(hama.bfs, source=0, predecessors=True),
     "clustering": hama.clustering_coefficient,
     "communities": partial(hama.communities, weighted=True),

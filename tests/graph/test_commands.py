@@ -45,6 +45,7 @@ def run(cli, ws, tmp_path, monkeypatch):
         ("communities g.csv --weighted", {"count": 2}, "id,community,size 1,1,2 2,1,2 3,3,2 4,3,2"),
         ("triangle-count g.csv", {"total": 1}, "id,triangles 1,1 2,1 3,1 4,0"),
         ("clustering-coefficient g.csv", {}, f"id,coefficient 1,0.5 2,0.5 3,{1 / 6} 4,0.0"),
+        ("betweenness g.csv", {"exact": True}, "id,betweenness 1,1.0 2,2.0 3,3.0 4,0.0"),
         ("k-core g.csv", {"largest": 2}, "id,core 1,2 2,2 3,2 4,1"),
         ("degrees g.csv --direction out", {}, "id,degree 1,1 2,1 3,2 4,0"),
         ("pagerank g.csv --source 4", {"iterations": 1}, "id,rank 1,0.0 2,0.0 3,0.0 4,1.0"),

@@ -1,5 +1,6 @@
 """The built-in graph algorithms, one a file."""
 
+from hama_ops.graph.algorithms.betweenness import betweenness
 from hama_ops.graph.algorithms.bfs import bfs
 from hama_ops.graph.algorithms.communities import communities
 from hama_ops.graph.algorithms.components import components
@@ -11,6 +12,7 @@ from hama_ops.graph.algorithms.sssp import sssp
 from hama_ops.graph.algorithms.triangles import clustering_coefficient, triangle_count
 
 __all__ = [
+    "betweenness",
     "bfs",
     "clustering_coefficient",
     "communities",
