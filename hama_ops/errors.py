@@ -53,7 +53,7 @@ class NotConverged(HamaError):
     Attributes
     ----------
     result : object
-        What the call would have returned, as far as it got, such as a `Solution`.
+        What the call would have returned, as far as it got, such as a `Solution`, or None.
 
     Examples
     --------

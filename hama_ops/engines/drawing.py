@@ -48,7 +48,13 @@ class Arrow:
 
 @dataclass(frozen=True, repr=False)
 class Drawing:
-    """Boxes in running order. A notebook shows it inline, with no program or web site to help."""
+    """A plan as boxes and arrows, from `draw`. A notebook shows it inline, with nothing installed.
+
+    Examples
+    --------
+    >>> hama.draw(ws.poisson(30)).svg
+    '<svg...'
+    """
 
     boxes: Sequence[Box]
     arrows: Sequence[Arrow]
@@ -60,7 +66,22 @@ class Drawing:
         return self.svg
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write the form that the name ends in: .svg, .dot, .gv or .mmd."""
+        """Write the drawing to a file.
+
+        Parameters
+        ----------
+        path : str or path
+            Its ending chooses the form: .svg, .dot or .gv for Graphviz, or .mmd for Mermaid.
+
+        Raises
+        ------
+        InputError
+            For another ending, or a file that cannot be written.
+
+        Examples
+        --------
+        >>> hama.draw(ws.poisson(30)).write("plan.mmd")
+        """
         file = Path(path)
         if file.suffix.lower() not in ENDINGS:
             raise InputError(f"a drawing's name ends in {', '.join(ENDINGS)}, unlike {file.name!r}")
@@ -71,6 +92,7 @@ class Drawing:
 
     @property
     def dot(self) -> str:
+        """The drawing in Graphviz's language."""
         lines = ["digraph plan {", "  node [shape=box, style=rounded];"]
         for index, box in enumerate(self.boxes):
             lines.append(f"  n{index} [label={_dot(box.lines)}{', peripheries=2' * box.loop}];")
@@ -80,6 +102,7 @@ class Drawing:
 
     @property
     def mermaid(self) -> str:
+        """The drawing as a Mermaid flowchart."""
         lines = ["flowchart TD"]
         for index, box in enumerate(self.boxes):
             label = _mermaid(box.lines)
@@ -91,6 +114,7 @@ class Drawing:
 
     @property
     def svg(self) -> str:
+        """The drawing as an SVG image."""
         frames = self._frames()
         width = max((x + w for x, _, w, _ in frames), default=0) + GAP
         height = max((y + h for _, y, _, h in frames), default=0) + GAP

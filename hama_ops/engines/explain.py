@@ -48,7 +48,21 @@ def traffic_bytes(graph: Sequence[Vertex], workers: Sequence[WorkerInfo]) -> int
 
 
 class Plan:
-    """The stages that lead to `outputs`, in running order. On the bsp engine the last is a loop."""
+    """What a job would run, from `explain`. It prints as a table, and a notebook draws it.
+
+    Attributes
+    ----------
+    engine : str
+        "dag", "bsp" or "mapreduce". On "bsp", the last stage is a loop.
+    stages : list
+        In running order, each with `name`, `vertices`, `kernel`, `loop`, and the forecasts
+        `output_bytes` and `peak_bytes`, which are 0 where there is none.
+
+    Examples
+    --------
+    >>> [stage.name for stage in hama.explain(ws.poisson(30)).stages]
+    ['poisson']
+    """
 
     def __init__(
         self, outputs: Sequence[Vertex], workers: Sequence[WorkerInfo], engine: str = "dag"
@@ -74,7 +88,19 @@ class Plan:
             self.stages.append(Stage(name, len(vertices), output, peak, note, note == LOOP_NOTE))
 
     def summary(self) -> dict[str, Any]:
-        """The plan as values that fit JSON. An edge is [from stage, to stage, channels]."""
+        """Give the plan as values that fit JSON.
+
+        Returns
+        -------
+        dict
+            With `engine`, `workers`, `stages`, `edges`, `notes`, `peak_bytes` and `traffic_bytes`.
+            An edge is [from stage, to stage, channels].
+
+        Examples
+        --------
+        >>> hama.explain(ws.poisson(30)).summary()["traffic_bytes"]
+        0
+        """
         channels = Counter(
             (self._stage_of[source], self._stage_of[vertex])
             for vertex in self._graph
@@ -114,7 +140,27 @@ class Plan:
         return self.draw().svg
 
     def draw(self, vertices: bool = False) -> Drawing:
-        """A box for each stage, or for each vertex."""
+        """Draw the plan as boxes and arrows.
+
+        Parameters
+        ----------
+        vertices : bool
+            Draw a box for each vertex, instead of one for each stage.
+
+        Returns
+        -------
+        Drawing
+
+        Raises
+        ------
+        InputError
+            If that would be more than 500 vertices.
+
+        Examples
+        --------
+        >>> hama.explain(ws.poisson(30)).draw().dot
+        'digraph...'
+        """
         if not vertices:
             return self._draw_stages()
         if len(self._graph) > DRAWN_VERTICES:

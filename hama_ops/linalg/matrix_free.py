@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hama_ops.engines.bsp import Peer
 from hama_ops.engines.dag import scatter
@@ -16,26 +17,51 @@ from hama_ops.engines.shipping import Cargo
 from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError, whole_number
 from hama_ops.linalg.matrix.layout import Splits
+from hama_ops.linalg.matrix.matrix import MatrixLike
 from hama_ops.linalg.operator import Operator, Rows
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout
 from hama_ops.runtime.cluster import Cluster
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 PROBES = 6
 
 
 @dataclass(frozen=True)
 class MatrixFree(Rows):
-    """A square, real operator for `solve`, as A or as the preconditioner.
+    """A square, real operator that is given by its product, as A or as a preconditioner of `solve`.
 
-    `product(rows, x)` gives the slice `rows` of A x, for a vector x as long as `size`.
-    `needs(rows)` gives the positions of x that it reads; only those are sent, and are valid.
-    Without `needs`, all are. `partitions` is how many slices there are.
+    Parameters
+    ----------
+    product : callable
+        `product(rows, x)` gives the slice `rows` of A x, for a vector x as long as `size`.
+    size : int
+        The number of rows and of columns.
+    needs : callable, optional
+        `needs(rows)` gives the positions of x that `product` reads for those rows. Only those are
+        sent, and the rest of x is not valid. Without it, all of x is sent.
+    partitions : int, optional
+        How many slices there are.
+    whole : bool
+        Call `product(x)` instead, once in each worker, for all rows.
+
+    Raises
+    ------
+    InputError
+        If `size` is below 1, or `product` or `needs` is not a function.
+
+    Examples
+    --------
+    >>> twice = hama.MatrixFree(lambda rows, x: 2 * x[rows], size=3)
+    >>> hama.solve(twice, [2.0, 4.0, 6.0]).x.to_numpy().round(6)
+    array([1., 2., 3.])
     """
 
     product: Callable[..., np.ndarray]
     size: int
-    needs: Callable[[slice], Any] | None = None
+    needs: Callable[[slice], ArrayLike] | None = None
     partitions: int | None = None
     whole: bool = False  # `product` takes x alone, and gives all rows
 
@@ -48,15 +74,17 @@ class MatrixFree(Rows):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The number of rows and of columns."""
         return self.size, self.size
 
     def parts(self, cluster: Cluster, splits: Splits, name: str) -> list[Any]:
-        """What each partition of a loop takes in place of a panel."""
+        """Internal: what each partition of a loop takes in place of a panel."""
         if cluster.embedded:  # so it need not be picklable, which SuperLU's factors are not
             return scatter(cluster, "operator", [self]) * (len(splits) - 1)
         return [Cargo().code(name, self)] * (len(splits) - 1)
 
     async def operator(self, layout: Layout, exponent: int) -> Operator:
+        """Internal: a partition's operator inside a loop."""
         rows = slice(layout.first, layout.stop)
         needs = np.arange(self.size) if self.needs is None else np.asarray(self.needs(rows)).ravel()
         if needs.size and (
@@ -64,6 +92,9 @@ class MatrixFree(Rows):
         ):
             raise InputError(f"needs must give positions from 0 to {self.size - 1}")
         return _FunctionOperator(self, Halo(layout, needs.astype(np.uint32), shared=True))
+
+
+OperatorLike: TypeAlias = "MatrixLike | MatrixFree | LinearOperator"
 
 
 class _FunctionOperator(Operator):

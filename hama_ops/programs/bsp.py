@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.engines.fingerprint import ITERATION_LIMIT
@@ -20,18 +20,55 @@ from hama_ops.programs.copies import private
 from hama_ops.programs.identity import run_digest
 from hama_ops.programs.runner import Runner, context_for, runner_for
 
+if TYPE_CHECKING:
+    from hama_ops.workspace import Workspace
+
+T = TypeVar("T")
+State = TypeVar("State")
+
 
 def bsp(
-    program: Callable[..., Awaitable[Any]],
-    data: Any,
-    *arguments: Any,
+    program: Callable[..., Awaitable[T]],
+    data: Matrix | Iterable[object] | int,
+    *arguments: object,
     debug: bool = False,
-    workspace: Any = None,
-) -> list[Any]:
-    """Run `async program(peer, partition, *arguments)` on each partition, and list the results.
+    workspace: Workspace | None = None,
+) -> list[T]:
+    """Run your own bulk-synchronous (BSP) program, with a peer for each partition of the data.
 
-    `data` is a list of partitions, or a Matrix for its bands of rows. If it is a number, that many
-    peers run `program(peer, *arguments)`. `debug` runs them in turn in the calling thread.
+    Parameters
+    ----------
+    program : async function
+        ``program(peer, partition, *arguments)``, where `peer` is a `UserPeer`. All peers must
+        await the same calls in the same order.
+    data : list, Matrix or int
+        The partitions; a Matrix, of which each peer gets a band of rows; or a number of peers,
+        which then run ``program(peer, *arguments)``.
+    *arguments
+        Passed to every peer.
+    debug : bool
+        Run everything in the calling thread, where `breakpoint()` and `print` work.
+    workspace : Workspace, optional
+        Where to run. By default that of the data, else the newest one.
+
+    Returns
+    -------
+    list
+        What each peer returned.
+
+    Raises
+    ------
+    ProgramError
+        If the program raises.
+    InputError
+        If it is not `async`, lacks an `await`, or its peers make different calls.
+
+    Examples
+    --------
+    >>> async def share(peer, numbers):
+    ...     return sum(numbers) / await peer.sum(sum(numbers))
+    >>> hama.bsp(share, [[1, 2], [3, 6]])
+    [0.25, 0.75]
     """
     if not inspect.iscoroutinefunction(function("the program", program)):
         raise InputError(
@@ -95,7 +132,26 @@ async def _host(peer: Peer, given: _Given, digest: str, *partition: Any) -> Outc
 
 
 class UserPeer:
-    """One of `count` peers. All must await the same calls, in the same order."""
+    """What a `bsp` program gets as `peer`: its place among the peers, and the calls between them.
+
+    All peers must await the same calls, in the same order.
+
+    Attributes
+    ----------
+    index : int
+        Which peer this is, from 0.
+    count : int
+        How many peers there are.
+    restored : object
+        The state to go on from, out of an earlier `tick`, or None at a fresh start.
+
+    Examples
+    --------
+    >>> async def place(peer):
+    ...     return peer.index, peer.count
+    >>> hama.bsp(place, 2)
+    [(0, 2), (1, 2)]
+    """
 
     def __init__(self, peer: Peer) -> None:
         self.index = peer.index
@@ -106,6 +162,7 @@ class UserPeer:
         self._pending: str | None = None
 
     def require_awaited(self, cause: Exception | None = None) -> None:
+        """Internal: refuse to go on while a call has not been awaited."""
         if self._pending:
             call = f"peer.{self._pending}(...)"
             raise InputError(f"{call} was never awaited: write `await {call}`") from cause
@@ -124,8 +181,29 @@ class UserPeer:
 
         return _Call(start)
 
-    def send(self, target: int, message: Any) -> None:
-        """Queue a copy of the message for the next `sync`."""
+    def send(self, target: int, message: object) -> None:
+        """Queue a copy of a message, which the next `sync` delivers.
+
+        Parameters
+        ----------
+        target : int
+            The index of the peer that gets it.
+        message : object
+            Anything that pickles.
+
+        Raises
+        ------
+        InputError
+            If there is no such peer.
+
+        Examples
+        --------
+        >>> async def program(peer):
+        ...     peer.send((peer.index + 1) % peer.count, peer.index)
+        ...     return await peer.sync()
+        >>> hama.bsp(program, 3)
+        [[2], [0], [1]]
+        """
         self.require_awaited()
         if target not in range(self.count):
             raise InputError(f"there is no peer {brief(target)}: they are 0 to {self.count - 1}")
@@ -133,36 +211,185 @@ class UserPeer:
         self._peer.send(int(target), private(message))
 
     def sync(self) -> Awaitable[list[Any]]:
-        """Deliver what was sent. Gives this peer's messages, by sender, then as sent."""
+        """Deliver what all peers have sent.
+
+        Returns
+        -------
+        awaitable of list
+            This peer's messages, by sender and then as sent.
+
+        Examples
+        --------
+        >>> async def program(peer):
+        ...     peer.send(0, peer.index)
+        ...     return await peer.sync()
+        >>> hama.bsp(program, 3)
+        [[0, 1, 2], [], []]
+        """
         self.unsent = False
         return self._call("sync")
 
-    def barrier(self) -> Awaitable[Any]:
+    def barrier(self) -> Awaitable[None]:
+        """Wait until every peer has come this far.
+
+        Returns
+        -------
+        awaitable
+
+        Examples
+        --------
+        >>> async def program(peer):
+        ...     await peer.barrier()
+        >>> hama.bsp(program, 3)
+        [None, None, None]
+        """
         return self._call("barrier")
 
-    def all_gather(self, value: Any) -> Awaitable[list[Any]]:
-        """Every peer's value, in the peers' order."""
+    def all_gather(self, value: T) -> Awaitable[list[T]]:
+        """Collect every peer's value, in the peers' order.
+
+        Parameters
+        ----------
+        value : object
+            This peer's share.
+
+        Returns
+        -------
+        awaitable of list
+            The same for every peer.
+
+        Examples
+        --------
+        >>> async def program(peer):
+        ...     return await peer.all_gather(10 * peer.index)
+        >>> hama.bsp(program, 2)
+        [[0, 10], [0, 10]]
+        """
         return self._call("all_gather", private(value))
 
-    def all_reduce(self, value: Any, combine: Callable[[Any, Any], Any]) -> Awaitable[Any]:
-        """The values, combined two at a time in the peers' order."""
+    def all_reduce(self, value: T, combine: Callable[[T, T], T]) -> Awaitable[T]:
+        """Combine every peer's value, from left to right in the peers' order.
+
+        Parameters
+        ----------
+        value : object
+            This peer's share.
+        combine : callable
+            Makes one value of two. It need not be associative.
+
+        Returns
+        -------
+        awaitable
+            The same for every peer.
+
+        Examples
+        --------
+        >>> async def program(peer):
+        ...     return await peer.all_reduce("abc"[peer.index], lambda a, b: a + b)
+        >>> hama.bsp(program, 3)
+        ['abc', 'abc', 'abc']
+        """
         return self._call("all_reduce", private(value), combine)
 
-    def sum(self, value: Any) -> Awaitable[Any]:
-        """The sum of numbers or arrays. Tuples are summed item by item."""
+    def sum(self, value: T) -> Awaitable[T]:
+        """Add up every peer's value. Tuples are summed item by item.
+
+        Parameters
+        ----------
+        value : number, array or tuple
+            This peer's share.
+
+        Returns
+        -------
+        awaitable
+            The same for every peer.
+
+        Examples
+        --------
+        >>> async def program(peer):
+        ...     return await peer.sum(peer.index)
+        >>> hama.bsp(program, 3)
+        [3, 3, 3]
+        """
         return self._call("sum", private(value))
 
-    def min(self, value: Any) -> Awaitable[Any]:
+    def min(self, value: T) -> Awaitable[T]:
+        """Find the least of every peer's value; of arrays, entry by entry.
+
+        Parameters
+        ----------
+        value : number or array
+            This peer's share.
+
+        Returns
+        -------
+        awaitable
+            The same for every peer.
+
+        Examples
+        --------
+        >>> async def program(peer):
+        ...     return int(await peer.min(peer.index))
+        >>> hama.bsp(program, 3)
+        [0, 0, 0]
+        """
         return self._call("min", private(value))
 
-    def max(self, value: Any) -> Awaitable[Any]:
+    def max(self, value: T) -> Awaitable[T]:
+        """Find the greatest of every peer's value; of arrays, entry by entry.
+
+        Parameters
+        ----------
+        value : number or array
+            This peer's share.
+
+        Returns
+        -------
+        awaitable
+            The same for every peer.
+
+        Examples
+        --------
+        >>> async def program(peer):
+        ...     return int(await peer.max(peer.index))
+        >>> hama.bsp(program, 3)
+        [2, 2, 2]
+        """
         return self._call("max", private(value))
 
     def tick(
-        self, state: Any = None, fraction: float | None = None, **figures: float
+        self, state: object = None, fraction: float | None = None, **figures: float
     ) -> Awaitable[None]:
-        """End a superstep. After a lost worker the program starts again, with a `state` from one
-        of its ticks as `peer.restored`. `fraction` and `figures` are shown as progress."""
+        """End a superstep: show progress, and offer a state for a checkpoint.
+
+        Tick about once a second, or more often. After a lost worker the program starts again,
+        with the `state` of one of its ticks as `peer.restored`.
+
+        Parameters
+        ----------
+        state : object, optional
+            Numbers, strings and arrays, or lists, tuples, sets and dicts of those. It is not
+            saved while this peer has messages that no `sync` has delivered.
+        fraction : float, optional
+            How far the program is, from 0 to 1.
+        **figures : float
+            Numbers to show as progress, such as a residual.
+
+        Returns
+        -------
+        awaitable
+
+        Examples
+        --------
+        >>> async def program(peer):
+        ...     done = peer.restored or 0
+        ...     while done < 5:
+        ...         done += 1
+        ...         await peer.tick(done, done / 5)
+        ...     return done
+        >>> hama.bsp(program, 2)
+        [5, 5]
+        """
         saved: Any = None if state is None or self.unsent else partial(dict, state=state)
         return self._call("tick", saved, fraction, **figures)
 
@@ -200,10 +427,25 @@ class _Call:
 
 
 @dataclass(frozen=True)
-class Iterated:
-    """Where a nested map ended."""
+class Iterated(Generic[State]):
+    """The result of `iterate`.
 
-    state: Any
+    Attributes
+    ----------
+    state : object
+        The last state.
+    iterations : int
+        How many times the state was updated.
+    converged : bool
+        False only in the `result` of a `NotConverged`.
+
+    Examples
+    --------
+    >>> hama.iterate(max, [1, 2], 0, update=lambda _, parts: sum(parts), max_iterations=1)
+    Iterated(state=3, iterations=1, converged=True)
+    """
+
+    state: State
     iterations: int
     converged: bool
 
@@ -218,22 +460,64 @@ class _Nested(Portable):
 
 
 def iterate(
-    step: Callable[[Any, Any], Any],
-    data: Any,
-    state: Any,
+    step: Callable[[Any, State], T],
+    data: Matrix | Iterable[object] | int,
+    state: State,
     *,
-    update: Callable[[Any, list[Any]], Any],
-    until: Callable[[Any, Any], bool] | None = None,
+    update: Callable[[State, list[T]], State],
+    until: Callable[[State, State], bool] | None = None,
     max_iterations: int = 1000,
     debug: bool = False,
-    workspace: Any = None,
-) -> Iterated:
-    """The nested map of the HAMA paper, over partitions that stay on the workers:
+    workspace: Workspace | None = None,
+) -> Iterated[State]:
+    """Repeat a map over partitions that stay on the workers, and an update of a shared state.
 
-        new = update(state, [step(partition, state) for partition in data])
+    This is the nested map of the HAMA paper. Each iteration computes
+    ``new = update(state, [step(partition, state) for partition in data])``.
 
-    It repeats until `until(state, new)` holds, and raises NotConverged after `max_iterations`.
-    Without `until` it runs exactly that many times.
+    Parameters
+    ----------
+    step : callable
+        ``step(partition, state)`` gives a partition's part.
+    data : list, Matrix or int
+        The partitions; a Matrix, for its bands of rows; or n, for the numbers 0 to n - 1.
+    state : object
+        The first state.
+    update : callable
+        ``update(state, parts)`` gives the next state.
+    until : callable, optional
+        Stop when ``until(state, new)`` holds.
+    max_iterations : int
+        The limit. Without `until`, exactly this many iterations run.
+    debug : bool
+        Run everything in the calling thread, where `breakpoint()` and `print` work.
+    workspace : Workspace, optional
+        Where to run. By default that of the data, else the newest one.
+
+    Returns
+    -------
+    Iterated
+
+    Raises
+    ------
+    NotConverged
+        If `until` does not hold in time. Its `result` has the last state.
+    ProgramError
+        If one of the functions raises.
+
+    Examples
+    --------
+    The mean of numbers, by gradient descent:
+
+    >>> found = hama.iterate(
+    ...     lambda numbers, mean: np.sum(np.array(numbers) - mean),
+    ...     [[1, 2], [3, 6]],
+    ...     0.0,
+    ...     update=lambda mean, parts: mean + 0.2 * sum(parts),
+    ...     until=np.isclose,
+    ... )
+    >>> print(round(found.state, 3))
+    3.0
     """
     if isinstance(data, int):
         data = range(data)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from numbers import Real
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from hama_ops.engines import serialization, task_cache
 from hama_ops.engines.explain import Plan
@@ -28,6 +28,9 @@ from hama_ops.programs.copies import private
 from hama_ops.programs.identity import sealed_digest
 from hama_ops.programs.runner import Runner, context_for, runner_for
 from hama_ops.runtime.cluster import WorkerInfo
+
+if TYPE_CHECKING:
+    from hama_ops.workspace import Workspace
 
 FEW_VERTICES = 40  # a notebook shows a larger graph stage by stage
 SAVED_BYTES = 32 << 20  # of a result, or of its inputs: encoding copies them a few times
@@ -61,19 +64,64 @@ def stage(
     indexed: bool = False,
     split: bool = False,
 ) -> Dag:
-    """A graph of one vertex, which gets the results of its inputs as its arguments.
+    """Make a Dryad graph of one vertex, which gets the results of its inputs as its arguments.
 
-    place    from 0 to below 1: vertices of equal place share a worker
-    indexed  pass the number of the clone first
-    split    it returns an item for each vertex that it feeds, and only that item travels
+    Parameters
+    ----------
+    function_ : callable
+        What the vertex runs. The arguments come in the order of the edges.
+    name : str, optional
+        For plans, errors and the dashboard. By default the function's.
+    place : float, optional
+        From 0 to below 1. Vertices of equal place share a worker on any cluster.
+    indexed : bool
+        Pass the number of the clone as the first argument.
+    split : bool
+        The function returns an item for each vertex that it feeds, and only that item travels.
+
+    Returns
+    -------
+    Dag
+
+    Raises
+    ------
+    InputError
+        If `function_` is not a function, or `place` is out of range.
+
+    Examples
+    --------
+    >>> (hama.stage(lambda i: i * i, indexed=True) ^ 4).run()
+    [0, 1, 4, 9]
     """
     function("a stage", function_)
     name = str(getattr(function_, "__name__", "stage") if name is None else name)
     return Dag([_Node(name, function_, place=_place(place), indexed=indexed, split=split)])
 
 
-def source(values: Iterable[Any], name: str = "source") -> Dag:
-    """A graph with a vertex for each value."""
+def source(values: Iterable[object], name: str = "source") -> Dag:
+    """Make a Dryad graph with a vertex for each value, to feed stages with.
+
+    Parameters
+    ----------
+    values : iterable
+        At least one.
+    name : str
+        For plans and the dashboard.
+
+    Returns
+    -------
+    Dag
+
+    Raises
+    ------
+    InputError
+        If `values` is empty, or is a string or a dict.
+
+    Examples
+    --------
+    >>> (hama.source([3, 9, 4]) >> hama.stage(max)).run()
+    [9]
+    """
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | dict):
         raise InputError(f"source takes a list of values, not {brief(values)}")
     if not (items := list(values)):
@@ -82,7 +130,19 @@ def source(values: Iterable[Any], name: str = "source") -> Dag:
 
 
 class Dag:
-    """Vertices and edges, not yet run. It never changes: each operator gives a new graph."""
+    """A Dryad graph of your own functions, from `stage` and `source`, that has not yet run.
+
+    It never changes: each operator gives a new graph. Its inputs are the vertices that nothing
+    feeds, and its outputs those that feed nothing. ``a ^ n`` is `clone`, ``a >= b`` is `pointwise`,
+    ``a >> b`` is `all_to_all`, and ``a | b`` is `merge`. Python binds ``>>`` first, then ``^``,
+    ``|`` and ``>=``, so use brackets. A cycle is an `InputError`.
+
+    Examples
+    --------
+    >>> sums = hama.source([[1, 2], [3, 4]]) >= (hama.stage(sum) ^ 2)
+    >>> (sums >> hama.stage(max)).run()
+    [7]
+    """
 
     def __init__(self, nodes: Iterable[_Node], edges: Iterable[_Edge] = ()) -> None:
         self._nodes = list(dict.fromkeys(nodes))
@@ -113,7 +173,22 @@ class Dag:
     # Composing
 
     def clone(self, count: int) -> Dag:
-        """`count` copies side by side, spread over the workers: `graph ^ count`."""
+        """Put copies of the graph side by side, spread over the workers: ``graph ^ count``.
+
+        Parameters
+        ----------
+        count : int
+            At least 1.
+
+        Returns
+        -------
+        Dag
+
+        Examples
+        --------
+        >>> hama.stage(sum).clone(3)
+        <Dag of 3 vertices and 0 edges>
+        """
         if isinstance(count, Dag):
             raise InputError("^ takes a number, and binds less tightly than >>: write a >> (b ^ 4)")
         count = whole_number("the number of clones", count, least=1)
@@ -127,7 +202,22 @@ class Dag:
         )
 
     def at(self, place: float) -> Dag:
-        """A copy whose vertices all share the worker at `place`, from 0 to below 1."""
+        """Copy the graph, with all its vertices on one worker.
+
+        Parameters
+        ----------
+        place : float
+            From 0 to below 1. Equal places share a worker on any cluster.
+
+        Returns
+        -------
+        Dag
+
+        Examples
+        --------
+        >>> (hama.source([1, 2]).at(0.5) >> hama.stage(max).at(0.5)).run()
+        [2]
+        """
         return self._copies(1, lambda *_: {"place": _place(place)})
 
     def _copies(self, count: int, changes: Callable[[int, _Node], dict[str, Any]]) -> Dag:
@@ -138,17 +228,71 @@ class Dag:
         )
 
     def pointwise(self, other: Dag) -> Dag:
-        """Output i feeds input i; the shorter side is dealt round again: `graph >= other`."""
+        """Feed input i of another graph from output i: ``graph >= other``.
+
+        If the numbers differ, the shorter side is dealt round again.
+
+        Parameters
+        ----------
+        other : Dag
+            The graph to feed.
+
+        Returns
+        -------
+        Dag
+
+        Examples
+        --------
+        >>> hama.source([-1, -2]).pointwise(hama.stage(abs) ^ 2).run()
+        [1, 2]
+        """
         sizes = len(self._outputs), len(_graph(other)._inputs)
         return self.connect(other, ((i % sizes[0], i % sizes[1]) for i in range(max(sizes))))
 
     def all_to_all(self, other: Dag) -> Dag:
-        """Every output feeds every input: `graph >> other`."""
+        """Feed every input of another graph from every output: ``graph >> other``.
+
+        Parameters
+        ----------
+        other : Dag
+            The graph to feed.
+
+        Returns
+        -------
+        Dag
+
+        Examples
+        --------
+        >>> hama.source([1, 2]).all_to_all(hama.stage(min) | hama.stage(max)).run()
+        [1, 2]
+        """
         inputs = range(len(_graph(other)._inputs))
         return self.connect(other, ((i, j) for i in range(len(self._outputs)) for j in inputs))
 
     def connect(self, other: Dag, edges: Iterable[tuple[int, int]]) -> Dag:
-        """For each (i, j), our output i feeds the other's input j."""
+        """Feed another graph along edges of your choice.
+
+        Parameters
+        ----------
+        other : Dag
+            The graph to feed.
+        edges : iterable of (int, int)
+            For each (i, j), this graph's output i feeds the other's input j.
+
+        Returns
+        -------
+        Dag
+
+        Raises
+        ------
+        InputError
+            If an edge is out of range, or is given twice.
+
+        Examples
+        --------
+        >>> hama.source([2, 10]).connect(hama.stage(pow), [(1, 0), (0, 0)]).run()
+        [100]
+        """
         outputs, inputs = self._outputs, _graph(other)._inputs
         added: dict[_Edge, None] = {}
         for edge in edges:
@@ -168,11 +312,44 @@ class Dag:
         return Dag([*self._nodes, *other._nodes], [*self._edges, *added, *other._edges])
 
     def merge(self, other: Dag) -> Dag:
-        """Both graphs, with what they share counted once: `graph | other`."""
+        """Join two graphs, counting shared vertices once: ``graph | other``. This makes forks.
+
+        Parameters
+        ----------
+        other : Dag
+            The graph to join with.
+
+        Returns
+        -------
+        Dag
+
+        Examples
+        --------
+        >>> data = hama.source([[3, 1, 2]])
+        >>> (data >> hama.stage(sorted)).merge(data >> hama.stage(len)).run()
+        [[1, 2, 3], 3]
+        """
         return Dag([*self._nodes, *_graph(other)._nodes], [*self._edges, *other._edges])
 
     def tree(self, combine: Callable[..., Any], fan_in: int = FAN_IN) -> Dag:
-        """Combine the outputs into one, `fan_in` neighbours at a time, in a fixed order."""
+        """Combine the outputs into one, a few neighbours at a time, in a fixed order.
+
+        Parameters
+        ----------
+        combine : callable
+            ``combine(*parts)`` makes one result of one or more.
+        fan_in : int
+            The most parts that one call gets, at least 2.
+
+        Returns
+        -------
+        Dag
+
+        Examples
+        --------
+        >>> hama.source(range(5)).tree(lambda *parts: sum(parts), fan_in=2).run()
+        [10]
+        """
         fan_in = whole_number("fan_in", fan_in, least=2)
         [pattern] = stage(combine)._nodes
         nodes, edges, level = list(self._nodes), list(self._edges), self._outputs
@@ -194,14 +371,47 @@ class Dag:
 
     # Running
 
-    def run(self, *, debug: bool = False, workspace: Any = None) -> list[Any]:
-        """The result of each output. `debug` runs every vertex in the calling thread."""
+    def run(self, *, debug: bool = False, workspace: Workspace | None = None) -> list[Any]:
+        """Run the graph.
+
+        Parameters
+        ----------
+        debug : bool
+            Run everything in the calling thread, where `breakpoint()` and `print` work.
+        workspace : Workspace, optional
+            Where to run. By default the newest one.
+
+        Returns
+        -------
+        list
+            The result of each output.
+
+        Raises
+        ------
+        ProgramError
+            If a vertex's function raises.
+
+        Examples
+        --------
+        >>> hama.stage(lambda: "hello").run()
+        ['hello']
+        """
         runner = runner_for(context_for(workspace), debug)
         results = runner.fetch(self._lower(runner))
         return [result.open() if type(result) is Packed else result for result in results]
 
     def explain(self) -> Plan:
-        """The stages that `run` would start. It needs no cluster."""
+        """Describe the stages that `run` would start. It needs no cluster.
+
+        Returns
+        -------
+        Plan
+
+        Examples
+        --------
+        >>> [stage.name for stage in (hama.source([1, 2]) >> hama.stage(max)).explain().stages]
+        ['source', 'max']
+        """
         return Plan(self._lower(None), [WorkerInfo("any", 1, 0)])
 
     def _repr_svg_(self) -> str:

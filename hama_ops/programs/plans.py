@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from hama_ops.engines.drawing import Drawing
@@ -12,14 +13,34 @@ from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.programs.dryad import Dag
 
 
-def explain(job: Any) -> Plan:
-    """The plan of a lazy Matrix, a Dag, or a function such as `lambda: hama.pagerank(graph)`.
+def explain(job: Matrix | Dag | Plan | Callable[[], object]) -> Plan:
+    """Describe what a job would run: its stages, their memory, and the traffic between workers.
 
-    A function runs until its first real work, which is described instead.
+    Parameters
+    ----------
+    job : Matrix, Dag or callable
+        A lazy matrix, a Dryad graph, or a function such as ``lambda: hama.pagerank(graph)``.
+        A function runs until its first real work, which is described instead.
+
+    Returns
+    -------
+    Plan
+
+    Raises
+    ------
+    InputError
+        If `job` is a finished result, with nothing left to run.
+
+    Examples
+    --------
+    >>> A = ws.poisson((30, 30))
+    >>> hama.explain(lambda: hama.solve(A, np.ones(900), method="cg")).engine
+    'bsp'
     """
     if callable(job):
+        function = job
         results: list[Any] = []
-        if plan := first_plan(lambda: results.append(job())):
+        if plan := first_plan(lambda: results.append(function())):
             return plan
         [job] = results
     if isinstance(job, Plan):
@@ -33,6 +54,28 @@ def explain(job: Any) -> Plan:
     )
 
 
-def draw(job: Any, vertices: bool = False) -> Drawing:
-    """`explain(job)` with a box for each stage, or for each vertex."""
+def draw(job: Matrix | Dag | Plan | Callable[[], object], vertices: bool = False) -> Drawing:
+    """Draw the plan of a job. A notebook shows the drawing inline.
+
+    Parameters
+    ----------
+    job : Matrix, Dag or callable
+        As for `explain`.
+    vertices : bool
+        Draw a box for each of up to 500 vertices, instead of one for each stage.
+
+    Returns
+    -------
+    Drawing
+
+    Raises
+    ------
+    InputError
+        If there is nothing left to run, or there are too many vertices.
+
+    Examples
+    --------
+    >>> A = ws.poisson((30, 30))
+    >>> hama.draw(A @ A).write("plan.svg")
+    """
     return explain(job).draw(vertices)

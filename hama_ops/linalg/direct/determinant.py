@@ -12,12 +12,27 @@ import numpy as np
 from hama_ops.errors import Overflow
 from hama_ops.linalg.direct.factors import Breakdown, factorise, square
 from hama_ops.linalg.direct.scaling import shifted
-from hama_ops.linalg.matrix.matrix import in_order
+from hama_ops.linalg.matrix.matrix import MatrixLike, in_order
 
 RUN = 512  # this many fractions from 1/2 to 1 cannot multiply to zero
 
 
 class LogDeterminant(NamedTuple):
+    """The result of `slogdet`, which unpacks as ``sign, logabsdet``.
+
+    Attributes
+    ----------
+    sign : float or complex
+        1 or -1, a complex number of magnitude 1, or 0 if the determinant is.
+    logabsdet : float
+        The natural logarithm of the determinant's magnitude.
+
+    Examples
+    --------
+    >>> hama.slogdet(np.zeros((2, 2)))
+    LogDeterminant(sign=0.0, logabsdet=-inf)
+    """
+
     sign: float | complex
     logabsdet: float
 
@@ -50,13 +65,54 @@ class Wide:
         return LogDeterminant(self.fraction / size, logarithm)
 
 
-def slogdet(A: Any) -> LogDeterminant:
-    """The determinant's sign, and the natural logarithm of its size: (0, -inf) if it is zero."""
+def slogdet(A: MatrixLike) -> LogDeterminant:
+    """Compute the determinant's sign and the logarithm of its magnitude, which cannot overflow.
+
+    Parameters
+    ----------
+    A : Matrix, array or sparse matrix
+        Square. The factors are dense, also of a sparse A.
+
+    Returns
+    -------
+    LogDeterminant
+
+    Raises
+    ------
+    InputError
+        If A is not square and finite, or its factors do not fit the workers' memory.
+
+    Examples
+    --------
+    >>> sign, logarithm = hama.slogdet(np.diag([-1e200, 1e200]))
+    >>> sign, round(logarithm)
+    (-1.0, 921)
+    """
     return determinant(A).logarithm()
 
 
-def det(A: Any) -> float | complex:
-    """The determinant, or an error if it is too large or too small for a float."""
+def det(A: MatrixLike) -> float | complex:
+    """Compute the determinant by LU. A singular matrix may give a tiny number instead of 0.
+
+    Parameters
+    ----------
+    A : Matrix, array or sparse matrix
+        Square. The factors are dense, also of a sparse A.
+
+    Returns
+    -------
+    float or complex
+
+    Raises
+    ------
+    InputError
+        As `slogdet` does, and if the determinant is too large or too small for a float.
+
+    Examples
+    --------
+    >>> round(hama.det([[1.0, 2.0], [3.0, 4.0]]), 6)
+    -2.0
+    """
     value = determinant(A)
     if value.fraction and not sys.float_info.min_exp <= value.exponent <= sys.float_info.max_exp:
         digits = value.logarithm().logabsdet / math.log(10)

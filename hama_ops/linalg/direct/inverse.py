@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from hama_ops.errors import Overflow
@@ -16,7 +14,7 @@ from hama_ops.linalg.direct.factors import (
     working_dtype,
 )
 from hama_ops.linalg.direct.substitution import substitute
-from hama_ops.linalg.matrix.matrix import Matrix
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike
 from hama_ops.linalg.matrix.numbers import EPS
 
 # Rounding turns a singular matrix into one whose condition is about 1 / eps, or a little less.
@@ -33,10 +31,30 @@ def solve_directly(A: Matrix, B: Matrix, method: str) -> Matrix:
     return A.derive(grid, "solve", B, ndim=B.ndim, method=method)
 
 
-def inv(A: Any) -> Matrix:
-    """The dense inverse. A matrix that is singular, or within rounding of it, is an InputError.
+def inv(A: MatrixLike) -> Matrix:
+    """Compute the dense inverse by LU. To solve a system, `solve` is faster and more accurate.
 
-    To solve a system, `solve` is faster and more accurate.
+    Parameters
+    ----------
+    A : Matrix, array or sparse matrix
+        Square.
+
+    Returns
+    -------
+    Matrix
+        Dense, on the workers, with A's row and column labels swapped.
+
+    Raises
+    ------
+    InputError
+        If A is not square and finite, is singular or within rounding of it, or is too large for
+        the workers' memory.
+
+    Examples
+    --------
+    >>> hama.inv([[1.0, 2.0], [3.0, 4.0]]).to_numpy().round(6)
+    array([[-2. ,  1. ],
+           [ 1.5, -0.5]])
     """
     A = square(A)
     require_memory(A, 4 * A.shape[0] ** 2 * working_dtype(A.dtype).itemsize, "the inverse")

@@ -21,7 +21,7 @@ from hama_ops.linalg.direct.factors import answer_dtype, require_memory
 from hama_ops.linalg.matrix.blocks import Block, all_finite, to_dense
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import BlockLayout, choose_layout, even_splits
-from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike, operands, size_of
 from hama_ops.linalg.matrix.numbers import not_finite
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
 
@@ -31,8 +31,23 @@ BAND = 512  # rows that change their order in memory at a time, within the cache
 
 
 class QR(NamedTuple):
-    q: Matrix  # orthonormal columns
-    r: np.ndarray  # upper triangular, with no negative entry on its diagonal
+    """The result of `qr`, which unpacks as ``q, r``.
+
+    Attributes
+    ----------
+    q : Matrix
+        Orthonormal columns, on the workers, with A's row labels.
+    r : numpy.ndarray
+        Upper triangular, with no negative entry on its diagonal.
+
+    Examples
+    --------
+    >>> hama.qr(np.ones((100, 2))).q.shape
+    (100, 2)
+    """
+
+    q: Matrix
+    r: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -44,8 +59,29 @@ class _Reflections:
     heights: list[int]  # of the blocks
 
 
-def qr(A: Any) -> QR:
-    """`q, r` with A = q @ r, for A of up to 4096 columns."""
+def qr(A: MatrixLike) -> QR:
+    """Compute the reduced QR factorisation A = q @ r of a tall matrix, without pivoting.
+
+    Parameters
+    ----------
+    A : Matrix, array or sparse matrix
+        Real or complex, of any rank, with up to 4096 columns.
+
+    Returns
+    -------
+    QR
+
+    Raises
+    ------
+    InputError
+        For more columns, NaN or infinity, or a q that does not fit the workers' memory.
+
+    Examples
+    --------
+    >>> q, r = hama.qr([[3.0], [4.0]])
+    >>> q.to_numpy().round(6).T, r.round(6)
+    (array([[0.6, 0.8]]), array([[5.]]))
+    """
     [A] = operands(A)
     if A.ndim != 2:
         raise InputError(f"A must be a matrix, and it is {size_of(A)}")

@@ -30,7 +30,7 @@ from hama_ops.linalg.matrix.blocks import Block, to_dense
 from hama_ops.linalg.matrix.composing import block_array, diags
 from hama_ops.linalg.matrix.grid import column_grid
 from hama_ops.linalg.matrix.layout import Splits
-from hama_ops.linalg.matrix.matrix import Matrix, in_order, operands, split_like
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike, in_order, operands, split_like
 from hama_ops.linalg.matrix.numbers import EPS, not_finite, peak, quietly
 from hama_ops.linalg.matrix.reblock import every_panel
 from hama_ops.linalg.operator import Operator, panels_of
@@ -59,12 +59,44 @@ class _Plan:
 
 
 def expm_multiply(
-    A: Any, v: Any, t: complex = 1, *, tol: float = 1e-10, max_iterations: int = 10_000
+    A: MatrixLike,
+    v: MatrixLike,
+    t: complex = 1,
+    *,
+    tol: float = 1e-10,
+    max_iterations: int = 10_000,
 ) -> Matrix:
-    """exp(t A) v, for a vector or a block of columns: the solution of x' = A x from x(0) = v.
+    """Compute exp(t A) v without forming the exponential: the solution of x' = A x, x(0) = v.
 
-    Each column's estimated error is at most `tol` times its length. NotConverged says that this
-    takes more than `max_iterations` steps in time.
+    Parameters
+    ----------
+    A : Matrix, array or sparse matrix
+        Square, and real or complex.
+    v : Matrix or array
+        A vector, or several as columns.
+    t : float or complex
+        The time.
+    tol : float
+        Each column's estimated error is at most this times its length.
+    max_iterations : int
+        The most steps in time.
+
+    Returns
+    -------
+    Matrix
+        With the shape of v.
+
+    Raises
+    ------
+    NotConverged
+        If it would take more steps than `max_iterations`.
+    InputError
+        For NaN or infinity, shapes that do not fit, or a result too large for its type.
+
+    Examples
+    --------
+    >>> hama.expm_multiply(hama.diags([-1.0, -2.0]), [1.0, 1.0]).to_numpy().round(4)
+    array([0.3679, 0.1353])
     """
     if not (isinstance(t, Complex) and math.isfinite(abs(t))):
         raise InputError(f"t must be a number, not {t!r}")

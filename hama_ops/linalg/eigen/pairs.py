@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hama_ops.errors import InputError
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square
@@ -20,7 +21,15 @@ from hama_ops.linalg.eigen.stopping import Goal
 from hama_ops.linalg.eigen.symmetry import symmetric
 from hama_ops.linalg.equivalents import Fixed
 from hama_ops.linalg.matrix.composing import diags
-from hama_ops.linalg.matrix.matrix import Matrix, in_order, operands, size_of, split_like
+from hama_ops.linalg.matrix.matrix import (
+    Matrix,
+    MatrixLike,
+    in_order,
+    operands,
+    size_of,
+    split_like,
+)
+from hama_ops.linalg.matrix_free import OperatorLike
 from hama_ops.linalg.preconditioners.custom import from_inverse
 from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.properties import survey
@@ -32,35 +41,36 @@ INFINITE = 1e-11  # a value that is so close to the cap
 
 
 def eigen(
-    A: Any,
+    A: MatrixLike,
     k: int | None = None,
     which: str = "largest",
     *,
-    mass: Any = None,
+    mass: MatrixLike | None = None,
     sigma: float | None = None,
-    x0: Any = None,
-    fixed: Any = None,
-    near_nullspace: Any = None,
-    preconditioner: Any = "auto",
+    x0: MatrixLike | None = None,
+    fixed: ArrayLike | None = None,
+    near_nullspace: MatrixLike | None = None,
+    preconditioner: str | Preconditioner | OperatorLike = "auto",
     tol: float = 1e-8,
     max_iterations: int = 2000,
     seed: int = 0,
 ) -> Eigenpairs:
-    """`k` solutions of A x = value * M x for a symmetric A, or NotConverged. Each pair meets
+    """Find a few eigenpairs of a symmetric matrix, A x = value * M x, by LOBPCG.
 
-        norm(A x - value * M x) <= tol * abs(value) * norm(M x)
-
-    unless its value is so near zero that the residual is down to the rounding of A x. If the
-    masses differ much, the unknowns are first scaled to equal masses, so units do not matter.
+    Each pair meets ``norm(A x - value * M x) <= tol * abs(value) * norm(M x)``, unless its value
+    is so near zero that the residual is down to the rounding of A x. If the masses differ much,
+    the unknowns are first scaled to equal masses, so units do not matter.
 
     Parameters
     ----------
-    k : int
-        6 by default, or all if there are fewer.
-    which : str
-        "largest" or "smallest". Values count with their signs.
+    A : Matrix, array or sparse matrix
+        Real and symmetric. It may be indefinite or singular.
+    k : int, optional
+        How many pairs, up to 1000. By default 6, or all if there are fewer.
+    which : {"largest", "smallest"}
+        Values count with their signs.
     mass : Matrix or array, optional
-        Symmetric and positive semidefinite, or a vector of lumped masses.
+        M: symmetric and positive semidefinite, or a vector of lumped masses.
     sigma : float, optional
         Find the values nearest to it, whatever `which` is.
     x0 : Matrix or array, optional
@@ -72,6 +82,28 @@ def eigen(
     preconditioner : str, Preconditioner, matrix, LinearOperator or MatrixFree
         "chebyshev", "amg", "sparse-lu", or an approximate inverse of A as in `solve`. "auto"
         chooses by expected cost.
+    tol : float
+        The relative residual that each pair must reach.
+    max_iterations : int
+        The limit. The same call with a higher one goes on from where it stopped.
+    seed : int
+        Chooses the random start.
+
+    Returns
+    -------
+    Eigenpairs
+
+    Raises
+    ------
+    NotConverged
+        With the pairs as they stand as its `result`.
+    InputError
+        If A is not real, finite and symmetric, or the job does not fit the workers' memory.
+
+    Examples
+    --------
+    >>> hama.eigen(ws.poisson(3), k=2, which="smallest").values.round(4)
+    array([0.5858, 2.    ])
     """
     if not isinstance(which, str) or which.lower() not in SIGNS:
         raise InputError(f"which must be largest or smallest, not {which!r}")
@@ -102,7 +134,7 @@ def eigen(
         )
 
     pairs = _with_any_mass(search) if sigma is None else _nearest(search, float(sigma))
-    settings = {"k": goal.count, "which": which, "tol": goal.tol}
+    settings: dict[str, Any] = {"k": goal.count, "which": which, "tol": goal.tol}
     vectors = A.derive(pairs.vectors.grid, "eigen", *masses, labels=(A.labels[0], None), **settings)
     goal.require(pairs := replace(pairs, vectors=vectors), "eigen")
     # With unknowns fixed, they are not the pairs of the stored matrix.

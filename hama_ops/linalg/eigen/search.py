@@ -37,17 +37,46 @@ SUMS = 20  # an iteration's fixed cost, over that of a Krylov method's
 
 @dataclass(frozen=True)
 class Eigenpairs:
-    values: np.ndarray  # the most extreme first, or rising if they are those nearest to sigma
-    vectors: Matrix  # a column for each value; from `eigen`, orthonormal in the mass matrix
-    residuals: np.ndarray  # norm(A x - value * M x), computed from these very numbers
+    """The result of `eigen` or `eigs`.
+
+    Attributes
+    ----------
+    values : numpy.ndarray
+        The most extreme first, or rising if they are those nearest to `sigma`.
+    vectors : Matrix
+        A column for each value, on the workers. Those of `eigen` are orthonormal in the mass.
+    residuals : numpy.ndarray
+        ``norm(A x - value * M x)`` of each pair, recomputed from these numbers.
+    iterations : int
+        How many it took.
+    history : list of float
+        The worst relative residual at each iteration.
+    reason : str or None
+        After a failure: "iteration limit" or "stagnation".
+    stored : str or None
+        If A came from the store, the URI of the vectors that `eigen` kept with it.
+    preconditioners : tuple of str
+        Those that `eigen` used, in turn.
+
+    Examples
+    --------
+    >>> modes = hama.eigen(ws.poisson(3), k=1, which="smallest")
+    >>> modes.vectors.to_numpy().round(4).T
+    array([[0.5   , 0.7071, 0.5   ]])
+    """
+
+    values: np.ndarray
+    vectors: Matrix
+    residuals: np.ndarray
     iterations: int
-    history: list[float] = field(repr=False)  # the worst relative residual, at each iteration
-    reason: str | None = None  # why it failed
-    stored: str | None = None  # where the vectors are, if they were kept with a stored matrix
-    preconditioners: tuple[str, ...] = ()  # that were used, in turn
+    history: list[float] = field(repr=False)
+    reason: str | None = None
+    stored: str | None = None
+    preconditioners: tuple[str, ...] = ()
 
     @property
     def converged(self) -> bool:
+        """Whether every pair meets `tol`. It is False only in the `result` of a `NotConverged`."""
         return self.reason is None
 
 

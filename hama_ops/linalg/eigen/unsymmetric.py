@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -25,7 +24,7 @@ from hama_ops.linalg.krylov.arnoldi import arnoldi_step, extend, multiplier
 from hama_ops.linalg.matrix.blocks import Block
 from hama_ops.linalg.matrix.grid import column_grid
 from hama_ops.linalg.matrix.layout import Splits
-from hama_ops.linalg.matrix.matrix import in_order
+from hama_ops.linalg.matrix.matrix import MatrixLike, in_order
 from hama_ops.linalg.matrix.numbers import EPS, not_finite, peak
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.properties import UNEVEN
@@ -50,7 +49,7 @@ class _Plan:
 
 
 def eigs(
-    A: Any,
+    A: MatrixLike,
     k: int | None = None,
     which: str = "largest",
     *,
@@ -58,11 +57,43 @@ def eigs(
     max_iterations: int = 2000,
     seed: int = 0,
 ) -> Eigenpairs:
-    """`k` solutions of A x = value * x for a real or complex A, or NotConverged.
+    """Find a few eigenpairs of any square matrix, A x = value * x, by Krylov-Schur iteration.
 
-    They are the "largest" in magnitude, the "rightmost" or the "leftmost". Values and vectors are
-    complex, and each vector has length 1. Each pair has a residual of at most `tol` times its
-    value, or down to rounding. For a Markov chain's stationary distribution, give `P.T`.
+    Parameters
+    ----------
+    A : Matrix, array or sparse matrix
+        Real or complex.
+    k : int, optional
+        How many pairs. By default 6, or all if there are fewer.
+    which : {"largest", "rightmost", "leftmost"}
+        Largest in magnitude, or by real part. SciPy's "LM", "LR" and "SR" mean the same.
+    tol : float
+        Each pair has ``norm(A x - value * x) <= tol * abs(value)``, or is down to rounding.
+    max_iterations : int
+        How many times the basis may be filled.
+    seed : int
+        Chooses the random start.
+
+    Returns
+    -------
+    Eigenpairs
+        Values and vectors are complex, and each vector has length 1.
+
+    Raises
+    ------
+    NotConverged
+        With the pairs as they stand as its `result`.
+    InputError
+        If A is not square and finite, or the job does not fit the workers' memory.
+
+    Examples
+    --------
+    The stationary distribution of a Markov chain:
+
+    >>> P = ws.matrix([[0.9, 0.1], [0.5, 0.5]])
+    >>> x = hama.eigs(P.T, k=1).vectors.to_numpy()[:, 0].real
+    >>> (x / x.sum()).round(3)
+    array([0.833, 0.167])
     """
     if (end := ENDS.get(str(which).lower(), str(which).lower())) not in ENDS.values():
         raise InputError(f"which must be largest, rightmost or leftmost, not {which!r}")

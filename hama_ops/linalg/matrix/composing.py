@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,16 +12,36 @@ from hama_ops.linalg.matrix import elementwise
 from hama_ops.linalg.matrix.blocks import Block, to_dense, without_zeros
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import BlockLayout, Splits
-from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike, operands, size_of
 from hama_ops.linalg.matrix.numbers import result_dtype
 from hama_ops.linalg.matrix.reblock import reblock
 
 
-def block_array(blocks: Sequence[Sequence[Any]]) -> Matrix:
-    """The lazy matrix with these blocks, as in `scipy.sparse.block_array`.
+def block_array(blocks: Sequence[Sequence[MatrixLike | None]]) -> Matrix:
+    """Build a matrix from blocks on the workers, as `scipy.sparse.block_array` does.
 
-    None is a block of zeros, and a vector is one column. The result has no labels, and is dense
-    only if every block is given and dense.
+    Parameters
+    ----------
+    blocks : list of lists
+        Each row of blocks. None is a block of zeros, and a vector is one column.
+
+    Returns
+    -------
+    Matrix
+        Lazy and without labels. It is dense only if every block is given and dense.
+
+    Raises
+    ------
+    InputError
+        If the shapes do not fit, or a row or column of blocks is all None.
+
+    Examples
+    --------
+    >>> B = ws.matrix([[3.0, 4.0]])
+    >>> hama.block_array([[ws.identity(2), B.T], [B, None]]).to_numpy()
+    array([[1., 0., 3.],
+           [0., 1., 4.],
+           [3., 4., 0.]])
     """
     if not (blocks and all(isinstance(row, list | tuple) for row in blocks)):
         raise InputError("blocks must be a list of rows, each a list of matrices or None")
@@ -53,8 +72,30 @@ def block_array(blocks: Sequence[Sequence[Any]]) -> Matrix:
     return first.derive(grid, "block_array", *others, ndim=2).reblock()
 
 
-def diags(values: Any) -> Matrix:
-    """The lazy sparse matrix with this vector on its diagonal, and its labels on both sides."""
+def diags(values: MatrixLike) -> Matrix:
+    """Build a sparse diagonal matrix on the workers.
+
+    Parameters
+    ----------
+    values : Matrix or array
+        The diagonal, as a vector. Its labels go to both sides.
+
+    Returns
+    -------
+    Matrix
+        Lazy.
+
+    Raises
+    ------
+    InputError
+        If `values` is not a vector.
+
+    Examples
+    --------
+    >>> hama.diags([1.0, 2.0]).to_numpy()
+    array([[1., 0.],
+           [0., 2.]])
+    """
     [vector] = operands(values)
     if vector.ndim != 1:
         raise InputError(f"diags takes a vector, not {size_of(vector)}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
+from numpy.typing import ArrayLike
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dry_run import preparing
@@ -18,7 +19,7 @@ from hama_ops.linalg.matrix.blocks import Block
 from hama_ops.linalg.matrix.composing import block_array, diags
 from hama_ops.linalg.matrix.grid import column_grid
 from hama_ops.linalg.matrix.layout import Splits
-from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of, split_like
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike, operands, size_of, split_like
 from hama_ops.linalg.matrix.reblock import every_panel
 from hama_ops.linalg.operator import Operator, panels_of
 from hama_ops.linalg.ordering import Ordering, ordering_of, reordered
@@ -31,20 +32,70 @@ MOST_MODES = 32
 
 @dataclass(frozen=True, eq=False)
 class Multigrid(Preconditioner):
-    """A hierarchy on the workers. `levels` gives each one's rows, entries and partitions."""
+    """A multigrid hierarchy on the workers, from `amg` or `fieldsplit`. It is a `Preconditioner`.
+
+    Attributes
+    ----------
+    levels : sequence
+        The `rows`, `entries` and `partitions` of each level, from the finest.
+    block_size : int
+        The unknowns of a node.
+
+    Examples
+    --------
+    >>> hama.amg(ws.poisson((30, 30))).levels[0].rows
+    900
+    """
 
     levels: Sequence[LevelSize] = field(default=(), repr=False)
     block_size: int = 1
     fixed: Any = field(default=None, repr=False)
 
-    def update(self, A: Any) -> Multigrid:
-        """The hierarchy of a matrix with other values, on the same aggregates and prolongators."""
+    def update(self, A: MatrixLike) -> Multigrid:
+        """Recompute the coarse matrices from new values, keeping the aggregates and prolongators.
+
+        Parameters
+        ----------
+        A : Matrix or sparse matrix
+            With as many rows as before, in the same partitions.
+
+        Returns
+        -------
+        Multigrid
+            A new hierarchy. This one stays as it is.
+
+        Raises
+        ------
+        InputError
+            If A has other rows or partitions.
+
+        Examples
+        --------
+        >>> K = ws.poisson((30, 30))
+        >>> K2 = K + 0.01 * ws.identity(900)
+        >>> hama.solve(K2, np.ones(900), preconditioner=hama.amg(K).update(K2)).converged
+        True
+        """
         A = _prepared(square(A), self.fixed)
         self.require_fit(A.grid.layout.rows)
         new = _build(A, None, self.block_size, self.ordering, self.parts)
         return replace(new, fixed=self.fixed)
 
     def explain(self) -> str:
+        """Describe the levels, and what a cycle sends between partitions.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> print(hama.amg(ws.poisson((30, 30))).explain())
+        preconditioner: amg, ...
+        level  rows  entries  partitions  sent in a cycle
+            0   900    4,380           1              0 B
+        ...
+        """
         rows = [("level", "rows", "entries", "partitions", "sent in a cycle")]
         for number, (*counts, ghosts) in enumerate(self.levels):
             rows.append((str(number), *(f"{n:,}" for n in counts), format_bytes(8 * ghosts)))  # type: ignore[arg-type]
@@ -60,13 +111,40 @@ class Multigrid(Preconditioner):
 
 
 def amg(
-    A: Any, *, near_nullspace: Any = None, block_size: int | None = None, fixed: Any = None
+    A: MatrixLike,
+    *,
+    near_nullspace: MatrixLike | None = None,
+    block_size: int | None = None,
+    fixed: ArrayLike | None = None,
 ) -> Multigrid:
-    """Algebraic multigrid for A, as a preconditioner for it or for matrices that are close to it.
+    """Set up algebraic multigrid by smoothed aggregation, for A and for matrices close to it.
 
-    `near_nullspace` has a column for each motion that costs next to no energy, such as the rigid
-    motions in elasticity; the default is a constant for each unknown of a node. `block_size` is the
-    number of those, in consecutive rows; it is found from A's pattern. `fixed` is as for `solve`.
+    Parameters
+    ----------
+    A : Matrix or sparse matrix
+        Square. It suits diffusion, convection, elasticity and graph Laplacians, but not waves.
+    near_nullspace : Matrix or array, optional
+        Up to 32 columns that A maps to almost zero, such as the rigid-body modes in elasticity.
+        The default is a constant for each unknown of a node.
+    block_size : int, optional
+        The unknowns of a node, which lie in consecutive rows. Up to 6 are found from A's pattern.
+    fixed : array of int or bool, optional
+        As for `solve`. Give both the same.
+
+    Returns
+    -------
+    Multigrid
+
+    Raises
+    ------
+    InputError
+        If A is not square or not finite, or `block_size` or `near_nullspace` does not fit it.
+
+    Examples
+    --------
+    >>> K = ws.poisson((30, 30))
+    >>> hama.solve(K, np.ones(900), preconditioner=hama.amg(K)).iterations < 15
+    True
     """
     given = square(A)
     A = _prepared(given, fixed)
@@ -131,12 +209,39 @@ def _build(
     )
 
 
-def fieldsplit(A: Any, *, schur: Any = None, near_nullspace: Any = None) -> Multigrid:
-    """A block preconditioner for the saddle point `[[K, B.T], [B, -C]]`, in any order of rows.
+def fieldsplit(
+    A: MatrixLike, *, schur: MatrixLike | None = None, near_nullspace: MatrixLike | None = None
+) -> Multigrid:
+    """Set up a block preconditioner for the saddle-point matrix ``[[K, B.T], [B, -C]]``.
 
-    It is multigrid on K, and on a stand-in for the Schur complement `C + B inv(K) B.T`. That is
-    `schur`, a positive definite matrix for the last rows of A, or else the diagonal of
-    `C + B inv(diag(K)) B.T`, with the constraints known by the signs of A's diagonal.
+    It is multigrid on K, and on an approximation of the Schur complement ``C + B inv(K) B.T``.
+
+    Parameters
+    ----------
+    A : Matrix or sparse matrix
+        Without `schur` its rows may come in any order: the constraints are those whose diagonal
+        lacks the usual sign.
+    schur : Matrix or sparse matrix, optional
+        A positive definite approximation for the last rows of A, such as the pressure mass matrix
+        over the viscosity. The default is the diagonal of ``C + B inv(diag(K)) B.T``.
+    near_nullspace : Matrix or array, optional
+        As for `amg`, with a row for each row of A.
+
+    Returns
+    -------
+    Multigrid
+
+    Raises
+    ------
+    InputError
+        If A is not square, or `schur` is not smaller than A.
+
+    Examples
+    --------
+    >>> B = ws.matrix(sp.eye_array(1, 100))
+    >>> A = hama.block_array([[ws.poisson(100), B.T], [B, None]]).persist()
+    >>> hama.solve(A, np.ones(101), preconditioner=hama.fieldsplit(A)).method
+    'minres'
     """
     A = square(A)
     facts = real_survey(A, "A", "fieldsplit")

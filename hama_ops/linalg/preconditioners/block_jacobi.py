@@ -8,7 +8,8 @@ again with a heavier and heavier diagonal (Manteuffel, 1980), so the set-up cann
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,6 +22,7 @@ from hama_ops.linalg.direct.factors import square
 from hama_ops.linalg.direct.sparse_lu import SparseFactors, TooLarge, entry_budget, factorise
 from hama_ops.linalg.equivalents import real_form
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays, to_sparse
+from hama_ops.linalg.matrix.matrix import MatrixLike
 from hama_ops.linalg.operator import Operator, over_panels, panels_of, scaled
 from hama_ops.linalg.preconditioners.custom import OwnBlocks
 from hama_ops.linalg.preconditioners.interface import Apply, Preconditioner
@@ -41,11 +43,38 @@ class _Block(NamedTuple):
         return apply
 
 
-def block_jacobi(A: Any, exact: bool = False, *, setup: Any = None) -> Preconditioner:
-    """A preconditioner for `solve`, also of other matrices that are close to A.
+def block_jacobi(
+    A: MatrixLike,
+    exact: bool = False,
+    *,
+    setup: Callable[[sp.csr_array], Callable[[np.ndarray], np.ndarray]] | None = None,
+) -> Preconditioner:
+    """Set up a block-Jacobi preconditioner, with a block for each partition of A.
 
-    It is made once for each Matrix object. A `setup` of your own replaces the factorisation: it
-    takes a diagonal block in CSR form, and returns a function that solves with a vector.
+    Parameters
+    ----------
+    A : Matrix or sparse matrix
+        Square. A Matrix keeps the factors, so a second call costs nothing.
+    exact : bool
+        Factorise each diagonal block by sparse LU, instead of incomplete Cholesky or ILU(0).
+    setup : callable, optional
+        Your own solver of a block. `setup(block)` runs in each partition, once a solve, on a CSR
+        array. It returns a function that takes a vector and gives the solution.
+
+    Returns
+    -------
+    Preconditioner
+
+    Raises
+    ------
+    InputError
+        If A is not square, or exact factors might not fit the workers' memory.
+
+    Examples
+    --------
+    >>> A = ws.poisson(100)
+    >>> hama.solve(A, np.ones(100), preconditioner=hama.block_jacobi(A, exact=True)).iterations
+    1
     """
     A = square(A)
     if setup is not None:

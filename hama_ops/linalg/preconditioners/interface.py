@@ -32,7 +32,24 @@ def joined(part: Any, operator: Operator, positive: bool) -> Awaitable[Apply]:
 
 @dataclass(frozen=True, eq=False)
 class Preconditioner:
-    """It serves any matrix with as many rows, in the same partitions."""
+    """A preconditioner that is set up on the workers, from `amg`, `fieldsplit` or `block_jacobi`.
+
+    `solve`, `factorized` and `eigen` take it for any matrix with as many rows, in the same
+    partitions.
+
+    Attributes
+    ----------
+    name : str
+        What a `Solution` reports as its `preconditioner`.
+    symmetric : bool
+        Whether CG and MINRES can use it.
+
+    Examples
+    --------
+    >>> A = ws.poisson(100).persist()
+    >>> hama.solve(1.01 * A, np.ones(100), preconditioner=hama.block_jacobi(A)).preconditioner
+    'block-jacobi'
+    """
 
     name: str
     splits: Splits
@@ -42,8 +59,20 @@ class Preconditioner:
     ordering: Ordering | None = field(default=None, repr=False)  # in which the parts work
 
     def require_fit(self, splits: Splits) -> None:
+        """Internal: refuse a matrix that is cut otherwise."""
         if splits != self.splits:
             raise InputError("the preconditioner was made for other rows or partitions than A has")
 
     def explain(self) -> str:
+        """Describe the preconditioner.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> print(hama.block_jacobi(ws.poisson(100)).explain())
+        preconditioner: block-jacobi
+        """
         return f"preconditioner: {self.name}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from hama_ops.engines.dag import fuse, persist
 from hama_ops.engines.vertex import Persisted, Vertex, ancestry, peak_bytes
@@ -18,10 +19,12 @@ from hama_ops.linalg.krylov.measures import MIXED, subtract
 from hama_ops.linalg.matrix.blocks import Block, to_dense
 from hama_ops.linalg.matrix.grid import column_grid
 from hama_ops.linalg.matrix.layout import BlockLayout
-from hama_ops.linalg.matrix.matrix import Matrix
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike
 from hama_ops.linalg.matrix.numbers import EPS
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
+from hama_ops.linalg.matrix_free import OperatorLike
 from hama_ops.linalg.operator import panels_of, row_peaks
+from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.properties import real_survey
 from hama_ops.linalg.solvers.attempts import SolveSettings
 from hama_ops.linalg.solvers.choice import prefers_lu
@@ -38,7 +41,14 @@ class _Unsure(HamaError):
 
 
 class Factorized:
-    """Calling it with a right-hand side gives x, checked as by `solve`."""
+    """A solver for one matrix, from `factorized`. Call it with each right-hand side.
+
+    Examples
+    --------
+    >>> step = hama.factorized(ws.poisson(3), fixed=[0])
+    >>> step(np.zeros(3), values=3.0).to_numpy().round(6)
+    array([3., 2., 1.])
+    """
 
     def __init__(self, A: Matrix, settings: SolveSettings, nullspace: Any, fixed: Any) -> None:
         self._A, self._settings, self._nullspace = A, settings, nullspace
@@ -52,8 +62,35 @@ class Factorized:
             if direct and not facts.exponent:
                 self._whole = _gathered(A)
 
-    def __call__(self, b: Any, *, values: Any = None, x0: Any = None) -> Matrix:
-        """`values` are those of the fixed unknowns. An iterative method starts from `x0`."""
+    def __call__(
+        self, b: MatrixLike, *, values: MatrixLike | None = None, x0: MatrixLike | None = None
+    ) -> Matrix:
+        """Solve A x = b, and check x as `solve` does.
+
+        Parameters
+        ----------
+        b : Matrix or array
+            A vector, or a matrix with a right-hand side in each column.
+        values : number or array, optional
+            The values of the fixed unknowns. The default is 0.
+        x0 : Matrix or array, optional
+            A starting guess for an iterative method.
+
+        Returns
+        -------
+        Matrix
+            x, on the workers.
+
+        Raises
+        ------
+        NotConverged, InputError
+            As `solve` does.
+
+        Examples
+        --------
+        >>> hama.factorized(ws.poisson(3))([1.0, 0.0, 1.0]).to_numpy().round(6)
+        array([1., 1., 1.])
+        """
         if self._fixed is None:
             if values is not None:
                 raise InputError("values needs fixed, the unknowns that take them")
@@ -101,20 +138,50 @@ class Factorized:
 
 
 def factorized(
-    A: Any,
+    A: MatrixLike,
     *,
     rtol: float | None = None,
     atol: float = 0.0,
     method: str = "auto",
-    preconditioner: Any = "auto",
-    near_nullspace: Any = None,
-    nullspace: Any = None,
-    fixed: Any = None,
+    preconditioner: str | Preconditioner | OperatorLike | None = "auto",
+    near_nullspace: MatrixLike | None = None,
+    nullspace: MatrixLike | None = None,
+    fixed: ArrayLike | None = None,
 ) -> Factorized:
-    """A function `step(b)` that gives the x of A x = b as a Matrix, for many b in turn.
+    """Prepare to solve A x = b for many b in turn, as in time stepping.
 
-    The factors or the multigrid hierarchy, whichever makes many solves cheaper, stay on the
-    workers. The settings are those of `solve`; with `fixed`, `step(b, values=g)` sets their values.
+    Sparse LU factors or a multigrid hierarchy, whichever makes a hundred solves cheaper, stay on
+    the workers.
+
+    Parameters
+    ----------
+    A : Matrix, array or sparse matrix
+        Square.
+    rtol, atol, method, preconditioner, near_nullspace, nullspace : optional
+        As for `solve`.
+    fixed : array of int or bool, optional
+        Unknowns with known values, which each call gives as `step(b, values=g)`.
+
+    Returns
+    -------
+    Factorized
+        A function `step(b)` that gives x as a Matrix.
+
+    Raises
+    ------
+    InputError
+        If A is not square, or a setting is wrong.
+
+    Examples
+    --------
+    Ten backward Euler steps of the heat equation:
+
+    >>> step = hama.factorized(ws.identity(3) + 0.1 * ws.poisson(3))
+    >>> x = np.array([0.0, 1.0, 0.0])
+    >>> for _ in range(10):
+    ...     x = step(x)
+    >>> x.to_numpy().round(2)
+    array([0.18, 0.31, 0.18])
     """
     settings = checked_settings(rtol, atol, method, preconditioner, None, 30)
     A = square(A).persist()

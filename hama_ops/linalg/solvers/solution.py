@@ -29,17 +29,46 @@ ADVICE = {
 
 @dataclass(frozen=True)
 class Solution:
+    """The result of `solve`: x, and how it was found.
+
+    Attributes
+    ----------
+    x : Matrix
+        The solution, on the workers, with A's column labels.
+    method : str
+        The method that gave x.
+    preconditioner : str or None
+        The preconditioner that the method used.
+    why : str
+        Why that method was chosen, and what failed before it.
+    iterations : int
+        Of that method. A direct method counts 1, and 1 for each refinement.
+    residual : float
+        ``norm(b - A x) / norm(b)`` of the worst column, recomputed from x.
+    history : list of float
+        What had to reach `rtol`, at the start and after each iteration.
+    reason : str or None
+        After a failure: "iteration limit", "stagnation", "breakdown", "indefinite" or "singular".
+
+    Examples
+    --------
+    >>> s = hama.solve(ws.poisson(100), np.ones(100), method="cg")
+    >>> s.converged, s.iterations, s.residual < 1e-8
+    (True, 50, True)
+    """
+
     x: Matrix
     method: str
     preconditioner: str | None
-    why: str  # this method was chosen, and what was tried before it
-    iterations: int  # of this method; for a direct one, 1 and its refinements
-    residual: float  # norm(b - A x) / norm(b), from this very x; of the worst column
-    history: list[float] = field(repr=False)  # what had to reach rtol, from the start on
-    reason: str | None = None  # why it failed
+    why: str
+    iterations: int
+    residual: float
+    history: list[float] = field(repr=False)
+    reason: str | None = None
 
     @property
     def converged(self) -> bool:
+        """Whether x meets the tolerance. It is False only in the `result` of a `NotConverged`."""
         return self.reason is None
 
 

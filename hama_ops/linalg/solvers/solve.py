@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hama_ops.engines.bsp import run_loop
 from hama_ops.engines.dry_run import preparing
@@ -19,9 +20,9 @@ from hama_ops.linalg.equivalents import Fixed, plain, real_form, real_modes, to_
 from hama_ops.linalg.matrix.composing import block_array
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import BlockLayout, even_splits, partition_count
-from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of, split_like
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike, operands, size_of, split_like
 from hama_ops.linalg.matrix.numbers import EPS, not_finite
-from hama_ops.linalg.matrix_free import is_matrix_free, matrix_free, probe
+from hama_ops.linalg.matrix_free import OperatorLike, is_matrix_free, matrix_free, probe
 from hama_ops.linalg.preconditioners.custom import from_inverse
 from hama_ops.linalg.preconditioners.interface import Preconditioner
 from hama_ops.linalg.properties import SYMMETRY_EPSILONS, UNEVEN, Survey, real_survey
@@ -49,26 +50,27 @@ PRECONDITIONERS = (
 
 
 def solve(
-    A: Any,
-    b: Any,
+    A: OperatorLike,
+    b: MatrixLike,
     *,
     rtol: float | None = None,
     atol: float = 0.0,
     method: str = "auto",
-    preconditioner: Any = "auto",
-    x0: Any = None,
+    preconditioner: str | Preconditioner | OperatorLike | None = "auto",
+    x0: MatrixLike | None = None,
     max_iterations: int | None = None,
     restart: int = 30,
-    near_nullspace: Any = None,
-    nullspace: Any = None,
-    fixed: Any = None,
-    values: Any = None,
+    near_nullspace: MatrixLike | None = None,
+    nullspace: MatrixLike | None = None,
+    fixed: ArrayLike | None = None,
+    values: MatrixLike | None = None,
 ) -> Solution:
     """Solve A x = b, by least squares if A is not square, and check the answer.
 
     Parameters
     ----------
     A : Matrix, array, sparse matrix, LinearOperator or MatrixFree
+        Real or complex. A Matrix keeps its factors and hierarchies for the next solve.
     b : Matrix or array
         A vector, or a matrix with a right-hand side in each column.
     rtol, atol : float
@@ -89,17 +91,18 @@ def solve(
     restart : int
         The length of GMRES's cycle.
     near_nullspace : Matrix or array, optional
-        For multigrid: a column for each motion of next to no energy, such as the rigid ones.
+        For multigrid: columns that A maps to almost zero, such as the rigid-body modes.
     nullspace : Matrix or array, optional
-        Columns that span the null space of a singular A. x is then at right angles to them.
+        Columns that span the null space of a singular A. x is then orthogonal to them.
     fixed : array of int or bool, optional
-        Unknowns whose values are known. Their equations are left out.
+        Unknowns with known values (Dirichlet conditions). Their equations are left out.
     values : number or array, optional
         One for each of `fixed`, or for every unknown. The default is 0.
 
     Returns
     -------
     Solution
+        Its `x` is a Matrix on the workers, with the shape of b if A is square.
 
     Raises
     ------
@@ -107,6 +110,18 @@ def solve(
         With the best Solution as its `result`.
     InputError
         For NaN or infinity, and for shapes or settings that do not fit.
+
+    Examples
+    --------
+    >>> s = hama.solve([[4.0, 1.0], [1.0, 3.0]], [5.0, 4.0])
+    >>> s.method, s.x.to_numpy().round(6)
+    ('cholesky', array([1., 1.]))
+
+    A rod with its ends held at 0 and at 100 degrees:
+
+    >>> s = hama.solve(ws.poisson(5), np.zeros(5), fixed=[0, 4], values=[0.0, 100.0])
+    >>> s.x.to_numpy().round(6)
+    array([  0.,  25.,  50.,  75., 100.])
     """
     settings = checked_settings(rtol, atol, method, preconditioner, max_iterations, restart)
     settings = replace(settings, near_nullspace=near_nullspace)
