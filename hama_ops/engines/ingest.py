@@ -1,20 +1,30 @@
-"""Reads the pieces of a file on the workers."""
+"""Reads the pieces of a file or a frame on the workers."""
 
 from __future__ import annotations
 
 import math
+import pickle
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice, starmap
 from typing import Any
 
 from hama_ops.engines.dag import compute, persist_and_compute, scatter
+from hama_ops.engines.mapreduce.runs import Frame
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Persisted, place_of
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.runtime.worker_memory import give_back_if_full
 
 PIECES_PER_THREAD = 8  # sent ahead, so that a file that is streamed does not pile up unread
+SPARE_BYTES = 1 << 20  # of spare copies, beyond a few times which they go to the driver's disk
+
+
+def scatter_streamed(cluster: Cluster, value: Any, number: int) -> Persisted:
+    """Send one of an unknown number of values that cannot be read a second time."""
+    place = int(f"{number:032b}"[::-1], 2) / 2**32  # however many there are, they lie evenly
+    spare = None if cluster.embedded else Frame(pickle.dumps(value, 5), 1, 0, SPARE_BYTES).load
+    return scatter(cluster, "input", [value], [place], spare)[0]
 
 
 def ingest(
