@@ -64,6 +64,13 @@ def without_zeros(block: Block) -> Block:
     return or_none(block)
 
 
+def best_first(block: Block) -> Block:
+    """For tables only, as its indices are not sorted: each row's entries by falling value."""
+    rows = np.repeat(np.arange(block.shape[0]), np.diff(block.indptr))
+    order = np.lexsort((-block.data, rows))
+    return sp.csr_array((block.data[order], block.indices[order], block.indptr), shape=block.shape)
+
+
 def all_finite(block: Block) -> bool:
     return block is None or bool(np.isfinite(values_of(block)).all())
 

@@ -50,6 +50,8 @@ class Grid:
     boxes: dict[Index, Box] = field(default_factory=dict)
     labels: Labels = (None, None)
     longest_row: int | None = None  # within any sparse block, if it has been measured
+    ranked: bool = False  # a table of its entries lists each row's from the largest down
+    transpose_of: Grid | None = None  # lets a product use those blocks where they lie
 
     @property
     def shape(self) -> Shape:
@@ -138,7 +140,7 @@ class Grid:
             unsure = [block for block in held if block.future.type is not np.ndarray]
             found = dict(zip(unsure, compute(cluster, list(map(_counter, unsure))), strict=True))
             measures = [found.get(block, (np.inf, None, 0)) for block in held]
-        result = Grid(self.layout, self.dtype, self.sparse, labels=self.labels)
+        result = Grid(self.layout, self.dtype, self.sparse, labels=self.labels, ranked=self.ranked)
         for index, vertex, (count, box, _) in zip(self.blocks, held, measures, strict=True):
             if count:
                 result.set(index, vertex, count, box)

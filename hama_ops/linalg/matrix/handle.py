@@ -18,7 +18,7 @@ from hama_ops.engines.origin import derived
 from hama_ops.errors import whole_number
 from hama_ops.formats import check_output, write_matrix
 from hama_ops.linalg.matrix import arrays, display
-from hama_ops.linalg.matrix.blocks import to_sparse
+from hama_ops.linalg.matrix.blocks import best_first, to_sparse
 from hama_ops.linalg.matrix.grid import Grid, Labels
 from hama_ops.linalg.matrix.indexing import select
 from hama_ops.linalg.matrix.stored import save_grid
@@ -280,6 +280,8 @@ class Handle:
         check_output(path, "matrix", any(names is not None for names in self.grid.labels))
         grid = self.persist().grid
         panels = arrays.panels(self.context.cluster, grid, "write")
+        if grid.ranked and not os.fspath(path).lower().endswith(".npz"):
+            panels = map(best_first, panels)
         entries = sum(grid.entries.values())
         rows, columns = grid.labels
         columns = columns if self.sparse else gathered(columns)  # a header

@@ -57,7 +57,7 @@ def select(grid: Grid, ndim: int, key: Any) -> tuple[Grid, int]:
         if isinstance(chosen, np.ndarray):
             part = take(part, axis, chosen)
     names = [_labels(*pair) for pair in zip(grid.labels, (rows, columns), strict=True)]
-    part.labels = names[0], names[1]
+    part.labels, part.ranked = (names[0], names[1]), grid.ranked
     kept = sum(not isinstance(choice, int) for choice in (rows, columns))
     if kept < 2:
         part = convert(part, sparse=False)

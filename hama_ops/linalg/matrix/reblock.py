@@ -13,7 +13,7 @@ from hama_ops.linalg.matrix.layout import BlockLayout, Index, Shape, even_splits
 def reblock(grid: Grid, layout: BlockLayout, stage: str = "reblock") -> Grid:
     if layout == grid.layout:
         return grid
-    result = Grid(layout, grid.dtype, grid.sparse, labels=grid.labels)
+    result = Grid(layout, grid.dtype, grid.sparse, labels=grid.labels, ranked=grid.ranked)
     for index in layout.indices():
         window = layout.ranges(index)
         if found := collect(grid, *window, stage, layout.place(index)):
@@ -51,7 +51,8 @@ def transpose(grid: Grid) -> Grid:
     down, across = grid.layout.counts
     if grid.sparse and across == 1:  # stay in panels: one row of blocks would be one partition
         height, width = result.shape
-        return reblock(result, BlockLayout(even_splits(height, down), (0, width)))
+        result = reblock(result, BlockLayout(even_splits(height, down), (0, width)))
+    result.transpose_of = grid
     return result
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -31,21 +32,7 @@ LABELS = ("row-labels", "column-labels")  # the keys of the blocks that hold the
 def save_grid(
     context: Context, name: str, grid: Grid, ndim: int, lineage: Lineage, purpose: str
 ) -> Version:
-    def meta(refs: list[BlockRef]) -> dict[str, Any]:
-        return {
-            "rows": grid.shape[0],
-            "columns": grid.shape[1],
-            "dimensions": ndim,
-            "type": "sparse" if grid.sparse else "dense",
-            "dtype": grid.dtype.name,
-            "entries": sum(_entries(ref) for ref in refs if ref.key not in extras),
-            "row_splits": grid.layout.rows,
-            "column_splits": grid.layout.columns,
-        }
-
-    parts = {f"{i}.{j}": vertex for (i, j), vertex in grid.blocks.items()}
-    extras = _extras(context.cluster, grid)
-    parts |= extras
+    parts, meta = stored_form(context.cluster, grid, ndim)
     return saving.save(
         context,
         name,
@@ -58,6 +45,28 @@ def save_grid(
     )
 
 
+def stored_form(
+    cluster: Cluster, grid: Grid, ndim: int
+) -> tuple[dict[str, Vertex], Callable[[list[BlockRef]], dict[str, Any]]]:
+    """The blocks by key, for `encode_block`, and what makes `meta` of those that were written."""
+
+    def meta(refs: list[BlockRef]) -> dict[str, Any]:
+        return {
+            "rows": grid.shape[0],
+            "columns": grid.shape[1],
+            "dimensions": ndim,
+            "type": "sparse" if grid.sparse else "dense",
+            "dtype": grid.dtype.name,
+            "entries": sum(_entries(ref) for ref in refs if ref.key not in extras),
+            "row_splits": grid.layout.rows,
+            "column_splits": grid.layout.columns,
+        } | ({"ranked": True} if grid.ranked else {})
+
+    parts = {f"{i}.{j}": vertex for (i, j), vertex in grid.blocks.items()}
+    extras = _extras(cluster, grid)
+    return parts | extras, meta
+
+
 def load_grid(cluster: Cluster, reading: Reading) -> Grid:
     meta = reading.version.meta
     layout = BlockLayout(tuple(meta["row_splits"]), tuple(meta["column_splits"]))
@@ -66,6 +75,7 @@ def load_grid(cluster: Cluster, reading: Reading) -> Grid:
     loaded = {ref.checksum: _load_labels(cluster, reading, ref) for ref in named if ref}
     rows, columns = (ref and loaded[ref.checksum] for ref in named)
     grid = Grid(layout, np.dtype(meta["dtype"]), meta["type"] == "sparse", labels=(rows, columns))
+    grid.ranked = meta.get("ranked", False)
     if "boxes" in refs:
         for i, j, *ends in reading.blocks.get(refs.pop("boxes"))["boxes"].tolist():
             grid.boxes[i, j] = slice(*ends[:2]), slice(*ends[2:])
