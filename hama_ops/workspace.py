@@ -98,7 +98,9 @@ class Workspace(MatrixSources, GraphSources):
         """
         return job_on(self.context.cluster, name, reported=True)
 
-    def load(self, name: str) -> Matrix | Graph | VertexValues | Pairs:
+    def load(
+        self, name: str, *, missing_ok: bool = False
+    ) -> Matrix | Graph | VertexValues | Pairs | None:
         """Open a version in the store. The workers read its blocks when they need them.
 
         The version is safe from `hama gc` and `hama rm` for as long as it is in use.
@@ -107,6 +109,8 @@ class Workspace(MatrixSources, GraphSources):
         ----------
         name : str
             "NAME" for the current version, or "NAME@VERSION". It may start with "hama://".
+        missing_ok : bool
+            Give None if nothing is stored under the name, as on a nightly job's first run.
 
         Returns
         -------
@@ -126,6 +130,8 @@ class Workspace(MatrixSources, GraphSources):
         >>> ws.load("pair").to_numpy()
         array([1., 2.])
         """
+        if missing_ok and not self.context.holds(name):
+            return None
         reading = self.context.read(name)
         version = reading.version
         lineage = Lineage("load", {}, [version.uri])

@@ -17,7 +17,9 @@ class TaskWorkspace(Workspace):
         super().__init__(context)
         self._attempt = attempt
 
-    def load(self, name: str) -> Any:
+    def load(self, name: str, *, missing_ok: bool = False) -> Any:
+        if missing_ok and not self.context.holds(name):
+            return None
         return super().load(self._attempt.loaded(name, lambda: self.context.read(name).version.uri))
 
     @contextmanager

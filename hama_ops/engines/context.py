@@ -13,7 +13,7 @@ from hama_ops.engines.placement import room_in, shrink_for
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.settings import Settings, resolve
-from hama_ops.storage import Reading, open_catalog
+from hama_ops.storage import Reading, open_catalog, parse_name
 
 _open: list[Context] = []
 _lock = threading.RLock()
@@ -68,6 +68,10 @@ class Context:
                 )
                 self._cleanup.callback(self._processes.close)
             return self._processes
+
+    def holds(self, name: str) -> bool:
+        """Whether any version is stored under the name."""
+        return parse_name(name)[0] in self.catalog.names()
 
     def read(self, name: str) -> Reading:
         """Open a stored version. It stays protected while any vertex may yet load its blocks."""

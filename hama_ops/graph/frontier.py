@@ -79,9 +79,9 @@ class Frontier:
         self.steps += 1
         await self._peer.tick(self.state if saved else None, iteration=self.steps)
 
-    async def advance(self) -> None:
-        """Move the whole frontier by exactly one edge. Weights may be negative."""
-        await self._expand(_load(self._edges[0], self.rows), inside=0, upward=True)
+    async def advance(self, upward: bool) -> None:
+        """Move the whole frontier by exactly one edge. Negative weights need sums rounded up."""
+        await self._expand(_load(self._edges[0], self.rows), inside=0, upward=upward)
 
     async def settle(self, saved: bool = True) -> None:
         """Run until no distance can fall. No weight may be negative."""

@@ -26,7 +26,9 @@ def scattered(cluster: Cluster, name: str, ids: Ids, values: np.ndarray) -> list
     """Distinct ids with a value each, as shards on the workers."""
     count = owners_for(ids.nbytes + values.nbytes, share_bytes(cluster))
     runs = np.array_split(np.arange(len(ids)), count)
-    return scatter(cluster, name, [Shard(take(ids, run), run, {name: values[run]}) for run in runs])
+    return scatter(
+        cluster, name, [Shard(take(ids, run), run, {name: take(values, run)}) for run in runs]
+    )
 
 
 def line_up(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from hama_ops.engines.bsp.loop import Program
 from hama_ops.engines.dag import compute
 from hama_ops.engines.origin import derived
 from hama_ops.engines.placement import USABLE, room_in
-from hama_ops.engines.vertex import Vertex
+from hama_ops.engines.stages import pointwise
+from hama_ops.engines.vertex import COUNT, Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
-from hama_ops.parallel.ids import Ids, as_ids, convert, search
+from hama_ops.parallel.ids import Ids, as_ids, concatenate, convert, search, take
 
 LIBRARY_BYTES = 330 * 10**6  # that Python and compiled code take of a worker in a graph job
 RESTARTED = 0.95  # of its limit, at which a nanny restarts a worker
@@ -93,6 +94,13 @@ def _ghosts(part: Part, first: int) -> int:
     return int(np.count_nonzero((part.needs < first) | (part.needs >= first + len(part))))
 
 
+def also_from(result: VertexValues, *given: Any) -> VertexValues:
+    """The result, whose lineage now has the inputs of those of the `given` that are results."""
+    others = [values.lineage for values in given if isinstance(values, VertexValues)]
+    result.lineage = replace(result.lineage, inputs=derived("", result.lineage, *others).inputs)
+    return result
+
+
 def finish(peer: Peer, part: Part, columns: Mapping[str, Any], **facts: Any) -> Outcome:
     """The end of a program: this partition's columns, and the facts of the whole result."""
     told = None if peer.index else (list(columns), facts)
@@ -106,21 +114,31 @@ class Sources:
     names: list[int | str]
     ids: Ids
     places: np.ndarray  # in `names`, of the `ids`: a name that is no such id has none
+    missing_ok: bool
 
     @classmethod
-    def of(cls, graph: Graph, source: Any) -> Sources:
-        """From one id, or several."""
+    def of(cls, graph: Graph, source: Any, missing_ok: bool = False) -> Sources:
+        """From one id, several, or a mask."""
+        if isinstance(source, VertexValues):
+            chosen = compute(source.context.cluster, pointwise(COUNT, _chosen, source.shards))
+            source = concatenate(chosen) if chosen else []
         several = isinstance(source, Iterable) and not isinstance(source, str | bytes)
         given = as_ids(source if several else [source], "source")
-        if not len(given):
+        if not len(given) and not missing_ok:
             raise InputError("source is empty: give at least one vertex to start from")
-        return cls(given.tolist(), *convert(given, graph.shape.id_kind))
+        return cls(given.tolist(), *convert(given, graph.shape.id_kind), bool(missing_ok))
 
     async def rows(self, peer: Peer, part: Part) -> np.ndarray:
         """Those that are in this partition. Looking here saves a round of tasks."""
         rows, found = search(part.ids, self.ids), np.zeros(len(self.names), bool)
         found[self.places] = rows >= 0
-        if not (found := await peer.max(found)).all():
+        if not self.missing_ok and not (found := await peer.max(found)).all():
             name = self.names[found.argmin()]
             raise InputError(f"the source {name!r} is not a vertex of the graph")
         return rows[rows >= 0].astype(np.uint32)
+
+
+def _chosen(mask: Shard) -> Ids:
+    if not isinstance(mask.values, np.ndarray) or mask.values.dtype != bool:
+        raise InputError("values that choose the sources must be booleans")
+    return take(mask.ids, np.flatnonzero(mask.values))

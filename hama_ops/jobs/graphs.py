@@ -1,5 +1,7 @@
 """Jobs on graphs."""
 
+import glob
+import os
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -11,6 +13,8 @@ from hama_ops.jobs.inputs import SCHEME, Inputs
 GraphOperand = Annotated[str, "A graph: a file, or hama://NAME."]
 Source = Annotated[list[str], "The id of a vertex to start from. Repeat it for several."]
 Predecessors = Annotated[bool, "Add a column with the vertex before each on its path."]
+MaxDepth = Annotated[int | None, "Follow only paths of at most this many edges."]
+MissingSources = Annotated[bool, "Ignore sources that are not in the graph."]
 Weighted = Annotated[bool, "Use the edges' weights."]
 Seed = Annotated[int, "The same seed gives the same result."]
 MaxWeight = Annotated[int | None, "Give the edges random whole weights from 1 to this."]
@@ -39,6 +43,18 @@ def _amounts(inputs: Inputs, operand: str | None) -> Any:
     return read_weights(inputs.workspace.context, operand)
 
 
+def _earlier(inputs: Inputs, start: str | None, missing_ok: bool) -> str | None:
+    """The operand, or None on a first night. A URL must exist: its server might only be down."""
+    if start is None or not missing_ok:
+        return start
+    if start.startswith(SCHEME):
+        there = inputs.workspace.context.holds(start)
+    else:
+        path = os.path.expanduser(start)
+        there = "://" in path or os.path.lexists(path) or bool(glob.glob(path, recursive=True))
+    return start if there else None
+
+
 @job(GRAPH_OPTIONS, "table", "hama pagerank edges.txt -o ranks.csv")
 def pagerank(
     inputs: Inputs,
@@ -52,11 +68,15 @@ def pagerank(
     source: Annotated[list[str] | None, "Jump only to this id. Repeat it for several."] = None,
     personalization: Annotated[str | None, "Jump by a table of ids and amounts instead."] = None,
     start: Annotated[str | None, "Earlier ranks to start from: a file, or hama://NAME."] = None,
+    missing_ok: Annotated[
+        bool, "Ignore ids that are not in the graph, and a start that does not exist yet."
+    ] = False,
     engine: Annotated[str, "auto, bsp, mapreduce or an installed one."] = "auto",
 ) -> Result:
     """Rank the vertices of a graph."""
     if source and personalization:
         raise InputError("give --source or --personalization, not both")
+    start = _earlier(inputs, start, missing_ok)
     amounts = {
         "personalization": source or _amounts(inputs, personalization),
         "start": _amounts(inputs, start),
@@ -69,6 +89,7 @@ def pagerank(
         iterations=iterations,
         max_iterations=max_iterations,
         weighted=weighted,
+        missing_ok=missing_ok,
         engine=engine,
         **amounts,
     )
@@ -83,21 +104,33 @@ def bfs(
     *,
     source: Source,
     predecessors: Predecessors = False,
-    max_depth: Annotated[int | None, "Leave vertices more edges away unreached."] = None,
+    max_depth: MaxDepth = None,
+    missing_ok: MissingSources = False,
 ) -> Result:
     """Count the edges from a source to every vertex."""
     loaded = inputs.graph(graph)
-    found = hama.bfs(loaded, source, predecessors=predecessors, max_depth=max_depth)
+    found = hama.bfs(
+        loaded, source, predecessors=predecessors, max_depth=max_depth, missing_ok=missing_ok
+    )
     return _result(loaded, found)
 
 
 @job(GRAPH_OPTIONS, "table", "hama sssp roads.gr --source 1 -o distances.csv")
 def sssp(
-    inputs: Inputs, graph: GraphOperand, *, source: Source, predecessors: Predecessors = False
+    inputs: Inputs,
+    graph: GraphOperand,
+    *,
+    source: Source,
+    predecessors: Predecessors = False,
+    max_depth: MaxDepth = None,
+    missing_ok: MissingSources = False,
 ) -> Result:
     """Find the least total weight from a source to every vertex."""
     loaded = inputs.graph(graph)
-    return _result(loaded, hama.sssp(loaded, source, predecessors=predecessors))
+    found = hama.sssp(
+        loaded, source, predecessors=predecessors, max_depth=max_depth, missing_ok=missing_ok
+    )
+    return _result(loaded, found)
 
 
 @job(GRAPH_OPTIONS, "table", "hama components edges.txt -o components.csv")
@@ -106,10 +139,20 @@ def components(
     graph: GraphOperand,
     *,
     strong: Annotated[bool, "Only by paths that lead both ways."] = False,
+    start: Annotated[str | None, "Earlier labels to keep: a file, or hama://NAME."] = None,
+    missing_ok: Annotated[bool, "Ignore a start that does not exist yet."] = False,
 ) -> Result:
-    """Label each vertex with the smallest id that it is connected to."""
+    """Label each vertex with the smallest id that it is connected to, or keep earlier labels."""
+    from hama_ops.graph.lasting_labels import read_labels
+
+    labels = None
+    if start := _earlier(inputs, start, missing_ok):
+        stored = start.startswith(SCHEME)
+        context = inputs.workspace.context
+        labels = inputs.stored(start, "values") if stored else read_labels(context, start)
     loaded = inputs.graph(graph)
-    return _result(loaded, hama.components(loaded, strong=strong))
+    found = hama.components(loaded, strong=strong, start=labels)
+    return _result(loaded, _with_settings(found, start=start))
 
 
 @job(GRAPH_OPTIONS, "table", "hama label-propagation edges.txt --iterations 5 -o labels.csv")
@@ -175,11 +218,15 @@ def k_core(inputs: Inputs, graph: GraphOperand) -> Result:
 
 @job(GRAPH_OPTIONS, "table", "hama degrees edges.txt --direction in -o degrees.csv")
 def degrees(
-    inputs: Inputs, graph: GraphOperand, *, direction: Annotated[str, "in, out or both."] = "both"
+    inputs: Inputs,
+    graph: GraphOperand,
+    *,
+    direction: Annotated[str, "in, out or both."] = "both",
+    weighted: Weighted = False,
 ) -> Result:
-    """Count the distinct edges at each vertex."""
+    """Count the distinct edges at each vertex, or add up their weights."""
     loaded = inputs.graph(graph)
-    return _result(loaded, hama.degrees(loaded, direction))
+    return _result(loaded, hama.degrees(loaded, direction, weighted=weighted))
 
 
 @job(GRAPH_OPTIONS, "any", "hama reverse links.txt -o hama://backlinks")

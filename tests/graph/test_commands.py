@@ -39,6 +39,12 @@ def run(cli, ws, tmp_path, monkeypatch):
             {"reached": 3},
             "id,distance 1,0.0 2,1.0 3,inf 4,0.0",
         ),
+        (
+            "sssp g.csv --source 1 --source 7 --missing-ok --max-depth 2",
+            {"reached": 3},
+            "id,distance 1,0.0 2,5.0 3,6.0 4,inf",
+        ),
+        ("degrees g.csv --weighted", {}, "id,degree 1,6.0 2,6.0 3,5.0 4,3.0"),
         ("components g.csv --strong", {"count": 2}, "id,component 1,1 2,1 3,1 4,4"),
         ("components g.csv", {"count": 1}, "id,component 1,1 2,1 3,1 4,1"),
         ("label-propagation g.csv --iterations 1", {}, "id,label 1,2 2,1 3,1 4,3"),
@@ -74,6 +80,16 @@ def test_results_feed_later_commands(run):
     run("subgraph g.csv keep.txt", "kept.e")
     assert run("degrees kept.e")[1] == ["id,degree", "3,1", "4,1"]
     assert run("subgraph g.csv hama://cores --at-least 2")[0]["edges"] == 3
+
+
+@pytest.mark.parametrize("monday", ["monday.csv", "hama://nights/monday"])
+def test_a_first_night_and_a_second(run, cli, tmp_path, monday):
+    (tmp_path / "h.csv").write_text("src,dst\n0,2\n2,3\n")
+    assert cli("components", "g.csv", "--start", monday)[0] == 2
+    assert run(f"pagerank g.csv --start {monday} --missing-ok")[0]["iterations"] > 1
+    run(f"components g.csv --start {monday} --missing-ok", monday)
+    _, lines = run(f"components h.csv --start {monday} --missing-ok")
+    assert lines == ["id,component", "0,1", "2,1", "3,1"]
 
 
 def test_an_unknown_source_is_one_line(run, cli):

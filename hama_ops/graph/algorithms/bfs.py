@@ -6,12 +6,12 @@ do not wait for each level to end, and use the `Frontier` of shortest paths. Wei
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
-from hama_ops.errors import whole_number
 from hama_ops.graph.algorithms.paths import Search, end, search, start_at
 from hama_ops.graph.build import Shape
 from hama_ops.graph.convert import as_graph
@@ -26,15 +26,44 @@ SPARSE = 6  # up to this many edges into a vertex on average, a pull has little 
 
 
 def bfs(
-    graph: Any, source: Any, *, predecessors: bool = False, max_depth: int | None = None
+    graph: Any,
+    source: int | str | Iterable[int | str] | VertexValues,
+    *,
+    predecessors: bool = False,
+    max_depth: int | None = None,
+    missing_ok: bool = False,
 ) -> VertexValues:
-    """The column `distance`, with the facts `reached`, `farthest` and `supersteps`.
+    """Count the edges from a source to each vertex.
 
-    `source` is an id, or a list of them, of which the nearest counts. Vertices more than
-    `max_depth` edges away stay unreached. `predecessors` adds a column, as in `sssp`.
+    Parameters
+    ----------
+    graph : Graph, table, NetworkX graph or square matrix
+    source : id, list of ids, or VertexValues of booleans
+        Of several, the nearest counts.
+    predecessors : bool
+        Add the column `predecessor`, as in `sssp`.
+    max_depth : int, optional
+        Vertices more edges away stay unreached.
+    missing_ok : bool
+        Ignore sources that are not in the graph. If none is left, no vertex is reached.
+
+    Returns
+    -------
+    VertexValues
+        The column `distance`, which is infinity where no path leads, with the facts `reached`,
+        `farthest` and `supersteps`.
+
+    Raises
+    ------
+    InputError
+        If a source is not a vertex.
+
+    Examples
+    --------
+    >>> hama.bfs(ws.graph([1, 2], [2, 3]), [1, 9], max_depth=1, missing_ok=True).to_dict()
+    {1: 0.0, 2: 1.0, 3: inf}
     """
-    depth = None if max_depth is None else whole_number("max_depth", max_depth)
-    return search(as_graph(graph), "bfs", _search, source, predecessors, depth)
+    return search(as_graph(graph), "bfs", _search, source, predecessors, max_depth, missing_ok)
 
 
 async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outcome:

@@ -8,6 +8,7 @@ graph. The second skips the edges into a giant component: those that matter show
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from hama_ops.graph.algorithms.strong_components import strong_components
 from hama_ops.graph.build import Shape
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.groups import name_groups
+from hama_ops.graph.lasting_labels import as_labels, carry_over
 from hama_ops.graph.part import Edges, Part
 from hama_ops.graph.running import finish, require_room, run
 from hama_ops.graph.traversal import others_of
@@ -32,17 +34,54 @@ HUB_FACTOR = 100  # times the mean degree
 SAMPLED_LABELS = 1000
 
 
-def components(graph: Any, *, strong: bool = False) -> VertexValues:
-    """The column `component`, with the facts `count`, `largest` and `supersteps`.
+def components(
+    graph: Any,
+    *,
+    strong: bool = False,
+    start: VertexValues | Mapping[Any, int | str] | None = None,
+) -> VertexValues:
+    """Label each vertex with its connected component: by default, with the smallest id there.
 
-    With `strong`, two vertices share a component only if a path leads from each to the other.
+    Parameters
+    ----------
+    graph : Graph, table, NetworkX graph or square matrix
+    strong : bool
+        Two vertices share a component only if a path leads from each to the other.
+    start : VertexValues, dict or None
+        Earlier labels by id, to be kept. Of several columns, `component` counts. They change no
+        component, only its label:
+
+        - A component may keep a label that some of its vertices had.
+        - After a split, the label goes with the vertex whose id it is. If there is no such vertex,
+          it goes with most of the vertices that had it.
+        - After a merge, the label that most of the vertices had wins.
+        - The smallest wins a tie, and a component that keeps no label gets its smallest id.
+
+    Returns
+    -------
+    VertexValues
+        The column `component`, with the facts `count`, `largest` and `supersteps`.
+
+    Raises
+    ------
+    InputError
+        If `start` lists a vertex twice, or its labels are neither integers nor strings.
+
+    Examples
+    --------
+    >>> monday = hama.components(ws.graph([5], [6]))
+    >>> hama.components(ws.graph([5, 1], [6, 6]), start=monday).to_dict()
+    {1: 5, 5: 5, 6: 5}
     """
     graph = as_graph(graph)
+    earlier = None if start is None else as_labels(graph.context, start)
     if strong and graph.directed:
         require_room(graph, "components", vertex=72, ghost=12)
-        return run(graph, "strong-components", strong_components, graph.shape, graph.outward())
-    require_room(graph, "components", vertex=40, ghost=8)
-    return run(graph, "components", _connect, graph.shape)
+        found = run(graph, "strong-components", strong_components, graph.shape, graph.outward())
+    else:
+        require_room(graph, "components", vertex=40, ghost=8)
+        found = run(graph, "components", _connect, graph.shape)
+    return carry_over(found, earlier) if earlier and found else found
 
 
 async def _connect(peer: Peer, part: Part, shape: Shape) -> Outcome:

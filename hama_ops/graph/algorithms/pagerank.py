@@ -8,8 +8,8 @@ one sum. Repeated edges count once, or add their weights, and a self-loop is an 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -30,7 +30,7 @@ from hama_ops.graph.algorithms import pagerank_shuffled
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import NO_WEIGHTS, Part
-from hama_ops.graph.running import finish, require_room, run
+from hama_ops.graph.running import also_from, finish, require_room, run
 from hama_ops.graph.tiles import Tiles, tile
 from hama_ops.graph.values import VertexValues
 from hama_ops.graph.vertex_weights import weights_by_row
@@ -42,6 +42,7 @@ UNDAMPED_ITERATIONS = 10_000
 TILED_VERTICES = 1 << 18  # the shares of fewer fit the cache as they are
 LANES = 256
 EVEN = np.zeros(0)
+Amounts = VertexValues | Mapping[Any, float]
 
 
 @dataclass(frozen=True)
@@ -62,19 +63,53 @@ def pagerank(
     iterations: int | None = None,
     max_iterations: int | None = None,
     weighted: bool = False,
-    personalization: Any = None,
-    start: Any = None,
+    personalization: Amounts | Iterable[int | str] | None = None,
+    start: Amounts | None = None,
+    missing_ok: bool = False,
     engine: str = "auto",
 ) -> VertexValues:
-    """Iterate until sum(abs(new - old)) <= tol (default 1e-8), or exactly `iterations` times.
+    """Rank the vertices, by iterating until sum(abs(new - old)) <= tol.
 
-    The result has `iterations`, `converged`, `residual` (the last change) and `history`.
-    `max_iterations` defaults to what the damping needs in the worst case.
+    Parameters
+    ----------
+    graph : Graph, table, NetworkX graph or square matrix
+    damping : float
+        The chance of following an edge, from 0 to 1.
+    tol : float, optional
+        The default is 1e-8.
+    iterations : int, optional
+        Iterate exactly this many times instead.
+    max_iterations : int, optional
+        The default is what the damping needs in the worst case.
+    weighted : bool
+        Split a rank over the out-edges by their weights.
+    personalization : list of ids, dict or VertexValues, optional
+        Where jumps land and sinks lead: evenly among ids, or by an amount for each id.
+    start : dict or VertexValues, optional
+        Earlier ranks. Ids that have left the graph are ignored,
+        and a vertex that has no rank starts at 1 / n.
+    missing_ok : bool
+        Ignore ids of `personalization` that are not in the graph.
+    engine : str
+        "auto", "bsp", "mapreduce" or an installed one.
 
-    `weighted` splits a rank over the out-edges by their weights. `personalization` is where jumps
-    land and sinks lead: a list of ids, or amounts by id as a dict or VertexValues. `start` is such
-    amounts too, such as the ranks of an earlier graph; a vertex that they lack starts at 1 / n.
-    `engine` is "bsp", "mapreduce" or an installed one.
+    Returns
+    -------
+    VertexValues
+        The column `rank`, which sums to 1, with the facts `iterations`, `converged`, `residual`
+        (the last change) and `history`.
+
+    Raises
+    ------
+    NotConverged
+        After `max_iterations`. Its `result` holds the ranks so far.
+    InputError
+        If `personalization` names an id that is not a vertex, or gives no vertex more than 0.
+
+    Examples
+    --------
+    >>> hama.pagerank(ws.graph([1], [2]), personalization=[2, 9], missing_ok=True).to_dict()
+    {1: 0.0, 2: 1.0}
     """
     graph = as_graph(graph)
     if not isinstance(damping, Real) or not 0 <= float(damping) <= 1:
@@ -91,11 +126,10 @@ def pagerank(
     weighted = bool(weighted) and graph.use_weights(required=True)
     settings = {"damping": float(damping), "tol": tol, "iterations": limit, "weighted": weighted}
     settings |= {"personalization": personalization, "start": start}
+    if missing_ok:  # an installed engine need not know it otherwise
+        settings["missing_ok"] = True
     engines = {"bsp": partial(_rank, False), "mapreduce": partial(_rank, True)}
-    result = run_on(engine, "pagerank", engines, graph, settings)
-    given = [v.lineage for v in (personalization, start) if isinstance(v, VertexValues)]
-    inputs = derived("pagerank", result.lineage, *given).inputs
-    result.lineage = replace(result.lineage, inputs=inputs)
+    result = also_from(run_on(engine, "pagerank", engines, graph, settings), personalization, start)
     if not result.facts.get("converged", True):
         raise NotConverged(
             f"PageRank still changed by {result.residual:.3g} after {limit} iterations, above tol "
@@ -116,13 +150,14 @@ def _tiles(graph: Graph) -> Sequence[Vertex | None]:
 def _rank(shuffled: bool, graph: Graph, settings: dict[str, Any]) -> VertexValues:
     recorded = dict(settings)
     personalization, start = recorded.pop("personalization"), recorded.pop("start")
+    strict = not recorded.pop("missing_ok", False)
     count = None if settings["tol"] else settings["iterations"]
     rules = _Rules(graph.shape.splits, count=count, **recorded)
     recorded["iterations"] = count
     recorded["personalized"] = personalization is not None
     with preparing():
         given = (
-            weights_by_row(graph, personalization, "personalization", absent=0.0, strict=True),
+            weights_by_row(graph, personalization, "personalization", absent=0.0, strict=strict),
             weights_by_row(
                 graph, start, "start", absent=1 / max(1, graph.vertex_count), strict=False
             ),

@@ -9,13 +9,13 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.engines.bsp.loop import Program
-from hama_ops.errors import InputError
+from hama_ops.errors import InputError, whole_number
 from hama_ops.graph.adjacency import keep_edges
 from hama_ops.graph.build import Shape
 from hama_ops.graph.frontier import Frontier, extended
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import NO_WEIGHTS, Edges, Part
-from hama_ops.graph.running import Sources, finish, require_room, run
+from hama_ops.graph.running import Sources, also_from, finish, require_room, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
 from hama_ops.parallel.halo import Halo
@@ -39,14 +39,16 @@ def search(
     program: Program,
     source: Any,
     predecessors: bool,
-    max_depth: int | None = None,
+    max_depth: int | None,
+    missing_ok: bool,
 ) -> VertexValues:
-    rules = Search(graph.shape, Sources.of(graph, source), bool(predecessors), max_depth)
+    depth = None if max_depth is None else whole_number("max_depth", max_depth)
+    rules = Search(graph.shape, Sources.of(graph, source, missing_ok), bool(predecessors), depth)
     require_room(graph, name, vertex=40, ghost=12)
     names = rules.sources.names
     settings = {"source": names[0]} if len(names) == 1 else {"sources": len(names)}
-    settings |= {} if max_depth is None else {"max_depth": max_depth}
-    return run(graph, name, program, rules, graph.outward(), **settings)
+    settings |= {} if depth is None else {"max_depth": depth}
+    return also_from(run(graph, name, program, rules, graph.outward(), **settings), source)
 
 
 def start_at(part: Part, rows: np.ndarray) -> State:
