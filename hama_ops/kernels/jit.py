@@ -8,11 +8,12 @@ which does nothing until the first call.
 from __future__ import annotations
 
 import hashlib
+import os
 import pickle
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -20,21 +21,32 @@ from typing import Any
 
 import numba
 import numpy as np
+from filelock import FileLock
 from numba.core import caching, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import builtin_registry
+
+from hama_ops.kernels.pipeline import KernelCompiler
+
+TURN_SECONDS = 10  # after which a process gives up waiting for another, which may be frozen
+
+_compiled = partial(numba.njit, pipeline_class=KernelCompiler, no_cfunc_wrapper=True)
+# For a function that only kernels call. It is compiled into each of them.
+inline = _compiled(forceinline=True, no_cpython_wrapper=True)
 
 
 def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """A decorator, with or without numba's options."""
     if function is None:
         return partial(jit, **options)
-    kernel = numba.njit(nogil=True, **options)(function)
+    kernel = _compiled(nogil=True, **options)(function)
     kernel._cache = _KernelCache(function, options)
+    kernel.compile = partial(kernel._cache.in_turn, kernel.compile, kernel.targetctx)
     return kernel
 
 
 class _KernelCache(caching.NullCache):
-    """A file for each signature, replaced in one step: many workers may compile at once."""
+    """A file for each signature, replaced in one step: others may be reading it."""
 
     def __init__(self, function: Any, options: dict[str, Any]) -> None:
         self._function = function
@@ -46,38 +58,47 @@ class _KernelCache(caching.NullCache):
         return self._digest(numba.__version__, np.__version__, self._function)
 
     @cached_property
-    def _folder(self) -> Path:
-        """numba's choice. If it can write nowhere, the install may still hold compiled kernels."""
+    def _folders(self) -> list[Path]:
+        """numba's choice of a writable folder, then the install's, which `hama compile` filled."""
+        installed = Path(self._function.__code__.co_filename).with_name("__pycache__")
         try:
-            return Path(caching.CompileResultCacheImpl(self._function).locator.get_cache_path())
+            chosen = caching.CompileResultCacheImpl(self._function).locator.get_cache_path()
         except RuntimeError:
-            return Path(self._function.__code__.co_filename).with_name("__pycache__")
+            return [installed]
+        return [Path(chosen), installed]
 
     def _digest(self, *values: Any) -> str:
         package = self._function.__module__.partition(".")[0]
         return hashlib.sha256(repr([*_describe(values, package, (), {})]).encode()).hexdigest()
 
-    def _file(self, signature: Any, context: Any) -> Path:
+    def _files(self, signature: Any, context: Any) -> list[Path]:
         function = self._function
         target = sys.implementation.cache_tag, context.codegen().magic_tuple()
         variant = self._digest(str(signature), target, self._options, _cells(function))
-        module = function.__module__.rpartition(".")[2]
-        return self._folder / f"{module}.{function.__name__}-{variant[:24]}.nbc"
+        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{variant[:24]}.nbc"
+        return [folder / name for folder in self._folders]
+
+    def in_turn(self, compile: Callable[[Any], Any], context: Any, signature: Any) -> Any:
+        """Of the workers that need a new kernel at once, one compiles it and the rest load it."""
+        files = self._files(signature, context)
+        with global_compiler_lock, ExitStack() as turn:
+            if not any(map(os.path.exists, files)):
+                with suppress(OSError, NotImplementedError):  # the time-out is an OSError too
+                    turn.enter_context(FileLock(files[0].with_suffix(".lock"), TURN_SECONDS))
+            return compile(signature)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        with (
-            suppress(OSError, EOFError, pickle.UnpicklingError),
-            self._file(signature, context).open("rb") as file,
-        ):
-            if pickle.load(file) == self._stamp:
-                return numba.core.compiler.CompileResult._rebuild(context, *pickle.load(file))
+        for path in self._files(signature, context):
+            with suppress(OSError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+                if pickle.load(file) == self._stamp:
+                    return numba.core.compiler.CompileResult._rebuild(context, *pickle.load(file))
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # addresses, which hold in this process only
             return
-        file = self._file(signature, compiled.target_context)
+        file = self._files(signature, compiled.target_context)[0]
         draft = file.with_suffix(f".{uuid.uuid4().hex}")
         with suppress(OSError):  # a read-only or full disk only costs the next process time
             try:

@@ -85,6 +85,30 @@ def test_a_cache_file_that_was_cut_short_is_replaced(sample, tmp_path):
     assert [sample(), sample()] == [(32111, False), (32111, True)]
 
 
+def test_kernels_compiled_into_the_install_serve_a_user_with_a_folder_of_their_own(
+    sample, tmp_path, monkeypatch
+):
+    sample()
+    monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path / "own"))
+    assert sample() == (32111, True)
+    assert sample("constants", "SCALE = 1", "SCALE = 2") == (32112, False)
+    assert len(list((tmp_path / "own").rglob("*.nbc"))) == 1
+
+
+def test_one_of_several_processes_compiles_a_new_kernel(sample, tmp_path):
+    code = """
+import multiprocessing
+from sample.kernels import kernel
+def run(_):
+    together.wait()
+    return kernel(), len(kernel.stats.cache_misses)
+together = multiprocessing.Barrier(3)
+print(sorted(multiprocessing.get_context("fork").Pool(3).map(run, range(3))))
+"""
+    answers = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert answers == "[(32111, 0), (32111, 0), (32111, 1)]\n"
+
+
 def stamps():
     found = {}
     for module in pkgutil.walk_packages(hama_ops.__path__, "hama_ops."):
@@ -110,7 +134,7 @@ def test_a_read_only_install_with_no_home_imports_and_runs(tmp_path):
 import hama_ops as hama, os
 with hama.connect() as ws:
     assert hama.__file__.startswith(os.getcwd())
-    assert hama.components(ws.graph([1, 3], [2, 4])).to_dict() == {1: 1, 2: 1, 3: 3, 4: 3}
+    assert hama.degrees(ws.graph([1, 3], [2, 2])).to_dict() == {1: 1, 2: 2, 3: 1}
 """
     mount = 'mount --bind -o ro "$0" "$0" && cd "$0" && exec "$@"'
     command = ["unshare", "--mount", "sh", "-c", mount, tmp_path, sys.executable, "-c", code]
