@@ -5,6 +5,7 @@ COPY hama_ops /src/hama_ops
 COPY dags /src/dags
 COPY plugins /src/plugins
 RUN pip install --no-cache-dir --constraint /src/requirements.txt "/src[hbase]" \
+    && hama compile \
     && useradd --create-home --uid 1000 hama \
     && install -d -o hama -m 700 /credentials /secrets /data /airflow
 USER hama

@@ -27,6 +27,7 @@ EXAMPLES = {
     "status": "hama status --json",
     "down": "hama down",
     "doctor": "hama doctor --store /mnt/team/hama",
+    "compile": "hama compile",
 }
 
 

@@ -16,7 +16,7 @@ Port = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    add_commands(app, up, status, down, doctor)
+    add_commands(app, up, status, down, doctor, compile)
 
 
 def up(
@@ -94,3 +94,10 @@ def doctor(
         table([[finding.result, finding.check, finding.detail] for finding in findings])
     if not healthy:
         raise typer.Exit(1)
+
+
+def compile() -> None:
+    """Compile the kernels of the usual jobs now, as in an image, so that no first run waits."""
+    from hama_ops.stack.precompile import compile_kernels
+
+    compile_kernels()
