@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Two test processes. Tests that share servers or clusters stay in one of them.
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+# Three test processes, since many tests wait. Those that share servers or clusters stay in one.
+PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+# Tests and benchmarks start hundreds of processes, and each would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint bench chaos up lock
 
@@ -9,8 +11,8 @@ setup: .venv/.ready
 
 .venv/.ready: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.txt
-	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps -r requirements.txt --editable .
 	touch $@ .venv/.core
 
 # The package alone, without its extras and the tools of its tests and benchmarks.

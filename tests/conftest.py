@@ -98,12 +98,20 @@ def cli(capsys):
 
 
 SAME_PROCESS = {"stack": "storage", "runtime": "engines", "jobs": "cli"}
+# Longest first, so that the test processes end together.
+SLOWEST = ["airflow", "faults", "guests", "manual", "storage", "cli", "engines", "programs"]
+GUESTS = {"test_gateway.py", "test_guest.py", "test_network.py", "test_room.py"}  # of faults/
+
+
+def group_of(item):
+    parts = item.path.relative_to(Path(__file__).parent).parts
+    folder = parts[1] if parts[0] == "linalg" else parts[0]
+    return "guests" if parts[-1] in GUESTS else SAME_PROCESS.get(folder, folder)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """With several test processes, a folder's tests stay together, and so start servers once."""
     for item in items:
-        parts = item.path.relative_to(Path(__file__).parent).parts
-        folder = parts[1] if parts[0] == "linalg" else parts[0]
-        item.add_marker(pytest.mark.xdist_group(SAME_PROCESS.get(folder, folder)))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    items.sort(key=lambda item: [*SLOWEST, group_of(item)].index(group_of(item)))

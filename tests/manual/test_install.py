@@ -61,6 +61,11 @@ def installed(request, repository, tmp_path_factory):
         call(*UV, "pip", "install", "--python", "env", *lowest, *declared, cwd=folder)
         pins = ["--no-deps"]
     call(*UV, "pip", "install", "--python", "env", *pins, package, cwd=folder)
+    if request.param == "wheel":  # it has our versions, so our compiled kernels fit
+        [packages] = folder.glob("env/lib/*/site-packages")
+        for kernel in ROOT.glob("hama_ops/**/*.nbc"):
+            (copy := packages / kernel.relative_to(ROOT)).parent.mkdir(exist_ok=True)
+            shutil.copy(kernel, copy)
 
     def hama(*arguments, status=0):
         return call(folder / "env/bin/hama", *arguments, cwd=folder, status=status)
