@@ -15,19 +15,18 @@ from concurrent.futures import wait as wait_for
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
 import dask
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
-from distributed import Client, Future, KilledWorker, Security, get_worker
+from distributed import Client, Future, KilledWorker, get_worker
 from distributed.comm import CommClosedError
 from distributed.scheduler import NoValidWorkerError, NoWorkerError
 
 from hama_ops.errors import HamaError, InputError, Unavailable, WorkerLost
-from hama_ops.runtime import internals, local_cluster, prefetch, worker_memory
+from hama_ops.runtime import dialling, internals, local_cluster, prefetch, worker_memory
 from hama_ops.runtime.envelope import Envelope
 from hama_ops.runtime.interrupts import run_interruptible
 from hama_ops.runtime.membership import NOBODY, describe
@@ -41,7 +40,6 @@ from hama_ops.storage.journal import Journal
 __all__ = ["Call", "Cluster", "Future", "Key", "WorkerInfo", "new_token", "release"]
 
 Key = tuple[str, int]  # (stage-token, index): the dashboard groups tasks by the stage
-CONNECT_SECONDS = 8
 ANSWER_SECONDS = 120  # a scheduler may be busy with a large graph
 PUT_BYTES = 32 << 20
 POLL_SECONDS = 0.2
@@ -104,7 +102,7 @@ class Cluster:
                 self.client = settings.scheduler
                 self._futures = WeakSet()  # the client lives on, and would keep their data
             else:
-                client = _dial(settings.scheduler, settings.credentials)
+                client = dialling.dial(settings.scheduler, settings.credentials)
                 self.client = cleanup.enter_context(closing(client))
             self.address: str = self.client.scheduler.address
             self.dashboard: str | None = None
@@ -141,7 +139,7 @@ class Cluster:
 
     def detach(self) -> bool:
         """Drop our data, and our claim on the plugin. Returns whether others still keep that."""
-        poll = partial(self._answers_by, time.monotonic() + CONNECT_SECONDS)
+        poll = partial(self._answers_by, time.monotonic() + dialling.CONNECT_SECONDS)
         self._detached = True
         release(list(self._futures or ()))
         with suppress(HamaError):
@@ -219,7 +217,7 @@ class Cluster:
         return answer[0]
 
     def end_gang(self, gang: str) -> None:
-        poll = partial(self._answers_by, time.monotonic() + CONNECT_SECONDS)
+        poll = partial(self._answers_by, time.monotonic() + dialling.CONNECT_SECONDS)
         with suppress(HamaError):  # without the scheduler, the gang has ended already
             self.ask("end", poll, gang=gang)
 
@@ -414,39 +412,3 @@ def _run(small: bool, manage_memory: bool, function: Callable[..., Any], *inputs
     if small:
         internals.flush_worker(worker)
     return result
-
-
-class _Dialled(Client):
-    """Closed at once if it cannot start. Left to the garbage collector, it could close while
-    another event loop of Dask's starts, and the two would wait for one lock for ever."""
-
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        try:
-            super().__init__(*arguments, **settings)
-        except Exception:
-            with suppress(Exception):
-                self.close()
-            raise
-
-
-def _dial(address: Any, credentials: Path | None) -> Client:
-    if not isinstance(address, str):
-        raise InputError(f"scheduler must be an address or a Dask Client, not {address!r}")
-    try:
-        security = credentials and security_from(credentials)
-        return _Dialled(address, timeout=CONNECT_SECONDS, security=security, set_as_default=False)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"cannot use the scheduler address {address!r}: {error}") from error
-    except OSError as error:
-        raise Unavailable(
-            f"no Dask scheduler answers at {address}: check the address, and TLS if it has that"
-        ) from error
-
-
-def security_from(credentials: Path) -> Security:
-    """Mutual TLS in which every party holds the one self-signed certificate in the folder."""
-    cert, key = str(credentials / "cert.pem"), str(credentials / "key.pem")
-    files = {"tls_ca_file": cert}
-    for role in ("client", "scheduler", "worker"):
-        files |= {f"tls_{role}_cert": cert, f"tls_{role}_key": key}
-    return Security(require_encryption=True, **files)

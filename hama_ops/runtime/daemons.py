@@ -21,7 +21,7 @@ from distributed import Nanny, Security, rpc
 from distributed.system import MEMORY_LIMIT
 
 from hama_ops.runtime import local_cluster
-from hama_ops.runtime.cluster import security_from
+from hama_ops.runtime.dialling import security_from
 from hama_ops.runtime.own_scheduler import OwnScheduler
 
 SCHEDULER_SECONDS = 120  # how long workers wait for a scheduler that is not there

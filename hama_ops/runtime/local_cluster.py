@@ -20,7 +20,8 @@ from distributed import Client, Scheduler, Security, SpecCluster, Worker
 from distributed.system import MEMORY_LIMIT
 
 from hama_ops.errors import InputError
-from hama_ops.runtime import internals, unix
+from hama_ops.runtime import internals
+from hama_ops.runtime.internals import unix
 from hama_ops.runtime.own_scheduler import KeepSpareReplica, OwnScheduler
 from hama_ops.runtime.processes import Processes
 from hama_ops.storage.scratch import scratch_folder

@@ -14,7 +14,7 @@ from typing import Any
 import dask
 from distributed import Worker
 
-from hama_ops.runtime import unix
+from hama_ops.runtime.internals import unix
 from hama_ops.runtime.processes import LEFT
 
 # How Dask's reasons end when a worker closes itself, though nobody asked it to leave.

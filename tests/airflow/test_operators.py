@@ -132,7 +132,7 @@ def test_what_no_retry_would_mend_fails_at_once(run, stored, capfd, conf, reason
 
 
 def test_a_scheduler_that_does_not_answer_is_retried(run, stored, monkeypatch):
-    monkeypatch.setattr("hama_ops.runtime.cluster.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("hama_ops.runtime.dialling.CONNECT_SECONDS", 0.2)
     fields = {"conn_type": "hama", "host": "tcp://127.0.0.1", "port": free_ports(1)[0]}
     monkeypatch.setenv("AIRFLOW_CONN_SILENT", json.dumps(fields))
     assert run("probe_solve", "failed", connection="silent")["solve"].try_number == 2

@@ -84,7 +84,7 @@ def test_explain_prints_the_plan_and_writes_nothing(cli, command, engine):
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(cli, monkeypatch, command, status, cause):
-    monkeypatch.setattr("hama_ops.runtime.cluster.CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("hama_ops.runtime.dialling.CONNECT_SECONDS", 0.3)
     cli("import", "a.mtx", "kept")
     Path("kept.csv").write_text("as it was")
     arguments = command.format(closed=f"tcp://127.0.0.1:{free_ports(1)[0]}").split()

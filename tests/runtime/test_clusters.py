@@ -16,7 +16,8 @@ import pytest
 from distributed import Client
 
 import hama_ops as hama
-from hama_ops.runtime import daemons, unix
+from hama_ops.runtime import daemons
+from hama_ops.runtime.internals import unix
 from hama_ops.stack.processes import free_ports
 from tests.support import eventually, living, missing
 
@@ -114,7 +115,7 @@ def test_connect_works_inside_an_event_loop_as_in_a_notebook():
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr("hama_ops.runtime.cluster.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("hama_ops.runtime.dialling.CONNECT_SECONDS", 0.5)
     address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
     with pytest.raises(hama.Unavailable, match=f"no Dask scheduler answers at {address}"):
         hama.connect(scheduler=address)

@@ -1,19 +1,16 @@
 """Every use of what Dask does not document. An upgrade of Dask starts here.
 
-Other modules call only its public methods and read the state that a plugin sees, apart from
-unix.py, which subclasses its TCP backend.
+Modules outside this package call only its public methods, and read the state that a plugin sees.
 """
 
 from __future__ import annotations
 
 import asyncio
 import copy
-import functools
 import itertools
 import math
 import pickle
 import socket
-import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -21,7 +18,7 @@ from typing import Any
 
 from dask._expr import LLGExpr
 from distributed import Client, Future, Scheduler, Worker, gc, utils
-from distributed.comm import Comm, CommClosedError, tcp
+from distributed.comm import CommClosedError, tcp
 from distributed.comm.inproc import global_manager
 from distributed.core import Server
 from distributed.protocol.serialize import _nested_deserialize
@@ -255,19 +252,3 @@ def without_gc_diagnosis() -> Iterator[None]:
 def renew_offload_thread() -> None:
     """In a forked child, which has none of its parent's threads."""
     utils._offload_executor = ThreadPoolExecutor(1, "Dask-Offload")
-
-
-class StreamComm(tcp.TCP):
-    """Dask's TCP comm on any stream socket: as the base class, without the options of TCP."""
-
-    def __init__(
-        self, stream: IOStream, local_addr: str, peer_addr: str, deserialize: bool = True
-    ) -> None:
-        self._closed = False
-        Comm.__init__(self, deserialize=deserialize)
-        self._local_addr, self._peer_addr = local_addr, peer_addr
-        self.stream = stream
-        self._extra = {}
-        self._finalizer = weakref.finalize(self, self._get_finalizer())
-        self._finalizer.atexit = False
-        stream.set_close_callback(functools.partial(tcp._close_comm, weakref.ref(self)))

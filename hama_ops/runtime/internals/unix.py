@@ -6,9 +6,11 @@ for each byte.
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import socket
+import weakref
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -18,8 +20,6 @@ from distributed.comm.core import Connector
 from distributed.comm.registry import backends
 from tornado.iostream import IOStream, StreamClosedError
 from tornado.tcpserver import TCPServer
-
-from hama_ops.runtime.internals import StreamComm
 
 BUFFER_BYTES = 4 << 20  # asked for; the system may grant less
 LONGEST_FOLDER = 80  # a socket's whole path must fit about 100 bytes
@@ -32,10 +32,26 @@ def usable(folder: str) -> bool:
     return hasattr(socket, "AF_UNIX") and bool(plain) and len(folder) <= LONGEST_FOLDER
 
 
+class _StreamComm(tcp.TCP):
+    """Dask's TCP comm on any stream socket: as the base class, without the options of TCP."""
+
+    def __init__(
+        self, stream: IOStream, local_addr: str, peer_addr: str, deserialize: bool = True
+    ) -> None:
+        self._closed = False
+        Comm.__init__(self, deserialize=deserialize)
+        self._local_addr, self._peer_addr = local_addr, peer_addr
+        self.stream = stream
+        self._extra = {}
+        self._finalizer = weakref.finalize(self, self._get_finalizer())
+        self._finalizer.atexit = False
+        stream.set_close_callback(functools.partial(tcp._close_comm, weakref.ref(self)))
+
+
 def _comm(stream: IOStream, local: str, peer: str, deserialize: bool) -> Comm:
     with suppress(OSError):
         stream.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
-    return StreamComm(stream, local, peer, deserialize)
+    return _StreamComm(stream, local, peer, deserialize)
 
 
 class _Connector(Connector):
