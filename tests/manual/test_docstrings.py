@@ -29,7 +29,8 @@ def examples_under(node, name, path):
 EXAMPLES = [
     example
     for path in sorted(PACKAGE.rglob("*.py"))
-    if ">>>" in (source := path.read_text())
+    # tests/airflow runs the provider's, since Airflow needs its settings before it is imported.
+    if PACKAGE / "airflow" not in path.parents and ">>>" in (source := path.read_text())
     for example in examples_under(ast.parse(source), path.stem, path)
 ]
 

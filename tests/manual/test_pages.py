@@ -99,7 +99,7 @@ def test_the_examples_run(page, cli, capsys, tmp_path, monkeypatch):
                 Context.current().close()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", FENCE.sub("", page.read_text())):
         path, _, anchor = link.partition("#")
