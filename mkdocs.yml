@@ -63,6 +63,9 @@ plugins:
 nav:
   - Home: index.md
   - start.md
+  - Guides:
+      - guide-simulation.md
+      - guide-cluster.md
   - Manual:
       - matrices.md
       - solvers.md
@@ -92,6 +95,7 @@ nav:
   - The project:
       - benchmarks.md
       - architecture.md
+      - recovery.md
       - stored-format.md
       - contributing.md
       - changelog.md

@@ -27,6 +27,7 @@ RELEASED = sorted(Path(__file__).parent.glob("released/*.txt"))
 FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 # These start servers or need a terminal, and have tests of their own. Here they are only parsed.
 APART = re.compile(r"hama (up|down|status|doctor|shell|jobs --cancel)\b")
+NOT_RUN = "# Not run by the tests."  # starts code for a system that we do not have
 
 
 def write_samples():
@@ -90,7 +91,7 @@ def test_the_examples_run(page, cli, capsys, tmp_path, monkeypatch):
             for language, code in examples(page):
                 if language != "python":
                     run_commands(code, cli)
-                elif page.stem == "airflow":  # DAGs need an Airflow of their own
+                elif page.stem == "airflow" or code.startswith(NOT_RUN):  # DAGs need an Airflow
                     compile(code, page.name, "exec")
                 else:
                     run_python(code, page, names, capsys)
