@@ -12,9 +12,10 @@ from typing import Any
 import hama_ops as hama
 from hama_ops.engines.job import JobReport
 from hama_ops.programs.bsp import UserPeer
+from hama_ops.storage import Lineage, open_catalog
 
-# Users meet these as arguments or attributes, so no function is declared to return them.
-HANDED_OVER = [JobReport, UserPeer]
+# Users import these from a subpackage, or meet them as arguments or attributes.
+OTHERS = [JobReport, Lineage, UserPeer, open_catalog]
 
 
 def function_of(member: Any) -> Any:
@@ -55,7 +56,7 @@ def _returned(thing: Any) -> Iterator[type]:
 
 def package() -> list[Any]:
     """All of `hama_ops.__all__`, and the classes that a user gets from those."""
-    found = [getattr(hama, name) for name in hama.__all__] + HANDED_OVER
+    found = [getattr(hama, name) for name in hama.__all__] + OTHERS
     for thing in found:
         found += [cls for cls in dict.fromkeys(_returned(thing)) if cls not in found]
     return found

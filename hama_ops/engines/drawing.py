@@ -50,6 +50,13 @@ class Arrow:
 class Drawing:
     """A plan as boxes and arrows, from `draw`. A notebook shows it inline, with nothing installed.
 
+    Attributes
+    ----------
+    boxes : sequence
+        In running order, each with its `text`.
+    arrows : sequence
+        Each with the positions of its `start` and `end` among the boxes.
+
     Examples
     --------
     >>> hama.draw(ws.poisson(30)).svg

@@ -35,25 +35,89 @@ class StageReport:
 
 @dataclass
 class JobReport:
-    """What a job cost. It is complete once the job has ended."""
+    """What a job cost. It is complete once the job has ended.
+
+    Attributes
+    ----------
+    stages : dict
+        For each stage's name, its number of tasks (`vertices`) and their summed `seconds`.
+    bytes_read : int
+        From the store.
+    bytes_moved : int
+        Between workers.
+    supersteps : int
+        Of its loops.
+    messages : int
+        Between workers, in its loops.
+    retries : int
+        Restarts after a lost worker.
+    backups : int
+        Second copies of slow tasks.
+    moves : int
+        Times that a loop's partitions were moved.
+    checkpoints : int
+        The states of loops, and the results of tasks, that it saved.
+    checkpoint_seconds : float
+        What saving its loops' states took.
+    resumed : dict or None
+        The progress of the checkpoint that it went on from.
+
+    Examples
+    --------
+    >>> with ws.job("generate") as job:
+    ...     A = ws.poisson(100).persist()
+    >>> job.report.stages["poisson"].vertices
+    1
+    """
 
     stages: dict[str, StageReport] = field(default_factory=dict)
-    bytes_read: int = 0  # from the store
-    bytes_moved: int = 0  # between workers
-    supersteps: int = 0  # of its loops
-    messages: int = 0  # between workers, in its loops
-    retries: int = 0  # after a lost worker
-    backups: int = 0  # second copies of slow vertices
-    moves: int = 0  # times that a loop's partitions were placed anew
-    checkpoints: int = 0  # of a loop, or of single vertices
-    checkpoint_seconds: float = 0.0  # of its loops
-    resumed: dict[str, float] | None = None  # the progress of the checkpoint that it went on from
+    bytes_read: int = 0
+    bytes_moved: int = 0
+    supersteps: int = 0
+    messages: int = 0
+    retries: int = 0
+    backups: int = 0
+    moves: int = 0
+    checkpoints: int = 0
+    checkpoint_seconds: float = 0.0
+    resumed: dict[str, float] | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the report as values that fit JSON.
+
+        Returns
+        -------
+        dict
+
+        Examples
+        --------
+        >>> with ws.job("generate") as job:
+        ...     A = ws.poisson(100).persist()
+        >>> job.report.to_dict()["retries"]
+        0
+        """
         return asdict(self)
 
 
 class Job:
+    """The work of one `with ws.job(name)` block, or of one command.
+
+    Attributes
+    ----------
+    id : str
+        What `hama jobs` lists, and `hama jobs --cancel` takes.
+    name : str
+        As it was given.
+    report : JobReport
+        Complete once the job has ended.
+
+    Examples
+    --------
+    >>> with ws.job("nightly") as job:
+    ...     print(job.name)
+    nightly
+    """
+
     def __init__(self, cluster: Cluster, name: str, reported: bool) -> None:
         self.id = new_token()[:JOB_DIGITS]
         self.name = name
@@ -71,6 +135,7 @@ class Job:
         self._cleanup = ExitStack()
 
     def describe(self) -> dict[str, Any]:
+        """Internal: the job's record in the journal."""
         return {
             "id": self.id,
             "name": self.name,
@@ -82,6 +147,7 @@ class Job:
         }
 
     def advance(self, progress: Progress) -> None:
+        """Internal: record progress, and tell the user's listener."""
         if "iteration" in progress.figures:
             self._add_to_curve(progress)
         elif progress.stage != self._progress.stage:
@@ -100,7 +166,7 @@ class Job:
         curve.append((seconds, iteration, progress.figures.get("residual")))
 
     def poll(self) -> None:
-        """Called while the driver waits: keeps the job's record fresh, and heeds a cancel."""
+        """Internal: while the driver waits, keeps the job's record fresh and heeds a cancel."""
         if self._task_cache:
             self._task_cache.poll()
         now = time.monotonic()
@@ -121,13 +187,14 @@ class Job:
                 raise Cancelled(f"job {self.id} was cancelled")
 
     def with_task_cache(self, kind: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A vertex's function with the job's task cache. The first `kind` names that cache."""
+        """Internal: a vertex's function with the job's task cache, which the first `kind` names."""
         if not (kind and self._journal):
             return function
         self._task_cache = self._task_cache or TaskCache(self._journal, self.describe, kind)
         return self._task_cache.around(function)
 
     def at_end(self, callback: Callable[[], None]) -> None:
+        """Internal: call this when the job ends."""
         self._cleanup.callback(callback)
 
     def _track(self, cluster: Cluster) -> None:

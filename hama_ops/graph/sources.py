@@ -60,9 +60,36 @@ class GraphSources:
         seed: int = 0,
         partitions: int | None = None,
     ) -> Graph:
-        """Graph500's power-law graph: `edge_factor` << `scale` draws among shuffled ids.
+        """Generate a power-law graph on the workers, by R-MAT with the parameters of Graph500.
 
-        Loops are dropped. `weights` is the lowest and the highest of random whole numbers.
+        Parameters
+        ----------
+        scale : int
+            The ids are shuffled numbers below ``2**scale``. Those that get no edge are left out.
+        edge_factor : int
+            It draws ``edge_factor * 2**scale`` edges, drops the self-loops, and keeps repeats.
+        weights : (int, int), optional
+            Give each edge a random whole weight, from the first number to the second.
+        directed : bool
+            Whether an edge leads one way only.
+        seed : int
+            The same seed gives the same graph.
+        partitions : int, optional
+            By default it follows from the size.
+
+        Returns
+        -------
+        Graph
+
+        Raises
+        ------
+        InputError
+            If `scale` is above 31, or there would be over 2**36 edges.
+
+        Examples
+        --------
+        >>> ws.rmat(8).vertex_count <= 256
+        True
         """
         pieces = generators.rmat(scale, edge_factor, weights, seed)
         built = build_from(
@@ -81,7 +108,36 @@ class GraphSources:
         seed: int = 0,
         partitions: int | None = None,
     ) -> Graph:
-        """An undirected lattice, with ids from 0 row by row unless they are shuffled."""
+        """Generate an undirected two-dimensional lattice on the workers.
+
+        Parameters
+        ----------
+        rows, columns : int
+            The vertices along each side.
+        weights : (int, int), optional
+            Give each edge a random whole weight, from the first number to the second.
+        shuffle : bool
+            Permute the ids, which otherwise count from 0, row by row.
+        seed : int
+            The same seed gives the same graph.
+        partitions : int, optional
+            By default it follows from the size.
+
+        Returns
+        -------
+        Graph
+
+        Raises
+        ------
+        InputError
+            If there would be more vertices than a graph can have.
+
+        Examples
+        --------
+        >>> g = ws.grid(2, 3)
+        >>> g.vertex_count, g.edge_count
+        (6, 7)
+        """
         pieces = generators.grid(rows, columns, shuffle, weights, seed)
         built = build_from(
             self.context.cluster, pieces, BuildOptions(False, bool(weights), partitions)

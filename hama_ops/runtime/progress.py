@@ -20,12 +20,33 @@ class WorkerPace:
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a stage stands. `fraction` is None while its end cannot be foreseen."""
+    """How far a running job is. A listener of `watching` gets these.
+
+    Attributes
+    ----------
+    stage : str
+        The name of what is running.
+    fraction : float or None
+        From 0 to 1, or None while the end cannot be foreseen.
+    figures : mapping of str to float
+        The stage's own numbers, such as a solver's iteration and residual.
+    workers : sequence
+        In a loop, each worker's `address`, its number of `partitions`, its `seconds` of work for a
+        superstep, and the `cpu_share` of those for which it had a processor.
+
+    Examples
+    --------
+    >>> seen = []
+    >>> with hama.watching(seen.append):
+    ...     s = hama.solve(ws.poisson(100), np.ones(100), method="cg")
+    >>> all(isinstance(progress.stage, str) for progress in seen)
+    True
+    """
 
     stage: str
     fraction: float | None
-    figures: Mapping[str, float] = field(default_factory=dict)  # such as iteration and residual
-    workers: Sequence[WorkerPace] = field(default=(), repr=False)  # of a loop
+    figures: Mapping[str, float] = field(default_factory=dict)
+    workers: Sequence[WorkerPace] = field(default=(), repr=False)
 
 
 Listener = Callable[[Progress], None]
@@ -36,7 +57,23 @@ job_listener: ContextVar[Listener | None] = ContextVar("hama_job_progress", defa
 
 @contextmanager
 def watching(listener: Listener) -> Iterator[None]:
-    """Call `listener` as the jobs started in this block advance. If it raises, the job stops."""
+    """Follow the progress of the jobs that start in a `with` block.
+
+    Parameters
+    ----------
+    listener : callable
+        Called with a `Progress` as a job advances. If it raises, the job stops.
+
+    Returns
+    -------
+    context manager
+
+    Examples
+    --------
+    >>> residuals = []
+    >>> with hama.watching(lambda progress: residuals.append(progress.figures.get("residual"))):
+    ...     s = hama.solve(ws.poisson(100), np.ones(100), method="cg")
+    """
     token = _listener.set(listener)
     try:
         yield

@@ -21,6 +21,7 @@ from hama_ops.storage.ledger import Ledger
 from hama_ops.storage.names import SCHEME, parse_name, plain_name
 from hama_ops.storage.notes import Notes
 from hama_ops.storage.records import BlockRef, Head, Version
+from hama_ops.storage.retention import Collected
 
 
 class _Pin:
@@ -32,7 +33,21 @@ class _Pin:
 
 
 class Reading:
-    """A version whose blocks stay in the store until this is closed, or `blocks` is dropped."""
+    """An open version, whose blocks stay in the store until it is closed or `blocks` is dropped.
+
+    Attributes
+    ----------
+    version : Version
+        What was opened.
+    blocks : Blocks
+        ``blocks.get(version.blocks[key])`` gives a block, as a dict of checked arrays.
+
+    Examples
+    --------
+    >>> version = ws.matrix([1.0, 2.0]).save("two numbers")
+    >>> with ws.catalog.read("two numbers") as reading:
+    ...     blocks = [reading.blocks.get(ref) for ref in reading.version.blocks.values()]
+    """
 
     def __init__(self, version: Version, blocks: Blocks, pin: _Pin) -> None:
         self.version = version
@@ -40,6 +55,13 @@ class Reading:
         self._held = weakref.finalize(blocks, id, pin)  # holds the pin until it has run
 
     def close(self) -> None:
+        """Let the version be removed again.
+
+        Examples
+        --------
+        >>> version = ws.identity(2).save("held")
+        >>> ws.catalog.read("held").close()
+        """
         self._held()
 
     def __enter__(self) -> Self:
@@ -50,7 +72,22 @@ class Reading:
 
 
 class Catalog:
-    """Wherever a name is read, `NAME`, `NAME@N` and their `hama://` forms are accepted."""
+    """The names in a store, and their versions: `ws.catalog`, or from `open_catalog`.
+
+    It needs no cluster. A name may start with "hama://". Any call raises `Unavailable` if the store
+    or its locks do not answer.
+
+    Attributes
+    ----------
+    url : str
+        The store's folder or address.
+
+    Examples
+    --------
+    >>> version = ws.identity(2).save("catalogued")
+    >>> "catalogued" in ws.catalog.names()
+    True
+    """
 
     def __init__(self, store: Store, locks: Locks, pins: Locks | None = None) -> None:
         """`locks` order the writers, and also protect what is in use unless `pins` does."""
@@ -64,13 +101,62 @@ class Catalog:
     def write(
         self, name: str, *, timeout: float = 300, waiting: Waiting = tuple
     ) -> AbstractContextManager[Draft]:
-        """Become the name's one writer. Leaving without publishing removes what was written.
+        """Become a name's one writer, to store blocks of your own.
 
-        `waiting` is called again and again if another writer keeps the name for long.
+        A block is a dict of NumPy arrays. `save` is the way to store a matrix or a graph.
+
+        Parameters
+        ----------
+        name : str
+            The name to publish under.
+        timeout : float
+            How many seconds to wait for another writer.
+        waiting : callable
+            Called again and again during a long wait.
+
+        Returns
+        -------
+        context manager
+            It gives a `Draft`. Leaving without publishing removes what was written.
+
+        Raises
+        ------
+        Unavailable
+            If another writer still has the name after `timeout`.
+
+        Examples
+        --------
+        >>> from hama_ops.storage import Lineage
+        >>> with ws.catalog.write("own blocks") as draft:
+        ...     block = draft.blocks.put("0", {"x": np.ones(3)})
+        ...     v = draft.publish(kind="mine", meta={}, blocks=[block], lineage=Lineage("test"))
         """
         return drafting(self._ledger, self.locks, plain_name(name), timeout, waiting)
 
     def read(self, name: str) -> Reading:
+        """Open a version, which is then safe from removal until it is closed.
+
+        Parameters
+        ----------
+        name : str
+            "NAME", or "NAME@VERSION".
+
+        Returns
+        -------
+        Reading
+
+        Raises
+        ------
+        InputError
+            If there is no such name or version.
+
+        Examples
+        --------
+        >>> version = ws.identity(2).save("opened")
+        >>> with ws.catalog.read("opened") as reading:
+        ...     print(reading.version.kind)
+        matrix
+        """
         while True:
             head, number = self._find(name)
             object_id = head.versions[number]
@@ -83,10 +169,30 @@ class Catalog:
                 return Reading(version, Blocks(self.store, object_id, version.uri), pin)
 
     def names(self) -> builtins.list[str]:
+        """List the stored names.
+
+        Returns
+        -------
+        list of str
+
+        Examples
+        --------
+        >>> "never saved" in ws.catalog.names()
+        False
+        """
         return [head.name for head in self._ledger.heads() if head.versions]
 
     def list(self) -> builtins.list[Version]:
-        """The current version of every name, by name."""
+        """List the current version of every name, by name.
+
+        Returns
+        -------
+        list of Version
+
+        Examples
+        --------
+        >>> sizes = {version.name: version.nbytes for version in ws.catalog.list()}
+        """
         return [
             version
             for head in self._ledger.heads()
@@ -94,12 +200,49 @@ class Catalog:
         ]
 
     def history(self, name: str) -> builtins.list[Version]:
-        """The versions that are kept, oldest first."""
+        """List a name's versions that are still kept, oldest first.
+
+        Parameters
+        ----------
+        name : str
+            A stored name.
+
+        Returns
+        -------
+        list of Version
+
+        Raises
+        ------
+        InputError
+            If there is no such name or version.
+
+        Examples
+        --------
+        >>> first, second = ws.identity(2).save("twice"), ws.identity(3).save("twice")
+        >>> [version.number for version in ws.catalog.history("twice")]
+        [1, 2]
+        """
         head, _ = self._find(name)
         return self._ledger.versions(head, list(head.versions))
 
     def remove(self, name: str) -> None:
-        """Remove a name, or one version. Blocks still being read stay until the next collection."""
+        """Remove a name or a version. Blocks that are being read stay until the next `collect`.
+
+        Parameters
+        ----------
+        name : str
+            "NAME" for all its versions, or "NAME@VERSION" for one.
+
+        Raises
+        ------
+        InputError
+            If there is no such name or version.
+
+        Examples
+        --------
+        >>> version = ws.identity(2).save("mistake")
+        >>> ws.catalog.remove("mistake")
+        """
         head, number = self._find(name)
         self._ledger.require_locks()
         whole = parse_name(name)[1] is None
@@ -112,14 +255,58 @@ class Catalog:
         current = self._ledger.versions(head, list(head.versions)[-1:])
         self.store.describe(head.name, current[0] if current else None)
 
-    def collect(
-        self, *, keep: int = 1, days: float = 7, dry_run: bool = False
-    ) -> retention.Collected:
-        """Remove orphans, and versions replaced `days` ago or more, beyond the newest `keep`."""
+    def collect(self, *, keep: int = 1, days: float = 7, dry_run: bool = False) -> Collected:
+        """Remove old versions, old checkpoints and what dead writers left, as `hama gc` does.
+
+        Parameters
+        ----------
+        keep : int
+            How many of each name's newest versions always stay.
+        days : float
+            Remove a version only if it was replaced at least this long ago.
+        dry_run : bool
+            Only report what would go.
+
+        Returns
+        -------
+        Collected
+
+        Raises
+        ------
+        InputError
+            If `keep` is below 1, or `days` is negative.
+
+        Examples
+        --------
+        >>> ws.catalog.collect(keep=3, days=30, dry_run=True).removed
+        []
+        """
         return retention.collect(self.journal, keep, days, dry_run)
 
     def relock(self, force: bool = False) -> str:
-        """Make this catalog's locks the store's, and describe them. Stop all jobs first."""
+        """Move the store to this catalog's locks, as `hama relock` does. Stop all jobs first.
+
+        Parameters
+        ----------
+        force : bool
+            Go on although there are unfinished drafts.
+
+        Returns
+        -------
+        str
+            A description of the locks.
+
+        Raises
+        ------
+        InputError
+            If there are unfinished jobs or drafts.
+
+        Examples
+        --------
+        >>> from hama_ops.storage import open_catalog
+        >>> with open_catalog("moved") as catalog:
+        ...     locks = catalog.relock()
+        """
         heads = [*self._ledger.heads(), *self._ledger.heads(internal=True)]
         if not force and (drafts := sum(head.writer is not None for head in heads)):
             raise InputError(
@@ -131,7 +318,33 @@ class Catalog:
         return self._ledger.pins.identity()[1]
 
     def copy(self, name: str, other: Catalog, new_name: str | None = None) -> Version:
-        """Publish a version, with its lineage and annotations, in `other`, block by block."""
+        """Publish a version in another store, with its lineage and annotations.
+
+        Parameters
+        ----------
+        name : str
+            "NAME", or "NAME@VERSION".
+        other : Catalog
+            Where the copy goes. It may be this catalog.
+        new_name : str, optional
+            The name of the copy, if it differs.
+
+        Returns
+        -------
+        Version
+            The copy, with the next number of its name.
+
+        Raises
+        ------
+        InputError
+            If there is no such name or version.
+
+        Examples
+        --------
+        >>> version = ws.identity(2).save("original")
+        >>> ws.catalog.copy("original", ws.catalog, "duplicate").uri
+        'hama://duplicate@1'
+        """
         with self.read(name) as source, other.write(new_name or source.version.name) as draft:
             version = source.version
 
@@ -153,17 +366,67 @@ class Catalog:
                 purpose=version.purpose,
             )
 
-    def annotate(self, name: str, key: str, value: Any) -> None:
-        """Keep JSON that was learnt later, such as eigenvalues, with a version."""
+    def annotate(self, name: str, key: str, value: object) -> None:
+        """Keep a note with a version, such as the result of a later check.
+
+        Parameters
+        ----------
+        name : str
+            "NAME", or "NAME@VERSION".
+        key : str
+            A note with the same key is replaced.
+        value : object
+            Anything that fits JSON.
+
+        Raises
+        ------
+        InputError
+            If there is no such name or version.
+
+        Examples
+        --------
+        >>> version = ws.identity(2).save("reviewed")
+        >>> ws.catalog.annotate("reviewed", "checked", {"by": "me"})
+        """
         with self.read(name) as reading:
             Notes(self.store, reading.version.object_id).put(key, value)
 
     def annotations(self, name: str) -> dict[str, Any]:
+        """Read the notes that are kept with a version.
+
+        Parameters
+        ----------
+        name : str
+            "NAME", or "NAME@VERSION".
+
+        Returns
+        -------
+        dict
+            Each note, by its key.
+
+        Raises
+        ------
+        InputError
+            If there is no such name or version.
+
+        Examples
+        --------
+        >>> version = ws.identity(2).save("noted")
+        >>> ws.catalog.annotate("noted", "rank", 2)
+        >>> ws.catalog.annotations("noted")
+        {'rank': 2}
+        """
         with self.read(name) as reading:
             return self._annotations(reading.version)
 
     def close(self) -> None:
-        """End every reading, and close connections."""
+        """End every reading, and close connections. A workspace closes its own catalog.
+
+        Examples
+        --------
+        >>> from hama_ops.storage import open_catalog
+        >>> open_catalog("results").close()
+        """
         self.locks.close()
         for pin in list(self._pins.values()):
             pin.release()

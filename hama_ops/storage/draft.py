@@ -20,7 +20,21 @@ from hama_ops.storage.records import BlockRef, Head, Lineage, Version
 
 
 class Draft:
-    """Blocks go in through `blocks`, from anywhere; `publish` makes them the next version."""
+    """A version in the making, from `Catalog.write`.
+
+    Attributes
+    ----------
+    blocks : Blocks
+        ``blocks.put(key, arrays)`` writes a block, and gives a reference to it for `publish`. It
+        pickles, so workers can write too.
+
+    Examples
+    --------
+    >>> with ws.catalog.write("abandoned") as draft:
+    ...     block = draft.blocks.put("0", {"x": np.ones(3)})
+    >>> "abandoned" in ws.catalog.names()
+    False
+    """
 
     def __init__(self, ledger: Ledger, name: str, lease: Lease, object_id: str) -> None:
         self.name = name
@@ -38,7 +52,39 @@ class Draft:
         lineage: Lineage,
         purpose: str = "",
     ) -> Version:
-        """Write the manifest, then point the name at it in one atomic, durable step."""
+        """Make the blocks the name's next version, in one atomic and durable step.
+
+        Parameters
+        ----------
+        kind : str
+            What the blocks hold.
+        meta : dict
+            What a reader needs to know of them, as values that fit JSON.
+        blocks : iterable
+            What `blocks.put` gave for each block.
+        lineage : Lineage
+            What made them.
+        purpose : str
+            A note to keep with the version.
+
+        Returns
+        -------
+        Version
+
+        Raises
+        ------
+        Unavailable
+            If the lock on the name was lost. Nothing is published then.
+
+        Examples
+        --------
+        >>> from hama_ops.storage import Lineage
+        >>> with ws.catalog.write("published") as draft:
+        ...     block = draft.blocks.put("0", {"x": np.ones(3)})
+        ...     v = draft.publish(kind="mine", meta={}, blocks=[block], lineage=Lineage("test"))
+        >>> v.uri
+        'hama://published@1'
+        """
         object_id, store = self.blocks.object_id, self._ledger.store
         if self.version is not None:
             raise ValueError("a draft is published once")

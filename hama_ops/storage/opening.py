@@ -16,7 +16,32 @@ HOST = r"([a-z0-9_.-]+)(?::([0-9]{1,5}))?"
 
 
 def open_catalog(store: str, locks: str | None = None) -> Catalog:
-    """Open a folder or `hbase://HOST:PORT`. Nothing is touched until the first use."""
+    """Open a store's catalog, with no cluster. Nothing is touched until the first use.
+
+    Parameters
+    ----------
+    store : str
+        A folder, or "hbase://HOST:PORT".
+    locks : str, optional
+        "zookeeper://HOST:PORT,...", which HBase needs. A folder has file locks by default.
+
+    Returns
+    -------
+    Catalog
+        As a context manager, it closes at the end of the block.
+
+    Raises
+    ------
+    InputError
+        For a malformed address, or HBase without `locks`.
+
+    Examples
+    --------
+    >>> from hama_ops.storage import open_catalog
+    >>> with open_catalog("results") as catalog:
+    ...     print(catalog.names())
+    []
+    """
     if re.match(r"hbase:|\w+://", store.strip(), re.IGNORECASE):
         hbase = _hbase(store)
         if not locks:

@@ -23,7 +23,22 @@ class Garbage:
 
 @dataclass(frozen=True)
 class Collected:
-    """What a collection removed (or would, in a dry run), and what it left because it is in use."""
+    """The result of `Catalog.collect`.
+
+    Attributes
+    ----------
+    dry_run : bool
+        Whether it only reported what would go.
+    removed : list
+        Each with `what`, a `reason` ("expired" or "orphan") and `nbytes`.
+    in_use : list
+        Those that it left, because a live process is reading or writing them.
+
+    Examples
+    --------
+    >>> ws.catalog.collect(dry_run=True).nbytes
+    0
+    """
 
     dry_run: bool
     removed: list[Garbage] = field(default_factory=list)
@@ -31,6 +46,7 @@ class Collected:
 
     @property
     def nbytes(self) -> int:
+        """The size of all that was removed."""
         return sum(garbage.nbytes for garbage in self.removed)
 
 
