@@ -59,6 +59,11 @@ def run(
     return VertexValues(graph.context, shards, columns, graph.vertex_count, lineage, facts)
 
 
+def other_side(graph: Graph) -> Sequence[Vertex | None]:
+    """The stage that `neighbours` needs beside the parts: the out-edges, if they are others."""
+    return graph.outward() if graph.directed else [None] * graph.partitions
+
+
 def require_room(graph: Graph, name: str, vertex: int, ghost: int, edge: int = 0) -> None:
     """Refuse an algorithm whose state cannot fit, given its bytes for each vertex, ghost and edge.
 

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from hama_ops.graph.adjacency import others_of
 from hama_ops.graph.part import Edges
 from hama_ops.kernels.intrinsics import ones, trailing_zeros
 from hama_ops.kernels.jit import jit
@@ -115,18 +116,6 @@ def _join(blank: Any, spans: list[slice], pieces: list[np.ndarray]) -> np.ndarra
 def _lowest(index: int, word: Any, shift: int) -> tuple[Any, Any]:
     """The row of a word's lowest bit, and the word without that bit."""
     return np.uint64(64 * index - shift + np.int64(trailing_zeros(word))), word & word - _1
-
-
-@jit
-def others_of(edges: Edges, rows: np.ndarray) -> np.ndarray:
-    """The other end of each edge of these rows."""
-    indptr, others, _ = edges
-    found, count = np.empty(len(others), np.uint32), 0  # only the pages in use cost memory
-    for row in rows:
-        for edge in range(indptr[row], indptr[row + 1]):
-            found[count] = others[edge]
-            count += 1
-    return found[:count]
 
 
 @jit

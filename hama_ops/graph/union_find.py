@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from hama_ops.kernels.intrinsics import compare_and_swap
+from hama_ops.graph.part import Edges
+from hama_ops.kernels.intrinsics import compare_and_swap, prefetch
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import distinct, locate, renumber
+from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout, replicate
 
+BLOCK = 256  # edges
 FEW_PAIRS = 1 << 17  # every worker joins this many sooner than one more round would end
 
 
@@ -50,6 +53,49 @@ def roots(forest: np.ndarray, start: int, stop: int) -> np.ndarray:
     for index in range(len(found)):
         found[index] = _root(forest, start + index)
     return found
+
+
+async def pieces(halo: Halo, edges: Edges, colours: np.ndarray) -> np.ndarray:
+    """For each row, the lowest position that it reaches through vertices of its own colour.
+
+    `edges` lead to the halo's local numbers, and each is at both its ends.
+    """
+    layout, peer = halo.layout, halo.layout.peer
+    colours, forest = await halo.ghosted(colours), await halo.vector(np.uint32)
+    own = await halo.resident()
+    pairs = halo.positions(_unite_alike(edges, halo.owned.start, own, colours, forest))
+    await peer.shared(tuple)  # waits for the others that write to this forest
+    labels = halo.positions(roots(forest, halo.owned.start, halo.owned.stop))
+    if halo.shared and (await peer.placement()).workers == 1:  # there is one forest
+        return labels
+    del colours, forest
+    pairs = (await layout.gather(labels, pairs.ravel())).reshape(-1, 2)
+    trees, members = renumber(labels)
+    return (await merge(layout, trees, pairs)).take(members)
+
+
+@jit
+def _unite_alike(
+    edges: Edges, first: int, own: tuple[int, int], colours: np.ndarray, forest: np.ndarray
+) -> np.ndarray:
+    """Returns the edges into other forests than that of the range `own`, which the caller joins."""
+    indptr, others, _ = edges
+    pairs, count = np.empty((len(others), 2), np.uint32), 0  # unused pages cost nothing
+    lower = np.empty(BLOCK + 1, np.uint32)
+    for row in range(len(indptr) - 1):
+        item, start, stop = np.uint64(first + row), np.int64(indptr[row]), np.int64(indptr[row + 1])
+        for block in range(start, stop, BLOCK):
+            size = np.uint64(0)  # listed without a branch, so that the reads of colours overlap
+            for edge in range(np.uint64(block), np.uint64(min(block + BLOCK, stop))):
+                other = min(np.uint64(others[edge]), item)
+                lower[size] = other
+                size += np.uint64((colours[other] == colours[item]) & (other < item))
+                prefetch(forest, other)
+            for index in range(size):
+                if unite(forest, item, lower[index]) and not own[0] <= lower[index] < own[1]:
+                    pairs[count, 0], pairs[count, 1] = item, lower[index]
+                    count += 1
+    return pairs[:count].copy()
 
 
 async def merge(layout: Layout, labels: np.ndarray, pairs: np.ndarray) -> np.ndarray:

@@ -23,6 +23,18 @@ def ones(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def pick(_: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """`yes if condition else no` without a branch, for conditions that cannot be guessed."""
+
+    def generate(_: Any, builder: Any, __: Any, given: Any) -> Any:
+        chosen = builder.select(*given)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return yes(types.boolean, yes, yes), generate
+
+
+@intrinsic
 def compare_and_swap(_: Any, array: Any, index: Any, old: Any, new: Any) -> Any:
     """In one atomic step, set `array[index]` to `new` if it is `old`. Returns whether it was."""
 

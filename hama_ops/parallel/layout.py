@@ -19,6 +19,7 @@ from hama_ops.parallel.ids import Ids, concatenate, take
 Splits = tuple[int, ...]  # 0, the start of each further range, and the length
 
 SMALL_SHARE = 1 / 32  # of a worker's memory limit
+FEW = 4  # workers, that may each take all of a vector to read their share of it
 WAVE = 4  # partitions that send at a time, where memory is short
 
 
@@ -78,6 +79,13 @@ class Layout:
         del asked, positions, wanted
         found = concatenate([owned[:0], *(await self.peer.exchange(answers)).values()])
         return found if indices is None else take(found, indices)
+
+    async def gather(self, owned: Ids, positions: np.ndarray) -> Ids:
+        """`fetch`, for about as many positions as rows. A small vector is copied whole instead."""
+        few = (await self.peer.placement()).workers <= FEW
+        if few and isinstance(owned, np.ndarray) and await self.is_small(owned.itemsize):
+            return (await replicate(self.peer, owned)).take(positions)
+        return await self.fetch(owned, positions)
 
     async def reduce(
         self,

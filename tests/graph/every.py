@@ -1,5 +1,6 @@
 """Every algorithm as a function of a graph, and a way to choose how its vectors are held."""
 
+import sys
 from contextlib import contextmanager
 from functools import partial
 
@@ -19,14 +20,25 @@ def gossip(vertex, messages):
         vertex.vote_to_halt()
 
 
+def as_if_large(algorithm, limit, value):
+    """One partition would take a small graph alone."""
+
+    def run(graph, **settings):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sys.modules[algorithm.__module__], limit, value)
+            return algorithm(graph, **settings)
+
+    return run
+
+
 ALGORITHMS = {
     "betweenness": partial(hama.betweenness, samples=2, weighted=True),
     "bfs": partial(hama.bfs, source=0, predecessors=True),
     "clustering": hama.clustering_coefficient,
-    "communities": partial(hama.communities, weighted=True),
+    "communities": partial(as_if_large(hama.communities, "GRAIN", 200), weighted=True),
     "components": hama.components,
     "strong components": partial(hama.components, strong=True),
-    "k-core": hama.k_core,
+    "k-core": as_if_large(hama.k_core, "ALONE_EDGES", 0),
     "labels": hama.label_propagation,
     "pagerank": partial(hama.pagerank, weighted=True, iterations=6),
     "sssp": partial(hama.sssp, source=0, predecessors=True),

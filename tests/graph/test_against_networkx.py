@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import hama_ops as hama
 from tests.graph.drawn import graphs
+from tests.graph.every import ALGORITHMS, as_if_large
 
 FEWER = settings(max_examples=12)
 
@@ -78,19 +79,20 @@ def test_negative_weights(ws, drawn):
 def test_neighbourhoods(ws, drawn):
     graph, simple, arcs = drawn.on(ws), drawn.simple(), drawn.networkx().to_directed()
     assert hama.triangle_count(graph).to_dict() == nx.triangles(simple)
-    assert hama.k_core(graph).to_dict() == nx.core_number(simple)
+    for k_core in (hama.k_core, ALGORITHMS["k-core"]):
+        assert k_core(graph).to_dict() == nx.core_number(simple)
     pairs = {v: [arcs.has_edge(*pair) for pair in permutations(simple[v], 2)] for v in simple}
     assert hama.clustering_coefficient(graph).to_dict() == {
         v: sum(linked) / max(1, len(linked)) for v, linked in pairs.items()
     }
     labels = {v: v for v in arcs}
-    for _ in range(3):
+    for _ in range(6):
         votes = {v: Counter(labels[u] for u in nx.all_neighbors(arcs, v) if u != v) for v in arcs}
         labels = {
             v: min(c, key=lambda label: (-c[label], label), default=labels[v])
             for v, c in votes.items()
         }
-    assert hama.label_propagation(graph, 3).to_dict() == labels
+    assert hama.label_propagation(graph, 6).to_dict() == labels
 
 
 @FEWER
@@ -105,9 +107,15 @@ def test_pagerank(ws, drawn, weighted, personal):
 
 
 @FEWER
-@given(graphs(least_weight=1), st.booleans(), st.sampled_from([0.5, 1, 2]))
-def test_communities(ws, drawn, weighted, resolution):
-    found = hama.communities(drawn.on(ws), weighted=weighted, resolution=resolution)
+@given(
+    graphs(least_weight=1),
+    st.booleans(),
+    st.sampled_from([0.5, 1, 2]),
+    st.sampled_from([1, 30, 999]),
+)
+def test_communities(ws, drawn, weighted, resolution, grain):
+    communities = as_if_large(hama.communities, "GRAIN", grain)
+    found = communities(drawn.on(ws), weighted=weighted, resolution=resolution)
     groups = nx.utils.groups(found.to_dict())
     assert all(label == min(group) for label, group in groups.items())
     assert all(nx.is_connected(drawn.simple().subgraph(group)) for group in groups.values())

@@ -12,13 +12,13 @@ from scipy.sparse import csgraph
 
 import hama_ops as hama
 from hama_ops.engines.dag import compute
-from hama_ops.graph import coarsening, frontier, running, traversal, union_find
+from hama_ops.graph import frontier, running, traversal, union_find
 from hama_ops.graph.adjacency import as_csr
 from hama_ops.graph.algorithms import __all__ as names
 from hama_ops.graph.algorithms import triangles
 from hama_ops.graph.tiles import tile
 from hama_ops.linalg.matrix.layout import even_splits
-from tests.graph.every import ALGORITHMS, backing, tangle
+from tests.graph.every import ALGORITHMS, as_if_large, backing, tangle
 from tests.support import restarting
 
 WITH_SOURCE = ("bfs", "sssp")
@@ -237,17 +237,17 @@ def test_a_long_chain_of_strong_components_takes_few_rounds(ws):
     assert found.supersteps <= 2 * np.log2(10_000)
 
 
-def test_communities_whose_smaller_graphs_stay_split(ws, monkeypatch):
-    monkeypatch.setattr(coarsening, "GRAIN", 100)
+def test_communities_whose_smaller_graphs_stay_split(ws):
+    communities = as_if_large(hama.communities, "GRAIN", 100)
     peer = nx.planted_partition_graph(20, 40, 0.25, 0.005, seed=0)
     graph, planted = ws.graph(peer, partitions=7), peer.graph["partition"]
-    found = hama.communities(graph)
+    found = communities(graph)
     groups = nx.utils.groups(found.to_dict()).values()
     assert all(nx.is_connected(peer.subgraph(group)) for group in groups)
     assert found.modularity == pytest.approx(nx.community.modularity(peer, groups))
     assert found.modularity > nx.community.modularity(peer, planted) - 0.005
     with backing(ws, shared=False), restarting():
-        assert hama.communities(graph).to_arrow() == found.to_arrow()
+        assert communities(graph).to_arrow() == found.to_arrow()
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

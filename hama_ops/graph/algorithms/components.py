@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer
+from hama_ops.graph.adjacency import others_of
 from hama_ops.graph.algorithms.strong_components import strong_components
 from hama_ops.graph.build import Shape
 from hama_ops.graph.convert import as_graph
@@ -21,7 +22,6 @@ from hama_ops.graph.groups import name_groups
 from hama_ops.graph.lasting_labels import as_labels, carry_over
 from hama_ops.graph.part import Edges, Part
 from hama_ops.graph.running import finish, require_room, run
-from hama_ops.graph.traversal import others_of
 from hama_ops.graph.union_find import merge, roots, unite
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit

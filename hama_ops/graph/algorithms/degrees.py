@@ -10,6 +10,7 @@ import numpy as np
 from hama_ops.engines.origin import derived
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
+from hama_ops.graph.adjacency import loops
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
@@ -62,8 +63,7 @@ def degrees(graph: Any, direction: str = "both", *, weighted: bool = False) -> V
 def _count(direction: str | None, first: int, part: Part) -> Shard:
     degree = np.diff(part.indptr).astype(np.int64) * (direction != "out")
     if direction is None:
-        rows = part.rows()
-        degree[rows[rows + first == part.sources]] += 1
+        degree[loops(part, first)] += 1
     elif direction != "in":
         degree += part.out_degree
     return Shard(part.ids, part.order, {"degree": degree})

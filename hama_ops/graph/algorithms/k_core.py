@@ -2,7 +2,9 @@
 
 Peeling (Seidman, 1983): remove the vertices with at most k neighbours left, and raise k when there
 are none. A partition follows the removals inside it at once; each other edge costs one message of 4
-bytes in the whole run. Direction, loops, repeats and weights do not count.
+bytes in the whole run. Where most edges lead to other partitions, that takes thousands of small
+supersteps. So one partition peels such a graph alone, if it is small against a worker's memory.
+Direction, loops, repeats and weights do not count.
 """
 
 from __future__ import annotations
@@ -14,67 +16,133 @@ import numpy as np
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.convert import as_graph
-from hama_ops.graph.part import Part
-from hama_ops.graph.running import finish, require_room, run
+from hama_ops.graph.part import NO_WEIGHTS, Edges, Part, join_edges
+from hama_ops.graph.running import finish, other_side, require_room, run
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
 from hama_ops.parallel.layout import Layout, Splits
+
+ALONE_EDGES = 1 << 26  # at most, counted at both ends
+ALONE_CUT = 0.1  # the share of them that lead to other partitions, at least
+SAMPLE_STEP = 61
+AHEAD = 8  # rows whose edges are asked for early
+NONE = 2**32 - 1
+NO_ROWS = np.zeros(0, np.uint32)
+_1 = np.uint64(1)  # with a plain 1, numba would make the positions signed
 
 
 def k_core(graph: Any) -> VertexValues:
     """The column `core`, and the `largest`. The k-core is the vertices with `core` >= k."""
     graph = as_graph(graph)
     require_room(graph, "k_core", vertex=32, ghost=0, edge=10)
-    return run(graph, "k-core", _decompose, graph.shape.splits, graph.outward())
+    return run(graph, "k-core", _decompose, (graph.shape.splits, ALONE_EDGES), other_side(graph))
 
 
-async def _decompose(peer: Peer, part: Part, outward: Part, splits: Splits) -> Outcome:
-    layout, first, none = Layout(peer, splits), splits[peer.index], splits[-1]
-    indptr, others, _ = neighbours(part, outward, first, splits[-1])
-    state = peer.restored or {
-        "degree": np.diff(indptr).astype(np.int64),
-        "core": np.full(len(part), -1),
-        "k": 0,
-    }
-    degree, core = state["degree"], state["core"]
-    alive, outbox = np.flatnonzero(core < 0), np.empty_like(others)
-    while (least := await peer.min(degree[alive].min(initial=none))) < none:
-        state["k"] = k = max(state["k"], int(least))
-        sent = _peel(indptr, others, first, alive, k, degree, core, outbox)
-        [rows] = await layout.send(outbox[:sent])
-        np.subtract.at(degree, rows, 1)
-        alive = alive[core[alive] < 0]
-        await peer.tick(state, 1 - len(alive) / max(1, len(part)), k=k)
-    return finish(peer, part, {"core": core}, largest=state["k"])
+async def _decompose(
+    peer: Peer, part: Part, outward: Part | None, rules: tuple[Splits, int]
+) -> Outcome:
+    layout, most = Layout(peer, rules[0]), rules[1]
+    edges = *neighbours(part, outward, layout.first)[:2], NO_WEIGHTS
+    sample = edges[1][::SAMPLE_STEP]
+    cut = SAMPLE_STEP * int(np.count_nonzero(sample - np.uint32(layout.first) >= layout.rows))
+    count, cut = await peer.sum((len(edges[1]), cut))
+    alone = peer.count == 1 or cut >= ALONE_CUT * count
+    if alone and count <= most and await layout.is_small(5 + count / max(1, layout.size)):
+        core = await _peel_alone(layout, edges)
+    else:
+        core = await _peel_together(layout, edges)
+    largest = int(await peer.max(core.max(initial=0)))
+    return finish(peer, part, {"core": core.astype(np.int64)}, largest=largest)
+
+
+async def _peel_alone(layout: Layout, edges: Edges) -> np.ndarray:
+    answers = {}
+    if inbox := await layout.peer.exchange({0: edges}):
+        peeler = _Peeler(join_edges(list(inbox.values())), 0)
+        del inbox
+        k = -1
+        while (k := peeler.least_above(k)) < NONE:
+            peeler.peel(k)
+        answers = dict(enumerate(np.split(peeler.degree, layout.splits[1:-1])))
+    return (await layout.peer.exchange(answers))[0]
+
+
+async def _peel_together(layout: Layout, edges: Edges) -> np.ndarray:
+    peer, peeler = layout.peer, _Peeler(edges, layout.first)
+    state = peer.restored or {"degree": peeler.degree, "k": -1}
+    peeler.degree = state["degree"]
+    while (k := int(await peer.min(peeler.least_above(state["k"])))) < NONE:
+        outbox = peeler.peel(k)
+        while await peer.sum(len(outbox)):
+            outbox = peeler.peel(k, *await layout.send(outbox))
+            await peer.tick()
+        state["k"] = k
+        await peer.tick(state, 1 - len(peeler.alive) / max(1, layout.rows), k=k)
+    return peeler.degree
+
+
+class _Peeler:
+    """A row's degree counts its neighbours that are left, and stops falling at its core number."""
+
+    def __init__(self, edges: Edges, first: int) -> None:
+        self.edges, self.first = edges, first
+        self.degree = np.diff(edges[0]).astype(np.uint32)
+        self.alive = np.arange(len(self.degree), dtype=np.uint32)
+        # Only the pages in use cost memory.
+        self._room = np.empty(len(self.degree) + 1, np.uint32), np.empty_like(edges[1])
+
+    def least_above(self, k: int) -> int:
+        """Forget the rows of the cores up to k. Returns the least degree of the others."""
+        count, least = _survive(self.alive, self.degree, k)
+        self.alive = self.alive[:count]
+        return least
+
+    def peel(self, k: int, losses: np.ndarray | None = None) -> np.ndarray:
+        """Start on k, or go on with rows that have lost a neighbour. Returns such positions."""
+        given = (self.alive, NO_ROWS) if losses is None else (NO_ROWS, losses)
+        return _peel(self.edges, self.first, k, *given, self.degree, *self._room)
+
+
+@jit
+def _survive(alive: np.ndarray, degree: np.ndarray, k: int) -> tuple[int, int]:
+    count, least = np.uint64(0), NONE
+    for row in alive:
+        alive[count] = row
+        count += np.uint64(degree[row] > k)
+        least = min(least, degree[row] if degree[row] > k else NONE)
+    return int(count), least
 
 
 @jit
 def _peel(
-    indptr: np.ndarray,
-    others: np.ndarray,
+    edges: Edges,
     first: int,
-    alive: np.ndarray,
     k: int,
+    alive: np.ndarray,
+    losses: np.ndarray,
     degree: np.ndarray,
-    core: np.ndarray,
+    queue: np.ndarray,
     outbox: np.ndarray,
-) -> int:
-    """Remove what can be. Returns how many vertices elsewhere the outbox tells of a loss."""
-    stack, size, sent = np.empty(len(alive), np.int64), 0, 0
+) -> np.ndarray:
+    """Rows join the queue without a branch, which would be guessed wrong."""
+    (indptr, others, _), at, size, sent = edges, np.uint64(0), np.uint64(0), np.uint64(0)
     for row in alive:
-        if degree[row] <= k:
-            core[row], stack[size] = k, row
-            size += 1
-    while size:
-        size -= 1
-        for edge in range(indptr[stack[size]], indptr[stack[size] + 1]):
-            row = others[edge] - first
-            if not 0 <= row < len(core):
+        queue[size] = row
+        size += np.uint64(degree[row] == k)
+    for row in losses:
+        left, queue[size] = degree[row], row
+        degree[row], size = left - (left > k), size + np.uint64(left == k + 1)
+    while at < size:
+        prefetch(indptr, queue[min(at + np.uint64(2 * AHEAD), size - _1)])
+        prefetch(others, indptr[queue[min(at + np.uint64(AHEAD), size - _1)]])
+        for edge in range(indptr[queue[at]], indptr[queue[at] + _1]):
+            other = np.uint64(others[edge] - first)
+            if other < np.uint64(len(degree)):
+                left, queue[size] = degree[other], other
+                degree[other], size = left - (left > k), size + np.uint64(left == k + 1)
+            else:
                 outbox[sent] = others[edge]
-                sent += 1
-            elif core[row] < 0:
-                degree[row] -= 1
-                if degree[row] <= k:
-                    core[row], stack[size] = k, row
-                    size += 1
-    return sent
+                sent += _1
+        at += _1
+    return outbox[:sent]

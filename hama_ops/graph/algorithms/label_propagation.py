@@ -2,7 +2,8 @@
 
 Each vertex starts with its id. In every round all take, at once, the commonest label among their
 in- and out-neighbours, and the smallest among equals. A neighbour in both directions counts twice;
-loops, repeats and weights do not count. A round moves 4 bytes for each ghost.
+loops, repeats and weights do not count. A round moves 4 bytes for each ghost. Once few labels
+change, only the vertices beside those vote again.
 """
 
 from __future__ import annotations
@@ -17,13 +18,18 @@ from hama_ops.errors import whole_number
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.groups import sorted_positions
-from hama_ops.graph.part import Part
-from hama_ops.graph.running import finish, require_room, run
+from hama_ops.graph.part import NO_WEIGHTS, Part
+from hama_ops.graph.running import finish, other_side, require_room, run
+from hama_ops.graph.traversal import VertexSubset, edge_map
 from hama_ops.graph.values import VertexValues
+from hama_ops.graph.votes import AHEAD, blank_tags, claim, slots_for
+from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
-from hama_ops.kernels.positions import renumber
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout, Splits
+
+FEW = 1 / 8  # of the vertices
+_1, _32 = np.uint64(1), np.uint64(32)  # with a plain integer, numba would make the result signed
 
 
 @dataclass(frozen=True)
@@ -38,43 +44,57 @@ def label_propagation(graph: Any, iterations: int = 10) -> VertexValues:
     require_room(graph, "label_propagation", vertex=24, ghost=8, edge=10)
     rules = _Rules(graph.shape.splits, whole_number("iterations", iterations))
     return run(
-        graph, "label-propagation", _spread, rules, graph.outward(), iterations=rules.iterations
+        graph, "label-propagation", _spread, rules, other_side(graph), iterations=rules.iterations
     )
 
 
-async def _spread(peer: Peer, part: Part, outward: Part, rules: _Rules) -> Outcome:
+async def _spread(peer: Peer, part: Part, outward: Part | None, rules: _Rules) -> Outcome:
     layout = Layout(peer, rules.splits)
-    indptr, others, directions = neighbours(part, outward, layout.first, layout.size)
-    halo = await Halo.of(layout, others)
-    others = halo.local(others)
+    indptr, others, ways = neighbours(part, outward, layout.first)
+    halo = await Halo.of(layout, part.needs if outward is None else others)
+    links, local = (indptr, others, NO_WEIGHTS), halo.local(others)
     # A label is an id's place among the sorted ids, so labels compare as ids do.
     state = peer.restored or {"labels": part.order.copy(), "done": 0}
+    rows = everyone = np.arange(layout.rows, dtype=np.uint32)
     while state["done"] < rules.iterations:
         labels = await halo.spread(state["labels"])
-        changed = _vote(indptr, *renumber(labels.take(others)), directions, state["labels"])
+        changed = _vote(indptr, local, ways, rows, labels, state["labels"])
         state["done"] += 1
-        if not await peer.sum(changed):
+        if not (count := await peer.sum(len(changed))):
             break
+        rows = everyone
+        if count < FEW * layout.size and state["done"] < rules.iterations:
+            subsets = VertexSubset.of(layout, changed), VertexSubset.everyone(layout)
+            rows = (await edge_map(links, links, *subsets) or subsets[0]).rows()
         await peer.tick(state, state["done"] / rules.iterations, iteration=state["done"])
-    positions = await layout.fetch(await sorted_positions(layout, part), state["labels"])
-    column = await layout.fetch(part.ids, positions)
+    positions = await layout.gather(await sorted_positions(layout, part), state["labels"])
+    column = await layout.gather(part.ids, positions)
     return finish(peer, part, {"label": column}, iterations=state["done"])
 
 
 @jit
 def _vote(
-    indptr: np.ndarray, labels: np.ndarray, seen: np.ndarray, amounts: np.ndarray, own: np.ndarray
-) -> int:
-    """`seen` has the label at the other end of each edge, as an index into the rising `labels`."""
-    votes, changed, half = np.zeros(len(labels), np.uint32), 0, np.uint64(32)
-    for row in range(len(own)):
-        best = np.uint64(0)  # the votes above the inverted index, so the smaller label wins a tie
-        for edge in range(indptr[row], indptr[row + 1]):
-            votes[seen[edge]] += amounts[edge]
-            best = max(best, np.uint64(votes[seen[edge]]) << half | np.uint32(~seen[edge]))
-        for edge in range(indptr[row], indptr[row + 1]):
-            votes[seen[edge]] = 0
-        if best:
-            changed += own[row] != labels[np.uint32(~best)]
-            own[row] = labels[np.uint32(~best)]
-    return changed
+    indptr: np.ndarray,
+    others: np.ndarray,
+    ways: np.ndarray,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    own: np.ndarray,
+) -> np.ndarray:
+    """Set the `own` labels of these rows. Returns the rows that changed."""
+    tags, last = blank_tags(indptr, rows), np.uint64(len(others) - 1)
+    votes, changed, count = np.zeros(len(tags), np.uint64), np.empty(len(rows), np.uint32), 0
+    for turn, row in enumerate(rows):
+        start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + _1])
+        # The votes above the inverted label, so that the smaller label wins a tie.
+        slots, best = slots_for(stop - start), np.uint64(np.uint32(~own[row]))
+        for edge in range(start, stop):
+            prefetch(labels, others[min(edge + AHEAD, last)])
+            label = labels[others[edge]]
+            slot, known = claim(tags, slots, turn, label)
+            votes[slot] = votes[slot] * np.uint64(known) + (ways[edge] if len(ways) else _1)
+            best = max(best, votes[slot] << _32 | np.uint32(~label))
+        changed[count] = row
+        count += own[row] != np.uint32(~best)
+        own[row] = np.uint32(~best)
+    return changed[:count]

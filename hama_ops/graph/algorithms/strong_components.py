@@ -13,14 +13,13 @@ from __future__ import annotations
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer
-from hama_ops.graph.adjacency import keep_edges
+from hama_ops.graph.adjacency import keep_edges, others_of
 from hama_ops.graph.algorithms.bfs import hops
 from hama_ops.graph.build import Shape
 from hama_ops.graph.frontier import Frontier
 from hama_ops.graph.groups import name_groups
 from hama_ops.graph.part import NO_WEIGHTS, Edges, Part
 from hama_ops.graph.running import finish
-from hama_ops.graph.traversal import others_of
 from hama_ops.kernels.positions import renumber
 from hama_ops.parallel.ids import take
 from hama_ops.parallel.layout import Layout

@@ -96,7 +96,7 @@ def _unseen(found: list[np.ndarray], frontiers: list[np.ndarray]) -> np.ndarray:
 async def arrange(peer: Peer, part: Part, outward: Part, splits: Splits) -> Outcome:
     """Keeps a key to sort each vertex by. Tells whether that order would cut far fewer edges."""
     first, stop = splits[peer.index : peer.index + 2]
-    indptr, others, _ = neighbours(part, outward, first, splits[-1])
+    indptr, others, _ = neighbours(part, outward, first)
     count = min(MAX_CELLS, max(peer.count, splits[-1] // CELL_SIZE))
     seeds = (np.arange(count) * GOLDEN % 1 * splits[-1]).astype(np.int64)
     mine = np.flatnonzero((seeds >= first) & (seeds < stop))
