@@ -186,12 +186,15 @@ def betweenness(
     *,
     samples: Annotated[int, "Vertices to start from. With all of them it is exact."] = 64,
     seed: Seed = 0,
+    source: Annotated[list[str] | None, "Start from this id instead. Repeat it."] = None,
     weighted: Annotated[bool, "Take the edges' weights for their lengths."] = False,
     normalized: Annotated[bool, "Divide by the number of pairs of vertices."] = False,
 ) -> Result:
     """Estimate how many shortest paths pass through each vertex."""
     loaded = inputs.graph(graph)
-    found = hama.betweenness(loaded, samples, seed=seed, weighted=weighted, normalized=normalized)
+    found = hama.betweenness(
+        loaded, samples, seed=seed, sources=source or None, weighted=weighted, normalized=normalized
+    )
     return _result(loaded, found)
 
 
