@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadgroup --no-loadsco
 # Tests and benchmarks start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint bench chaos up lock
+.PHONY: setup demo test lint bench bench-paper bench-faults bench-memory bench-cases chaos up lock
 
 setup: .venv/.ready
 
@@ -34,6 +34,19 @@ lint: setup
 	$(BIN)/lint-imports --no-cache
 
 bench: setup
+	$(BIN)/python -m benchmarks.scoreboard $(ARGS)
+
+bench-paper: setup
+	$(BIN)/python -m benchmarks paper-multiply paper-cg paper-pagerank $(ARGS)
+
+bench-faults: setup
+	$(BIN)/python -m benchmarks lost-worker resumed-multiply slow-multiply slow-cg prefetch $(ARGS)
+
+bench-memory: setup
+	$(BIN)/python -m benchmarks many-vertices worker-share large-multiply large-pagerank \
+		graph-memory both-directions-memory cg-memory $(ARGS)
+
+bench-cases: setup
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: setup

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import gc
 import os
+import platform
+import re
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -48,6 +53,33 @@ def installed(module: str, package: str) -> ModuleType:
         return import_module(module)
     except ImportError:
         raise Missing(f"{package} is not installed") from None
+
+
+def versions(packages: str) -> dict[str, str]:
+    """Of Python, and of those of the packages that are installed."""
+    found = {"Python": platform.python_version()}
+    for package in packages.split():
+        with suppress(PackageNotFoundError):
+            found[package] = version(package)
+    return found
+
+
+def machine() -> str:
+    model = platform.machine()
+    with suppress(OSError):
+        names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        model = " ".join([*names[:1], model])
+    return f"{model}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+
+
+@contextmanager
+def empty_home() -> Iterator[None]:
+    """Keeps a run off the user's own store and cluster."""
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["HAMA_HOME"] = home
+        for name in ("HAMA_STORE", "HAMA_SCHEDULER", "HAMA_LOCKS"):
+            os.environ.pop(name, None)
+        yield
 
 
 @dataclass

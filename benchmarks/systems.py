@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial, reduce
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.spatial import Delaunay, KDTree
@@ -86,3 +89,55 @@ def neighbours(size: int) -> sp.csr_array:
     ends = np.arange(size, dtype=np.int32).repeat(6), nearest.ravel()
     links = sp.csr_array((np.ones(nearest.size), ends), shape=(size, size))
     return _laplacian(links.maximum(links.T), 1e-6)
+
+
+def _box(cells: tuple[int, ...]) -> tuple[Any, Any]:
+    """Multilinear elements on unit cells: the mass, and the integrals of du/dx_i times dv/dx_j."""
+
+    def line(count: int, element: list[list[float]]) -> sp.csr_array:
+        ends = [sp.eye_array(count, count + 1, k=k) for k in (0, 1)]
+        return sum(element[a][b] * ends[a].T @ ends[b] for a in (0, 1) for b in (0, 1))
+
+    forms = {
+        (False, False): [[1 / 3, 1 / 6], [1 / 6, 1 / 3]],
+        (True, False): [[-0.5, -0.5], [0.5, 0.5]],
+        (False, True): [[-0.5, 0.5], [-0.5, 0.5]],
+        (True, True): [[1, -1], [-1, 1]],
+    }
+
+    def integral(i: int, j: int) -> sp.csr_array:
+        lines = [line(count, forms[axis == i, axis == j]) for axis, count in enumerate(cells)]
+        return reduce(partial(sp.kron, format="csr"), lines)
+
+    return integral(-1, -1), integral
+
+
+def plate(size: float) -> tuple[Any, Any, None]:
+    """A membrane that is held all round: K, M, and no motions."""
+    cells = round(401 * size**0.5), round(501 * size**0.5)
+    mass, integral = _box(cells)
+    inner = np.flatnonzero(np.pad(np.ones((cells[0] - 1, cells[1] - 1)), 1))
+    stiffness = integral(0, 0) + integral(1, 1)
+    return stiffness[inner][:, inner], mass[inner][:, inner], None
+
+
+def cantilever(size: float) -> tuple[Any, Any, np.ndarray]:
+    """An elastic cantilever with a Poisson's ratio of 0.3: K, M, and its rigid motions."""
+    cells = tuple(round(count * size ** (1 / 3)) for count in (100, 12, 15))
+    (mass, integral), lame, shear = _box(cells), 0.3 / (1.3 * 0.4), 1 / 2.6
+    laplacian = sum(integral(i, i) for i in range(3))
+    stiffness = sum(
+        sp.kron(
+            lame * integral(i, j) + shear * (integral(j, i) + (i == j) * laplacian),
+            sp.coo_array(([1.0], ([i], [j])), (3, 3)),
+            "csr",
+        )
+        for i in range(3)
+        for j in range(3)
+    )
+    points = np.indices([count + 1 for count in cells]).reshape(3, -1).T
+    motions = [np.tile(axis, len(points)) for axis in np.eye(3)]
+    motions += [np.cross(axis, points).ravel() for axis in np.eye(3)]
+    free = slice(3 * (cells[1] + 1) * (cells[2] + 1), None)
+    mass = sp.kron(mass, sp.eye_array(3), "csr")
+    return stiffness[free, free], mass[free, free], np.column_stack(motions)[free]

@@ -16,7 +16,8 @@ from numba import njit
 import hama_ops as hama
 from benchmarks import inputs
 from benchmarks.harness import Bench, case, measured, median_seconds
-from benchmarks.peers import ranking
+from benchmarks.peers.graphs import pagerank_scipy
+from benchmarks.peers.operands import Edges
 from hama_ops.engines.dag import compute
 from hama_ops.linalg.symmetric_formats import folded_panels
 
@@ -71,5 +72,6 @@ def bandwidth(bench: Bench) -> None:
         nbytes = sum(cluster.sizes([tiles.future for tiles in graph.cached("tiles", list)]))
         rank = partial(hama.pagerank, graph, iterations=50)
         ranks = report("PageRank, R-MAT 21", nbytes + RANK_BYTES * graph.vertex_count, rank)
-        expected = ranking.by_scipy(*ranking.numbered(*inputs.rmat(21))[1:], graph.vertex_count)
+        ends = np.unique(inputs.rmat(21), return_inverse=True)[1]
+        expected = pagerank_scipy(Edges(*ends))()
         assert np.abs(ranks.to_arrow()["rank"].to_numpy() - expected).sum() < 1e-7

@@ -1,4 +1,4 @@
-"""Getting a graph in from a file, and what a command costs to start."""
+"""Importing a large edge list: its peak memory, and how its time grows."""
 
 from __future__ import annotations
 
@@ -18,10 +18,7 @@ from pyarrow import csv
 
 import hama_ops as hama
 from benchmarks import inputs
-from benchmarks.harness import Bench, Missing, case, installed
-from benchmarks.peers import ranking
-
-DATA = Path(os.environ.get("HAMA_TEST_DATA") or Path(__file__).parents[3] / "shared/data")
+from benchmarks.harness import Bench, case
 
 
 @contextmanager
@@ -32,37 +29,6 @@ def _edge_list(count: int | None = None) -> Iterator[Path]:
         path = Path(folder, "edges.csv")
         csv.write_csv(pa.table({"source": sources, "target": targets})[:count], path)
         yield path
-
-
-@case
-def file_to_ranks(bench: Bench) -> None:
-    """Every side has its libraries loaded, and ours a workspace open."""
-
-    def ours(workspace: hama.Workspace, edges: Path) -> Path:
-        hama.pagerank(workspace.read_graph(edges)).write(ranks := edges.with_name("ours.csv"))
-        return ranks
-
-    def check(*paths: Path) -> None:
-        mine, theirs = map(csv.read_csv, paths)
-        np.testing.assert_array_equal(mine["id"], theirs["id"])
-        assert np.abs(mine["rank"].to_numpy() - theirs["rank"].to_numpy()).sum() < 1e-7
-
-    with _edge_list() as edges:
-        peers = {}
-        for name, module, method in (
-            ("python-graphblas", "graphblas", ranking.by_graphblas),
-            ("igraph", "igraph", ranking.by_igraph),
-            ("SciPy", "scipy", ranking.by_scipy),
-        ):
-            try:
-                installed(module, name)
-                peers[name] = partial(ranking.file_to_file, method, edges, edges.with_name("r.csv"))
-            except Missing as why:
-                bench.leave_out(f"From a file to ranks in {name}", why)
-        for workspace in bench.workspaces():
-            work, target = "From R-MAT 21's edge list to a file of ranks", 0.7
-            run = partial(ours, workspace, edges)
-            bench.compare(work, bench.twice_on_processes(target), run, peers, check)
 
 
 # A child's peak starts at its parent's size, so a small process stands between us and the command.
@@ -120,30 +86,3 @@ def import_scaling(bench: Bench) -> None:
                 peers={"a tenth": partial(store, workspace, small)},
                 check=lambda *found: np.testing.assert_equal(found, counts),
             )
-
-
-@case
-def start_up(bench: Bench) -> None:
-    """Whole processes. The run that warms the compiled code is the first `hama pagerank`."""
-    edges = DATA / "graphs/wiki-Vote.txt"
-    if not edges.exists():
-        raise Missing(f"there is no {edges}; set HAMA_TEST_DATA")
-
-    def python(*arguments: str | Path) -> bytes:
-        return subprocess.check_output([sys.executable, *arguments])
-
-    def check(printed: bytes, _: bytes) -> None:
-        summary = json.loads(printed)
-        assert (summary["edges"], summary["top"][0][0]) == (103_689, 4037)
-
-    bench.compare(
-        "A second hama pagerank on wiki-Vote",
-        3,
-        ours=partial(python, "-m", "hama_ops", "pagerank", edges, "--json"),
-        peers={
-            "importing distributed, numba, scipy.sparse and pyarrow": partial(
-                python, "-c", "import distributed, numba, scipy.sparse, pyarrow"
-            )
-        },
-        check=check,
-    )

@@ -1,4 +1,4 @@
-"""The iterative solvers: CG against SciPy and PETSc, many right-hand sides, and memory."""
+"""The iterative solvers: CG against PETSc, many right-hand sides, and memory."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-import scipy.sparse.linalg
 
 import hama_ops as hama
 from benchmarks import inputs
@@ -25,8 +24,8 @@ def _check(matrix: sp.csr_array, b: np.ndarray, *answers: np.ndarray) -> None:
         assert (residuals <= 1.01e-8 * np.linalg.norm(b, axis=0)).all()
 
 
-def _solve(A: hama.Matrix, b: np.ndarray, preconditioner: str | None = "jacobi") -> np.ndarray:
-    return hama.solve(A, b, method="cg", preconditioner=preconditioner).x.to_numpy()
+def _solve(A: hama.Matrix, b: np.ndarray) -> np.ndarray:
+    return hama.solve(A, b, method="cg", preconditioner="jacobi").x.to_numpy()
 
 
 def _systems() -> Iterator[tuple[str, sp.csr_array, np.ndarray]]:
@@ -36,23 +35,6 @@ def _systems() -> Iterator[tuple[str, sp.csr_array, np.ndarray]]:
     ):
         matrix = make()
         yield name, matrix, np.random.default_rng(0).standard_normal(matrix.shape[0])
-
-
-@case
-def cg(bench: Bench) -> None:
-    for name, matrix, b in _systems():
-        for workspace in bench.workspaces():
-            bench.compare(
-                f"CG to 1e-8, {name}",
-                0.7,
-                ours=partial(_solve, workspace.matrix(matrix), b, None),
-                peers={"scipy.sparse.linalg.cg": partial(_scipy_cg, matrix, b)},
-                check=partial(_check, matrix, b),
-            )
-
-
-def _scipy_cg(matrix: sp.csr_array, b: np.ndarray) -> np.ndarray:
-    return scipy.sparse.linalg.cg(matrix, b, rtol=1e-8)[0]
 
 
 @case

@@ -8,8 +8,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -78,15 +80,34 @@ def mpi(folder: Path, work: str, warm: bool = True) -> AbstractContextManager[Ra
     return _started([mpiexec, "-n", str(RANKS), *program], folder)
 
 
-def petsc(folder: Path, kind: str, module: str = "petsc") -> Measured:
+@cache
+def _petsc_build() -> Path:
     builds = sorted(Path("/usr/lib/petscdir").glob("*/*-real/lib/python3/dist-packages"))
     if not builds or subprocess.run([DEBIAN_PYTHON, "-c", "import scipy"]).returncode:
         raise Missing("PETSc is not installed: apt install python3-petsc4py python3-scipy")
+    return builds[-1]
+
+
+def petsc(folder: Path, kind: str, module: str = "petsc") -> Measured:
     options = f"-n {RANKS} --allow-run-as-root --bind-to core --mca btl self,vader".split()
     program = DEBIAN_PYTHON, "-m", f"benchmarks.peers.{module}", folder, kind
     command = ["mpiexec.openmpi", *options, *program]
-    with _started(command, folder, PYTHONPATH=str(builds[-1])) as ranks:
+    with _started(command, folder, PYTHONPATH=str(_petsc_build())) as ranks:
         return ranks.run()
+
+
+def petsc_multigrid(kind: str, **arrays: Any) -> Callable[[], Measured]:
+    """Writes the operands. The function is then a whole PETSc program, from those files to x."""
+    _petsc_build()
+    stack = ExitStack()
+    folder = stack.enter_context(operands(**arrays))
+
+    def run() -> Measured:
+        (x, _), seconds, peak = petsc(folder, kind, "petsc_multigrid")
+        return Measured(x, seconds, peak)
+
+    weakref.finalize(run, stack.close)
+    return run
 
 
 def graphx(sources: np.ndarray, targets: np.ndarray, iterations: int) -> Measured:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hama_ops as hama
-from benchmarks.cases.factors import beam
+from benchmarks.systems import cantilever
 from hama_ops.linalg.direct.sparse_lu import TooLarge
 from hama_ops.linalg.eigen import search
 from tests.linalg.eigen.test_eigen import cube, verify
@@ -30,7 +30,7 @@ def membrane(side, free=False):
 @INVERSES
 def test_a_beam_with_mass(split, preconditioner):
     ws, partitions = split
-    K, M, motions = beam(0.012)
+    K, M, motions = cantilever(0.012)
     A = ws.matrix(K * 2e11, partitions=partitions)
     options = {"near_nullspace": motions, "preconditioner": preconditioner}
     pairs = hama.eigen(A, 5, "smallest", mass=M * 7800, **options)
