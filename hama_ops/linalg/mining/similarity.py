@@ -1,15 +1,17 @@
-"""Cosine similarity: for each row, the k most similar rows, as a sparse matrix.
+"""For each row, the most similar rows, as a sparse matrix.
 
-Rows are scaled to length 1 and multiplied by the transpose, panel by panel. Each vertex keeps the
-best k of a row as it forms them, and a tree merges those, so the full product never exists. Every
-panel of the second matrix travels once to each worker. Ties go to the lower row. A row of zeros
-has similarity 0 with every row, and a similarity of 0 is ranked but not stored.
+Every metric is a product with the transpose: of rows scaled to length 1 for the cosine, and of ones
+for Jaccard's index. Each vertex keeps the best of a row as it forms them, and a tree merges those,
+so the full product never exists. Every panel of the second matrix travels once to each worker.
+A row of zeros scores 0 with every row, and a score of 0 is ranked but not stored.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import replace
+from numbers import Real
+from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,200 +19,218 @@ import scipy.sparse as sp
 from hama_ops.engines.stages import tree
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, whole_number
-from hama_ops.kernels.jit import jit
 from hama_ops.linalg.matrix.blocks import (
     Block,
-    csr_arrays,
-    frozen,
+    or_none,
     plain,
+    to_sparse,
     transposed,
     values_of,
     with_values,
-    without_zeros,
 )
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.labels import aligned
-from hama_ops.linalg.matrix.layout import BlockLayout, even_splits
-from hama_ops.linalg.matrix.matrix import Matrix, operands, size_of
+from hama_ops.linalg.matrix.labels import NOUNS, aligned, reindexed
+from hama_ops.linalg.matrix.layout import BlockLayout, Splits, even_splits
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike, operands, size_of
 from hama_ops.linalg.matrix.numbers import cast
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
 from hama_ops.linalg.matrix.reductions import unit_rows
 from hama_ops.linalg.mining.points import require_finite, require_points
+from hama_ops.linalg.mining.ranking import HEAP_ENTRIES, Ranking, merged
+from hama_ops.parallel.column import positions
 
-TILE = 256, 1024  # of a dense product
-VERTEX_PAIRS = 1 << 23  # pairs of rows that are worth a vertex of their own
+METRICS = ("cosine", "dot", "jaccard")
+VERTEX_PAIRS = 1 << 21  # pairs of rows that are worth a vertex of their own
 BUSY_VERTICES = 8
-VERTEX_ENTRIES = 1 << 23  # of the result
+LEAST_ROWS = 256  # of a vertex, unless there are fewer: each one reads all of its targets
+TARGET_BYTES = 128 << 20  # a panel of the second matrix
 
-Best = tuple[np.ndarray, np.ndarray]  # each row's scores, falling, and their columns
 
+def similarity(
+    matrix: MatrixLike,
+    other: MatrixLike | None = None,
+    *,
+    k: int | None = 10,
+    metric: Literal["cosine", "dot", "jaccard"] = "cosine",
+    exclude: MatrixLike | None = None,
+    threshold: float | None = None,
+) -> Matrix:
+    """Find the `k` rows that are most like each row.
 
-def similarity(matrix: Any, other: Any = None, *, k: int = 10) -> Matrix:
-    """Entry (i, j) is the cosine of rows i and j, if j is among the k rows most like i.
+    Parameters
+    ----------
+    matrix : Matrix or array
+        A real matrix, dense or sparse, with a query in each row.
+    other : Matrix or array, optional
+        The rows to choose from. By default they are those of `matrix`, and no row is its own
+        neighbour. Labelled columns are matched by label.
+    k : int or None
+        How many to keep for each row. With None, all that reach `threshold`.
+    metric : {"cosine", "dot", "jaccard"}
+        The cosine, the dot product, or Jaccard's index of the rows' sets of non-zero columns.
+    exclude : Matrix or array, optional
+        Pairs to leave out, such as the items that each user has seen: the stored entries of a
+        sparse matrix, zeros included, or the non-zeros of a dense one. It has the result's shape,
+        or labels, and may then name more or fewer rows and columns.
+    threshold : float, optional
+        The lowest score to keep.
 
-    Row j is one of `other`, or else of the matrix itself, where no row is its own neighbour.
+    Returns
+    -------
+    Matrix
+        Sparse, with the score of rows i and j at (i, j), under those rows' labels. Ties go to the
+        lower j. A score of 0 is ranked but not stored. As a table, each row comes best first.
 
+    Raises
+    ------
+    InputError
+        If shapes or labels do not fit, or a matrix holds NaN or infinity.
+
+    Examples
+    --------
     >>> hama.similarity([[3, 4], [1, 0], [0, 1]], k=1).to_numpy().tolist()
     [[0.0, 0.0, 0.8], [0.6, 0.0, 0.0], [0.8, 0.0, 0.0]]
+    >>> hama.similarity([[1, 2]], [[5, 5], [0, 1], [1, 0]], k=1, metric="dot",
+    ...                 exclude=[[1, 0, 0]]).to_numpy().tolist()
+    [[0.0, 2.0, 0.0]]
     """
-    left, right = operands(matrix) * 2 if other is None else operands(matrix, other)
+    left, *others = operands(matrix, *(given for given in (other, exclude) if given is not None))
+    right = left if other is None else others[0]
     for operand in (left, right):
         require_points(operand, "similarity")
+    targets = aligned(right.grid, 1, left.grid.labels[1])
     if left.shape[1] != right.shape[1]:
         raise InputError(
             f"shapes do not fit: the rows of {size_of(left)} and {size_of(right)} differ in length"
         )
-    kept = min(whole_number("k", k, least=1), right.shape[0])
     dtype = np.dtype(np.float32 if left.dtype == right.dtype == np.float32 else np.float64)
-    layout = _layout(left.grid, right.shape[0], kept)
-    queries = _units(reblock(left.grid, BlockLayout(layout.rows, (0, left.shape[1]))), dtype)
-    targets = aligned(right.grid, 1, left.grid.labels[1])
+    ranking = Ranking(metric, _lowest(k, metric, threshold), dtype, left.context.room)
+    width = right.shape[0]
+    kept = None if k is None else min(whole_number("k", k, least=1), width)
+    layout = BlockLayout(_query_splits(left.grid, width, kept or 1), (0, width))
+    grid = Grid(layout, dtype, True, labels=(left.grid.labels[0], targets.labels[0]), ranked=True)
+    skips = _skips(grid, None if exclude is None else others[-1], alone=other is None)
+
+    queries = _prepared(left.grid, layout.rows, ranking)
+    targets = queries if other is None else _prepared(targets, targets.layout.rows, ranking)
+    splits = _target_splits(targets, layout, left.context.shrink)
     transposes = [
         Vertex("transpose", _transpose, panel, place=panel.place, nbytes=panel.nbytes)
-        for panel in _units(reblock(targets, targets.layout.panels()), dtype)
+        for panel in every_panel(reblock(targets, BlockLayout(splits, targets.layout.columns)))
     ]
-
-    grid = Grid(layout, dtype, sparse=True, labels=(left.grid.labels[0], right.grid.labels[0]))
-    for i, query in enumerate(queries if kept and left.shape[1] else []):
-        shape = layout.block_shape((i, 0))
+    for i, query in enumerate(every_panel(queries) if width and left.shape[1] else []):
+        entries = layout.block_shape((i, 0))[0] * (kept or 1)
         partials = [
             Vertex(
                 "compare",
-                _compare,
-                query,
-                target,
-                kept,
-                first,
-                layout.rows[i] - first if other is None else -shape[0],
-                place=query.place,
-                nbytes=16 * shape[0] * kept,
-                note="multiply, keeping the top k of each row",
+                ranking.best if kept else ranking.every,
+                *(query, target, first, skips[i], *([kept] if kept else [])),
+                place=query.place if len(skips) > 1 else target.place,
+                nbytes=16 * entries,
+                note="multiply, keeping the best of each row",
             )
-            for first, target in zip(targets.layout.rows, transposes, strict=False)
+            for first, target in zip(splits, transposes, strict=False)
         ]
-        best = tree("merge", _merge, partials, fan_in=4)
-        grid.add((i, 0), "top-k", _block, best, shape[1], dtype, entries=shape[0] * kept)
-    return left.derive(grid, "similarity", right, k=int(k)).persist()
+        best = tree("merge", merged if kept else ranking.joined, partials, fan_in=4)
+        finish = (ranking.block, best, width) if kept else (or_none, best)
+        grid.add((i, 0), "top-k", *finish, entries=entries)
+    settings = {"k": kept and int(k or 0), "metric": metric, "threshold": threshold}
+    return left.derive(grid, "similarity", *others, **settings).persist()
 
 
-def _layout(grid: Grid, width: int, k: int) -> BlockLayout:
+def _lowest(k: int | None, metric: str, threshold: float | None) -> float:
+    if metric not in METRICS:
+        raise InputError(f"metric must be cosine, dot or jaccard, not {metric!r}")
+    if threshold is not None and not (isinstance(threshold, Real) and math.isfinite(threshold)):
+        raise InputError(f"threshold must be a number, not {threshold!r}")
+    lowest = -math.inf if threshold is None else float(threshold)
+    if lowest > 1 and metric != "dot":
+        raise InputError(f"no {metric} score is above 1, and the threshold is {lowest:g}")
+    if k is None and lowest <= 0:
+        raise InputError("without k, give a threshold above 0")
+    return lowest
+
+
+def _query_splits(grid: Grid, width: int, k: int) -> Splits:
     """The result's panels. Work grows with the pairs of rows, so small matrices may need more."""
     height = grid.shape[0]
-    count = max(
-        min(BUSY_VERTICES, height * width // VERTEX_PAIRS), math.ceil(height * k / VERTEX_ENTRIES)
-    )
-    rows = even_splits(height, count) if count > grid.layout.counts[0] else grid.layout.rows
-    return BlockLayout(rows, (0, width))
+    busy = min(BUSY_VERTICES, height * width // VERTEX_PAIRS, height // LEAST_ROWS)
+    count = max(busy, math.ceil(height * k / HEAP_ENTRIES))
+    return even_splits(height, count) if count > grid.layout.counts[0] else grid.layout.rows
 
 
-def _units(grid: Grid, dtype: np.dtype) -> list[Vertex]:
+def _target_splits(targets: Grid, result: BlockLayout, shrink: int) -> Splits:
+    """As few panels as fit, since each costs a pass over the queries and heaps of its own."""
+    busy = min(BUSY_VERTICES, math.prod(result.shape) // VERTEX_PAIRS) // result.counts[0]
+    nbytes = sum(block.nbytes for block in targets.blocks.values())
+    count = max(1, busy // 2, math.ceil(nbytes * shrink / TARGET_BYTES))
+    rows = targets.layout.rows
+    if count >= len(rows):
+        return even_splits(rows[-1], count)
+    return tuple(rows[index] for index in even_splits(len(rows) - 1, count))
+
+
+def _skips(result: Grid, exclude: Matrix | None, alone: bool) -> list[Vertex]:
+    """For each panel of the result, a sparse block of the pairs that it leaves out."""
+    grid = Grid(result.layout, result.dtype, sparse=True)
+    if exclude is not None:
+        grid = reblock(_lined_up(exclude, result), result.layout)
     return [
-        Vertex("normalise", _normalise, panel, dtype, place=panel.place, nbytes=panel.nbytes)
-        for panel in every_panel(grid)
+        Vertex(
+            "exclude",
+            _skipped,
+            grid.blocks.get(index),
+            result.layout.block_shape(index),
+            result.layout.rows[index[0]] if alone else None,
+            place=result.layout.place(index),
+        )
+        for index in result.layout.indices()
     ]
 
 
-def _normalise(panel: Block, dtype: np.dtype) -> Block:
+def _lined_up(exclude: Matrix, result: Grid) -> Grid:
+    """The excluded pairs, in the result's rows and columns."""
+    grid, (height, width) = exclude.grid, result.shape
+    misfit = f"the result is {height} x {width}, and exclude is {size_of(exclude)}"
+    rows, columns = grid.labels
+    crossed = rows is not columns and rows is result.labels[1] and columns is result.labels[0]
+    if crossed or (height != width and exclude.shape == (width, height)):  # ids may overlap
+        raise InputError("exclude has its sides the wrong way round: transpose it, or reindex() it")
+    for axis, (own, wanted) in enumerate(zip(grid.labels, result.labels, strict=True)):
+        if own is None or wanted is None or own is wanted:
+            continue
+        if len(own) and len(wanted) and positions(wanted, own).max() < 0:
+            raise InputError(f"labels do not fit: exclude names no {NOUNS[axis]} of the result")
+        grid = reindexed(grid, axis, wanted)
+    if exclude.ndim != 2 or grid.shape != result.shape:
+        raise InputError(f"shapes do not fit: {misfit}")
+    return grid
+
+
+def _skipped(block: Block, shape: tuple[int, int], first_row: int | None) -> Block:
+    pairs = sp.csr_array(shape, dtype=bool) if block is None else to_sparse(block)
+    pairs = with_values(pairs, np.ones(pairs.nnz, bool))
+    return pairs if first_row is None else pairs + sp.eye_array(*shape, k=first_row, dtype=bool)
+
+
+def _prepared(grid: Grid, rows: Splits, ranking: Ranking) -> Grid:
+    """The rows whose dot products give the metric, in panels."""
+    grid = reblock(grid, BlockLayout(rows, (0, grid.shape[1])))
+    result = replace(grid, dtype=ranking.dtype, blocks={}, entries={}, boxes={}, transpose_of=None)
+    for index, block in grid.blocks.items():
+        result.add(index, "normalise", _prepare, block, ranking, entries=grid.entries[index])
+    return result
+
+
+def _prepare(panel: Block, ranking: Ranking) -> Block:
+    if panel is None:
+        return None
     require_finite(panel)
-    return cast(unit_rows(with_values(panel, plain(values_of(panel)))), dtype)
+    panel = with_values(panel, plain(values_of(panel)))
+    if ranking.metric == "jaccard":
+        panel = with_values(panel, values_of(panel) != 0)
+    return cast(unit_rows(panel) if ranking.metric == "cosine" else panel, ranking.dtype)
 
 
 def _transpose(panel: Block) -> Block:
     return transposed(panel) if sp.issparse(panel) else plain(panel.T)
-
-
-def _compare(rows: Block, columns: Block, k: int, first: int, itself: int) -> Best:
-    """The best k columns of `rows @ columns`, numbered from `first`; never (i, i + itself)."""
-    height, width = rows.shape[0], columns.shape[1]
-    scores, chosen = np.full((height, k), -np.inf), np.zeros((height, k), np.int64)
-    if sp.issparse(rows) and sp.issparse(columns):
-        arrays = frozen(*csr_arrays(rows), *csr_arrays(columns))
-        _sparse_best(*arrays, width, itself, scores, chosen)
-        return scores, chosen + first
-    for left in range(0, width, TILE[1]):
-        strip = columns[:, left : left + TILE[1]]
-        for top in range(0, height, TILE[0]):
-            span = slice(top, top + TILE[0])
-            _dense_best(plain(rows[span] @ strip), left, top + itself, scores[span], chosen[span])
-    return scores, chosen + first
-
-
-def _merge(parts: list[Best]) -> Best:
-    """The parts come by rising column, so a stable sort settles ties."""
-    scores, chosen = map(np.hstack, zip(*parts, strict=True))
-    order = np.argsort(-scores, axis=1, kind="stable")[:, : parts[0][0].shape[1]]
-    return np.take_along_axis(scores, order, 1), np.take_along_axis(chosen, order, 1)
-
-
-def _block(best: Best, width: int, dtype: np.dtype) -> Block:
-    scores, chosen = best
-    stored = scores > -np.inf
-    index = sp.get_index_dtype(maxval=max(scores.size, width))
-    indptr = np.r_[0, stored.sum(axis=1).cumsum()].astype(index)
-    arrays = scores[stored].clip(-1, 1).astype(dtype), chosen[stored].astype(index), indptr
-    block = sp.csr_array(arrays, shape=(len(scores), width))
-    block.sort_indices()
-    return without_zeros(block)
-
-
-@jit
-def _offer(scores: np.ndarray, chosen: np.ndarray, row: int, score: float, column: int) -> None:
-    """Insert into a row's ranking, if it earns a place."""
-    place = last = scores.shape[1]
-    while place and (
-        score > scores[row, place - 1]
-        or (score == scores[row, place - 1] and column < chosen[row, place - 1])
-    ):
-        place -= 1
-        if place + 1 < last:
-            scores[row, place + 1], chosen[row, place + 1] = scores[row, place], chosen[row, place]
-    if place < last:
-        scores[row, place], chosen[row, place] = score, column
-
-
-@jit
-def _dense_best(
-    tile: np.ndarray, first: int, itself: int, scores: np.ndarray, chosen: np.ndarray
-) -> None:
-    for row in range(tile.shape[0]):
-        bar = scores[row, -1]
-        for column in range(tile.shape[1]):
-            if tile[row, column] > bar and first + column != row + itself:
-                _offer(scores, chosen, row, np.float64(tile[row, column]), first + column)
-                bar = scores[row, -1]
-
-
-@jit
-def _sparse_best(
-    left_indptr: np.ndarray,
-    left_indices: np.ndarray,
-    left_values: np.ndarray,
-    right_indptr: np.ndarray,
-    right_indices: np.ndarray,
-    right_values: np.ndarray,
-    width: int,
-    itself: int,
-    scores: np.ndarray,
-    chosen: np.ndarray,
-) -> None:
-    sums, seen_in = np.zeros(width), np.full(width, -1)
-    touched = np.empty(width + 1, right_indices.dtype)
-    for row in range(len(scores)):
-        count = np.uint64(0)
-        for entry in range(left_indptr[row], left_indptr[row + 1]):
-            inner, factor = left_indices[entry], left_values[entry]
-            for term in range(right_indptr[inner], right_indptr[inner + np.uint32(1)]):
-                column = touched[count] = right_indices[term]
-                count += np.uint64(seen_in[column] != row)
-                seen_in[column] = row
-                sums[column] += factor * right_values[term]
-        for number in range(count):
-            column = touched[number]
-            if sums[column] >= scores[row, -1] and column != row + itself:
-                _offer(scores, chosen, row, sums[column], np.int64(column))
-            sums[column] = 0
-        for other in range(width):  # rows with nothing in common outrank those that are opposed
-            if scores[row, -1] >= 0:
-                break
-            if seen_in[other] != row and other != row + itself:
-                _offer(scores, chosen, row, 0.0, other)
