@@ -40,12 +40,16 @@ def row_sums(_: Any, lanes: Any, *given: Any) -> Any:
     """`sum(values[e] * x[indices[e], column:][: len(lanes)] for e in range(first, last))`, given
     `indices, values, x, first, last, column`, as a tuple. Only the length of `lanes` counts.
 
-    Numba would keep the sums in memory. This keeps them in vector registers.
+    Numba would keep the sums in memory. This keeps them in vector registers, in the type of x.
     """
-    packed, result = types.StarArgTuple.from_types(given), types.UniTuple(types.float64, len(lanes))
-    vector, number = ir.VectorType(ir.DoubleType(), len(lanes)), ir.IntType(32)
+    packed, result = (
+        types.StarArgTuple.from_types(given),
+        types.UniTuple(given[2].dtype, len(lanes)),
+    )
+    number = ir.IntType(32)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(context.get_value_type(result.dtype), len(lanes))
         items = list(zip(packed, cgutils.unpack_tuple(builder, arguments[1]), strict=True))
         indices, values, x = (
             context.make_array(kind)(context, builder, item) for kind, item in items[:3]
@@ -60,11 +64,11 @@ def row_sums(_: Any, lanes: Any, *given: Any) -> Any:
         total = cgutils.alloca_once_value(builder, vector(None))
         with cgutils.for_range(builder, last, start=first) as loop:
             row = item(indices, loop.index, packed[0], types.intp)
-            value = item(values, loop.index, packed[1], types.float64)
+            value = item(values, loop.index, packed[1], result.dtype)
             value = builder.insert_element(vector(None), value, number(0))
             value = builder.shuffle_vector(value, value, ir.VectorType(number, len(lanes))(None))
             source = builder.gep(x.data, [builder.add(builder.mul(row, stride), column)])
-            source = builder.load(builder.bitcast(source, vector.as_pointer()), align=8)
+            source = builder.load(builder.bitcast(source, vector.as_pointer()), align=4)
             term = builder.fmul(value, source, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
         sums = [builder.extract_element(builder.load(total), number(k)) for k in range(len(lanes))]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from hama_ops.engines.bsp import Peer
+from hama_ops.engines.bsp import Peer, State
+from hama_ops.errors import HamaError
 from hama_ops.kernels.blas import gemm
 from hama_ops.linalg.direct.stripes import broadcast
 from hama_ops.linalg.matrix.blocks import Block, plain
@@ -16,6 +17,7 @@ from hama_ops.linalg.matrix.numbers import EPS
 T = TypeVar("T")
 NOISE = 64 * EPS  # what rounding leaves of a residual, relative to the terms of its sums
 BAND = 256  # rows at a time
+PASSES = 10  # of orthogonalisation; one or two are the rule
 
 
 async def decide(peer: Peer, function: Callable[..., T], *terms: Any) -> T:
@@ -33,6 +35,15 @@ def _plain(value: Any) -> Any:
     return plain(value) if isinstance(value, np.ndarray) else value
 
 
+def shared_sum(peer: Peer, *terms: np.ndarray) -> Awaitable[list[np.ndarray]]:
+    """`peer.sum` of large arrays. A worker's partitions share the totals, and only read them."""
+    return peer.all_reduce(list(terms), _add_each)
+
+
+def _add_each(left: list[np.ndarray], right: list[np.ndarray]) -> list[np.ndarray]:
+    return list(map(np.add, left, right))
+
+
 def random_block(rows: int, width: int, *seed: int) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal((rows, width))
 
@@ -40,6 +51,12 @@ def random_block(rows: int, width: int, *seed: int) -> np.ndarray:
 def squares(block: np.ndarray) -> np.ndarray:
     """This partition's part of each column's squared length."""
     return np.einsum("ij,ij->j", block, block)
+
+
+def inner(block: np.ndarray) -> np.ndarray:
+    """This partition's part of the columns' inner products, in float64."""
+    block = plain(block, np.float64)
+    return block.T @ block
 
 
 async def row_weights(peer: Peer, panel: Block) -> np.ndarray:
@@ -73,6 +90,31 @@ async def project_out(peer: Peer, basis: np.ndarray, dual: np.ndarray, block: np
     shares = await peer.sum(dual.T @ block)
     gemm(basis, shares, block, -1.0)
     return shares
+
+
+async def extension(
+    peer: Peer, basis: np.ndarray, block: np.ndarray, seed: int, state: State
+) -> np.ndarray:
+    """As many further orthonormal vectors as `block` has columns, which cover it. It is used up."""
+    eps = float(np.finfo(block.dtype).eps)
+    for _ in range(PASSES):
+        lost = squares((await project_out(peer, basis, basis, block)).astype(np.float64))
+        mix, independence, kept = await decide(peer, _whitened, inner(block))
+        if independence > 0.1 and (kept > lost).all():
+            return block @ mix.astype(block.dtype)
+        if independence < 1e-12 or (kept < 1e-24 * lost).any():
+            # Too few directions. Noise as small as rounding supplies random ones.
+            scale = np.where(kept + lost > 0, eps * np.sqrt(kept + lost), 1)
+            count = state["draws"] = state.get("draws", 0) + 1
+            noise = random_block(*block.shape, seed, peer.index, count)
+            block += noise * (scale / np.sqrt(await peer.sum(squares(noise))))
+            mix, _ = await decide(peer, whitening, inner(block))
+        block = (block @ mix).astype(block.dtype, copy=False)
+    raise HamaError("the search could not extend its basis: try another seed")
+
+
+def _whitened(gram: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    return *whitening(gram), gram.diagonal()
 
 
 async def upright(peer: Peer, vectors: np.ndarray) -> np.ndarray:

@@ -1,119 +1,243 @@
-"""`hama.svd`: the largest singular values, with their vectors.
-
-Randomized block Krylov iteration (Musco and Musco, 2015), which starts like the randomized SVD of
-Halko, Martinsson and Tropp but goes on until each triplet's residual is small, so a slowly falling
-spectrum costs iterations and not digits. Orthonormal bases U and V grow with `A V = U B`, and the
-SVD of the small B gives the triplets. A is never squared. Full bases restart from the best vectors
-and their predecessors (Stathopoulos, 2007). An iteration multiplies one block by A and one by its
-transpose, of which the workers hold a copy.
-"""
+"""`hama.svd`: the largest singular values with their vectors, and principal components."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.bsp import Outcome, Peer, State, run_loop
+from hama_ops.engines.bsp import run_loop
+from hama_ops.engines.context import Context
 from hama_ops.engines.dag import persist
 from hama_ops.engines.stages import pick
-from hama_ops.errors import HamaError, InputError
+from hama_ops.errors import InputError
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory
 from hama_ops.linalg.direct.scaling import shifted
-from hama_ops.linalg.eigen.basis import (
-    NOISE,
-    decide,
-    project_out,
-    random_block,
-    squares,
-    upright,
-    whitening,
-)
-from hama_ops.linalg.eigen.stopping import EigenVerdict, Goal, rounded, safe_exponent
-from hama_ops.linalg.matrix.blocks import Block
+from hama_ops.linalg.eigen.stopping import Goal
+from hama_ops.linalg.eigen.tall import Sides
+from hama_ops.linalg.eigen.triplets import find_triplets
+from hama_ops.linalg.eigen.two_sided import BLOCKS, block_width
 from hama_ops.linalg.matrix.grid import column_grid
-from hama_ops.linalg.matrix.layout import BlockLayout, Splits
-from hama_ops.linalg.matrix.matrix import Matrix, operands
-from hama_ops.linalg.matrix.numbers import EPS, not_finite, peak
+from hama_ops.linalg.matrix.layout import BlockLayout, Splits, choose_layout
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike, operands
 from hama_ops.linalg.matrix.reblock import every_panel, reblock, transpose
-from hama_ops.linalg.operator import Operator, panels_of
+from hama_ops.linalg.models import load_matrices, save_model, with_columns
+from hama_ops.linalg.operator import panels_of
+from hama_ops.storage import Lineage, Reading, Version
 
-BLOCKS = 6  # in a full basis
-PASSES = 10  # of orthogonalisation; two or three are the rule
+WHOLE_SHARE = 4  # a partition with so many entries for each column may hold whole vectors
+ARRAYS = "s", "residuals", "explained_variance", "explained_variance_ratio"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SingularTriplets:
-    """`u @ diag(s) @ v.T` is the best approximation of its rank. It unpacks as `u, s, vt`."""
+    """The result of `svd`. It unpacks as `u, s, vt`.
+
+    `u * s @ vt` is the best approximation of its rank to A, or to `A - mean` if that was centred.
+
+    Attributes
+    ----------
+    u, v : Matrix
+        The left and the right vectors, as columns, under the labels of A's rows and columns.
+    s : numpy.ndarray
+        The values, falling.
+    residuals : numpy.ndarray
+        For each triplet, the larger of `norm(A v - s u)` and `norm(A.T u - s v)`.
+    explained_variance, explained_variance_ratio : numpy.ndarray
+        The sample variance of A's rows along each right vector, and its share of their whole
+        variance.
+    mean : Matrix or None
+        With `center=True`, the vector of the columns' means.
+    iterations : int
+    history : list of float
+        The worst relative residual, at each iteration.
+    reason : str or None
+        Why the search failed, if it did.
+    """
 
     u: Matrix
-    s: np.ndarray  # falling
+    s: np.ndarray
     v: Matrix
-    residuals: np.ndarray  # the larger of norm(A v - s u) and norm(A.T u - s v)
+    residuals: np.ndarray
+    explained_variance: np.ndarray = field(repr=False)
+    explained_variance_ratio: np.ndarray = field(repr=False)
+    mean: Matrix | None = field(repr=False)
     iterations: int
-    history: list[float] = field(repr=False)  # the worst relative residual, at each iteration
-    reason: str | None = None  # why it failed
+    history: list[float] = field(repr=False)
+    reason: str | None = None
 
     @property
     def vt(self) -> Matrix:
+        """The right vectors, as rows."""
         return self.v.T
 
     @property
     def converged(self) -> bool:
+        """Whether every triplet meets the tolerance."""
         return self.reason is None
 
-    def __iter__(self) -> Any:
+    @property
+    def lineage(self) -> Lineage:
+        """What made the triplets, as the store records it."""
+        return self.v.lineage
+
+    def __iter__(self) -> Iterator[Any]:
         return iter((self.u, self.s, self.vt))
 
+    def transform(self, matrix: MatrixLike) -> Matrix:
+        """Give rows their coordinates along the right vectors. For A itself they are `u * s`.
 
-@dataclass(frozen=True)
-class _Problem:
-    goal: Goal
-    rows: Splits
-    columns: Splits
-    dtype: np.dtype
+        Parameters
+        ----------
+        matrix : Matrix or array
+            Rows with A's columns, which are matched by label if both have labels. A sparse matrix
+            may lack some labels.
+
+        Returns
+        -------
+        Matrix
+            The lazy, dense `(matrix - mean) @ v`, under the rows' labels.
+
+        Raises
+        ------
+        InputError
+            If the columns do not fit.
+
+        Examples
+        --------
+        >>> line = hama.svd([[1, 0], [3, 0], [5, 0]], 1, center=True)
+        >>> line.transform([[7, 2]]).to_numpy().round(6)
+        array([[4.]])
+        """
+        v, rows = operands(self.v, matrix)
+        rows = with_columns(rows, v.grid.labels[0], v.shape[0])
+        if self.mean is None:
+            scores = rows @ v
+        elif rows.sparse:
+            scores = rows @ v - self.mean @ v
+        else:
+            scores = (rows - self.mean) @ v
+        return rows.derive(scores.grid, "transform", v)
+
+    def save(self, name: str, purpose: str = "") -> Version:
+        """Publish all of this as the next version of a name, which `ws.load` opens.
+
+        Parameters
+        ----------
+        name : str
+            The name in the workspace's store.
+        purpose : str
+            Free text that is kept with the version.
+
+        Returns
+        -------
+        Version
+
+        Examples
+        --------
+        >>> version = hama.svd([[3, 0], [0, 4]], 1).save("factors")
+        >>> ws.load("factors").s
+        array([4.])
+        """
+        matrices = {"v": self.v, "u": self.u} | ({} if self.mean is None else {"mean": self.mean})
+        figures = {key: getattr(self, key) for key in (*ARRAYS, "iterations", "history", "reason")}
+        return save_model("svd", name, purpose, matrices, figures)
+
+
+def load_triplets(context: Context, reading: Reading, lineage: Lineage) -> SingularTriplets:
+    fields = {"mean": None, **load_matrices(context, reading, lineage)}
+    figures = reading.version.meta["figures"]
+    arrays = {key: np.array(figures[key]) for key in ARRAYS}
+    arrays["s"] = arrays["s"].astype(reading.version.meta["matrices"]["v"]["dtype"])
+    return SingularTriplets(**fields | figures | arrays)
 
 
 def svd(
-    A: Any, k: int | None = None, *, tol: float = 1e-8, max_iterations: int = 2000, seed: int = 0
+    A: MatrixLike,
+    k: int | None = None,
+    *,
+    center: bool = False,
+    tol: float | None = None,
+    max_iterations: int = 2000,
+    seed: int = 0,
 ) -> SingularTriplets:
-    """The `k` largest singular triplets, or NotConverged. `k` is 6 by default, or all if fewer.
+    """Find the largest singular values and their vectors.
 
-    Each has residuals of at most `tol` times its value, or down to the rounding of the largest.
+    Parameters
+    ----------
+    A : Matrix or array
+        Real, and dense or sparse.
+    k : int, optional
+        How many, up to 1000. By default 6, or all if there are fewer.
+    center : bool
+        Subtract each column's mean first, which gives principal components. A sparse matrix stays
+        sparse, and the entries that it does not store count as zeros.
+    tol : float, optional
+        Each triplet's residuals are at most `tol` times its value, or down to the rounding of the
+        largest value. By default 1e-8, or 1e-5 for float32.
+    max_iterations : int
+        Give up after this many.
+    seed : int
+        Chooses the random start.
+
+    Returns
+    -------
+    SingularTriplets
+        In float32 if A is, and else in float64.
+
+    Raises
+    ------
+    NotConverged
+        If the tolerance is not met. Its `result` holds the triplets so far.
+    InputError
+        If A holds NaN or infinity, or the workers could not hold the vectors.
+
+    Examples
+    --------
+    >>> u, s, vt = hama.svd([[3, 0], [0, 4], [0, 0]])
+    >>> s
+    array([4., 3.])
+    >>> hama.svd([[0, 0], [4, 0], [0, 2], [4, 2]], center=True).explained_variance_ratio.round(6)
+    array([0.8, 0.2])
     """
     [A] = operands(A)
     if A.ndim != 2 or A.dtype.kind == "c":
         raise InputError(f"svd takes a real matrix, and A is {A.describe()}")
-    (height, width), cluster, count = A.shape, A.context.cluster, A.partitions
+    if not isinstance(center, bool | np.bool_):
+        raise InputError(f"center must be True or False, not {center!r}")
+    dtype, cluster = answer_dtype(A.dtype), A.context.cluster
+    tol = (1e-5 if dtype == np.float32 else 1e-8) if tol is None else tol
     goal = Goal.of(min(6, *A.shape) if k is None else k, min(A.shape), tol, seed, max_iterations)
-    vectors = min(BLOCKS * _block_width(goal.count), *A.shape)
-    require_memory(A, 2 * 8 * (height + width) * vectors, f"{goal.count} singular triplets")
-    rows, columns = A.grid.layout.rows, tuple(width * p // count for p in range(count + 1))
-    panels = panels_of(A)
+    vectors = min(BLOCKS * block_width(goal.count), *A.shape)
+    require_memory(A, 2 * 8 * sum(A.shape) * vectors, f"{goal.count} singular triplets")
+    long, short, entries, panels = A.cached("svd panels", lambda: _panels(A))
+    sides = Sides(long, short, entries, A.shape[0] < A.shape[1], bool(center))
+    finished = run_loop(cluster, "svd", find_triplets, [(goal, sides, dtype, *p) for p in panels])
 
-    def transposed_panels() -> Any:
-        return persist(
-            cluster, every_panel(reblock(transpose(A.grid), BlockLayout(columns, (0, height))))
-        )
+    parts = 2 + sides.centred
+    kept = persist(cluster, [pick(own, i) for own in finished.kept for i in range(parts)], "svd")
+    rows, columns = (short, long) if sides.flipped else (long, short)
 
-    problem = _Problem(goal, rows, columns, answer_dtype(A.dtype))
-    both = zip(panels, A.cached("svd panels", transposed_panels), strict=True)
-    finished = run_loop(cluster, "svd", _triplets, [(problem, *pair) for pair in both])
+    def part(index: int, name: str) -> Matrix:
+        axis, ndim = min(index, 1), 1 if name == "mean" else 2
+        width = goal.count if ndim == 2 else 1
+        grid = column_grid((rows, columns)[axis], width, dtype, kept[index::parts])
+        settings: dict[str, Any] = {"k": goal.count, "center": sides.centred, "factor": name}
+        return A.derive(grid, "svd", ndim=ndim, labels=(A.grid.labels[axis], None), **settings)
 
-    verdict, exponent = finished.told[0]
-    sides = persist(cluster, [pick(part, side) for part in finished.kept for side in (0, 1)], "svd")
-    u, v = (
-        column_grid(splits, goal.count, problem.dtype, sides[side::2])
-        for side, splits in enumerate((rows, columns))
-    )
+    verdict, squares, spread, exponent = finished.told[0]
+    with np.errstate(over="ignore"):
+        variances = np.ldexp(squares / max(1, sides.samples - 1), -2 * exponent)
     result = SingularTriplets(
-        A.derive(u, "svd", k=goal.count, factor="u", labels=(A.grid.labels[0], None)),
-        verdict.unscaled(exponent, problem.dtype),
-        A.derive(v, "svd", k=goal.count, factor="v", labels=(A.grid.labels[1], None)),
+        part(0, "u"),
+        verdict.unscaled(exponent, dtype),
+        part(1, "v"),
         shifted(verdict.residuals, -exponent),
+        variances,
+        np.minimum(squares / spread, 1) if spread else np.zeros(goal.count),
+        part(2, "mean") if center else None,
         len(verdict.history) - 1,
         verdict.history,
         verdict.reason,
@@ -122,114 +246,22 @@ def svd(
     return result
 
 
-def _block_width(count: int) -> int:
-    return (count + 5) // 4 * 4  # at least two spare; products go fastest in fours
-
-
-async def _triplets(peer: Peer, problem: _Problem, panel: Block, transposed: Block) -> Outcome:
-    goal, largest = problem.goal, await peer.max(peak(panel))
-    if not math.isfinite(largest):
-        raise not_finite("A")
-    exponent = safe_exponent(largest)
-    forth = await Operator.join(peer, panel, problem.columns, exponent)
-    back = await Operator.join(peer, transposed, problem.rows, exponent)
-    if wide := problem.rows[-1] < problem.columns[-1]:  # V must be the basis that fills up first
-        forth, back = back, forth
-    side = min(problem.rows[-1], problem.columns[-1])
-    width = min(_block_width(goal.count), side)
-    space = _Space(peer, forth, goal.seed, min(BLOCKS * width, side), peer.restored or {})
-    state = space.state
-    if "b" not in state:
-        await space.start(random_block(back.panel.shape[0], width, goal.seed, peer.index))
-
-    while True:
-        left, values, right = await decide(peer, partial(np.linalg.svd, state["b"]))
-        u, v, s = state["u"] @ left[:, :width], state["v"] @ right[:width].T, values[:width]
-        residuals = await back.apply(u) - v * s
-        norms = np.sqrt(await peer.sum(squares(residuals)))
-        errors = goal.errors(norms, s, NOISE * s[0])
-        drifted = False
-        explored = len(values) == side or goal.explored(state)
-        if explored and errors[: goal.count].max() <= goal.tol:  # A V = U B only up to rounding
-            norms = np.sqrt(await peer.sum(squares(await forth.apply(v) - u * s)))
-            errors, drifted = np.maximum(errors, goal.errors(norms, s, NOISE * s[0])), True
-        if ending := await goal.judge(peer, state, errors, -float(s[: goal.count].sum()), explored):
-            break
-        active = np.flatnonzero((errors > goal.tol) | (not explored))
-        if drifted or len(values) == side:
-            await space.start(v)
-        else:
-            best = right[:width].T
-            if space.most < side and len(values) + len(active) > space.most:
-                await space.restart(right[: 2 * width].T)
-                best = np.eye(len(state["b"]), width)
-            state["previous"] = best
-            await space.grow(residuals.take(active[: side - len(state["b"])], axis=1))
-        await goal.tick(peer, state)
-
-    signs = await upright(peer, u if wide else v)
-    u, v = ((vectors * signs)[:, : goal.count].astype(problem.dtype) for vectors in (u, v))
-    s = rounded(s[: goal.count], problem.dtype)
-    misses = squares(await forth.apply(v) - u * s), squares(await back.apply(u) - v * s)
-    verdict = EigenVerdict(
-        s, np.sqrt(np.maximum(*await peer.sum(misses))), state["history"], ending
-    )
-    return Outcome((v, u) if wide else (u, v), None if peer.index else (verdict, exponent))
-
-
-@dataclass
-class _Space:
-    """This partition's rows of U and V, and B, in `state`."""
-
-    peer: Peer
-    operator: Operator
-    seed: int
-    most: int  # columns
-    state: State
-
-    async def start(self, block: np.ndarray) -> None:
-        rows = self.operator.panel.shape[0]
-        self.state.update(u=np.zeros((rows, 0)), v=block[:, :0], b=np.zeros((0, 0)), previous=None)
-        await self.grow(block)
-
-    async def grow(self, block: np.ndarray) -> None:
-        state = self.state
-        block = await self._orthonormal(state["v"], block)
-        product = await self.operator.apply(block)
-        state["u"] = np.hstack([state["u"], await self._orthonormal(state["u"], product.copy())])
-        state["v"] = np.hstack([state["v"], block])
-        above = np.pad(state["b"], ((0, block.shape[1]), (0, 0)))
-        state["b"] = np.hstack([above, await self.peer.sum(state["u"].T @ product)])
-
-    async def restart(self, best: np.ndarray) -> None:
-        """Keep the mixes `best` of V, first and in order, and the best of an iteration before."""
-        state = self.state
-
-        def shrink() -> tuple[np.ndarray, ...]:
-            previous = np.pad(state["previous"], ((0, len(best) - len(state["previous"])), (0, 0)))
-            right = np.linalg.qr(np.hstack([best, previous]))[0]
-            return *np.linalg.qr(state["b"] @ right), right
-
-        left, state["b"], right = await decide(self.peer, shrink)
-        state["u"], state["v"] = state["u"] @ left, state["v"] @ right
-
-    async def _orthonormal(self, basis: np.ndarray, block: np.ndarray) -> np.ndarray:
-        """As many further basis vectors as `block` has columns, which cover it. It is used up."""
-        peer = self.peer
-        for _ in range(PASSES):
-            shares = await project_out(peer, basis, basis, block)
-            gram = await peer.sum(block.T @ block)
-            mix, independence = await decide(peer, partial(whitening, gram))
-            kept, lost = gram.diagonal(), squares(shares)
-            if independence > 0.1 and (kept > lost).all():
-                return block @ mix
-            if independence < 1e-12 or (kept < 1e-24 * lost).any():
-                # Too few directions. Noise as small as rounding supplies random ones.
-                scale = np.where(kept + lost > 0, EPS * np.sqrt(kept + lost), 1)
-                count = self.state["draws"] = self.state.get("draws", 0) + 1
-                noise = random_block(*block.shape, self.seed, peer.index, count)
-                noise *= scale / np.sqrt(await peer.sum(squares(noise)))
-                block += noise
-                mix, _ = await decide(peer, whitening, block.T @ block)
-            block = block @ mix
-        raise HamaError("svd could not extend its basis: try another seed")
+def _panels(A: Matrix) -> tuple[Splits, Splits, int, list[tuple[Any, Any]]]:
+    """The splits of the long and the short side, the entries, and what each partition is given."""
+    tall = A.persist() if A.sparse else A  # its entries are then counted
+    grid, entries = tall.grid, sum(tall.grid.entries.values())
+    if A.shape[0] < A.shape[1]:
+        tall = tall.T
+        if not A.sparse:
+            count = choose_layout(tall.grid.shape, False, shrink=A.context.shrink).counts[0]
+            tall = tall.reblock(partitions=max(count, A.partitions))
+    else:
+        grid = transpose(grid) if A.sparse else grid
+    (height, width), count = tall.shape, tall.partitions
+    short = tuple(width * p // count for p in range(count + 1))
+    transposes: list[Any] = [None] * count
+    if A.sparse and count > 1 and WHOLE_SHARE * count * width > entries:
+        other = reblock(grid, BlockLayout(short, (0, height)))
+        transposes = persist(A.context.cluster, every_panel(other))
+    pairs = list(zip(panels_of(tall), transposes, strict=True))
+    return tall.grid.layout.rows, short, entries, pairs
