@@ -12,15 +12,19 @@ from hama_ops.graph.graph import Graph
 from hama_ops.graph.sources import GraphSources
 from hama_ops.graph.stored import load_graph
 from hama_ops.graph.values import VertexValues, load_values
+from hama_ops.linalg.eigen.singular import SingularTriplets, load_triplets
 from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.linalg.matrix.sources import MatrixSources
 from hama_ops.linalg.matrix.stored import load_grid
+from hama_ops.linalg.mining.kmeans import Clusters, load_clusters
 from hama_ops.programs.pairs import Pairs, load_pairs
 from hama_ops.settings import resolve
 from hama_ops.storage import Catalog, Lineage
 
 if TYPE_CHECKING:
     from distributed import Client
+
+Stored = Matrix | Graph | VertexValues | Pairs | SingularTriplets | Clusters
 
 
 class Workspace(MatrixSources, GraphSources):
@@ -98,9 +102,7 @@ class Workspace(MatrixSources, GraphSources):
         """
         return job_on(self.context.cluster, name, reported=True)
 
-    def load(
-        self, name: str, *, missing_ok: bool = False
-    ) -> Matrix | Graph | VertexValues | Pairs | None:
+    def load(self, name: str, *, missing_ok: bool = False) -> Stored | None:
         """Open a version in the store. The workers read its blocks when they need them.
 
         The version is safe from `hama gc` and `hama rm` for as long as it is in use.
@@ -114,7 +116,7 @@ class Workspace(MatrixSources, GraphSources):
 
         Returns
         -------
-        Matrix, Graph, VertexValues or Pairs
+        Matrix, Graph, VertexValues, Pairs, SingularTriplets or Clusters
             Whichever was saved.
 
         Raises
@@ -146,6 +148,10 @@ class Workspace(MatrixSources, GraphSources):
             return Graph(self.context, *load_graph(reading), lineage)
         if version.kind == "pairs":
             return load_pairs(self.context, reading, lineage)
+        if version.kind == "svd":
+            return load_triplets(self.context, reading, lineage)
+        if version.kind == "kmeans":
+            return load_clusters(self.context, reading, lineage)
         return load_values(self.context, reading, lineage)
 
 

@@ -10,7 +10,7 @@ import hama_ops as hama
 from hama_ops.errors import NotConverged, Overflow
 from hama_ops.jobs.definition import MATRIX_OPTIONS, PICTURE, RESULT, Result, job
 from hama_ops.jobs.inputs import Inputs
-from hama_ops.jobs.matrices import MatrixOperand, as_table, put_beside
+from hama_ops.jobs.matrices import MatrixOperand, ModelOutput, as_table, put_beside, require_name
 from hama_ops.jobs.solvers import FixedUnknowns, NearNullspace, fixed_unknowns, optional
 
 Count = Annotated[int | None, "How many to find. [default: 6]"]
@@ -121,18 +121,24 @@ def svd(
     a: MatrixOperand,
     *,
     k: Count = None,
-    tol: Tolerance = 1e-8,
+    center: Annotated[bool, "Subtract each column's mean, for principal components."] = False,
+    tol: Annotated[
+        float | None,
+        "The residual to reach, relative to each value. [default: 1e-8; float32: 1e-5]",
+    ] = None,
     max_iterations: Limit = 2000,
     seed: Seed = 0,
+    model: ModelOutput = None,
     values_output: ValuesOutput = None,
     v_output: Annotated[str | None, "Where V goes: a file, or hama://NAME.", RESULT] = None,
     plot: SpectrumPlot = None,
     plot_convergence: ConvergencePlot = None,
 ) -> Result:
     """Find the largest singular values: A is near U diag(values) V^T. The output is U."""
+    require_name(model)
     A = as_table(inputs, a)
     found = _watched(
-        lambda: hama.svd(A, k, tol=tol, max_iterations=max_iterations, seed=seed),
+        lambda: hama.svd(A, k, center=center, tol=tol, max_iterations=max_iterations, seed=seed),
         plot_convergence,
         f"Singular triplets of {_short(a)}",
     )
@@ -140,7 +146,20 @@ def svd(
         _plots().spectrum(plot, found.s, f"Singular values of {_short(a)}", "singular value")
     put_beside(inputs, found.u, found.s, values_output)
     put_beside(inputs, found.v, found.v, v_output)
-    return Result(found.u, _figures(found.s, found), found.history)
+    if model is not None:
+        found.save(model)
+    shares = {"explained_variance_ratio": found.explained_variance_ratio.tolist()}
+    return Result(found.u, _figures(found.s, found) | shares, found.history)
+
+
+@job(MATRIX_OPTIONS, "matrix", "hama transform hama://tastes ratings.csv -o scores.csv")
+def transform(
+    inputs: Inputs,
+    model: Annotated[str, "What `hama svd --model` stored."],
+    a: MatrixOperand,
+) -> Result:
+    """Give each row its coordinates along the right vectors of a stored SVD."""
+    return Result(inputs.stored(model, "svd").transform(as_table(inputs, a)))
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama qr samples.npy -o q.npy --r-output r.csv")

@@ -20,6 +20,8 @@ NOUNS = {
     "graph": "a graph",
     "values": "values of a graph's vertices",
     "pairs": "keys and values",
+    "svd": "the model of an SVD",
+    "kmeans": "the model of k-means",
 }
 SPLITS = ("partitions", "block_size")
 COLUMNS = ("source_column", "target_column", "weight", "row", "column", "value")

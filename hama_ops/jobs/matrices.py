@@ -3,10 +3,17 @@
 from typing import Annotated, Any
 
 import hama_ops as hama
+from hama_ops.errors import InputError
 from hama_ops.jobs.definition import MATRIX_OPTIONS, RESULT, Result, job
 from hama_ops.jobs.inputs import SCHEME, Inputs
 
 MatrixOperand = Annotated[str, "A matrix: a file, or hama://NAME."]
+ModelOutput = Annotated[str | None, "Also store the model, as hama://NAME.", RESULT]
+
+
+def require_name(model: str | None) -> None:
+    if model is not None and not model.startswith(SCHEME):
+        raise InputError(f"a model goes to the store, not to a file: give {SCHEME}NAME")
 
 
 def as_table(inputs: Inputs, operand: str) -> Any:
@@ -51,8 +58,10 @@ def kmeans(
     centers: Annotated[
         str | None, "Also write the centres: a file, or hama://NAME.", RESULT
     ] = None,
+    model: ModelOutput = None,
 ) -> Result:
     """Cluster the rows of a matrix. The result is each row's cluster, counted from 0."""
+    require_name(model)
     points = as_table(inputs, a)
     found = hama.kmeans(points, k, seed=seed, tol=tol, max_iterations=max_iterations)
     if centers is not None:
@@ -60,8 +69,20 @@ def kmeans(
         if points.labels[1] is not None:
             table = table.with_labels(list(map(str, range(k))), points.labels[1])
         put_beside(inputs, found.labels, table, centers)
+    if model is not None:
+        found.save(model)
     figures = {"iterations": found.iterations, "inertia": found.inertia}
     return Result(found.labels, {**figures, "sizes": found.sizes.tolist()})
+
+
+@job(MATRIX_OPTIONS, "matrix", "hama predict hama://segments points.csv -o clusters.csv")
+def predict(
+    inputs: Inputs,
+    model: Annotated[str, "What `hama kmeans --model` stored."],
+    a: MatrixOperand,
+) -> Result:
+    """Find the nearest centre of each row, among those of a stored k-means model."""
+    return Result(inputs.stored(model, "kmeans").predict(as_table(inputs, a)))
 
 
 @job(MATRIX_OPTIONS, "matrix", "hama similarity ratings.csv -k 10 -o neighbours.csv")
@@ -71,7 +92,13 @@ def similarity(
     *,
     k: Annotated[int, "How many neighbours to keep for each row."] = 10,
     other: Annotated[str | None, "Find the neighbours among this matrix's rows."] = None,
+    metric: Annotated[str, "cosine, dot or jaccard."] = "cosine",
+    exclude: Annotated[str | None, "A matrix whose entries are the pairs to leave out."] = None,
+    threshold: Annotated[float | None, "The lowest score to keep."] = None,
+    every: Annotated[bool, "Keep all that reach the threshold, in place of k."] = False,
 ) -> Result:
-    """Find the rows that are most like each row, by cosine."""
-    among = None if other is None else as_table(inputs, other)
-    return Result(hama.similarity(as_table(inputs, a), among, k=k))
+    """Find the rows that are most like each row. Each row's neighbours come best first."""
+    inputs.matrices(*(operand for operand in (a, other, exclude) if operand is not None))
+    rows, among, seen = (name and as_table(inputs, name) for name in (a, other, exclude))
+    settings: dict[str, Any] = {"metric": metric, "exclude": seen, "threshold": threshold}
+    return Result(hama.similarity(rows, among, k=None if every else k, **settings))

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from hama_ops.errors import InputError
 from hama_ops.jobs.definition import GRAPH_OPTIONS, MATRIX_OPTIONS, Result, job
 from hama_ops.jobs.inputs import Inputs
 
@@ -23,4 +24,7 @@ def import_(
 @job(LABELS, None, "hama export gram gram.mtx")
 def export(inputs: Inputs, name: Annotated[str, "A stored name, or NAME@VERSION."]) -> Result:
     """Write a stored matrix, graph or result to a file."""
-    return Result(inputs.stored(name))
+    value = inputs.stored(name)
+    if not hasattr(value, "write"):
+        raise InputError(f"{name} is a model, which no file holds: `hama copy` copies it")
+    return Result(value)

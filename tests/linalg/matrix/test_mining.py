@@ -1,4 +1,6 @@
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.cluster.vq import kmeans2
 from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
 
 import hama_ops as hama
 from tests.linalg.matrix.support import check, operands, sample, sides
@@ -139,6 +142,11 @@ def test_similarity_settles_ties_by_the_lower_row_at_any_scale(ws, form):
         (lambda m: hama.similarity(m * np.inf), "infinity"),
         (lambda m: hama.similarity(m, m[:, :2]), "differ in length"),
         (lambda m: hama.similarity(m, k=0), "k must be"),
+        (lambda m: hama.similarity(m, k=None), "threshold above 0"),
+        (lambda m: hama.similarity(m, metric="l2"), "metric must be"),
+        (lambda m: hama.similarity(m, threshold=80), "above 1"),
+        (lambda m: hama.similarity(m, threshold=np.nan), "threshold must be"),
+        (lambda m: hama.similarity(m * 1e200, metric="dot"), "too large"),
     ],
 )
 def test_bad_input_is_named(ws, run, message):
@@ -200,3 +208,130 @@ def test_first_centres_are_matched_by_column_label(ws):
     points = pd.DataFrame({"x": [0, 0, 9], "y": [9, 9, 0]})
     found = hama.kmeans(ws.matrix(points), 2, start=points[1:][["y", "x"]])
     assert found.labels.to_numpy().tolist() == [0, 0, 1]
+
+
+def scores_of(a, b, metric):
+    if metric == "jaccard":
+        shared = (a != 0).astype(int) @ (b != 0).T
+        return np.where(shared, 1 - cdist(a != 0, b != 0, "jaccard"), 0)
+    return cosines(a, b) if metric == "cosine" else a.astype(float) @ b.T
+
+
+@given(st.data(), st.sampled_from(["cosine", "dot", "jaccard"]), st.booleans())
+def test_similarity_with_any_metric_exclusions_and_threshold(ws, data, metric, alone):
+    width, density = data.draw(st.sampled_from([(3, 0.7), (40, 0.3), (300, 0.005)]))
+    a, b = (sample((data.draw(st.integers(1, 90)), width), "float64", density, s) for s in (1, 2))
+    b, form = a if alone else b, st.sampled_from([np.array, sp.csr_array, sp.csr_array])
+    seen = sample((len(a), len(b)), "bool", data.draw(st.sampled_from([0, 0.05, 0.9])))
+    threshold = data.draw(st.sampled_from([None, -0.31, 0.013, 0.47]))
+    k = data.draw(st.sampled_from([1, 4, 70, None if (threshold or 0) > 0 else 2]))
+    left, right, exclude = (ws.matrix(data.draw(form)(x), (50, 200)) for x in (a, b, seen))
+    settings = {"k": k, "metric": metric, "threshold": threshold}
+    result = hama.similarity(left, None if alone else right, exclude=exclude, **settings)
+    scores = scores_of(a, b, metric).round(12)
+    allowed = (
+        ~seen & (scores >= (threshold or -np.inf)) & ~(alone & np.eye(*seen.shape, dtype=bool))
+    )
+    ours = result.to_numpy()
+    check(result, np.where((ours != 0) & allowed, scores, 0), rtol=1e-9)
+    for row, own, may in zip(scores, ours.round(12), allowed, strict=True):
+        best = np.sort(row[may])[::-1][:k]
+        np.testing.assert_allclose(np.sort(own[own != 0])[::-1], best[best != 0], atol=1e-9)
+
+
+@forms
+@pytest.mark.parametrize("k", [5, None])
+def test_similarity_merges_panels_of_targets_and_settles_ties(split, monkeypatch, form, k):
+    ws, partitions = split
+    monkeypatch.setattr(sys.modules[hama.similarity.__module__], "TARGET_BYTES", 3000)
+    a, b = sample((20, 6)), sample((400, 6), seed=1)
+    left, right = (ws.matrix(form(x), partitions=partitions) for x in (a, b))
+    result = hama.similarity(left, right, k=k, metric="dot", threshold=2)
+    expected = np.where(a @ b.T >= 2, a @ b.T, 0)
+    np.put_along_axis(expected, np.argsort(-expected, 1, "stable")[:, k or 400 :], 0, 1)
+    check(result, expected)
+
+
+def test_a_threshold_of_one_finds_the_duplicates(ws):
+    rows = np.random.default_rng(0).random((40, 9), "float32")
+    found = hama.similarity(ws.matrix(np.vstack([rows, 3 * rows])), k=None, threshold=1)
+    np.testing.assert_array_equal(found.to_numpy(), np.roll(np.eye(80), 40, axis=1))
+
+
+def test_exclusions_are_matched_by_label_and_a_stored_zero_counts(ws, tmp_path):
+    users = ws.matrix([[1.0], [2.0]]).with_labels(["ann", "bob"])
+    items = ws.matrix([[1.0], [4.0], [2.0], [3.0]]).with_labels(list("wxyz"))
+    seen = ws.matrix(sp.csr_array(([0, 5, 5], ([0, 0, 1], [1, 2, 0]))))
+    seen = seen.with_labels(["bob", "cy"], ["z", "x", "gone"])
+    found = hama.similarity(users, items, k=3, metric="dot", exclude=seen)
+    found.save("picks")
+    for result in (found, ws.load("picks")):
+        result.write(tmp_path / "picks.csv")
+        table = pd.read_csv(tmp_path / "picks.csv")
+        assert table.groupby("row")["column"].sum().to_dict() == {"ann": "xzy", "bob": "zyw"}
+    for wrong in (seen.T, np.ones((4, 2)), np.ones((2, 3)), np.ones(2)):
+        with pytest.raises(hama.InputError, match=r"do not fit|wrong way"):
+            hama.similarity(users, items, exclude=wrong)
+
+
+@forms
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_kmeans_with_bounds_takes_the_steps_of_scikit_learn(split, form, dtype):
+    ws, partitions = split
+    points = np.maximum(np.random.default_rng(0).normal(size=(3000, 5)), 0).astype(dtype)
+    start = np.random.default_rng(1).random((20, 5)).astype(dtype)
+    found = hama.kmeans(ws.matrix(form(points), partitions=partitions), 20, start=start, tol=0)
+    peer = KMeans(20, init=start.astype(float), tol=0).fit(points.astype(float))
+    np.testing.assert_array_equal(found.labels.to_numpy(), peer.labels_)
+    np.testing.assert_array_equal(found.predict(form(points)).to_numpy(), peer.labels_)
+    np.testing.assert_allclose(found.centers, peer.cluster_centers_, atol=1e-6)
+
+
+@forms
+def test_seeding_on_a_sample_finds_small_and_tight_groups(ws, form):
+    random, sizes = np.random.default_rng(0), [9000, 9000, 9000, 3, 2, 1]
+    spots = np.array([[0, 1], [0, 2], [3e4, 1], [3e4, 9], [50, 50], [-1e5, 0]])
+    points = np.repeat(spots, sizes, axis=0) + random.normal(size=(sum(sizes), 2)) / 1e3
+    found = hama.kmeans(ws.matrix(form(points), partitions=3), 6)
+    assert sorted(found.sizes) == sorted(sizes)
+
+
+def test_stored_clusters_predict_by_label(ws):
+    points = pd.DataFrame({"x": [0, 0, 9], "y": [9, 9, 0]}, index=["a", "b", "c"])
+    found = hama.kmeans(ws.matrix(points), 2, start=points[1:])
+    found.save("segments")
+    model = ws.load("segments")
+    assert (model.sizes.tolist(), model.labels.to_numpy().tolist()) == ([2, 1], [0, 0, 1])
+    clusters = model.predict(pd.DataFrame({"y": [1, 8], "x": [8, 1]}, index=["p", "q"]))
+    assert (clusters.labels[0].to_pylist(), clusters.to_numpy().tolist()) == (["p", "q"], [1, 0])
+    for wrong, message in [
+        (points.add_prefix("z"), "labels"),
+        ([[1]], "2 col"),
+        ([[1, np.nan]], "NaN"),
+    ]:
+        with pytest.raises(hama.InputError, match=message):
+            model.predict(wrong)
+
+
+def test_the_commands_recommend_and_reuse_models(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("r.csv").write_text("user,item,stars\na,x,5\na,y,4\nb,y,4\nb,z,1\nb,x,5\nc,y,3\n")
+    read = "--row user --column item --value stars"
+    for command in (
+        f"svd r.csv {read} -k 1 --model hama://m --v-output hama://v",
+        f"transform hama://m r.csv {read} -o hama://u",
+        f"similarity hama://u --other hama://v --metric dot --exclude r.csv {read} -o top.csv",
+        "kmeans hama://u -k 2 --model hama://k -o first.csv",
+        "predict hama://k hama://u -o again.csv",
+        "info k",
+    ):
+        assert cli(*command.split())[0] == 0, command
+    assert pd.read_csv("top.csv").groupby("row")["column"].sum().to_dict() == {"a": "z", "c": "xz"}
+    assert Path("first.csv").read_text() == Path("again.csv").read_text()
+    for command, message in [
+        ("predict hama://m hama://u", "holds the model of an SVD"),
+        ("svd hama://u --model m.npy", "not to a file"),
+        ("export m m.npy", "is a model"),
+    ]:
+        status, _, errors = cli(*command.split())
+        assert (status, message in errors) == (2, True), errors
