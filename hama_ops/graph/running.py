@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from dask.utils import format_bytes
@@ -22,10 +22,22 @@ from hama_ops.graph.part import Part
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.parallel.ids import Ids, as_ids, concatenate, convert, search, take
 
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from hama_ops.linalg.matrix.matrix import MatrixLike
+
 LIBRARY_BYTES = 330 * 10**6  # that Python and compiled code take of a worker in a graph job
 RESTARTED = 0.95  # of its limit, at which a nanny restarts a worker
 SURE_BYTES = 32 << 20  # any worker has room for this, so asking would only take time
 STATE_BYTES = 130  # for each vertex, at the peak of the larger algorithms
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+GraphLike: TypeAlias = "Graph | ArrowStream | MatrixLike | nx.Graph"
 
 
 def run(

@@ -7,7 +7,6 @@ do not wait for each level to end, and use the `Frontier` of shortest paths. Wei
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from hama_ops.graph.build import Shape
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.frontier import Frontier
 from hama_ops.graph.part import Part
+from hama_ops.graph.running import GraphLike
 from hama_ops.graph.traversal import VertexSubset, edge_map
 from hama_ops.graph.values import VertexValues
 from hama_ops.parallel.layout import Layout
@@ -26,7 +26,7 @@ SPARSE = 6  # up to this many edges into a vertex on average, a pull has little 
 
 
 def bfs(
-    graph: Any,
+    graph: GraphLike,
     source: int | str | Iterable[int | str] | VertexValues,
     *,
     predecessors: bool = False,

@@ -25,7 +25,7 @@ from hama_ops.graph.groups import name_groups
 from hama_ops.graph.leiden import leiden
 from hama_ops.graph.moving import Scale, improve
 from hama_ops.graph.part import Part, join_edges
-from hama_ops.graph.running import finish, other_side, require_room, run
+from hama_ops.graph.running import GraphLike, finish, other_side, require_room, run
 from hama_ops.graph.union_find import pieces
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.positions import renumber
@@ -48,12 +48,37 @@ class _Rules:
 
 
 def communities(
-    graph: Any, *, seed: int = 0, resolution: float = 1.0, weighted: bool = False
+    graph: GraphLike, *, seed: int = 0, resolution: float = 1.0, weighted: bool = False
 ) -> VertexValues:
-    """The columns `community` and its `size`, with the facts `count`, `largest` and `modularity`.
+    """Find communities by the Leiden method, ignoring direction. Each is connected.
 
-    A higher `resolution` gives smaller communities. With `weighted`, all the edges between two
-    vertices add up; without, they count once.
+    Parameters
+    ----------
+    graph : Graph
+        Or anything that `Workspace.graph` takes.
+    seed : int
+        The same seed and partitions give the same communities.
+    resolution : float
+        A higher one gives smaller communities.
+    weighted : bool
+        Add up the weights of the edges between two vertices. Otherwise those count once.
+
+    Returns
+    -------
+    VertexValues
+        The columns `community`, which is its smallest id, and `size`, with the facts `count`,
+        `largest` and `modularity`.
+
+    Raises
+    ------
+    InputError
+        If the workers' memory is too small for the graph, or `weighted` finds no usable weights.
+
+    Examples
+    --------
+    >>> two_triangles = ws.graph([1, 2, 3, 3, 4, 5, 6], [2, 3, 1, 4, 5, 6, 4])
+    >>> hama.communities(two_triangles).to_arrow()["community"].to_pylist()
+    [1, 1, 1, 4, 4, 4]
     """
     graph = as_graph(graph)
     settings: dict[str, Any] = {

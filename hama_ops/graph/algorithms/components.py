@@ -21,7 +21,7 @@ from hama_ops.graph.convert import as_graph
 from hama_ops.graph.groups import name_groups
 from hama_ops.graph.lasting_labels import as_labels, carry_over
 from hama_ops.graph.part import Edges, Part
-from hama_ops.graph.running import finish, require_room, run
+from hama_ops.graph.running import GraphLike, finish, require_room, run
 from hama_ops.graph.union_find import merge, roots, unite
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
@@ -35,7 +35,7 @@ SAMPLED_LABELS = 1000
 
 
 def components(
-    graph: Any,
+    graph: GraphLike,
     *,
     strong: bool = False,
     start: VertexValues | Mapping[Any, int | str] | None = None,

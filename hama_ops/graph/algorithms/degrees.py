@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from hama_ops.errors import InputError
 from hama_ops.graph.adjacency import loops
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.part import Part
+from hama_ops.graph.running import GraphLike
 from hama_ops.graph.values import Shard, VertexValues
 
 
-def degrees(graph: Any, direction: str = "both", *, weighted: bool = False) -> VertexValues:
+def degrees(graph: GraphLike, direction: str = "both", *, weighted: bool = False) -> VertexValues:
     """Count the distinct edges at each vertex, or add up their weights.
 
     A loop counts at both its ends.

@@ -9,15 +9,13 @@ Direction, loops, repeats and weights do not count.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.part import NO_WEIGHTS, Edges, Part, join_edges
-from hama_ops.graph.running import finish, other_side, require_room, run
+from hama_ops.graph.running import GraphLike, finish, other_side, require_room, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
@@ -32,8 +30,32 @@ NO_ROWS = np.zeros(0, np.uint32)
 _1 = np.uint64(1)  # with a plain 1, numba would make the positions signed
 
 
-def k_core(graph: Any) -> VertexValues:
-    """The column `core`, and the `largest`. The k-core is the vertices with `core` >= k."""
+def k_core(graph: GraphLike) -> VertexValues:
+    """Find each vertex's core number: the largest k whose k-core holds it.
+
+    The k-core is the largest subgraph in which every vertex has k neighbours or more. Direction,
+    self-loops, repeats and weights do not count.
+
+    Parameters
+    ----------
+    graph : Graph
+        Or anything that `Workspace.graph` takes.
+
+    Returns
+    -------
+    VertexValues
+        The column `core`, with the fact `largest`.
+
+    Raises
+    ------
+    InputError
+        If the workers' memory is too small for the graph.
+
+    Examples
+    --------
+    >>> hama.k_core(ws.graph([1, 2, 3, 3], [2, 3, 1, 4])).to_dict()
+    {1: 2, 2: 2, 3: 2, 4: 1}
+    """
     graph = as_graph(graph)
     require_room(graph, "k_core", vertex=32, ghost=0, edge=10)
     return run(graph, "k-core", _decompose, (graph.shape.splits, ALONE_EDGES), other_side(graph))

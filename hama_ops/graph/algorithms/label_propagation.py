@@ -9,7 +9,6 @@ change, only the vertices beside those vote again.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.groups import sorted_positions
 from hama_ops.graph.part import NO_WEIGHTS, Part
-from hama_ops.graph.running import finish, other_side, require_room, run
+from hama_ops.graph.running import GraphLike, finish, other_side, require_room, run
 from hama_ops.graph.traversal import VertexSubset, edge_map
 from hama_ops.graph.values import VertexValues
 from hama_ops.graph.votes import AHEAD, blank_tags, claim, slots_for
@@ -38,8 +37,34 @@ class _Rules:
     iterations: int
 
 
-def label_propagation(graph: Any, iterations: int = 10) -> VertexValues:
-    """The column `label`, an id. The fact `iterations` is lower if the labels stopped changing."""
+def label_propagation(graph: GraphLike, iterations: int = 10) -> VertexValues:
+    """Find communities by label propagation, as LDBC Graphalytics defines it.
+
+    Each vertex starts with its id. In each round, all take the commonest label among their in- and
+    out-neighbours, and the smallest among equals.
+
+    Parameters
+    ----------
+    graph : Graph
+        Or anything that `Workspace.graph` takes.
+    iterations : int
+        The number of rounds.
+
+    Returns
+    -------
+    VertexValues
+        The column `label`. The fact `iterations` is lower if the labels stopped changing.
+
+    Raises
+    ------
+    InputError
+        If the workers' memory is too small for the graph.
+
+    Examples
+    --------
+    >>> hama.label_propagation(ws.graph([1, 2, 3, 3], [2, 3, 1, 4])).to_dict()
+    {1: 1, 2: 1, 3: 1, 4: 1}
+    """
     graph = as_graph(graph)
     require_room(graph, "label_propagation", vertex=24, ghost=8, edge=10)
     rules = _Rules(graph.shape.splits, whole_number("iterations", iterations))

@@ -30,7 +30,7 @@ from hama_ops.graph.algorithms import pagerank_shuffled
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import NO_WEIGHTS, Part
-from hama_ops.graph.running import also_from, finish, require_room, run
+from hama_ops.graph.running import GraphLike, also_from, finish, require_room, run
 from hama_ops.graph.tiles import Tiles, tile
 from hama_ops.graph.values import VertexValues
 from hama_ops.graph.vertex_weights import weights_by_row
@@ -56,7 +56,7 @@ class _Rules:
 
 
 def pagerank(
-    graph: Any,
+    graph: GraphLike,
     damping: float = 0.85,
     *,
     tol: float | None = None,

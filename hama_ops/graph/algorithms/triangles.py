@@ -17,7 +17,7 @@ from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.graph.adjacency import neighbours
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.part import Part, join_edges, offsets
-from hama_ops.graph.running import finish, other_side, require_room, run
+from hama_ops.graph.running import GraphLike, finish, other_side, require_room, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
@@ -37,16 +37,57 @@ class _Rules:
     coefficient: bool
 
 
-def triangle_count(graph: Any) -> VertexValues:
-    """The column `triangles`, ignoring direction, and the graph's `total`."""
+def triangle_count(graph: GraphLike) -> VertexValues:
+    """Count the triangles at each vertex. Direction, self-loops and repeats do not count.
+
+    Parameters
+    ----------
+    graph : Graph
+        Or anything that `Workspace.graph` takes.
+
+    Returns
+    -------
+    VertexValues
+        The column `triangles`, with the graph's `total` as a fact.
+
+    Raises
+    ------
+    InputError
+        If the workers' memory is too small for the graph.
+
+    Examples
+    --------
+    >>> hama.triangle_count(ws.graph([1, 2, 3, 3], [2, 3, 1, 4])).to_dict()
+    {1: 1, 2: 1, 3: 1, 4: 0}
+    """
     return _run(graph, "triangle-count", coefficient=False)
 
 
-def clustering_coefficient(graph: Any) -> VertexValues:
-    """The column `coefficient`, and its `average`.
+def clustering_coefficient(graph: GraphLike) -> VertexValues:
+    """Compute each vertex's local clustering coefficient, as LDBC Graphalytics defines it.
 
     Among a vertex's k in- and out-neighbours, it is the share of the k(k - 1) possible directed
     edges that exist, or 0 if k < 2.
+
+    Parameters
+    ----------
+    graph : Graph
+        Or anything that `Workspace.graph` takes.
+
+    Returns
+    -------
+    VertexValues
+        The column `coefficient`, with the fact `average`.
+
+    Raises
+    ------
+    InputError
+        If the workers' memory is too small for the graph.
+
+    Examples
+    --------
+    >>> hama.clustering_coefficient(ws.graph([1, 2, 3, 3], [2, 3, 1, 4], directed=False)).to_dict()
+    {1: 1.0, 2: 1.0, 3: 0.333..., 4: 0.0}
     """
     return _run(graph, "clustering-coefficient", coefficient=True)
 
