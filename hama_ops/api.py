@@ -12,6 +12,7 @@ from hama_ops.errors import (
 from hama_ops.graph import algorithms
 from hama_ops.graph.algorithms import *
 from hama_ops.graph.graph import Graph
+from hama_ops.graph.tables.join import join
 from hama_ops.graph.values import VertexValues
 from hama_ops.linalg import direct, mining, solvers
 from hama_ops.linalg import eigen as eigensolvers
@@ -40,6 +41,7 @@ __all__ = [
     "block_array",
     "connect",
     "diags",
+    "join",
     "multiply",
     "watching",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -28,6 +28,28 @@ def save(
     purpose: str,
 ) -> Version:
     """Store `encode(part)` under each key, unless it is None, then publish them all at once."""
+
+    def write(blocks: Blocks) -> tuple[list[BlockRef], dict[str, Any]]:
+        writers = [
+            Vertex("save", _write, blocks, key, encode, part, place=part.place)
+            for key, part in parts.items()
+        ]
+        refs = [ref for ref in compute(context.cluster, writers) if ref]
+        return refs, meta(refs)
+
+    return publish(context, name, write, kind=kind, lineage=lineage, purpose=purpose)
+
+
+def publish(
+    context: Context,
+    name: str,
+    write: Callable[[Blocks], tuple[list[BlockRef], dict[str, Any]]],
+    *,
+    kind: str,
+    lineage: Lineage,
+    purpose: str,
+) -> Version:
+    """Publish the blocks that `write` has the workers put, with the metadata that it gives."""
     # A job that waits for the name must be listed, however quick its work was.
     with (
         job_on(context.cluster, "save") as job,
@@ -36,14 +58,8 @@ def save(
         if (ask := gate.get()) and (earlier := ask(draft)):
             return earlier
         context.require_store(draft.blocks)
-        writers = [
-            Vertex("save", _write, draft.blocks, key, encode, part, place=part.place)
-            for key, part in parts.items()
-        ]
-        refs = [ref for ref in compute(context.cluster, writers) if ref]
-        return draft.publish(
-            kind=kind, meta=meta(refs), blocks=refs, lineage=lineage, purpose=purpose
-        )
+        refs, meta = write(draft.blocks)
+        return draft.publish(kind=kind, meta=meta, blocks=refs, lineage=lineage, purpose=purpose)
 
 
 def loader(reading: Reading, key: str, decode: Callable[[Arrays], Any], place: float) -> Vertex:
@@ -51,6 +67,17 @@ def loader(reading: Reading, key: str, decode: Callable[[Arrays], Any], place: f
     ref = reading.version.blocks[key]
     size = ref.nbytes
     return Vertex(LOAD, _read, reading.blocks, ref, decode, place=place, nbytes=size, reads=size)
+
+
+def joint_loader(
+    reading: Reading, keys: Sequence[str], decode: Callable[[list[Arrays]], Any], place: float
+) -> Vertex:
+    """A vertex that reads several blocks."""
+    refs = [reading.version.blocks[key] for key in keys]
+    size = sum(ref.nbytes for ref in refs)
+    return Vertex(
+        LOAD, _read_all, reading.blocks, refs, decode, place=place, nbytes=size, reads=size
+    )
 
 
 def loaders(reading: Reading, decode: Callable[[Arrays], Any]) -> list[Vertex]:
@@ -68,3 +95,7 @@ def _write(
 
 def _read(blocks: Blocks, ref: BlockRef, decode: Callable[[Arrays], Any]) -> Any:
     return decode(blocks.get(ref))
+
+
+def _read_all(blocks: Blocks, refs: list[BlockRef], decode: Callable[[list[Arrays]], Any]) -> Any:
+    return decode(list(map(blocks.get, refs)))

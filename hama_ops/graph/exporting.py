@@ -23,7 +23,7 @@ from hama_ops.formats.output import replacing, require_writable
 from hama_ops.formats.sources import ending, reported, shown
 from hama_ops.graph.adjacency import total_weights
 from hama_ops.graph.part import Part
-from hama_ops.graph.values import Shard, tables_by_id
+from hama_ops.graph.tables.shard import Shard, tables_by_id
 from hama_ops.kernels.positions import locate
 from hama_ops.linalg.matrix.blocks import or_none
 from hama_ops.linalg.matrix.grid import Grid
@@ -59,7 +59,7 @@ def source_ids(graph: Graph) -> list[Vertex]:
 def sorted_ids(graph: Graph) -> list[Persisted]:
     """Tables with the one column `id`."""
     shards = pointwise("ids", _bare, graph.parts())
-    return tables_by_id(graph.context.cluster, shards, [], graph.vertex_count)
+    return tables_by_id(graph.context.cluster, shards)
 
 
 def labels(graph: Graph) -> Any:
@@ -174,23 +174,30 @@ def _table(part: Part, needed: Ids, *which: Any) -> pa.Table:
     return pa.Table.from_arrays(columns, ["source", "target", "weight"][: len(columns)])
 
 
-def among(graph: Graph, chosen: Sequence[Vertex]) -> list[Vertex]:
-    """The `Edges` of the subgraph on the rows that are marked true."""
-    given = graph.parts(), source_ids(graph), chosen, at_needs(graph, chosen, graph.vertex_count)
-    return [
-        Vertex("subgraph", _among, first, not graph.directed, *inputs, place=inputs[0].place)
-        for first, *inputs in zip(graph.shape.splits, *given, strict=False)
-    ]
+def among(
+    graph: Graph,
+    chosen: Sequence[Vertex] | None,
+    min_weight: float = -np.inf,
+    max_weight: float = np.inf,
+) -> list[Vertex]:
+    """The `Edges` of the subgraph on the rows that are marked true, or on all."""
+    marks = [] if chosen is None else [chosen, at_needs(graph, chosen, graph.vertex_count)]
+    keep = partial(_among, not graph.directed, (min_weight, max_weight))
+    given = zip(graph.shape.splits, graph.parts(), source_ids(graph), *marks, strict=False)
+    return [Vertex("subgraph", keep, *inputs, place=inputs[1].place) for inputs in given]
 
 
 def _among(
-    first: int, once: bool, part: Part, needed: Ids, rows: np.ndarray, needs: np.ndarray
+    once: bool, bounds: tuple[float, float], first: int, part: Part, needed: Ids, *marks: np.ndarray
 ) -> Edges:
-    edges = edges_of(part, first, once)
-    sources, targets, *weights = _named(
-        part, needed, _only(edges, needs[edges[0]] & rows[edges[1]])
-    )
-    own = take(part.ids, np.flatnonzero(rows))
+    edges, own = edges_of(part, first, once), part.ids
+    if marks:
+        rows, needs = marks
+        edges = _only(edges, needs[edges[0]] & rows[edges[1]])
+        own = take(part.ids, np.flatnonzero(rows))
+    if bounds != (-np.inf, np.inf):
+        edges = _only(edges, (bounds[0] <= edges[2]) & (edges[2] <= bounds[1]))
+    sources, targets, *weights = _named(part, needed, edges)
     return Edges(sources, targets, weights[0] if weights else None, own, 0)
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -18,11 +20,13 @@ from hama_ops.engines.origin import derived
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
+from hama_ops.formats.nulls import without_nulls
 from hama_ops.formats.pages import html_table
 from hama_ops.graph import exporting
 from hama_ops.graph.build import BuildOptions, Shape, build_from
 from hama_ops.graph.lookup import line_up, scattered
 from hama_ops.graph.stored import save_graph
+from hama_ops.graph.tables.alignment import same_rows
 from hama_ops.graph.transpose import transpose
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.linalg.matrix.matrix import Matrix
@@ -169,25 +173,86 @@ class Graph:
         result.cached("outward", self.parts)
         return result
 
-    def subgraph(self, vertices: Any, *, partitions: int | None = None) -> Graph:
-        """These vertices, with all the edges between them: ids, or VertexValues of booleans."""
+    def subgraph(
+        self,
+        vertices: VertexValues | Iterable[Any] | None = None,
+        *,
+        min_weight: float | None = None,
+        max_weight: float | None = None,
+        partitions: int | None = None,
+    ) -> Graph:
+        """Some of the vertices with the edges between them, or some of the edges, or both.
+
+        Parameters
+        ----------
+        vertices : VertexValues or iterable, optional
+            A mask, which chooses the vertices at which it is true, or ids. By default all vertices
+            stay, even those that lose all their edges.
+        min_weight, max_weight : float, optional
+            Keep only the edges with at least, and at most, this weight. Each copy of a repeated
+            edge goes by its own weight.
+        partitions : int, optional
+            By default, chosen by the size of the subgraph.
+
+        Returns
+        -------
+        Graph
+
+        Raises
+        ------
+        InputError
+            If a chosen id is not in the graph, or weights are bounded and the graph has none.
+
+        Examples
+        --------
+        >>> g = ws.graph(["a", "b", "c", "d"], ["hub", "hub", "hub", "a"], [1, 1, 1, 5])
+        >>> g.subgraph(hama.degrees(g) <= 2).describe()
+        '4 vertices, 1 edges, directed, weighted'
+        >>> g.subgraph(min_weight=2).describe()
+        '5 vertices, 1 edges, directed, weighted'
+        """
         cluster, question = self.context.cluster, self.shape.weight_question
         options = BuildOptions(self.directed, self.weighted, partitions, weight_question=question)
+        given = {"min_weight": min_weight, "max_weight": max_weight}
+        bounds = {name: _bound(name, bound) for name, bound in given.items() if bound is not None}
+        if bounds and not self.use_weights():
+            raise InputError(f"{min(bounds)} needs weights, and the graph has none")
+        settings: dict[str, Any] = dict(bounds)
+        sources = [self.lineage]
         if isinstance(vertices, VertexValues):
-            shards, sources = vertices.shards, [self.lineage, vertices.lineage]
+            sources.append(vertices.lineage)
+            settings["where"] = vertices.expression()
+        with preparing():
+            chosen = None if vertices is None else self._chosen(vertices)
+        built = build_from(cluster, exporting.among(self, chosen, **bounds), options)
+        return Graph(self.context, *built, derived("subgraph", *sources, **settings))
+
+    def _chosen(self, vertices: VertexValues | Iterable[Any]) -> list[Persisted]:
+        """Booleans for each partition's rows."""
+        cluster = self.context.cluster
+        if isinstance(vertices, VertexValues):
+            shards = persist(cluster, vertices.shards)
+            if same_rows(cluster, self.parts(), shards):
+                return persist(cluster, pointwise("vertices", _marks, shards))
         else:
             ids = as_ids(vertices, "vertices")
             ids = take(ids, first_appearances(ids)[0])
             shards = scattered(cluster, "vertices", ids, np.ones(len(ids), bool))
-            sources = [self.lineage]
-        with preparing():
-            chosen = line_up(self, "vertices", shards, _marked, absent=False, strict=True)
-        built = build_from(cluster, exporting.among(self, chosen), options)
-        return Graph(self.context, *built, derived("subgraph", *sources))
+        return line_up(self, "vertices", shards, _marked, absent=False, strict=True)
+
+
+def _bound(name: str, weight: Any) -> float:
+    if not isinstance(weight, Real | Decimal) or weight != weight:
+        raise InputError(f"{name} must be a number, not {weight!r}")
+    return float(weight)
+
+
+def _marks(shard: Shard) -> np.ndarray:
+    if to_arrow(shard.values[:0]).type != pa.bool_():
+        raise InputError("values that choose the vertices of a subgraph must be booleans")
+    return without_nulls(shard.values)[0]
 
 
 def _marked(shard: Shard) -> Columns:
-    if not isinstance(shard.values, np.ndarray) or shard.values.dtype != bool:
-        raise InputError("values that choose the vertices of a subgraph must be booleans")
-    rows = np.flatnonzero(shard.values)
-    return take(shard.ids, rows), shard.values[rows]
+    rows = np.flatnonzero(_marks(shard))
+    return take(shard.ids, rows), np.ones(len(rows), bool)

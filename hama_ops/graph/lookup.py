@@ -7,14 +7,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from hama_ops.engines.dag import compute, persist, persist_and_compute, scatter
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Persisted, Vertex
 from hama_ops.errors import InputError
-from hama_ops.graph.values import Shard
+from hama_ops.graph.tables.alignment import matched, same_rows
+from hama_ops.graph.tables.shard import Shard, converted
 from hama_ops.parallel.directory import join
-from hama_ops.parallel.ids import Ids, as_kind, convert, take
+from hama_ops.parallel.ids import Ids, as_kind, take
 from hama_ops.parallel.shuffle import Columns, bytes_of, owners_for, share_bytes
 from hama_ops.runtime.cluster import Cluster
 
@@ -29,6 +31,22 @@ def scattered(cluster: Cluster, name: str, ids: Ids, values: np.ndarray) -> list
     return scatter(
         cluster, name, [Shard(take(ids, run), run, {name: take(values, run)}) for run in runs]
     )
+
+
+def columns_by_row(graph: Graph, shards: Sequence[Vertex]) -> list[Vertex]:
+    """For each partition, a tuple of a table's columns, with nulls for a vertex that it lacks."""
+    cluster, held = graph.context.cluster, persist(graph.context.cluster, shards)
+    if same_rows(cluster, graph.parts(), held):
+        return pointwise("columns", _own_columns, held)
+    return pointwise("columns", _fields, matched(cluster, graph.parts(), held))
+
+
+def _own_columns(shard: Shard) -> Columns:
+    return tuple(shard.columns.values())
+
+
+def _fields(records: pa.StructArray) -> Columns:
+    return tuple(records.flatten())
 
 
 def line_up(
@@ -64,7 +82,7 @@ def line_up(
 
 
 def _converted(kind: str, given: Columns) -> Columns:
-    ids, positions = convert(given[0], kind)
+    ids, positions = converted(given[0], kind)
     return ids, given[1][positions].astype(np.float64)
 
 

@@ -1,228 +1,287 @@
-"""The result of a graph algorithm: a value for each vertex, held by the workers."""
+"""The result of a graph algorithm: a table with a row for each vertex, held by the workers."""
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from numbers import Real
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from hama_ops.engines import saving
 from hama_ops.engines.context import Context
-from hama_ops.engines.dag import compute, persist, persist_and_compute
+from hama_ops.engines.dag import compute, persist_and_compute, scatter
+from hama_ops.engines.origin import derived
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import COUNT, Persisted, Vertex
-from hama_ops.errors import whole_number
-from hama_ops.formats.arrays import to_numpy
-from hama_ops.formats.folders import check_table_output
-from hama_ops.formats.packing import pack, unpack
-from hama_ops.formats.pages import html_table
-from hama_ops.linalg.matrix.layout import even_splits
-from hama_ops.parallel.ids import Ids, concatenate, inverse, take, to_arrow
-from hama_ops.parallel.output import write_tables
-from hama_ops.parallel.shuffle import (
-    Columns,
-    Shuffle,
-    joined,
-    owners_by_range,
-    owners_for,
-    share_bytes,
-)
-from hama_ops.runtime.cluster import Cluster
-from hama_ops.storage import Arrays, Lineage, Reading, Version
-
-DISTANCE = "distance"  # the one column whose top is its lowest: the highest are the unreachable
+from hama_ops.engines.vertex import COUNT, Vertex
+from hama_ops.errors import InputError
+from hama_ops.graph.tables import masks, stored
+from hama_ops.graph.tables.alignment import aligned, totals
+from hama_ops.graph.tables.handle import TableHandle
+from hama_ops.graph.tables.lineage import traced
+from hama_ops.graph.tables.operators import SHOWN, Operators
+from hama_ops.graph.tables.shard import Shard as Shard
+from hama_ops.graph.tables.shard import asked_for, id_kind, rows_at, settled, sort, stacked
+from hama_ops.parallel.directory import Sketch
+from hama_ops.parallel.ids import Ids
+from hama_ops.parallel.locating import Locator, NotFound, is_all, is_several, listed
+from hama_ops.storage import Lineage, Reading
 
 
-@dataclass(frozen=True)
-class Shard:
-    """One partition's vertices, as in its `Part`, with columns of numbers or ids for them."""
+class VertexValues(TableHandle, Operators):
+    """A table with an `id` and one or more columns for each vertex. It stays on the workers.
 
-    ids: Ids
-    order: np.ndarray
-    columns: Mapping[str, Any]
+    `t["rank"]` or `t.rank` is a column, and `t[["rank", "hops"]]` several. Comparing a column with
+    a value or with another column gives a mask, which `&`, `|` and `~` combine. `t[mask]` has the
+    rows at which it is true. All of these are tables again.
 
-    def __sizeof__(self) -> int:
-        return sum(column.nbytes for column in (self.ids, self.order, *self.columns.values()))
+    Attributes
+    ----------
+    columns : list of str
+        Their names, without `id`. `top` and `to_dict` go by the first.
+    facts : dict
+        What the algorithm found, such as `iterations`. Each is also an attribute.
+    lineage : Lineage
+        What made the table.
 
-    @property
-    def values(self) -> Any:
-        """The first column."""
-        return next(iter(self.columns.values()))
+    Examples
+    --------
+    >>> degrees = hama.degrees(ws.graph(["a", "b"], ["b", "c"]))
+    >>> degrees[degrees < 2].to_dict()
+    {'a': 1, 'c': 1}
+    """
 
-    def take(self, rows: np.ndarray) -> Shard:
-        columns = {name: take(column, rows) for name, column in self.columns.items()}
-        return Shard(take(self.ids, rows), self.order[rows], columns)
-
-
-class VertexValues:
-    """The first column is the value. `facts`, such as `iterations`, are also attributes."""
-
-    def __init__(
-        self,
-        context: Context,
-        shards: Sequence[Vertex],
-        columns: Sequence[str],
-        count: int,
-        lineage: Lineage,
-        facts: Mapping[str, Any],
-    ) -> None:
-        self.context = context
-        self.shards = shards
-        self.columns = list(columns)
-        self.lineage = lineage
-        self.facts = dict(facts)
-        self._count = count
-
-    def __len__(self) -> int:
-        return self._count
+    __iter__ = None  # or Python would ask for the columns 0, 1, 2, ...
+    _reading: Reading | None = None  # of a table that is just as it was stored
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("facts", ()):
             return self.facts[name]
+        if name in vars(self).get("columns", ()):
+            return self[name]
         raise AttributeError(f"these values have no {name!r}")
 
-    def __repr__(self) -> str:
-        return f"<VertexValues {', '.join(self.columns)} of {len(self):,} vertices>"
+    def __bool__(self) -> bool:
+        if self.lineage.operation == "mask":  # or `1 < t < 5` would mean `t < 5`
+            raise InputError("a mask is neither true nor false: combine masks with &, | and ~")
+        return len(self) > 0
 
-    def _repr_html_(self) -> str:
-        facts = [f"{name} {fact}" for name, fact in self.facts.items() if isinstance(fact, Real)]
-        first = "nearest" if self.columns[0] == DISTANCE else "highest"
-        caption = ", ".join([f"The {first} of {len(self):,} vertices", *facts])
-        finite = pointwise("top", partial(_finite, self.columns[0]), self.shards)
-        rows = zip(*(column.to_pylist() for column in self._top(10, finite).columns), strict=True)
-        return html_table(caption, ["id", *self.columns], rows)
+    def __getitem__(self, key: str | Sequence[str] | VertexValues) -> VertexValues:
+        """A column, a list of columns, or the rows at which a mask is true."""
+        if isinstance(key, VertexValues):
+            return self._where(key)
+        names = listed(key)
+        for name in names or [None]:
+            if not isinstance(name, str) or name not in ("id", *self.columns):
+                raise NotFound(
+                    f"there is no column {name!r}, only {', '.join(['id', *self.columns])}: "
+                    "look ids up with .loc"
+                )
+        names = [name for name in dict.fromkeys(names) if name != "id"] or ["id"]
+        if names == self.columns:
+            return self
+        shards = self.renamed_shards({name: name for name in names})
+        return VertexValues(self.context, shards, names, len(self), self.lineage, self.facts)
 
-    def top(self, count: int = 10) -> list[tuple[Any, Any]]:
-        """The (id, value) pairs with the largest values, or with the smallest distances.
+    @property
+    def loc(self) -> Locator:
+        """Look ids up. Of a table that was loaded, only the blocks that hold them are read.
 
-        Among equals, the smallest ids.
+        `t.loc[id]` is the value, or a dict by column if there are several. `t.loc[ids]` is a table
+        of those rows, each once, in the order asked. `t.loc[mask]` is `t[mask]`. After a comma
+        come a column or a list of columns.
+
+        Raises
+        ------
+        InputError
+            If an id or a column is not in the table. It is also a `KeyError`.
+
+        Examples
+        --------
+        >>> degrees = hama.degrees(ws.graph(["a", "b"], ["b", "c"]))
+        >>> degrees.loc["b"], degrees.loc[["c", "a"]].to_dict()
+        (2, {'c': 1, 'a': 1})
         """
-        table = self._top(whole_number("count", count), self.shards)
-        return list(zip(table[0].to_pylist(), table[1].to_pylist(), strict=True))
+        return Locator(self._locate)
 
-    def _top(self, count: int, shards: Sequence[Vertex]) -> pa.Table:
-        best = partial(_top, min(count, len(self)), self.columns[0])
-        return _table(best(_join(compute(self.context.cluster, pointwise("top", best, shards)))))
+    def value_counts(self, column: str | None = None) -> VertexValues:
+        """Count the rows that have each value, on the workers. Nulls and NaN are left out.
 
-    def to_arrow(self) -> pa.Table:
-        """A table of `id` and the columns, by rising id."""
-        shards = compute(self.context.cluster, self.shards, "fetch")
-        return _in_order(self.columns, list(map(_columns, shards)))
+        Parameters
+        ----------
+        column : str, optional
+            By default, the first.
 
-    def to_dict(self) -> dict[Any, Any]:
-        table = self.to_arrow()
-        return dict(zip(table[0].to_pylist(), table[1].to_pylist(), strict=True))
+        Returns
+        -------
+        VertexValues
+            Its ids are the values, with 0 and 1 for booleans, and its column is `count`. `top`
+            gives the commonest.
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write the rows of `to_arrow()`, whole or not at all, without gathering them.
-
-        The name's ending gives the format. A name that ends in a slash is a folder of parts.
+        Examples
+        --------
+        >>> hama.components(ws.graph(["a", "b", "x"], ["b", "c", "y"])).value_counts().top()
+        [('a', 3), ('x', 2)]
         """
-        check_table_output(path := os.fspath(path))
-        cluster = self.context.cluster
-        write_tables(cluster, path, tables_by_id(cluster, self.shards, self.columns, len(self)))
+        table, cluster = self[self.columns[0] if column is None else column], self.context.cluster
+        censuses = pointwise("count-values", masks.census, table.shards)
+        asked = [*pointwise(COUNT, Sketch.of, censuses), Vertex(COUNT, _is_real, table.shards[0])]
+        held, (*sketches, real) = persist_and_compute(cluster, censuses, asked)
+        shards, count = totals(cluster, held, sketches, ["count"])
+        shards = pointwise("count-values", masks.with_real_ids, shards) if real else shards
+        lineage = traced("value_counts", {"count": (self.lineage, table.columns[0])})
+        return VertexValues(self.context, shards, ["count"], count, lineage, {})
 
-    def save(self, name: str, purpose: str = "") -> Version:
-        """Publish as the next version of `name` in the workspace's store."""
-        meta = {"vertices": len(self), "columns": self.columns, "facts": self.facts}
-        return saving.save(
-            self.context,
-            name,
-            {str(index): shard for index, shard in enumerate(self.shards)},
-            _encode,
-            kind="values",
-            meta=lambda _: meta,
-            lineage=self.lineage,
-            purpose=purpose,
+    def fillna(self, value: Any) -> VertexValues:
+        """Put a value in place of nulls and NaN.
+
+        Parameters
+        ----------
+        value : number, id or dict
+            One for all columns, or one for each column that is named.
+
+        Returns
+        -------
+        VertexValues
+
+        Raises
+        ------
+        InputError
+            If a column's type cannot hold its value.
+
+        Examples
+        --------
+        >>> old, new = hama.degrees(ws.graph([1], [2])), hama.degrees(ws.graph([2], [3]))
+        >>> hama.join(old=old, new=new).fillna(0).loc[3]
+        {'old': 0, 'new': 1}
+        """
+        values = dict(value) if isinstance(value, Mapping) else dict.fromkeys(self.columns, value)
+        if strays := values.keys() - set(self.columns):
+            raise NotFound(f"there is no column {strays.pop()!r}, only {', '.join(self.columns)}")
+        shards = pointwise("fill", partial(masks.fill, values), self.shards)
+        shown = {name: str(value) for name, value in values.items()}
+        return self.derive(shards, self.columns, self._traced("fillna", values=shown))
+
+    def derive(
+        self, shards: Sequence[Vertex], columns: Sequence[str], lineage: Lineage
+    ) -> VertexValues:
+        """Internal: compute a further table in this one's workspace."""
+        held, count = settled(self.context.cluster, shards)
+        return VertexValues(self.context, held, columns, count, lineage, {})
+
+    def renamed_shards(self, names: Mapping[str, str]) -> Sequence[Vertex]:
+        """Internal: with only some columns: for each new name, the old one."""
+        return pointwise("columns", partial(_renamed, names), self.shards)
+
+    def _traced(self, operation: str, *others: Lineage, **parameters: Any) -> Lineage:
+        columns = {name: (self.lineage, name) for name in self.columns}
+        return traced(operation, columns, *others, **parameters)
+
+    def _only_column(self) -> str:
+        if len(self.columns) > 1:
+            raise InputError(
+                f"this table has the columns {', '.join(self.columns)}: "
+                f"pick one, as in t[{self.columns[0]!r}]"
+            )
+        return self.columns[0]
+
+    def expression(self) -> str:
+        """Internal: what a mask tests, such as `degree <= 1000`, or else the first column."""
+        is_mask = self.lineage.operation == "mask"
+        return self.lineage.parameters["where"] if is_mask else self.columns[0]
+
+    def _mask(self, function: Callable[..., Any], expression: str, *others: Any) -> Any:
+        tables: list[VertexValues] = [self, *others]
+        sides = [t.renamed_shards({str(k): t._only_column()}) for k, t in enumerate(tables)]
+        counts = list(map(len, tables))
+        shards = aligned(self.context.cluster, sides, counts, "outer") if others else sides[0]
+        where = expression.format(*(table.expression() for table in tables))[:SHOWN]
+        lineage = derived("mask", *(table.lineage for table in tables), where=where)
+        marks = pointwise("mask", partial(masks.as_mask, function), shards)
+        return self.derive(marks, ["mask"], lineage)
+
+    def _where(self, mask: VertexValues) -> VertexValues:
+        sides = [self.shards, mask.renamed_shards({_MASK: mask._only_column()})]
+        both = aligned(self.context.cluster, sides, [len(self), len(mask)], "left")
+        lineage = self._traced("filter", mask.lineage, where=mask.expression())
+        return self.derive(pointwise("filter", _filtered, both), self.columns, lineage)
+
+    def _locate(self, key: Any) -> Any:
+        if isinstance(key, tuple) and len(key) != 2:
+            raise InputError("loc takes rows, or rows and columns: give several ids as a list")
+        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
+        if isinstance(rows, VertexValues):
+            table = self._where(rows)
+        else:
+            table = self if is_all(rows) else self._rows(listed(rows))
+        table = table if is_all(columns) else table[columns]
+        if isinstance(rows, VertexValues | slice) or is_several(rows):
+            return table
+        [row] = compute(self.context.cluster, table.shards)[0].to_arrow().to_pylist()
+        alone = len(table.columns) == 1 and not is_several(columns)
+        return row[table.columns[0]] if alone else {name: row[name] for name in table.columns}
+
+    def _rows(self, given: list[Any]) -> VertexValues:
+        cluster, shards = self.context.cluster, self.shards
+        if self._reading:
+            version = self._reading.version
+            shards = stored.load_shards(self._reading, stored.blocks_with(version, given))
+        [first], [kind] = persist_and_compute(
+            cluster, shards[:1], pointwise(COUNT, _id_kind, shards[:1])
         )
+        ids, places = asked_for(given, kind)
+        [asked] = scatter(cluster, "ids", [(ids, places)])
+        found = [
+            Vertex("look-up", _found, asked, shard, place=shard.place)
+            for shard in [first, *shards[1:]]
+        ]
+        rows = Vertex("look-up", _as_asked, found, place=0.5)
+        [held], [own] = persist_and_compute(
+            cluster, [rows], [Vertex(COUNT, attrgetter("ids"), rows)]
+        )
+        if len(strays := np.setdiff1d(np.arange(len(given)), places[rows_at(own, ids) >= 0])):
+            more = f", nor are {len(strays) - 1:,} more of the ids" * (len(strays) > 1)
+            raise NotFound(f"{given[strays[0]]!r} is not in the table{more}")
+        return self.derive([held], self.columns, self._traced("loc"))
+
+
+_MASK = "\0"  # a name that no column has
 
 
 def load_values(context: Context, reading: Reading, lineage: Lineage) -> VertexValues:
     meta = reading.version.meta
-    shards = saving.loaders(reading, partial(_decode, meta["columns"]))
-    return VertexValues(context, shards, meta["columns"], meta["vertices"], lineage, meta["facts"])
+    shards = stored.load_shards(reading, range(len(reading.version.blocks)))
+    table = VertexValues(context, shards, meta["columns"], meta["vertices"], lineage, meta["facts"])
+    table._reading = reading
+    return table
 
 
-def tables_by_id(
-    cluster: Cluster, shards: Sequence[Vertex], names: Sequence[str], count: int
-) -> list[Persisted]:
-    """The `count` rows by rising id, in small tables that the workers hold."""
-    held, extents = persist_and_compute(cluster, shards, pointwise(COUNT, _extent, shards))
-    nbytes = sum(size for size, _ in extents)
-    splits = even_splits(count, owners_for(nbytes, share_bytes(cluster) / 2))
-    ends = ((np.searchsorted(splits, orders, "right") - 1).tolist() for _, orders in extents)
-    reach = [range(min(owners, default=0), max(owners, default=-1) + 1) for owners in ends]
-    owners = pointwise("place-rows", partial(_owners, splits), held)
-    shuffle = Shuffle("sort-rows", owners, len(splits) - 1, nbytes, reach)
-    return persist(cluster, shuffle.send(_columns, list(zip(held)), partial(_in_order, names)))
-
-
-def _extent(shard: Shard) -> tuple[int, np.ndarray]:
-    """Its bytes, and its first and last place by id."""
-    order = shard.order
-    return sys.getsizeof(shard), np.array([order.min(), order.max()]) if len(order) else order
-
-
-def _owners(splits: Sequence[int], shard: Shard) -> np.ndarray:
-    return owners_by_range(splits, shard.order)
-
-
-def _columns(shard: Shard) -> Columns:
-    return shard.order, shard.ids, *shard.columns.values()
-
-
-def _in_order(names: Sequence[str], inbox: list[Columns]) -> pa.Table:
-    """The rows of a range of ids."""
-    order, *columns = joined(inbox)
-    rows = inverse(order - order.min(initial=2**32 - 1))
-    return pa.Table.from_arrays([to_arrow(take(c, rows)) for c in columns], ["id", *names])
-
-
-def _join(shards: list[Shard]) -> Shard:
-    return Shard(
-        concatenate([shard.ids for shard in shards]),
-        np.concatenate([shard.order for shard in shards]),
-        {name: concatenate([s.columns[name] for s in shards]) for name in shards[0].columns},
-    )
-
-
-def _top(count: int, column: str, shard: Shard) -> Shard:
-    if not count or not len(shard.order):
-        return shard.take(np.zeros(0, int))
-    keys = pa.Table.from_arrays(
-        [to_arrow(shard.columns[column]), to_arrow(shard.order)], ["v", "o"]
-    )
-    direction = "ascending" if column == DISTANCE else "descending"
-    rows = pc.select_k_unstable(keys, count, [("v", direction), ("o", "ascending")])
-    return shard.take(to_numpy(rows))
-
-
-def _finite(column: str, shard: Shard) -> Shard:
-    """Without the vertices that a search did not reach."""
-    values = shard.columns[column]
-    return shard.take(np.flatnonzero(values != np.inf)) if isinstance(values, np.ndarray) else shard
-
-
-def _table(shard: Shard) -> pa.Table:
+def _renamed(names: Mapping[str, str], shard: Shard) -> Shard:
     columns = {"id": shard.ids, **shard.columns}
-    return pa.Table.from_arrays(list(map(to_arrow, columns.values())), list(columns))
+    return replace(shard, columns={new: columns[old] for new, old in names.items()})
 
 
-def _encode(shard: Shard) -> Arrays:
-    arrays = pack("ids", shard.ids) | {"order": shard.order}
-    for index, column in enumerate(shard.columns.values()):
-        arrays |= pack(f"column{index}", column)
-    return arrays
+def _is_real(shard: Shard) -> bool:
+    return masks.is_real(shard.values)
 
 
-def _decode(names: list[str], arrays: Arrays) -> Shard:
-    columns = {name: unpack(f"column{index}", arrays) for index, name in enumerate(names)}
-    return Shard(unpack("ids", arrays), arrays["order"], columns)
+def _id_kind(shard: Shard) -> str:
+    return id_kind(shard.ids)
+
+
+def _filtered(shard: Shard) -> Shard:
+    columns = dict(shard.columns)
+    rows = masks.chosen(columns.pop(_MASK))
+    return replace(shard, columns=columns).take(rows)
+
+
+def _found(asked: tuple[Ids, np.ndarray], shard: Shard) -> Shard:
+    """The rows that were asked for, each with its first place in the list."""
+    at = rows_at(asked[0], shard.ids)
+    rows = np.flatnonzero(at >= 0)
+    return replace(shard.take(rows), order=asked[1][at[rows]].astype(np.uint32))
+
+
+def _as_asked(shards: list[Shard]) -> Shard:
+    return replace(sort(stacked(shards)), by_id=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,13 +14,17 @@ from hama_ops.engines.context import Context
 from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import LOAD, Vertex
+from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.graphs import open_vertex_weights
+from hama_ops.formats.nulls import without_nulls
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.lookup import line_up, scattered
+from hama_ops.graph.tables.alignment import totals
+from hama_ops.graph.tables.masks import compare_with
+from hama_ops.graph.tables.shard import holds_numbers
 from hama_ops.graph.values import Shard, VertexValues
-from hama_ops.parallel.directory import Census, Directory, IdRange, Sketch
+from hama_ops.parallel.directory import Census, Sketch
 from hama_ops.parallel.ids import Ids, as_ids, first_appearances, take
 from hama_ops.parallel.shuffle import Columns
 from hama_ops.storage import Lineage
@@ -48,13 +51,8 @@ def read_weights(context: Context, path: str) -> VertexValues:
     with preparing():
         pieces = open_vertex_weights(path)
         censuses, sketches = ingest(context.cluster, "read-weights", pieces, _census, Sketch.of)
-        directory = Directory(context.cluster, censuses, sketches, _count)
-    firsts = [0, *accumulate(directory.summaries)]
-    shards = [
-        Vertex(LOAD, _shard, first, owned, place=owned.place)
-        for first, owned in zip(firsts, directory.ranges, strict=False)
-    ]
-    return VertexValues(context, shards, ["weight"], firsts[-1], Lineage("weights"), {})
+        shards, count = totals(context.cluster, censuses, sketches, ["weight"])
+    return VertexValues(context, shards, ["weight"], count, Lineage("weights"), {})
 
 
 def at_least(values: VertexValues, least: float | None, refusal: str) -> VertexValues:
@@ -66,22 +64,13 @@ def at_least(values: VertexValues, least: float | None, refusal: str) -> VertexV
 def _at_least(least: float | None, refusal: str, shard: Shard) -> Shard:
     if least is None:
         return replace(shard, columns={"chosen": np.ones(len(shard.order), bool)})
-    if not isinstance(shard.values, np.ndarray):
+    if not holds_numbers(shard.values):
         raise InputError(refusal)
-    return replace(shard, columns={"chosen": shard.values >= least})
+    return replace(shard, columns={"chosen": compare_with(">=", least, shard.values)})
 
 
 def _census(listed: Columns) -> Census:
     return Census(listed[0], listed[1:])
-
-
-def _count(owned: IdRange) -> int:
-    return len(owned.ids)
-
-
-def _shard(first: int, owned: IdRange) -> Shard:
-    order = np.arange(first, first + len(owned.ids), dtype=np.uint32)
-    return Shard(owned.ids, order, {"weight": owned.counts[0]})
 
 
 def _listed(given: Any, name: str) -> tuple[Ids, np.ndarray]:
@@ -97,8 +86,10 @@ def _listed(given: Any, name: str) -> tuple[Ids, np.ndarray]:
 
 
 def _checked(name: str, shard: Shard) -> Columns:
-    weights = shard.values
-    numeric = isinstance(weights, np.ndarray) and weights.dtype.kind in "biuf"
-    if not numeric or not ((weights >= 0) & (weights < np.inf)).all():
+    """A null is no amount."""
+    weights, valid = without_nulls(shard.values) if holds_numbers(shard.values) else (None, None)
+    if weights is None or not ((weights >= 0) & (weights < np.inf)).all():
         raise InputError(f"the amounts of {name} must be finite numbers, 0 or more")
-    return shard.ids, weights
+    if valid is None:
+        return shard.ids, weights
+    return take(shard.ids, np.flatnonzero(valid)), weights[valid]

@@ -18,6 +18,7 @@ import numpy as np
 from hama_ops.engines.dag import persist_and_compute
 from hama_ops.engines.stages import FAN_IN, pointwise, tree
 from hama_ops.engines.vertex import COUNT, Vertex
+from hama_ops.formats.nulls import with_nulls
 from hama_ops.parallel import shuffle
 from hama_ops.parallel.ids import (
     Ids,
@@ -197,6 +198,7 @@ def join(
     """For each column of `wanted` ids, the first value that tables of (ids, values) give for each.
 
     `nbytes` has the sizes of both sides. They meet by hash, unless the tables are small.
+    Values in an Arrow array are null where they are absent.
     """
     if nbytes[1] <= share:
         whole = Vertex("gather", joined, list(tables), place=0.0)
@@ -219,8 +221,11 @@ def _hashed(count: int, side: Ids | Columns) -> np.ndarray:
     return (bits % np.uint64(1 << 24) % np.uint64(count)).astype(np.uint16)
 
 
-def _match(absent: Any, table: Columns, ids: Ids) -> np.ndarray:
-    return np.append(table[1], np.array(absent, table[1].dtype)).take(search(table[0], ids))
+def _match(absent: Any, table: Columns, ids: Ids) -> Any:
+    rows = search(table[0], ids)
+    if isinstance(table[1], np.ndarray):
+        return np.append(table[1], np.array(absent, table[1].dtype)).take(rows)
+    return table[1].take(with_nulls(rows, rows >= 0))
 
 
 def _match_each(absent: Any, table: Columns, inbox: list[Columns]) -> list[np.ndarray]:

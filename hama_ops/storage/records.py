@@ -7,6 +7,7 @@ import math
 import re
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import xxhash
@@ -14,7 +15,9 @@ import xxhash
 from hama_ops.errors import HamaError, InputError
 from hama_ops.storage.names import SCHEME
 
-FORMAT = 1
+FORMAT = 2  # the highest that is read. A record gets the lowest that holds it.
+# The arrays that format 1 lacks: nulls, further types of ids, integer labels, and Arrow tables.
+_FORMAT_2 = re.compile(r"(ids|labels|column\d+)\.(valid|bytes|fixed|uuid|decimal)|labels|table")
 
 # For each array of a block: its name, its NumPy type string and its shape.
 Layout = tuple[tuple[str, str, tuple[int, ...]], ...]
@@ -61,7 +64,11 @@ class Version:
     purpose: str
     lineage: Lineage
     object_id: str
-    format: int = FORMAT
+
+    @property
+    def format(self) -> int:
+        names = {name for ref in self.blocks.values() for name, _, _ in ref.layout}
+        return 2 if any(map(_FORMAT_2.fullmatch, names)) else 1
 
     @property
     def uri(self) -> str:
@@ -72,11 +79,11 @@ class Version:
         return sum(ref.nbytes for ref in self.blocks.values())
 
     def encode(self) -> bytes:
-        fields = {key: value for key, value in vars(self).items() if key != "format"}
+        fields = dict(vars(self))
         fields["created"] = self.created.isoformat()
         fields["lineage"] = asdict(self.lineage)
         fields["blocks"] = [[ref.key, ref.checksum, ref.layout] for ref in self.blocks.values()]
-        return encode(fields)
+        return encode(fields, self.format)
 
     @classmethod
     def decode(cls, data: bytes | None, what: str) -> Version:
@@ -109,10 +116,10 @@ class Head:
         return cls(**fields)
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any, number: int = 1) -> bytes:
     """A record: a line with the format number and a checksum, then JSON."""
     body = json.dumps(value, separators=(",", ":"), default=_plain).encode()
-    return f"hama-ops {FORMAT} {xxhash.xxh3_128_hexdigest(body)}\n".encode() + body
+    return f"hama-ops {number} {xxhash.xxh3_128_hexdigest(body)}\n".encode() + body
 
 
 def decode(data: bytes | None, what: str) -> Any:
@@ -134,9 +141,16 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be stored as JSON")
 
 
+@lru_cache
+def _numeric(dtype: str) -> bool:
+    return re.fullmatch(r"[<|][biufc][0-9]+", dtype) is not None
+
+
 def block_ref(key: str, checksum: str, arrays: list[Any], object_id: str, what: str) -> BlockRef:
     # Bytes read into any other type, such as objects, would be taken for pointers.
-    if not all(re.fullmatch(r"[<|][biufc][0-9]+", dtype) for _, dtype, _ in arrays):
+    layout = tuple(
+        [(name, dtype, tuple(shape)) for name, dtype, shape in arrays if _numeric(dtype)]
+    )
+    if len(layout) < len(arrays):
         raise Damaged(f"{what} lists an array that is not numeric; restore it from a backup")
-    layout = tuple((name, dtype, tuple(shape)) for name, dtype, shape in arrays)
     return BlockRef(key, checksum, layout, object_id)

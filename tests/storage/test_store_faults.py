@@ -248,6 +248,6 @@ def test_a_damaged_head_does_not_turn_its_versions_into_orphans(catalog):
 
 
 def test_a_newer_format_is_refused_by_name(catalog, place):
-    place.change_manifest(save(catalog, "a", 1), lambda data: b"hama-ops 2 anything")
-    with pytest.raises(InputError, match=r"'a@1'.* stored format 2.*upgrade"):
+    place.change_manifest(save(catalog, "a", 1), lambda data: b"hama-ops 3 anything")
+    with pytest.raises(InputError, match=r"'a@1'.* stored format 3.*upgrade"):
         catalog.read("a")

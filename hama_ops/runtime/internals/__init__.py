@@ -11,6 +11,7 @@ import itertools
 import math
 import pickle
 import socket
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -88,6 +89,16 @@ def unhashed_graph(tasks: Mapping[Any, Any], token: str) -> Any:
 
 def flush_client(client: Client) -> None:
     flush(client.scheduler_comm)
+
+
+def is_submitting(client: Client) -> bool:
+    """Whether what this thread pickles now is a graph for this client's scheduler."""
+    return client._refcount_lock._is_owned()  # type: ignore[attr-defined]
+
+
+def is_materializing() -> bool:
+    """Whether this is the thread in which a scheduler turns an expression into tasks."""
+    return threading.current_thread().name.startswith("Dask-Offload")
 
 
 async def finishing(future: Future) -> None:
