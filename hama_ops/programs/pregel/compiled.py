@@ -18,12 +18,16 @@ import numpy as np
 from hama_ops.engines.bsp import Peer, State
 from hama_ops.engines.user_errors import blaming, brief
 from hama_ops.errors import InputError
+from hama_ops.formats.nulls import without_nulls
 from hama_ops.graph.part import Part
+from hama_ops.graph.tables.shard import holds_numbers
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.ids import to_arrow
 from hama_ops.parallel.layout import Layout
+from hama_ops.parallel.shuffle import Columns
 from hama_ops.programs import columns
-from hama_ops.programs.pregel.interpreted import Interpreted, first_values
+from hama_ops.programs.pregel.first_values import first_values
+from hama_ops.programs.pregel.interpreted import Interpreted
 from hama_ops.programs.pregel.kernels import Kernels, Types, kernels_for
 from hama_ops.programs.pregel.known_ids import KnownIds
 from hama_ops.programs.pregel.native import FRAME, SLOT, UNPLACED
@@ -33,17 +37,12 @@ PULL_SHARE = 16  # pull once messages run along more than one edge in so many
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
 
-async def start(layout: Layout, program: Program, outward: Part, inward: Part) -> Compiled:
+async def start(
+    layout: Layout, program: Program, outward: Part, inward: Part, table: Columns
+) -> Compiled:
     peer = layout.peer
-    if callable(program.value):
-        values = first_values(program, to_arrow(outward.ids).to_pylist())
-        shapes = await peer.all_gather(_shape(values) if values else None)
-        value = _dtype("a value", [shape for shape in shapes if shape] or [_shape([0.0])])
-        first = np.array(values, value)
-    else:
-        constant = 0.0 if program.value is None else program.value
-        value = _dtype("a value", [_shape([constant])])
-        first = np.full(len(outward), np.array(constant, value))
+    first = await _first(peer, program, outward, table)
+    value = first.dtype
     ids = outward.ids if isinstance(outward.ids, np.ndarray) else None
     wide = ids is not None and max(int(ids.max(initial=0)), -int(ids.min(initial=0))) > 2**53
     edges, wide = await peer.sum((len(outward.sources), int(wide)))
@@ -66,6 +65,31 @@ async def start(layout: Layout, program: Program, outward: Part, inward: Part) -
         partition.broadcasts = _Broadcasts(halo, said, spoke, inward, edges)
         partition.point(said=said[halo.owned], spoke=spoke[halo.owned])
     return partition
+
+
+async def _first(peer: Peer, program: Program, part: Part, table: Columns) -> np.ndarray:
+    """The first values, in one type for all partitions."""
+    if not table and not callable(program.value):
+        constant = 0.0 if program.value is None else program.value
+        return np.full(len(part), np.array(constant, _dtype("a value", [_shape([constant])])))
+    # A table's types count even where only the default gives values.
+    shapes = [(len(table) > 1, list(map(_kinds_of, table)))] if table else []
+    if table and not await peer.sum(sum(getattr(column, "null_count", 0) for column in table)):
+        first = np.zeros(len(part), _dtype("a value", shapes))
+        for field, column in zip(first.dtype.names or [...], table, strict=True):
+            first[field] = without_nulls(column)[0]
+        return first
+    values = first_values(program, to_arrow(part.ids).to_pylist(), table)
+    shapes += filter(None, await peer.all_gather(_shape(values) if values else None))
+    return np.array(values, _dtype("a value", shapes or [_shape([0.0])]))
+
+
+def _kinds_of(column: Any) -> set[str]:
+    """As `columns.kinds_in`, from a column's type."""
+    if not holds_numbers(column):
+        return {"string"}
+    dtype = without_nulls(column[:0])[0].dtype
+    return {"huge" if dtype == np.uint64 else {"b": "bool", "f": "float"}.get(dtype.kind, "small")}
 
 
 def _shape(values: Sequence[Any]) -> tuple[bool, list[set[str]]]:
@@ -286,9 +310,8 @@ class Compiled:
         dtypes = {name: self._arrays[name].dtype for name in self._changing()}
         self.point(**{name: arrays[name].copy().view(dtype) for name, dtype in dtypes.items()})
 
-    def values(self) -> np.ndarray | list[Any]:
-        values = self._arrays["values"]
-        return values.tolist() if values.dtype.names else values
+    def values(self) -> np.ndarray:
+        return self._arrays["values"]
 
 
 def _addresses(*arrays: np.ndarray) -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -15,27 +15,21 @@ from hama_ops.engines.user_errors import blaming, brief
 from hama_ops.formats.arrays import strings
 from hama_ops.graph.part import Part
 from hama_ops.parallel.ids import to_arrow
+from hama_ops.parallel.shuffle import Columns
 from hama_ops.programs.copies import copier, is_frozen, private
+from hama_ops.programs.pregel.first_values import first_values
 from hama_ops.programs.pregel.known_ids import KnownIds, no_such_vertex
 from hama_ops.programs.pregel.program import Control, Program, Report
 
 
-def first_values(program: Program, ids: Iterable[Any]) -> list[Any]:
-    name = None
-    with blaming("value", lambda: f"for vertex {brief(name)}"):
-        if callable(program.value):
-            return [private(program.value(name := each)) for each in ids]
-        return [private(program.value) for _ in ids]
-
-
 class Interpreted:
-    def __init__(self, program: Program, part: Part, known: KnownIds) -> None:
+    def __init__(self, program: Program, part: Part, known: KnownIds, given: Columns = ()) -> None:
         self.program = program
         self.part = part  # of the reversed graph: its sources are our targets
         self.known = known
         self.ids = to_arrow(part.ids).to_pylist()
         self.starts: list[int] = part.indptr.tolist()
-        self.vertex_values = first_values(program, self.ids)
+        self.vertex_values = first_values(program, self.ids, given)
         self.edge_values: dict[int, list[Any]] = {}  # of the rows that asked for them
         self.active = list(range(len(part)))
         self.inbox: dict[int, list[Any]] = {}

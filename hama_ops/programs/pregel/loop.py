@@ -15,11 +15,12 @@ from hama_ops.engines.origin import derived
 from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError, NotConverged, whole_number
 from hama_ops.graph.graph import Graph
+from hama_ops.graph.lookup import columns_by_row
 from hama_ops.graph.part import Part
 from hama_ops.graph.running import STATE_BYTES, require_room
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.parallel.layout import Layout
-from hama_ops.programs import columns
+from hama_ops.parallel.shuffle import Columns
 from hama_ops.programs.copies import private
 from hama_ops.programs.identity import run_digest
 from hama_ops.programs.pregel.interpreted import Interpreted
@@ -33,7 +34,7 @@ from hama_ops.programs.pregel.program import (
     combiner,
     ordinary,
 )
-from hama_ops.programs.pregel.results import result_of
+from hama_ops.programs.pregel.results import ObjectValues, column_names, final_columns, result_of
 from hama_ops.programs.runner import runner_for
 
 MANY_SUPERSTEPS = 10_000
@@ -56,38 +57,87 @@ class Partition(Protocol):
 def pregel(
     graph: Graph,
     compute: Callable[[Any, Any], None],
-    value: Any = None,
+    value: object = None,
     *,
-    combine: Any = None,
+    default: object = None,
+    columns: Sequence[str] | None = None,
+    combine: str | Callable[..., Any] | None = None,
     aggregators: Mapping[str, Any] | None = None,
     master: Callable[[Master], None] | None = None,
-    phase: Any = 0,
+    phase: object = 0,
     compiled: bool = False,
-    message: Any = None,
+    message: object = None,
     max_supersteps: int | None = None,
     debug: bool = False,
 ) -> VertexValues:
     """Call `compute(vertex, messages)` in supersteps, until all vertices halt and no message waits.
 
-    value        every vertex's first value, or a function that gives it from the id
-    combine      "sum", "min", "max", or a function that makes one message of two
-    aggregators  by name: "sum", "min", "max", "any", "all", or (function of two, starting value)
-    master       called before each superstep; it can halt, wake the vertices or change `phase`
-    compiled     compile with numba. Values are numbers or tuples of numbers, and messages are of
-                 the same type unless `message` gives an example of another
-    debug        run as plain Python in the calling thread
+    Parameters
+    ----------
+    graph : Graph
+    compute : callable
+        docs/programs.md lists what a vertex can do.
+    value : object, callable or VertexValues
+        Every vertex's first value, a function that gives it from the id, or a table of them.
+        Several columns give a tuple.
+    default : object or callable, optional
+        The value, or a function of the id, for what that table lacks.
+    columns : list of str, optional
+        Names for the items of the tuples that the vertices end with. By default they are those of
+        a table of as many columns; otherwise there is one column, `value`.
+    combine : {"sum", "min", "max"} or callable, optional
+        Makes one message of two.
+    aggregators : dict, optional
+        By name: "sum", "min", "max", "any", "all", or (function of two, starting value).
+    master : callable, optional
+        Called before each superstep. It can halt, wake the vertices or change `phase`.
+    phase : object
+        What vertices see as `vertex.phase` at first.
+    compiled : bool
+        Compile with numba. Values are then numbers or tuples of numbers.
+    message : object, optional
+        An example of a compiled program's messages, if they are not of the values' type.
+    max_supersteps : int, optional
+        By default twice the vertices, and at least 10,000.
+    debug : bool
+        Run as plain Python in the calling thread.
 
-    The result has `supersteps`, `messages` and `aggregated`. docs/programs.md lists what a vertex
-    can do.
+    Returns
+    -------
+    VertexValues
+        With the facts `supersteps`, `messages` and `aggregated`.
+
+    Raises
+    ------
+    InputError
+        If a setting is wrong, or the table lacks a vertex and there is no `default`.
+    ProgramError
+        If one of your functions raises.
+    NotConverged
+        At `max_supersteps`.
+
+    Examples
+    --------
+    >>> def compute(vertex, messages):
+    ...     vertex.value = vertex.value, vertex.value - vertex.out_degree
+    ...     vertex.vote_to_halt()
+    >>> g = ws.graph(["a", "b"], ["b", "c"])
+    >>> hama.pregel(g, compute, hama.degrees(g), columns=["all", "into"], debug=True).loc["b"]
+    {'all': 2, 'into': 1}
     """
     if not isinstance(graph, Graph):
         raise InputError(f"pregel takes a Graph first, not a {type(graph).__name__}")
     compiled = compiled and not debug
     if max_supersteps is None:
         max_supersteps = max(MANY_SUPERSTEPS, 2 * graph.vertex_count)
+    table = value if isinstance(value, VertexValues) else None
+    if isinstance(table, ObjectValues):
+        raise InputError("value holds Python objects: give the job that made them columns=")
+    if table is None and default is not None:
+        raise InputError("default is for the vertices that a table lacks, and value is no table")
     program = Program(
         ordinary("compute", getattr(compute, "py_func", compute)),
-        value,
+        value if table is None else default,
         message,
         None if combine is None else combiner("combine", combine),
         aggregators_of({} if aggregators is None else aggregators, compiled),
@@ -97,6 +147,8 @@ def pregel(
         graph.shape.splits,
         whole_number("max_supersteps", max_supersteps),
         graph.shape.weight_question,
+        column_names(columns, table),
+        columns is not None,
     )
     require_room(graph, "pregel", vertex=40, ghost=9)
     runner = runner_for(graph.context, debug, compiled)
@@ -105,14 +157,18 @@ def pregel(
     if not debug and not compiled:  # they may have to move to other processes: once is enough
         outward = graph.cached("outward-python", partial(persist, runner.cluster, outward))
     inward = graph.parts() if compiled else [None] * len(outward)
+    given: Sequence[Any] = [()] * len(outward)
+    if table is not None:
+        given = persist(graph.context.cluster, columns_by_row(graph, table.shards))
     digest = run_digest(*vars(replace(program, limit=0)).values())
-    arguments = [(program, digest, *parts) for parts in zip(outward, inward, strict=True)]
+    arguments = [(program, digest, *parts) for parts in zip(outward, inward, given, strict=True)]
     kept, told = runner.loop("pregel", _run, arguments, STATE_BYTES * graph.vertex_count)
-    control, kind = told[0]
+    control, kinds = told[0]
     done = control.halted or not (control.active or control.messages)
     facts = {"supersteps": control.superstep, "messages": control.sent, "converged": done}
-    lineage = derived("pregel", graph.lineage, compute=getattr(compute, "__name__", "compute"))
-    result = result_of(runner, kept, kind, graph.vertex_count, lineage, facts, control.aggregated)
+    sources = [graph.lineage] + ([] if table is None else [table.lineage])
+    lineage = derived("pregel", *sources, compute=getattr(compute, "__name__", "compute"))
+    result = result_of(runner, kept, kinds, graph.vertex_count, lineage, facts, control.aggregated)
     if not done:
         raise NotConverged(
             f"{control.active:,} vertices were active and {control.messages:,} messages waited "
@@ -124,16 +180,16 @@ def pregel(
 
 
 async def _run(
-    peer: Peer, program: Program, digest: str, outward: Part, inward: Part | None
+    peer: Peer, program: Program, digest: str, outward: Part, inward: Part | None, given: Columns
 ) -> Outcome:
     layout = Layout(peer, program.splits)
     partition: Partition
     if inward is None:
-        partition = Interpreted(program, outward, await KnownIds.of(layout, outward))
+        partition = Interpreted(program, outward, await KnownIds.of(layout, outward), given)
     else:
         from hama_ops.programs.pregel import compiled  # it teaches numba new types, which is slow
 
-        partition = await compiled.start(layout, program, outward, inward)
+        partition = await compiled.start(layout, program, outward, inward, given)
     if peer.restored:
         control = Control(**peer.restored["control"])
         partition.restore(peer.restored["value"], peer.restored["arrays"])
@@ -167,9 +223,10 @@ async def _run(
         figures = {"iteration": control.superstep, "active": control.active, "messages": messages}
         await peer.tick(partial(_state, control, partition), None, final=False, **figures)
 
-    values, kind = await _column(peer, partition.values())
-    shard = Shard(outward.ids, outward.order, {"value": values})
-    return Outcome(shard, None if peer.index else (control, kind))
+    named, kinds = await final_columns(peer, program, partition.values())
+    return Outcome(
+        Shard(outward.ids, outward.order, named), None if peer.index else (control, kinds)
+    )
 
 
 def _consult(program: Program, control: Control) -> Control:
@@ -191,13 +248,3 @@ def _aggregated(program: Program, reports: Sequence[Report]) -> dict[str, Any]:
 def _state(control: Control, partition: Partition) -> State:
     value, arrays = partition.saved()
     return {"control": vars(control), "value": value, "arrays": arrays}
-
-
-async def _column(peer: Peer, values: np.ndarray | list[Any]) -> tuple[Any, str]:
-    """The values in the one type that holds those of all partitions."""
-    if isinstance(values, np.ndarray):
-        return values, values.dtype.name
-    kind = columns.common(set().union(*await peer.all_gather(columns.kinds_in(values))))
-    if kind == "json":
-        return np.fromiter(values, object, len(values)), kind
-    return columns.column(values, kind), kind

@@ -61,6 +61,8 @@ class Program(Portable):
     splits: Splits
     limit: int = field(metadata=ITERATION_LIMIT)
     weight_question: str = ""
+    columns: tuple[str, ...] = ()  # of the result
+    insists: bool = False  # on those, since the user named them
 
     def use_weights(self) -> None:
         if self.weight_question:
