@@ -19,6 +19,7 @@ EXAMPLES = {
     "jobs": "hama jobs --json",
     "ls": "hama ls --store /mnt/team/hama",
     "info": "hama info gram@2",
+    "get": "hama get identity u17 u42",
     "rm": "hama rm gram",
     "gc": "hama gc --days 30 --keep 3 --dry-run",
     "copy": "hama copy gram --to /mnt/team/hama",

@@ -38,7 +38,7 @@ Name = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    add_commands(app, ls, info, rm, gc, copy, relock)
+    add_commands(app, ls, info, get, rm, gc, copy, relock)
 
 
 def ls(store: Store = None, locks: Locks = None, as_json: Json = False) -> None:
@@ -68,6 +68,30 @@ def info(name: Name, store: Store = None, locks: Locks = None, as_json: Json = F
     table([*_rows({**_summary(version), **about}), *_rows(brief)])
     print()
     listing(history, "version", "created", "owner", "size", "operation", "inputs")
+
+
+def get(
+    name: Name,
+    ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="Put -- before one that starts with -.")
+    ],
+    store: Store = None,
+    locks: Locks = None,
+    as_json: Json = False,
+) -> None:
+    """Look ids up in a stored table, rows in a matrix, or keys in a MapReduce result."""
+    from hama_ops.jobs.lookup import look_up
+
+    with _catalog(store, locks) as catalog:
+        found = look_up(catalog, name, ids)
+    if as_json:
+        show({"input": found.version.uri, "rows": found.rows(), "missing": found.missing}, as_json)
+    elif len(found.table):
+        rows = [[repr(v) if isinstance(v, float) else v for v in row] for row in found.cells()]
+        table([found.table.column_names, *rows])
+    if found.missing:
+        more = f", nor are {len(found.missing) - 1:,} more of the ids" * (len(found.missing) > 1)
+        raise InputError(f"{found.missing[0]!r} is not in {found.version.uri}{more}")
 
 
 def rm(name: Name, store: Store = None, locks: Locks = None, as_json: Json = False) -> None:

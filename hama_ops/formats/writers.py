@@ -280,6 +280,27 @@ def _value_column(values: np.ndarray) -> pa.Array:
     return printing.numbers(values) if values.dtype.kind == "c" else from_numpy(values)
 
 
+def entry_table(rows: pa.Array, columns: pa.Array, values: np.ndarray) -> pa.Table:
+    """Some entries of a sparse matrix, by position or by label."""
+    values = values.view(np.uint8) if values.dtype == bool else values
+    return pa.Table.from_arrays([rows, columns, _value_column(values)], ["row", "column", "value"])
+
+
+def column_names(shape: tuple[int, ...], labels: pa.Array | None) -> list[str]:
+    """Of a dense matrix or a vector, as a table."""
+    if labels is not None:
+        return text(labels).to_pylist()
+    return ["value"] if len(shape) == 1 else list(map(str, range(shape[1])))
+
+
+def dense_table(block: np.ndarray, names: list[str], ids: pa.Array | None) -> pa.Table:
+    """Some rows of a dense matrix."""
+    arrays = [_value_column(column) for column in block.T]
+    if ids is None:
+        return pa.Table.from_arrays(arrays, names)
+    return pa.Table.from_arrays([ids, *arrays], ["id", *names])
+
+
 def _entry_tables(
     matrix: _Matrix, row_labels: pa.Array | None, column_labels: pa.Array | None
 ) -> Iterator[pa.Table]:
@@ -289,8 +310,7 @@ def _entry_tables(
         ends = [from_numpy(np.asarray(indices, np.int64)) for indices in (rows, columns)]
         for k, labels in enumerate((row_labels, column_labels)):
             ends[k] = ends[k] if labels is None else labels.take(ends[k])
-        values = values.view(np.uint8) if values.dtype == bool else values
-        return pa.Table.from_arrays([*ends, _value_column(values)], ["row", "column", "value"])
+        return entry_table(ends[0], ends[1], values)
 
     zero, corner = np.zeros(1, matrix.dtype), (matrix.shape[0] - 1, matrix.width - 1)
     numbered = row_labels is None and column_labels is None and min(corner) >= 0
@@ -310,15 +330,12 @@ def _entry_tables(
 def _dense_tables(
     matrix: _Matrix, form: str, row_labels: pa.Array | None, column_labels: pa.Array | None
 ) -> Iterator[pa.Table]:
-    names = ["value"] if len(matrix.shape) == 1 else list(map(str, range(matrix.width)))
-    names = names if column_labels is None else text(column_labels).to_pylist()
+    names = column_names(matrix.shape, column_labels)
     if row_labels is None and form != ".parquet" and any(map(is_number, names)):
         row_labels = text(np.arange(matrix.shape[0]))  # or the header would pass for a row
     for row, block in chain([(0, np.empty((0, matrix.width), matrix.dtype))], matrix.blocks()):
-        table = pa.Table.from_arrays([_value_column(column) for column in block.T], names)
-        if row_labels is not None:
-            table = table.add_column(0, "id", row_labels[row : row + len(block)])
-        yield table
+        ids = None if row_labels is None else row_labels[row : row + len(block)]
+        yield dense_table(block, names, ids)
 
 
 def write_table(path: PathLike, table: pa.Table | Iterable[pa.Table]) -> None:

@@ -21,10 +21,14 @@ from hama_ops.graph.tables.alignment import aligned, totals
 from hama_ops.graph.tables.handle import TableHandle
 from hama_ops.graph.tables.lineage import traced
 from hama_ops.graph.tables.operators import SHOWN, Operators
+from hama_ops.graph.tables.shard import (
+    Request,
+    id_kind,
+    in_asked_order,
+    settled,
+)
 from hama_ops.graph.tables.shard import Shard as Shard
-from hama_ops.graph.tables.shard import asked_for, id_kind, rows_at, settled, sort, stacked
 from hama_ops.parallel.directory import Sketch
-from hama_ops.parallel.ids import Ids
 from hama_ops.parallel.locating import Locator, NotFound, is_all, is_several, listed
 from hama_ops.storage import Lineage, Reading
 
@@ -230,20 +234,18 @@ class VertexValues(TableHandle, Operators):
         [first], [kind] = persist_and_compute(
             cluster, shards[:1], pointwise(COUNT, _id_kind, shards[:1])
         )
-        ids, places = asked_for(given, kind)
-        [asked] = scatter(cluster, "ids", [(ids, places)])
+        request = Request.of(given, kind)
+        [sent] = scatter(cluster, "ids", [request])
         found = [
-            Vertex("look-up", _found, asked, shard, place=shard.place)
+            Vertex("look-up", Request.rows_in, sent, shard, place=shard.place)
             for shard in [first, *shards[1:]]
         ]
-        rows = Vertex("look-up", _as_asked, found, place=0.5)
-        [held], [own] = persist_and_compute(
-            cluster, [rows], [Vertex(COUNT, attrgetter("ids"), rows)]
-        )
-        if len(strays := np.setdiff1d(np.arange(len(given)), places[rows_at(own, ids) >= 0])):
+        rows = [Vertex("look-up", in_asked_order, found, place=0.5)]
+        held, [ids] = persist_and_compute(cluster, rows, pointwise(COUNT, attrgetter("ids"), rows))
+        if len(strays := np.setdiff1d(np.arange(len(given)), request.answered(ids))):
             more = f", nor are {len(strays) - 1:,} more of the ids" * (len(strays) > 1)
             raise NotFound(f"{given[strays[0]]!r} is not in the table{more}")
-        return self.derive([held], self.columns, self._traced("loc"))
+        return self.derive(held, self.columns, self._traced("loc"))
 
 
 _MASK = "\0"  # a name that no column has
@@ -274,14 +276,3 @@ def _filtered(shard: Shard) -> Shard:
     columns = dict(shard.columns)
     rows = masks.chosen(columns.pop(_MASK))
     return replace(shard, columns=columns).take(rows)
-
-
-def _found(asked: tuple[Ids, np.ndarray], shard: Shard) -> Shard:
-    """The rows that were asked for, each with its first place in the list."""
-    at = rows_at(asked[0], shard.ids)
-    rows = np.flatnonzero(at >= 0)
-    return replace(shard.take(rows), order=asked[1][at[rows]].astype(np.uint32))
-
-
-def _as_asked(shards: list[Shard]) -> Shard:
-    return replace(sort(stacked(shards)), by_id=False)

@@ -13,6 +13,7 @@ import pytest
 
 import hama_ops as hama
 from hama_ops import cli
+from hama_ops.jobs.lookup import look_up
 from hama_ops.storage import open_catalog
 
 VERSIONS = [
@@ -172,3 +173,15 @@ def test_what_was_loaded_is_saved_again(old):
         old.load(name).save(f"{name} again")
     assert hama.sssp(old.load("directed again"), 0).to_dict() == distances()
     assert old.load("paths again").to_dict() == distances()
+
+
+def test_ids_are_looked_up(old):
+    def found(name, *ids):
+        answer = look_up(old.catalog, name, ids)
+        return answer.cells(), answer.missing
+
+    assert found("components", "c", "07", "7") == ([("c", "São"), ("7", "007")], ["07"])
+    assert found("paths", "99999") == ([(99999, np.inf, 99999)], [])
+    assert found("team/labelled", "Zürich") == ([("Zürich", "x", 2**53 + 1)], [])
+    assert found("counts", "to", "is") == ([("to", 2)], ["is"])
+    assert old.load("paths").loc[[2990, 10]].to_dict() == {v: distances()[v] for v in (2990, 10)}

@@ -107,7 +107,17 @@ class TableHandle(Exports):
         return list(zip(table[0].to_pylist(), table[self.columns[0]].to_pylist(), strict=True))
 
     def to_dask(self) -> dd.DataFrame:
-        """The table as a Dask DataFrame: the same as `to_dask_dataframe`."""
+        """The table as a Dask DataFrame: the same as `to_dask_dataframe`.
+
+        Returns
+        -------
+        dask.dataframe.DataFrame
+
+        Examples
+        --------
+        >>> list(hama.degrees(ws.graph(["a"], ["b"])).to_dask().columns)
+        ['id', 'degree']
+        """
         return self.to_dask_dataframe()
 
     def write(self, path: str | os.PathLike[str]) -> None:

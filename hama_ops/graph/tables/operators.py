@@ -108,5 +108,11 @@ class Operators:
         -------
         VertexValues
             A mask.
+
+        Examples
+        --------
+        >>> old, new = hama.degrees(ws.graph([1], [2])), hama.degrees(ws.graph([2], [3]))
+        >>> hama.join(old=old, new=new)["old"].notna().to_dict()
+        {1: True, 2: True, 3: False}
         """
         return ~self.isna()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -92,21 +92,42 @@ def converted(ids: Ids, kind: str) -> tuple[Ids, np.ndarray]:
     return convert(ids, kind)
 
 
-def asked_for(given: Iterable[Any], kind: str) -> tuple[Ids, np.ndarray]:
-    """The same, of the ids that a user gives."""
-    if kind != "float64":
-        return convert(as_ids(given, "the list of ids"), kind)
-    found = {}
-    for place, item in enumerate(given):
-        with suppress(TypeError, ValueError):
-            found[place] = float(item) + 0.0
-    return np.array(list(found.values()), float), np.array(list(found), int)
-
-
 def rows_at(table: Ids, ids: Ids) -> np.ndarray:
     """As `search`, by Arrow: quicker for a short table, and a command compiles nothing for it."""
     found = pc.index_in(to_arrow(ids), value_set=to_arrow(table))
     return to_numpy(pc.coalesce(found, from_numpy(np.array([-1], np.int32))[0]))
+
+
+class Request(NamedTuple):
+    """The ids of a user's list that a table could hold, and their places in the list."""
+
+    ids: Ids
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, given: Sequence[Any], kind: str) -> Request:
+        if kind != "float64":
+            return cls(*convert(as_ids(given, "the list of ids"), kind))
+        found = {}
+        for place, item in enumerate(given):
+            with suppress(TypeError, ValueError):
+                found[place] = float(item) + 0.0
+        return cls(np.array(list(found.values()), float), np.array(list(found), int))
+
+    def rows_in(self, shard: Shard) -> Shard:
+        """Those that were asked for, each with its first place in the list as its order."""
+        at = rows_at(self.ids, shard.ids)
+        rows = np.flatnonzero(at >= 0)
+        return replace(shard.take(rows), order=self.places[at[rows]].astype(np.uint32))
+
+    def answered(self, found: Ids) -> np.ndarray:
+        """The places of the ids that are among these."""
+        return self.places[rows_at(found, self.ids) >= 0]
+
+
+def in_asked_order(shards: Sequence[Shard]) -> Shard:
+    """From `rows_in` of each shard."""
+    return replace(sort(stacked(shards)), by_id=False)
 
 
 def holds_numbers(column: Any) -> bool:

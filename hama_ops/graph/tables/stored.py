@@ -20,10 +20,10 @@ from hama_ops.engines.context import Context
 from hama_ops.engines.dag import compute
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex, place_of
-from hama_ops.formats.arrays import strings, text, to_numpy
+from hama_ops.formats.arrays import text, to_numpy
 from hama_ops.formats.nulls import with_nulls, without_nulls
 from hama_ops.formats.packing import pack, unpack
-from hama_ops.graph.tables.shard import Shard, asked_for, holds_numbers, id_kind, in_order, stacked
+from hama_ops.graph.tables.shard import Request, Shard, holds_numbers, id_kind, in_order, stacked
 from hama_ops.linalg.matrix.layout import even_splits
 from hama_ops.parallel import shuffle
 from hama_ops.parallel.ids import Ids, argsort, concatenate, inverse, take
@@ -117,10 +117,10 @@ def blocks_with(version: Version, given: Sequence[Any]) -> Sequence[int]:
     if "id_splits" not in version.meta:
         return range(len(version.blocks))
     kind, splits = version.meta["id_kind"], version.meta["id_splits"]
-    wanted = asked_for(given, kind)[0]
+    wanted = Request.of(given, kind).ids
     if isinstance(wanted, np.ndarray):
         numbers = np.searchsorted(np.array(splits, kind), wanted, "right")
     else:  # Arrow's values sort in Python as they do here, and a table may have many blocks
-        starts = np.array(asked_for(strings(splits), kind)[0].to_pylist(), object)
+        starts = np.array(Request.of(splits, kind).ids.to_pylist(), object)
         numbers = np.searchsorted(starts, np.array(wanted.to_pylist(), object), "right")
     return np.unique(numbers).tolist() or [0]

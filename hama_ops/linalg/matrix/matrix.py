@@ -39,16 +39,18 @@ from hama_ops.linalg.matrix.protocols import Protocols
 from hama_ops.linalg.matrix.reading import read_grid
 from hama_ops.linalg.matrix.reblock import reblock, transpose
 from hama_ops.linalg.matrix.statistics import Statistics
+from hama_ops.linalg.matrix.tables import Tabular
 from hama_ops.parallel.column import positions
 from hama_ops.storage import Lineage
 
 
-class Matrix(Statistics, Protocols):
+class Matrix(Statistics, Tabular, Protocols):
     """A dense or sparse matrix, or a dense vector, in blocks on the workers. It never changes.
 
     Get one from a workspace, as with `ws.matrix` or `ws.read_matrix`. It follows NumPy and SciPy's
     sparse arrays: `@` is the product; `+ - * / // % **`, comparisons and ufuncs go entry by entry
-    and broadcast; `A[i, j]`, slices, lists of positions and masks select.
+    and broadcast; `A[i, j]`, slices, lists of positions and masks select, and `A.loc` does so
+    by label.
 
     An operation that gives a matrix is lazy, and is computed anew at each use unless you `persist`
     it. An operation that gives a number runs at once.

@@ -16,12 +16,12 @@ from hama_ops.engines.context import Context
 from hama_ops.engines.dag import scatter
 from hama_ops.engines.vertex import LOAD, Vertex, place_of
 from hama_ops.formats.packing import pack, unpack
-from hama_ops.linalg.matrix.blocks import Block
+from hama_ops.linalg.matrix.blocks import Block, assemble_or_zeros
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import BlockLayout, Shape, even_splits
 from hama_ops.parallel import shuffle
 from hama_ops.parallel.column import PartitionedColumn
-from hama_ops.parallel.ids import concatenate
+from hama_ops.parallel.ids import concatenate, inverse, to_arrow
 from hama_ops.parallel.shuffle import copy_of, owners_for
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.storage import Arrays, BlockRef, Lineage, Reading, Version
@@ -84,6 +84,30 @@ def load_grid(cluster: Cluster, reading: Reading) -> Grid:
         decode = partial(decode_block, layout.block_shape((i, j)))
         grid.set((i, j), saving.loader(reading, key, decode, layout.place((i, j))), _entries(ref))
     return grid
+
+
+def read_labels(reading: Reading) -> tuple[Any, Any]:
+    """Of the rows and of the columns, with no cluster."""
+    refs = map(reading.version.blocks.get, LABELS)
+    rows, columns = (ref and to_arrow(unpack("labels", reading.blocks.get(ref))) for ref in refs)
+    return rows, columns
+
+
+def read_rows(reading: Reading, positions: np.ndarray) -> Block:
+    """Some rows, from only the blocks that hold them, with no cluster."""
+    meta, refs = reading.version.meta, reading.version.blocks
+    layout = BlockLayout(tuple(meta["row_splits"]), tuple(meta["column_splits"]))
+    dtype, sparse = np.dtype(meta["dtype"]), meta["type"] == "sparse"
+    order = np.argsort(positions)
+    rising, parts = positions[order], []
+    ends = np.searchsorted(rising, layout.rows).tolist()
+    for i, j in layout.indices():
+        if ends[i] < ends[i + 1] and (ref := refs.get(f"{i}.{j}")):
+            block = decode_block(layout.block_shape((i, j)), reading.blocks.get(ref))
+            rows = block[rising[ends[i] : ends[i + 1]] - layout.rows[i]]
+            parts.append((rows, *(slice(0, n) for n in rows.shape), ends[i], layout.columns[j]))
+    whole = assemble_or_zeros(parts, (len(positions), meta["columns"]), dtype, sparse)
+    return whole[inverse(order)]
 
 
 def _load_labels(cluster: Cluster, reading: Reading, ref: BlockRef) -> Any:

@@ -1,0 +1,73 @@
+"""`hama get`, from a folder and from HBase."""
+
+import json
+
+import numpy as np
+import pytest
+
+import hama_ops as hama
+from hama_ops.jobs.lookup import look_up
+from hama_ops.storage import Blocks
+
+COUNT = 300
+SPELLINGS = {"integers": lambda k: 7 * k - 1000, "text": lambda k: f"é {k}"}
+
+
+@pytest.fixture
+def stored(place, ws, monkeypatch):
+    monkeypatch.setattr("hama_ops.graph.tables.stored.BLOCK_BYTES", 2000)
+    with hama.connect(store=place.store, locks=place.locks, scheduler=ws.client) as workspace:
+        yield workspace
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    keys, get = [], Blocks.get
+    monkeypatch.setattr(Blocks, "get", lambda self, ref: keys.append(ref.key) or get(self, ref))
+    return keys
+
+
+def save_star(workspace, ids):
+    """The first id is the hub. The rows of the table, by id."""
+    graph = workspace.graph([ids[0]] * (len(ids) - 1), ids[1:], partitions=3)
+    leaves = hama.components(graph.subgraph(ids[1:]))
+    version = hama.join(degree=hama.degrees(graph), leaf=leaves).save("star")
+    hub = {"id": ids[0], "degree": len(ids) - 1, "leaf": None}
+    return version, [hub, *({"id": id_, "degree": 1, "leaf": id_} for id_ in ids[1:])]
+
+
+@pytest.mark.parametrize("kind", SPELLINGS)
+def test_an_id_is_found_in_one_block(stored, reads, kind):
+    ids = list(map(SPELLINGS[kind], range(COUNT)))
+    version, rows = save_star(stored, ids)
+    assert len(version.blocks) > 3
+    assert version.format == 2
+    order = np.random.default_rng(0).permutation(COUNT)
+    found = look_up(stored.catalog, "star", [ids[k] for k in order])
+    assert (found.table.to_pylist(), found.missing) == ([rows[k] for k in order], [])
+    assert sorted(reads) == sorted(version.blocks)
+    for row in rows[::60]:
+        reads.clear()
+        assert look_up(stored.catalog, "star", [row["id"]]).table.to_pylist() == [row]
+        assert len(reads) == 1
+    assert stored.load("star").loc[ids[5], "leaf"] == ids[5]
+    assert len(reads) == 2
+
+
+def test_the_command(stored, place, cli, monkeypatch):
+    save_star(stored, [-5, 10, 2**62 + 1])
+    assert hama.degrees(stored.graph([1], [2])).save("whole").format == 1
+    stored.graph([1], [2]).save("graph")
+    monkeypatch.setattr("hama_ops.runtime.cluster.Cluster.__init__", None)
+    where = ["--store", place.store, *(["--locks", place.locks] if place.locks else [])]
+
+    status, out, _ = cli("get", "star", *where, "--", 2**62 + 1, -5)
+    cells = "id", "degree", "leaf", 2**62 + 1, 1, 2**62 + 1, -5, 2, "-"
+    assert (status, out.split()) == (0, list(map(str, cells)))
+
+    status, out, error = cli("get", "hama://star@1", "010", 10, "--json", *where)
+    assert (status, error) == (2, "hama: '010' is not in hama://star@1\n")
+    assert json.loads(out)["rows"] == [{"id": 10, "degree": 1, "leaf": 10}]
+    assert json.loads(out)["missing"] == ["010"]
+    assert "no rows to look up" in cli("get", "graph", 1, *where)[2]
+    assert "components" in cli("info", "star", *where)[1]
