@@ -84,8 +84,9 @@ class Hasher(pickle.Pickler):
         ):
             data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
             return [value.dtype, value.shape, _uncopied(data)]
-        if isinstance(value, pa.Array) and pa.types.is_large_string(value.type):
-            return [value.offset, len(value), *(_uncopied(b or b"") for b in value.buffers())]
+        if isinstance(value, pa.Array) and not (value.type.num_fields or hasattr(value, "indices")):
+            buffers = (_uncopied(buffer or b"") for buffer in value.buffers())
+            return [str(value.type), value.offset, len(value), *buffers]
         if isinstance(value, list | tuple):
             return list(value)
         if isinstance(value, dict):

@@ -12,7 +12,7 @@ from typing import Any
 from hama_ops.engines.dag import compute, persist_and_compute, scatter
 from hama_ops.engines.mapreduce.runs import Frame
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Persisted, place_of
+from hama_ops.engines.vertex import Persisted, Vertex, place_of
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.runtime.worker_memory import give_back_if_full
 
@@ -37,17 +37,21 @@ def ingest(
     """Keep `parse(piece.read())` for each piece, and fetch what `describe` says of that.
 
     A piece whose worker cannot see the file is read by the driver, one piece at a time, and sent.
+    One whose part is on a worker is read there.
     """
     threads = sum(worker.threads for worker in cluster.workers())
 
     rereading = _Rereading(pieces)
 
-    def send(number: int, piece: Any) -> Persisted:
+    def send(number: int, piece: Any) -> Vertex:
+        """Gives the vertex that reads it."""
+        if isinstance(part := piece.part, Vertex):
+            return Vertex(stage, _decode, parse, piece.decode, part, place=part.place)
         place = place_of(number % threads, threads)
-        return scatter(cluster, "piece", [piece], [place], partial(rereading.piece, number))[0]
+        [sent] = scatter(cluster, "piece", [piece], [place], partial(rereading.piece, number))
+        return Vertex(stage, _read, parse, sent, place=place)
 
-    def read(sent: list[Persisted]) -> tuple[list[Persisted], list[Any]]:
-        readers = pointwise(stage, partial(_read, parse), sent)
+    def read(readers: list[Vertex]) -> tuple[list[Persisted], list[Any]]:
         return persist_and_compute(
             cluster, readers, pointwise("describe", partial(_describe, describe), readers)
         )
@@ -59,7 +63,9 @@ def ingest(
         held, told = read(sent)
         unseen = [number for number, fact in enumerate(told) if fact is None]
         first = len(contents)
-        again = read([send(first + n, compute(cluster, [sent[n]])[0].loaded()) for n in unseen])
+        again = read(
+            [send(first + n, compute(cluster, sent[n].inputs)[0].loaded()) for n in unseen]
+        )
         for number, content, fact in zip(unseen, *again, strict=True):
             held[number], told[number] = content, fact
         contents += held
@@ -89,6 +95,10 @@ def _read(parse: Callable[[Any], Any], piece: Any) -> Any:
     content = piece.read()
     give_back_if_full()  # Arrow keeps what reading has freed: twice the content
     return parse(content)
+
+
+def _decode(parse: Callable[[Any], Any], decode: Callable[[Any], Any], part: Any) -> Any:
+    return parse(decode(part))
 
 
 def _describe(describe: Callable[[Any], Any], content: Any) -> Any:

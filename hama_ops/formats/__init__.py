@@ -4,11 +4,10 @@ Opening a file reads its header and settles how it is read. Its pieces are then 
 order and in any process.
 """
 
-from hama_ops.formats.columnar import is_frame
 from hama_ops.formats.graphs import open_graph
 from hama_ops.formats.matrices import open_matrix
-from hama_ops.formats.pieces import Edges, Entries, GraphFile, MatrixFile, Piece, Slab
-from hama_ops.formats.sources import as_path
+from hama_ops.formats.pieces import Edges, Entries, GraphFile, MatrixFile, Piece, Rows, Slab
+from hama_ops.formats.sources import as_paths
 from hama_ops.formats.writers import check_output, write_matrix, write_table
 
 __all__ = [
@@ -17,10 +16,10 @@ __all__ = [
     "GraphFile",
     "MatrixFile",
     "Piece",
+    "Rows",
     "Slab",
-    "as_path",
+    "as_paths",
     "check_output",
-    "is_frame",
     "open_graph",
     "open_matrix",
     "write_matrix",

@@ -39,13 +39,53 @@ def strings(items: Sequence[str]) -> pa.Array:
 
 
 def text(column: pa.Array | pa.ChunkedArray | np.ndarray) -> pa.Array:
-    """Any column as one array of large strings."""
+    """Any column as one array of large strings. UUIDs and bytes are written as DuckDB does."""
     if isinstance(column, np.ndarray):
         column = from_numpy(column)
-    column = column.cast(pa.large_string())
     if isinstance(column, pa.ChunkedArray):
-        return pa.concat_arrays([strings([]), *column.chunks])
-    return column
+        return pa.concat_arrays([strings([]), *map(text, column.chunks)])
+    if column.type == pa.uuid():
+        return _hyphenated(column)
+    if column.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(
+        column.type
+    ):
+        return _escaped(column.cast(pa.large_binary()))
+    return column.cast(pa.large_string())
+
+
+def _hyphenated(column: pa.Array) -> pa.Array:
+    digits = np.frombuffer(to_rows(column).tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    spelled = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    return _printed(column, np.arange(len(column) + 1) * 36, spelled)
+
+
+def _escaped(column: pa.Array) -> pa.Array:
+    """Printable ASCII stands for itself, but for the backslash. Any other byte is as in \\x0A."""
+    offsets, data = layout(column)
+    data = data[offsets[0] : offsets[-1]]
+    odd = (data < 32) | (data > 126) | (data == ord("\\"))
+    escapes = np.frombuffer(b"".join(b"\\x%02X" % byte for byte in range(256)), np.uint8)
+    spelled, used = escapes.reshape(256, 4)[data], np.repeat(odd, 4).reshape(-1, 4)
+    spelled[~odd, 0], used[:, 0] = data[~odd], True
+    ends = np.append(0, np.cumsum(1 + 3 * odd))
+    return _printed(column, ends[offsets - offsets[0]], spelled[used])
+
+
+def _printed(column: pa.Array, offsets: np.ndarray, data: np.ndarray) -> pa.Array:
+    valid = column.is_valid().buffers()[1] if column.null_count else None
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(data))]
+    return pa.Array.from_buffers(pa.large_string(), len(column), buffers)
+
+
+def to_rows(column: pa.Array) -> np.ndarray:
+    """A row of bytes for each item of a fixed width, such as a UUID or a decimal."""
+    column = getattr(column, "storage", column)
+    width, data = column.type.byte_width, np.frombuffer(column.buffers()[1] or b"", np.uint8)
+    return data[column.offset * width :][: len(column) * width].reshape(len(column), width)
+
+
+def from_rows(rows: np.ndarray, type: pa.DataType) -> pa.Array:
+    return pa.Array.from_buffers(type, len(rows), [None, pa.py_buffer(np.ascontiguousarray(rows))])
 
 
 def join(*parts: pa.Array | str) -> pa.Array:
@@ -55,8 +95,8 @@ def join(*parts: pa.Array | str) -> pa.Array:
 
 
 def layout(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets and the bytes of a string array."""
+    """The offsets and the bytes of an array of strings or of bytes."""
     _, offsets, data = column.buffers()
-    kind = np.int64 if pa.types.is_large_string(column.type) else np.int32
+    kind = np.int32 if column.type in (pa.string(), pa.binary()) else np.int64
     used = slice(column.offset, column.offset + len(column) + 1)
     return np.frombuffer(offsets, kind)[used], np.frombuffer(data or b"", np.uint8)

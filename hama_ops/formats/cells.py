@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,12 @@ import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import from_numpy, layout, text, to_numpy
+from hama_ops.formats.bad_rows import NONE, SHOWN, BadRows, interleaved
+from hama_ops.formats.conversion import is_list
+from hama_ops.formats.id_kinds import INTEGERS, as_kind, common_kind, kind_of_type
 from hama_ops.formats.sources import quoted
+
+T = TypeVar("T")
 
 # Text that a spreadsheet would run, after any apostrophes. Writers add one and readers take it off.
 FORMULA = r"'*(?:=|[-+@\t\r](?s:.*)[(|!])"
@@ -70,6 +75,29 @@ def _plain_integers(column: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | 
     return values
 
 
+class _Rejected(Exception):
+    """Carries a mask of the rows to skip, and the error of any one."""
+
+
+def without_bad_rows(skip: bool, decode: Callable[[Cells], T], cells: Cells) -> tuple[T, BadRows]:
+    """`decode` of the rows that it takes, if the others are to be skipped."""
+    bad, cells = cells.bad, replace(cells, skip=skip)
+    while True:
+        try:
+            return decode(cells), bad
+        except _Rejected as rejected:
+            mask, error = rejected.args
+            rows = np.flatnonzero(mask)
+            first = tuple(str(error(row)) for row in rows[:SHOWN].tolist())
+            bad, cells = interleaved(bad, BadRows(len(rows), first)), cells.without(mask)
+
+
+def counted(skip: bool, decode: Callable[[Cells], Any], cells: Cells) -> Any:
+    """The same for what has a `count` of the table's rows, and a place for the `bad` ones."""
+    content, bad = without_bad_rows(skip, decode, cells)
+    return replace(content, count=content.count + bad.count, bad=bad)
+
+
 @dataclass(frozen=True)
 class Cells:
     """Columns by their place in the file, and the error that names the line of a row."""
@@ -78,29 +106,59 @@ class Cells:
     error: Callable[[int, str], InputError]
     decimal: str | None = None
     keeps_strings: bool = False  # as in a frame, where "7" is no integer
+    skip: bool = False
+    bad: BadRows = NONE  # lines that could not be split, and were skipped
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    def without(self, mask: np.ndarray) -> Cells:
+        kept, rows = from_numpy(~mask), np.flatnonzero(~mask)
+        columns = {k: column.filter(kept) for k, column in self.columns.items()}
+        return replace(
+            self, columns=columns, error=lambda row, why: self.error(int(rows[row]), why)
+        )
+
     def refuse(self, bad: np.ndarray, k: int, fault: str) -> None:
-        """Raise for the first bad row, showing its cell in column `k`."""
+        """Raise for the first bad row, showing its cell in column `k`.
+
+        This is for rows that hold good data which we cannot read so. Those are never skipped.
+        """
         if bad.any():
-            row = int(bad.argmax())
-            value = self.columns[k][row].as_py()
-            if value in (None, ""):
-                raise self.error(row, f"column {k + 1} is empty{' or NaN' * self.keeps_strings}")
-            raise self.error(row, f"{quoted(str(value))} in column {k + 1} {fault}")
+            raise self._fault(k, fault, int(bad.argmax()))
+
+    def reject(self, bad: np.ndarray, k: int, fault: str) -> None:
+        """As `refuse`, for rows that may be skipped."""
+        if self.skip and bad.any():
+            raise _Rejected(bad, lambda row: self._fault(k, fault, row))
+        self.refuse(bad, k, fault)
+
+    def _fault(self, k: int, fault: str, row: int) -> InputError:
+        value = self.columns[k][row].as_py()
+        if value in (None, ""):
+            return self.error(row, f"column {k + 1} is empty{' or NaN' * self.keeps_strings}")
+        return self.error(row, f"{quoted(str(value))} in column {k + 1} {fault}")
 
     def _column(self, k: int) -> pa.ChunkedArray:
         column = self.columns[k]
         if column.null_count:
-            self.refuse(to_numpy(column.is_null()), k, "is empty")
+            self.reject(to_numpy(column.is_null()), k, "is empty")
+        return column.cast(pa.int64()) if pa.types.is_null(column.type) else column
+
+    def _filled(self, k: int) -> pa.ChunkedArray:
+        """A file's cell of text is missing if it is empty."""
+        column = self._column(k)
+        if _is_text(column) and not self.keeps_strings:
+            self.reject(to_numpy(pc.binary_length(column)) == 0, k, "is empty")
         return column
 
     def ids(self, *places: int) -> list[Any]:
-        """Columns of ids in one type: int64, uint64 or strings."""
+        """Columns of ids of one kind. Text that is all plain integers gives integers."""
         columns = [self._id_column(k) for k in places]
-        kept = self.keeps_strings and any(map(_is_text, columns))
+        kinds = {kind_of_type(column.type) or "" for column in columns}
+        if not kinds <= {"string", *INTEGERS}:
+            return [as_kind(column, common_kind(kinds)) for column in columns]
+        kept = self.keeps_strings and "string" in kinds
         for kind in () if kept else (pa.int64(), pa.uint64()):
             found = []
             for column in columns:
@@ -109,41 +167,44 @@ class Cells:
                 found.append(values)
             else:
                 return found
-        return [self.labels(k) for k in places]
+        return list(map(self._as_text, columns))
 
     def _id_column(self, k: int) -> pa.ChunkedArray:
-        """As integers, whole decimals or text."""
-        column = self._column(k)
-        if pa.types.is_floating(column.type):
+        column = self._filled(k)
+        if pa.types.is_floating(column.type):  # as pandas makes integers of which some are missing
             values = to_numpy(column)
-            exact = np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)
             fault = "is not an id; save ids as integers or strings"
+            self.reject(np.isnan(values), k, fault)
+            exact = np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)
             self.refuse(~exact | (values != np.floor(values)), k, fault)
             return column.cast(pa.int64())
-        try:
-            if pa.types.is_decimal(column.type):
-                return column.cast(pa.decimal256(76, 0))
-            return (
-                column
-                if pa.types.is_integer(column.type) or _is_text(column)
-                else column.cast(pa.large_string())
-            )
-        except pa.ArrowInvalid:
-            raise self.error(
-                0, f"the ids in column {k + 1} must be whole numbers or UTF-8"
-            ) from None
+        if not kind_of_type(column.type):  # objects of pandas, beyond its first rows
+            self.refuse(np.ones(len(column), bool), k, "is not an id")
+            return pa.chunked_array([], pa.int64())
+        return column
 
-    def labels(self, k: int) -> pa.Array:
-        column = text(self._id_column(k))
-        if not self.keeps_strings:
-            self.refuse(to_numpy(pc.binary_length(column)) == 0, k, "is empty")
+    def texts(self, k: int) -> pa.Array:
+        """A column of ids as text."""
+        return self._as_text(self._id_column(k))
+
+    def _as_text(self, ids: pa.ChunkedArray) -> pa.Array:
+        column = text(ids)
         if self.decimal and pc.any(pc.starts_with(column, "'")).as_py():
             return pc.replace_substring_regex(column, f"^'({FORMULA})", r"\1")
         return column
 
+    def labels(self, k: int, untyped: bool) -> pa.Array:
+        """As `ids`, but in Arrow, and a column that is declared as strings stays so."""
+        if not untyped and _is_text(self.columns[k]):
+            return self.texts(k)
+        [ids] = self.ids(k)
+        return from_numpy(ids) if isinstance(ids, np.ndarray) else ids
+
     def indices(self, k: int, first: int, size: int, what: str, hint: str = "") -> np.ndarray:
         """Indices that count from `first`, as indices from 0. A `hint` says they may be names."""
-        if (values := _plain_integers(self._column(k), pa.int64())) is None:
+        if (values := _plain_integers(self._filled(k), pa.int64())) is None:
+            if pa.types.is_floating(self.columns[k].type):
+                self.reject(np.isnan(to_numpy(self.columns[k])), k, "is not an integer")
             if hint:
                 self.refuse(_matches(text(self.columns[k]), "^0[0-9]"), k, f"starts with 0{hint}")
             values = self.integers(k)
@@ -189,7 +250,7 @@ class Cells:
 
     def weights(self, k: int) -> np.ndarray:
         values = self.reals(k)
-        self.refuse(np.isnan(values), k, NO_WEIGHT)
+        self.reject(np.isnan(values), k, NO_WEIGHT)
         return values
 
     def numbers(self, k: int) -> np.ndarray:
@@ -228,6 +289,20 @@ class Cells:
             values = [self.integers(k, np.int64 if signed else np.uint64) for k in places]
         return np.stack(values).T
 
+    def lists(self, k: int, length: int) -> np.ndarray:
+        """A column of lists of numbers, as rows."""
+        column = self._column(k)
+        fault = f"is not a list of {length:,} numbers"
+        if not is_list(column.type):
+            self.reject(np.ones(len(column), bool), k, fault)
+        self.reject(to_numpy(pc.list_value_length(column)) != length, k, fault)
+        items = pc.list_flatten(column)
+        if items.null_count:
+            gaps = to_numpy(items.is_null()).reshape(-1, length)
+            self.reject(np.count_nonzero(gaps, axis=1) > 0, k, fault)
+        items = items.cast(pa.float64()) if pa.types.is_decimal(items.type) else items
+        return to_numpy(items).reshape(-1, length)
+
     def _respelled(self, k: int, pattern: str = _REAL) -> pa.Array:
         """The column in the one spelling that Arrow and Python read."""
         column = pc.ascii_lower(pc.ascii_trim(text(self.columns[k]), " \t"))
@@ -241,7 +316,10 @@ class Cells:
             first = column.filter(from_numpy(bad))[0].as_py()
             comma = self.decimal == "." and re.fullmatch(r"[-+]?\d+,\d+(e[-+]?\d+)?", first)
             hint = "; if the comma is a decimal mark, set the decimal option to ','"
-            self.refuse(bad, k, "is not a number" + (hint if comma else ""))
+            fault = "is not a number" + (hint if comma else "")
+            if self.skip:  # such as 1,234.5: it is a number, and leaving it out would lose data
+                self.refuse(bad & _matches(column, f"^(?:{_COMPLEX}|{_LOCAL})$"), k, fault)
+            self.reject(bad, k, fault)
         return pc.replace_substring(column, "d", "e")
 
 

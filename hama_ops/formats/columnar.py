@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
 from hama_ops.formats import spans
 from hama_ops.formats.arrays import binaries, from_numpy, strings, text
 from hama_ops.formats.binary import read_columns
 from hama_ops.formats.cells import Cells
+from hama_ops.formats.conversion import index_levels, is_list, plain_type, regrouped, with_ranges
 from hama_ops.formats.pieces import Piece
 from hama_ops.formats.sources import Source, quoted, reported, title
 from hama_ops.formats.table import SAMPLE_ROWS, UNNAMED_INDEX, Table, is_numbering, is_numeric
+
+if TYPE_CHECKING:
+    from hama_ops.formats.frames import FrameReader
 
 FRAME = "the frame"
 
@@ -48,7 +52,7 @@ class RowGroups:
         with self.source.open() as stream:
             file = _parquet(stream)
             table = file.read_row_groups(self.groups, [*self.names.values()], use_threads=False)
-            table = _with_ranges(table, file.schema_arrow, file.metadata.num_rows, self.first_row)
+            table = with_ranges(table, file.schema_arrow, file.metadata.num_rows, self.first_row)
             columns = {k: _simplified(table[name]) for k, name in self.names.items()}
         return Cells(columns, functools.partial(_row_error, self.source.name, self.first_row))
 
@@ -63,37 +67,15 @@ def _parquet(stream: Any) -> Any:
     return parquet.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
 
 
-def _index(schema: pa.Schema, rows: int) -> dict[str, range | None]:
-    """The levels of pandas' index. One that counts has a range in place of a column."""
-    levels: dict[str, range | None] = {}
-    try:
-        for level in (schema.pandas_metadata or {}).get("index_columns", ()):
-            if isinstance(level, str):
-                levels[level] = None
-            elif level["name"] and level["name"] not in schema.names:
-                run = range(level["start"], level["stop"], level["step"])
-                levels |= {str(level["name"]): run} if len(run) == rows else {}
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"pandas' metadata lacks {error}") from None  # reported as damage
-    return levels
-
-
-def _with_ranges(table: pa.Table, schema: pa.Schema, rows: int, first_row: int = 0) -> pa.Table:
-    for name, run in _index(schema, rows).items():
-        if run is not None:
-            values = run.start + run.step * np.arange(first_row, first_row + len(table))
-            table = table.append_column(name, from_numpy(values))
-    return table
-
-
 def _simple_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return _simple_type(kind.value_type)
-    if kind in (pa.string(), pa.string_view()):
-        return pa.large_string()
-    if kind in (pa.binary(), pa.binary_view()):
-        return pa.large_binary()
-    return pa.float32() if kind == pa.float16() else kind
+    wider = {
+        pa.string(): pa.large_string(),
+        pa.binary(): pa.large_binary(),
+        pa.float16(): pa.float32(),
+    }
+    return next(
+        (wide for narrow, wide in wider.items() if plain_type(kind) == narrow), plain_type(kind)
+    )
 
 
 def _simplified(column: Any) -> Any:
@@ -105,6 +87,8 @@ def _table(fields: Sequence[str], index: Sequence[Any], first: Callable, **rest:
 
     @functools.cache
     def sample(k: int) -> list[str]:
+        if table.rows and is_list(table.type(k)):
+            return [str(length or "") for length in pc.list_value_length(first(k)).to_pylist()]
         readable = table.rows and (table.is_text(k) or is_numeric(table.type(k)))
         cells = text(first(k)).cast(pa.large_binary()).to_pylist() if readable else []
         return [spans.decode(cell or b"") for cell in cells]
@@ -124,7 +108,8 @@ def open_parquet(sources: list[Source]) -> tuple[Table, list[str]]:
             file = _parquet(stream)
             schema = file.schema_arrow
             groups = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
-            levels = _index(schema, sum(groups))
+            sizes = [file.metadata.row_group(k).total_byte_size for k in range(len(groups))]
+            levels = index_levels(schema, sum(groups))
         if source is sources[0]:
             index, pandas = list(levels), schema.pandas_metadata or {}
         if len(set(schema.names)) < len(schema.names) or not schema.names:
@@ -132,9 +117,11 @@ def open_parquet(sources: list[Source]) -> tuple[Table, list[str]]:
         counting = {name: pa.int64() for name, run in levels.items() if run is not None}
         schemas.append({column.name: _simple_type(column.type) for column in schema} | counting)
         start = first_row = taken = 0
+        has_lists = any(map(is_list, schema.types))
         for stop, count in enumerate(groups or [0], 1):
             taken += count
-            if taken * len(schema) * 16 >= spans.PIECE_BYTES or stop >= len(groups):
+            nbytes = max(taken * len(schema) * 16, has_lists * sum(sizes[start:stop]))
+            if nbytes >= spans.PIECE_BYTES or stop >= len(groups):
                 run = range(start, min(stop, len(groups)))
                 cuts.append(RowGroups(source, first_row, taken, run))
                 start, first_row, taken = stop, first_row + taken, 0
@@ -173,25 +160,19 @@ def open_parquet(sources: list[Source]) -> tuple[Table, list[str]]:
     return table, [column.get("field_name") for column in pandas.get("columns", ())]
 
 
-def _held(name: str, names: list[str], rows: int, column: Callable, **rest: Any) -> Table:
-    """Columns in the driver's memory, whose pieces carry their rows."""
-
-    def cells(columns: Sequence[int]) -> Iterator[Piece]:
-        step = max(1, spans.PIECE_BYTES // (8 * len(columns)))
-        for start in range(0, max(rows, 1), step):
-            runs = {k: _copy(column(k)[start : start + step]) for k in columns}
-            error = functools.partial(_row_error, name, start)
-            yield Piece(Cells(runs, error, keeps_strings=name == FRAME))
-
-    rest = {"summary": name, "type": lambda k: column(k).type, "index": (), **rest}
-    return _table(
-        names, first=lambda k: column(k)[:SAMPLE_ROWS], name=name, rows=rows, cells=cells, **rest
+def _cells(name: str, places: Sequence[int], first_row: int, table: pa.Table) -> Cells:
+    columns = dict(zip(places, map(_simplified, table.columns), strict=True))
+    return Cells(
+        columns, functools.partial(_row_error, name, first_row), keeps_strings=name == FRAME
     )
 
 
-def _copy(run: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A slice would be pickled with all of its array."""
-    return pa.chunked_array([pa.concat_arrays(run.chunks or [pa.nulls(0, run.type)])])
+def _in_turn(name: str, places: Sequence[int], parts: Iterable[tuple[Any, int]]) -> Iterator[Piece]:
+    """From tables, here or on the workers, with their numbers of rows."""
+    first_row = 0
+    for part, rows in parts:
+        yield Piece(part, functools.partial(_cells, name, places, first_row))
+        first_row += rows
 
 
 def open_arrays(source: Source) -> Table:
@@ -199,62 +180,56 @@ def open_arrays(source: Source) -> Table:
     names = list(arrays)
 
     @functools.cache
-    def column(k: int) -> pa.ChunkedArray:
+    def column(k: int) -> pa.Array:
         values = arrays[names[k]]
         with reported(source.name):  # NumPy's text may hold what is no character
             convert: Any = {"U": strings, "S": binaries}.get(values.dtype.kind)
-            return pa.chunked_array([convert(values.tolist()) if convert else from_numpy(values)])
-
-    # savez puts the arrays that have names in front of the others.
-    unplaced = range(names.index("arr_0")) if "arr_0" in names else ()
-    rows, summary = len(arrays[names[0]]), f"{source.name}: NumPy arrays"
-    return _held(source.name, names, rows, column, summary=summary, unplaced=unplaced)
-
-
-def is_dask_frame(value: Any) -> bool:
-    return hasattr(type(value), "map_partitions") and hasattr(type(value), "columns")
-
-
-def is_frame(value: Any) -> bool:
-    """A frame of pandas or Dask, or a table that Arrow can take, as those of Polars and DuckDB."""
-    kind = type(value)
-    exported = hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "iloc")
-    tabular = exported and hasattr(kind, "columns")
-    return tabular or is_dask_frame(value) or isinstance(value, pa.RecordBatchReader)
-
-
-def open_frame(frame: Any) -> Table:
-    frame = frame.compute() if is_dask_frame(frame) else frame
-    if not hasattr(frame, "iloc"):
-        arrow = pa.table(frame)
-        index = list(_index(arrow.schema, len(arrow)))
-        arrow = _with_ranges(arrow, arrow.schema, len(arrow))
-        column = functools.cache(lambda k: _simplified(arrow.column(k)))
-        kinds = list(map(_simple_type, arrow.schema.types))
-        return _held(
-            FRAME, arrow.column_names, len(arrow), column, index=index, type=kinds.__getitem__
-        )
-    # The index comes last, as it does in Parquet.
-    width, dtypes, names = frame.shape[1], list(frame.dtypes), list(map(str, frame.columns))
-    levels = [
-        "" if name is None or name in frame.columns else str(name) for name in frame.index.names
-    ]
-    counts = levels == [""] and frame.index.dtype.kind in "iu"
-
-    @functools.cache
-    def series(k: int) -> pa.ChunkedArray:
-        values = frame.iloc[:, k] if k < width else frame.index.get_level_values(k - width)
-        try:
-            found = pa.array(values)
-        except (pa.ArrowException, OverflowError, TypeError):  # mixed objects, or complex numbers
-            found = pa.array(
-                np.array([str(item) for item in values]), mask=np.asarray(values.isna())
+            return (
+                convert(values.tolist()).cast(pa.large_string()) if convert else from_numpy(values)
             )
-        return _simplified(pa.chunked_array([found]) if isinstance(found, pa.Array) else found)
 
-    def kind(k: int) -> pa.DataType:
-        plain = k < width and isinstance(dtypes[k], np.dtype) and dtypes[k].char in "?bBhHiIlLqQfd"
-        return pa.from_numpy_dtype(dtypes[k]) if plain else series(k).type
+    def cells(columns: Sequence[int]) -> Iterator[Piece]:
+        whole = pa.Table.from_arrays(list(map(column, columns)), [""] * len(columns))
+        tables = regrouped([whole], spans.PIECE_BYTES)
+        return _in_turn(source.name, columns, ((table, len(table)) for table in tables))
 
-    about = {"index": levels, "type": kind, "integer_names": frame.columns.dtype.kind in "iu"}
-    return _held(FRAME, names + levels * (not counts), len(frame), series, **about)
+    return _table(
+        names,
+        (),
+        lambda k: column(k)[:SAMPLE_ROWS],
+        name=source.name,
+        summary=f"{source.name}: NumPy arrays",
+        type=lambda k: column(k).type,
+        rows=len(arrays[names[0]]),
+        cells=cells,
+        # savez puts the arrays that have names in front of the others.
+        unplaced=range(names.index("arr_0")) if "arr_0" in names else (),
+    )
+
+
+def frame_table(frame: FrameReader) -> Table:
+    def cells(columns: Sequence[int]) -> Iterator[Piece]:
+        if frame.in_memory:  # the driver can make a lost piece again, so it needs no spare copy
+            parts: Any = ((part, len(part)) for part in frame.tables(columns, spans.PIECE_BYTES))
+        else:
+            parts = frame.partitions(columns, spans.PIECE_BYTES)
+        yield from _in_turn(FRAME, columns, parts)
+
+    def keep(columns: Sequence[int]) -> Table:
+        parts = list(frame.partitions(columns, spans.PIECE_BYTES))
+        rows = sum(rows for _, rows in parts)
+        return replace(table, rows=rows, cells=lambda _: _in_turn(FRAME, columns, parts), keep=None)
+
+    table = _table(
+        frame.names,
+        frame.index,
+        frame.head,
+        name=FRAME,
+        summary=FRAME,
+        type=functools.cache(lambda k: _simple_type(frame.type(k))),
+        rows=1 if frame.rows is None else frame.rows,
+        cells=cells,
+        integer_names=frame.integer_names,
+        keep=None if frame.in_memory else keep,
+    )
+    return table

@@ -38,6 +38,12 @@ def from_pandas(frame: Any, places: Sequence[int], names: Sequence[str]) -> pa.T
     return unpacked(pa.Table.from_arrays(list(map(to_column, series)), list(names)))
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return (
+        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    )
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """Without a dictionary or views, of which every slice would carry all the bytes."""
     if pa.types.is_dictionary(kind):

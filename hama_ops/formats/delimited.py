@@ -28,7 +28,7 @@ from hama_ops.formats.tokens import BLANKS, Dialect, Record, byte_offset, record
 
 
 def open_delimited(
-    sources: list[Source], options: Options, is_header: IsHeader, ids: Sequence[int]
+    sources: list[Source], options: Options, is_header: IsHeader, ids: Sequence[int], skip: bool
 ) -> Table:
     if not re.fullmatch(r"[!#-~]*", options.marks):
         raise sources[0].error("the comment option must be ASCII characters that start a comment")
@@ -58,7 +58,7 @@ def open_delimited(
     first = rows[above] if above < len(rows) else None
     spare = max(0, len(first.fields) - width) if first and separator != BLANKS else 0
     dialect = Dialect(
-        width, separator, options.marks, True, decimal, spare, wary, header, may_be_row
+        width, separator, options.marks, True, decimal, spare, wary, header, may_be_row, skip
     )
     comments = [record for record in comments if not first or record.line < first.line]
     if names is None and options.header is None and comments:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,10 @@ import pyarrow.compute as pc
 from hama_ops.errors import InputError
 from hama_ops.formats import spans
 from hama_ops.formats.arrays import from_numpy, join, to_numpy
+from hama_ops.formats.arrays import text as as_text
+from hama_ops.formats.bad_rows import skips
 from hama_ops.formats.binary import holds_columns, open_binary
-from hama_ops.formats.cells import NO_WEIGHT, Cells
+from hama_ops.formats.cells import NO_WEIGHT, Cells, counted, without_bad_rows
 from hama_ops.formats.columns import EDGE, assign, find, headless_ends, is_header
 from hama_ops.formats.headers import Options
 from hama_ops.formats.listing import resolve
@@ -37,6 +40,7 @@ from hama_ops.formats.spans import Lines, Text, decode
 from hama_ops.formats.table import Column, Table
 from hama_ops.formats.tables import files_of, open_table
 from hama_ops.formats.tokens import BLANKS, Dialect, byte_offset, head_records
+from hama_ops.kernels.repeats import require_rule
 
 ID_NAMES = ("id", "vertex", "node", "name")
 
@@ -50,11 +54,15 @@ def open_graph(
     vertices: PathLike | None = None,
     source: Column | None = None,
     target: Column | None = None,
+    bipartite: bool | Sequence[str] | None = None,
+    repeats: str | None = None,
+    on_bad_rows: str | None = None,
     **text_options: Any,
 ) -> GraphFile:
-    """Open a file, glob, folder, URL or frame as a graph. docs/formats.md describes the options."""
+    """Open paths or a `FrameReader` as a graph. docs/formats.md describes the options."""
     options = Options.among(text_options, open_graph, "a graph")
-    files, choices = files_of(given), (source, target, weight)
+    require_rule(repeats)
+    files, choices, skip = files_of(given), (source, target, weight), skips(on_bad_rows)
     ids, separator = headless_ends(choices), options.separator
     if any(file.ending == ".e" for file in files):
         files, ids = [file for file in files if file.ending not in (".v", ".properties")], []
@@ -65,6 +73,7 @@ def open_graph(
     if files and (opener := _sized_format(files[0], options.encoding)):
         what = "a graph of this format"
         unused = vars(options) | {"source": source, "target": target, "encoding": None}
+        unused |= {"bipartite": bipartite or None, "on_bad_rows": skip or None}
         named = None if isinstance(weight, bool) or str(weight) == "3" else weight
         refuse_options(only(files, what), what, weight=named, **unused)
         graph = opener(directed, weight is not False)
@@ -77,18 +86,23 @@ def open_graph(
             weighted=False,
         )
     else:
-        table = open_table(files or given, options, partial(is_header, EDGE, choices), ids)
-        graph, separator = _edge_list(table, directed, choices, len(files) == 1), table.separator
+        table = open_table(files or given, options, partial(is_header, EDGE, choices), ids, skip)
+        graph = _edge_list(table, directed, choices, len(files) == 1, bipartite, skip)
+        separator = table.separator
     if weight is not None and weight is not False and not graph.weighted:
         absent = f"weights were asked for, and {files[0].name if files else 'the frame'} holds none"
         raise InputError(graph.weight_question or absent)
-    notes = ["directed" if graph.directed else "undirected"] + ["unweighted"] * (not graph.weighted)
+    if repeats == "sum" and graph.weight_question:  # the sums would count the copies instead
+        raise InputError(graph.weight_question)
+    notes = ["directed" if graph.directed else "undirected"]
+    notes += ["unweighted"] * (not graph.weighted and repeats != "sum")
+    notes += [f"the {repeats} of repeats"] * bool(repeats)
     if vertices is not None:
         listed = resolve(vertices)
         shared = Options(encoding=options.encoding, comment=options.comment)
-        graph = _with_vertices(graph, listed, shared, separator)
+        graph = _with_vertices(graph, listed, shared, separator, skip)
         notes.append(f"vertices from {listed[0].name}")
-    return replace(graph, summary=", ".join([graph.summary, *notes]))
+    return replace(graph, repeats=repeats, summary=", ".join([graph.summary, *notes]))
 
 
 def _sized_format(file: Source, encoding: str | None) -> Callable[..., GraphFile] | None:
@@ -106,7 +120,12 @@ def _sized_format(file: Source, encoding: str | None) -> Callable[..., GraphFile
 
 
 def _edge_list(
-    table: Table, directed: bool | None, choices: Sequence[Any], whole: bool
+    table: Table,
+    directed: bool | None,
+    choices: Sequence[Any],
+    whole: bool,
+    bipartite: bool | Sequence[str] | None,
+    skip: bool,
 ) -> GraphFile:
     """`whole` says that the table is one file, which its comments then describe."""
     places, question = assign(table, EDGE, choices)
@@ -118,10 +137,13 @@ def _edge_list(
     spaces = [re.search(r"(?i)_id\((.+)\)|$", table.names[k]) for k in places[:2]]
     marks = [f"{space[1]}:" if space and space[1] else "" for space in spaces]
     marks = ["L", "R"] if konect and konect[1] == "bip" else marks * (marks[0] != marks[1])
+    if bipartite and (bipartite is not True or not marks):
+        marks = side_marks(bipartite, [table.label(k) if table.headed else "" for k in places[:2]])
     kinds = _direction_column(table) if directed is None else []
     if kinds and "directed" not in map(str.lower, table.sample(kinds[0])):
-        each = table.pieces(kinds, partial(_undirected_rows, kinds[0]))
-        if all(piece.read().all() for piece in each):
+        table = table.keep(places + kinds) if table.keep else table
+        look = partial(without_bad_rows, skip, partial(_all_undirected, kinds[0]))
+        if all(piece.read()[0] for piece in table.pieces(kinds, look)):
             directed, kinds = False, []
     if directed is None:
         snap_undirected = re.search(r"(?im)^#\s*undirected graph", comments)
@@ -134,15 +156,45 @@ def _edge_list(
     notes += [f"weights in {table.heading(k)}" for k in places[2:]]
     notes += [f"both ways where {table.heading(k)} says so" for k in kinds]
     notes += [f"bipartite with ids marked {' and '.join(marks)}"] * bool(marks)
+    read = partial(counted, skip, partial(_read_edges, places, marks, kinds))
     return GraphFile(
-        pieces=partial(table.pieces, places + kinds, partial(_read_edges, places, marks, kinds)),
+        pieces=partial(table.pieces, places + kinds, read),
         summary=f"{table.summary}; {', '.join(notes)}",
         entries=table.rows,
         promise=Promise(table.name, int(stated[1]), "edges", False) if stated and whole else None,
         directed=bool(directed),
         weighted=len(places) > 2,
         weight_question=question,
+        marks=marks,
     )
+
+
+def side_marks(bipartite: bool | Sequence[str], names: Sequence[str]) -> list[str]:
+    """What the ids of each side start with: the names that the option gives, or the columns'."""
+
+    def are_apart(names: Sequence[str]) -> bool:
+        one, other = (f"{name}:" for name in names)
+        return all(names) and not (one.startswith(other) or other.startswith(one))
+
+    if isinstance(bipartite, bool | np.bool_):
+        sides = names if are_apart(names) else ["source", "target"]
+    else:
+        sides = list(bipartite) if isinstance(bipartite, list | tuple) else []
+        if list(map(type, sides)) != [str, str] or not are_apart(sides):
+            raise InputError(f"bipartite must be True, False or two names, not {bipartite!r}")
+    return [f"{side}:" for side in sides]
+
+
+def lone_vertices(weighted: bool, marks: Sequence[str], ids: Any) -> Edges:
+    """Vertices that need no edge. Those of a bipartite graph must name their side."""
+    if marks and len(ids):
+        placed = pc.or_(*(pc.starts_with(as_text(ids), mark) for mark in marks))
+        for stray in as_text(ids).filter(pc.invert(placed))[:1].to_pylist():
+            spelled = " or ".join(quoted(mark + stray) for mark in marks)
+            raise InputError(
+                f"the graph is bipartite, so list the vertex {quoted(stray)} as {spelled}"
+            )
+    return Edges(ids[:0], ids[:0], np.empty(0) if weighted else None, ids, 0)
 
 
 def _direction_column(table: Table) -> list[int]:
@@ -154,8 +206,12 @@ def _direction_column(table: Table) -> list[int]:
     return [k] if k is not None and ("undirected" in cells or cells == {"directed"}) else []
 
 
+def _all_undirected(k: int, cells: Cells) -> bool:
+    return bool(_undirected_rows(k, cells).all())
+
+
 def _undirected_rows(k: int, cells: Cells) -> np.ndarray:
-    kinds = pc.ascii_lower(cells.labels(k))
+    kinds = pc.ascii_lower(cells.texts(k))
     known = to_numpy(pc.match_substring_regex(kinds, "^((un)?directed|mutual)$"))
     cells.refuse(~known, k, "is neither Directed nor Undirected; set the directed option")
     return ~to_numpy(pc.starts_with(kinds, "d"))
@@ -163,7 +219,7 @@ def _undirected_rows(k: int, cells: Cells) -> np.ndarray:
 
 def _read_edges(places: list[int], marks: list[str], kinds: list[int], cells: Cells) -> Edges:
     if marks:
-        sources, targets = map(join, marks, map(cells.labels, places))
+        sources, targets = map(join, marks, map(cells.texts, places))
     else:
         sources, targets = cells.ids(*places[:2])
     weights = cells.weights(places[2]) if places[2:] else None
@@ -171,10 +227,13 @@ def _read_edges(places: list[int], marks: list[str], kinds: list[int], cells: Ce
         ends = [
             from_numpy(end) if isinstance(end, np.ndarray) else end for end in (sources, targets)
         ]
-        back = _undirected_rows(kinds[0], cells) & to_numpy(pc.not_equal(*ends))
-        both = [pa.concat_arrays([a, b.filter(from_numpy(back))]) for a, b in (ends, ends[::-1])]
+        back = _undirected_rows(kinds[0], cells) & to_numpy(pc.not_equal(*map(as_text, ends)))
+        arcs = np.flatnonzero(np.column_stack([np.ones(len(back), bool), back]))
+        rows, turned = np.divmod(arcs, 2)
+        listed = pa.concat_arrays(ends)
+        both = [listed.take(from_numpy(rows + len(back) * side)) for side in (turned, 1 - turned)]
         sources, targets = map(to_numpy, both) if isinstance(sources, np.ndarray) else both
-        weights = None if weights is None else np.append(weights, weights[back])
+        weights = None if weights is None else weights[rows]
     return Edges(sources, targets, weights, None, len(cells))
 
 
@@ -221,29 +280,27 @@ def _read_vertex_weights(places: list[int], cells: Cells) -> tuple[Any, np.ndarr
 
 
 def _with_vertices(
-    graph: GraphFile, files: list[Source], options: Options, separator: str | None
+    graph: GraphFile, files: list[Source], options: Options, separator: str | None, skip: bool
 ) -> GraphFile:
-    table = open_table(files, options, _names_vertices)
+    table = open_table(files, options, _names_vertices, skip=skip)
     if table.separator == BLANKS != separator and not table.has_numbers(0):
         # Names may hold spaces here, as they may among the edges.
-        table = open_table(files, replace(options, separator=separator or "\t"), _names_vertices)
+        spaced = replace(options, separator=separator or "\t")
+        table = open_table(files, spaced, _names_vertices, skip=skip)
     k = find(table.names, ID_NAMES)
     k = _listed_columns(table)[0] if k is None else k
     table.require_ids([k])
-    read = partial(_read_vertices, k, graph.weighted)
+    read = partial(_read_vertices, k, graph.weighted, graph.marks, skip)
     return replace(graph, pieces=lambda: chain(table.pieces([k], read), graph.pieces()))
 
 
-def _no_edges(ids: np.ndarray | pa.Array, weighted: bool) -> Edges:
-    return Edges(ids[:0], ids[:0], np.empty(0) if weighted else None, ids, 0)
-
-
-def _read_vertices(k: int, weighted: bool, cells: Cells) -> Edges:
-    return _no_edges(cells.ids(k)[0], weighted)
+def _read_vertices(k: int, weighted: bool, marks: Sequence[str], skip: bool, cells: Cells) -> Edges:
+    [ids], bad = without_bad_rows(skip, methodcaller("ids", k), cells)
+    return replace(lone_vertices(weighted, marks, ids), bad=bad)
 
 
 def _read_range(weighted: bool, ids: range) -> Edges:
-    return _no_edges(np.arange(ids.start, ids.stop, dtype=np.int64), weighted)
+    return lone_vertices(weighted, (), np.arange(ids.start, ids.stop, dtype=np.int64))
 
 
 def _numbered(pieces: Callable, first: int, count: int, weighted: bool, **about: Any) -> GraphFile:

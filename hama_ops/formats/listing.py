@@ -8,13 +8,14 @@ import glob
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from hama_ops.engines.origin import on_open
 from hama_ops.errors import InputError
-from hama_ops.formats.sources import PathLike, Source, file_system, is_url, reported, shown
+from hama_ops.formats.sources import Paths, Source, as_paths, file_system, is_url, reported, shown
 from hama_ops.storage.scratch import scratch_folder
 
 # Spark and Hadoop leave _SUCCESS, _temporary/ and .crc files, but _day=1/ is a partition.
@@ -31,9 +32,18 @@ _TABLE_FORMATS = {
 }
 
 
-def resolve(path: PathLike) -> list[Source]:
-    """The files that a path, glob, folder or URL stands for: part-2 comes before part-10."""
-    given = os.fspath(path).removeprefix("file://")
+def resolve(paths: Paths) -> list[Source]:
+    """The files that each path, glob, folder or URL stands for: part-2 comes before part-10."""
+    sources = [
+        source for path in as_paths(paths) for source in _listed(path.removeprefix("file://"))
+    ]
+    [(location, count)] = Counter(source.location for source in sources).most_common(1)
+    if count > 1:
+        raise InputError(f"{shown(location)} is named twice, and its rows would count twice")
+    return [source for source in sources if source.size] or sources[:1]
+
+
+def _listed(given: str) -> list[Source]:
     with reported(given):
         web = given.startswith(("http://", "https://"))
         files = {} if web else _files(given if is_url(given) else os.path.expanduser(given))
@@ -43,14 +53,13 @@ def resolve(path: PathLike) -> list[Source]:
             return [Source.at(_download(given), given)]
     if not files:
         raise InputError(f"cannot read {shown(given)}: there is no data file in it or matching it")
-    sources = [
+    return [
         replace(
             Source.at(name if is_url(name) else os.path.abspath(name), name),
             partition=partition(files[name], hive_keys(files[name])),
         )
         for name in sorted(files, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
     ]
-    return [source for source in sources if source.size] or sources[:1]
 
 
 def _walk(folder: str) -> Iterator[str]:

@@ -1,20 +1,19 @@
-"""Opening a matrix, and the two ways in which a table holds one."""
+"""Opening a matrix, how a table holds one, and tables of entries."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
-from hama_ops.formats.arrays import strings, text
+from hama_ops.formats.bad_rows import skips
 from hama_ops.formats.binary import open_binary
-from hama_ops.formats.cells import Cells, are_years, is_number, is_plain
+from hama_ops.formats.cells import Cells, counted, is_number, is_plain, without_bad_rows
 from hama_ops.formats.columnar import FRAME
 from hama_ops.formats.columns import (
     ENTRY,
@@ -25,19 +24,22 @@ from hama_ops.formats.columns import (
     key,
     usual_pairs,
 )
+from hama_ops.formats.conversion import is_list
+from hama_ops.formats.dense import LABELS, label_index, list_columns, open_columns, open_lists
 from hama_ops.formats.headers import Options
+from hama_ops.formats.id_kinds import kind_of_type
 from hama_ops.formats.market import is_market, open_market
-from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, Piece, Slab, describe, most_rows
-from hama_ops.formats.sources import only, refuse_options
+from hama_ops.formats.pieces import MAX_SIDE, Entries, MatrixFile, most_rows
+from hama_ops.formats.sources import Source, only, refuse_options
 from hama_ops.formats.spans import Text
-from hama_ops.formats.table import Column, Table
+from hama_ops.formats.table import Column, Table, is_numeric
 from hama_ops.formats.tables import files_of, open_table
+from hama_ops.kernels.repeats import require_rule
 
-_LABELS = ("id", "index", "row", "label", "name")
-_TOTALS = ("total", "totals", "grandtotal", "sum")
 _LAYOUTS = ("dense", "entries", "labels")
 # These place an entry, but also head two features, so they do not settle the layout.
 _RATED = (["user"], ["item", "movie", "product"])
+_THINGS = [*_RATED[0], *_RATED[1], "customer", "account", "device"]
 
 
 def open_matrix(
@@ -50,58 +52,81 @@ def open_matrix(
     value: Column | bool | None = None,
     base: int | None = None,
     array: str | None = None,
+    repeats: str | None = None,
+    on_bad_rows: str | None = None,
     **text_options: Any,
 ) -> MatrixFile:
-    """Open a file, glob, folder, URL or frame as a matrix. docs/formats.md describes the options.
-
-    Dense text is counted here, in one pass, so that each piece knows its place.
-    """
+    """Open paths or a `FrameReader` as a matrix. docs/formats.md describes the options."""
     options = Options.among(text_options, open_matrix, "a matrix")
-    files, choices = files_of(given), (row, column, value)
+    require_rule(repeats)
+    files, choices, skip = files_of(given), (row, column, value), skips(on_bad_rows)
     for_entries = {"row": row, "column": column, "value": value}
-    for_tables = {"layout": layout, "base": base, **for_entries, **vars(options)}
-    kind = files[0].kind if files else None
-    if kind in ("npy", "zip", "mat"):
-        refuse_options(only(files, "a file of arrays"), "a file of arrays", **for_tables)
-        return open_binary(files[0], array)
-    if kind == "text" and is_market(content := Text(files[0], for_tables.pop("encoding"))):
-        refuse_options(only(files, "Matrix Market"), "Matrix Market", array=array, **for_tables)
-        return open_market(content)
+    for_tables = {"layout": layout, "base": base, "on_bad_rows": skip or None, **for_entries}
+    if files and (file := _open_array(files, array, for_tables | vars(options))):
+        if not file.sparse:
+            refuse_options(files[0], "a dense array", repeats=repeats)
+        return replace(file, repeats=repeats)
     names_entries = partial(is_header, ENTRY, choices)
-    table = open_table(files or given, options, names_entries, headless_ends(choices))
+    table = open_table(files or given, options, names_entries, headless_ends(choices), skip)
     if options.header is None and table.separator and not any(table.names) and table.sample(0):
         corner = table.sample(0)[0].lower()  # of a header such as `id,0,1` or `,2023,2024`
         if corner in ("id", "index") or not (corner or table.has_numbers(0)):
-            table = open_table(files, replace(options, header=True), names_entries)
+            table = open_table(files, replace(options, header=True), names_entries, skip=skip)
     refuse_options(table, "a table", array=array)
     if layout not in (None, *_LAYOUTS):
         raise table.error(f"the layout option must be one of {', '.join(_LAYOUTS)}")
     if base not in (None, 0, 1):
         raise table.error("the base option must be 0 or 1")
+    if not isinstance(value, bool) and _holds_lists(table, layout, column, value):
+        refuse_options(table, "a column of lists", base=base, column=column, repeats=repeats)
+        return open_lists(table, row, value, skip)
     if table.width == 1 and table.separator and table.rows and not table.has_numbers(0):
         raise table.error("there is one column, and no number in it; set the separator option")
     if table.width == 1 and layout != "dense":
         refuse_options(table, "a single column", layout=layout, **for_entries)
     asked = layout is not None or choices != (None, None, None)
-    if layout != "dense" and (asked or not _is_dense(table, base is not None)):
-        return _entries(table, choices, layout == "labels", base)
-    refuse_options(table, "a dense table", base=base, **for_entries)
-    file = _dense(table, options.header)
-    if layout is None and kind == "text":
-        _refuse_totals(table, file)
-    return file
+    if layout != "dense" and (asked or not _is_dense(table, (base, repeats) != (None, None))):
+        return replace(_entries(table, choices, layout, base, skip), repeats=repeats)
+    refuse_options(table, "a dense table", base=base, repeats=repeats, **for_entries)
+    return open_columns(table, options.header is not None, layout is not None, skip)
+
+
+def _open_array(
+    files: list[Source], array: str | None, unused: dict[str, Any]
+) -> MatrixFile | None:
+    """A file that is no table."""
+    if files[0].kind in ("npy", "zip", "mat"):
+        refuse_options(only(files, "a file of arrays"), "a file of arrays", **unused)
+        return open_binary(files[0], array)
+    if files[0].kind == "text" and is_market(content := Text(files[0], unused.pop("encoding"))):
+        refuse_options(only(files, "Matrix Market"), "Matrix Market", array=array, **unused)
+        return open_market(content)
+    return None
+
+
+def _holds_lists(
+    table: Table, layout: str | None, column: Column | None, value: Column | None
+) -> bool:
+    """Whether its rows are a column's lists. Entries may have such a column beside them."""
+    if layout not in (None, "dense") or table.separator:
+        return False
+    if value is not None:
+        return is_list(table.type(table.column(value, "value")) or pa.null())
+    return (
+        column is None and bool(list_columns(table)) and not usual_pairs(table.names, ENTRY.pairs)
+    )
 
 
 def _is_dense(table: Table, has_base: bool) -> bool:
-    """A base settles only what could be either."""
+    """An option of entries, such as a base, settles only what could be either."""
     names, data = table.names, table.data
     if len(data) > 20:
         return True
     lettered = {"h", "k"} & set(map(key, names))  # beside which i and j are no indices
     if usual_pairs(names, ENTRY.pairs, affixed=len(data) == 3) and not lettered:
         return False
-    three = len(data) == 3 and _label_index(table) is None
-    if three and not table.unplaced and table.sample(data[1]) and not table.has_numbers(data[1]):
+    three = len(data) == 3 and label_index(table) is None
+    if three and not table.unplaced and _holds_words(table, data[1]):
         return False
     keyed = sum(is_id(names[k]) for k in data) > 1 or usual_pairs(names, [_RATED], affixed=False)
     numbered = any(names) and not table.headed  # as an array's columns are
@@ -116,6 +141,12 @@ def _is_dense(table: Table, has_base: bool) -> bool:
     )
 
 
+def _holds_words(table: Table, k: int) -> bool:
+    if table.is_text(k):
+        return bool(table.sample(k)) and not table.has_numbers(k)
+    return bool(kind_of_type(table.type(k))) and not table.has_numbers(k)
+
+
 def _may_be_entries(table: Table, has_base: bool) -> bool:
     """Whether three columns start with indices. Up to three rows of integers are a small matrix."""
     if table.unplaced:
@@ -123,169 +154,74 @@ def _may_be_entries(table: Table, has_base: bool) -> bool:
     first, second, third = table.data
     for k in [second] + [first] * table.has_numbers(first):
         whole = table.is_text(k) or pa.types.is_integer(table.type(k))
-        if not (whole and all(is_plain(cell) and cell[0] != "-" for cell in table.sample(k))):
+        cells = filter(None, table.sample(k))
+        if not (whole and all(is_plain(cell) and cell[0] != "-" for cell in cells)):
             return False
     small = max(table.rows, len(table.sample(third))) <= 3 and all(
         map(is_plain, table.sample(third))
     )
-    return key(table.names[first]) not in _LABELS and (has_base or not small)
+    return key(table.names[first]) not in LABELS and (has_base or not small)
 
 
-def _label_index(table: Table) -> int | None:
-    """An index of one level labels the rows if it is text, or numbers with a name."""
-    if len(index := table.index) != 1:
-        return None
-    k = index[0]
-    if (kind := table.type(k)) is None:
-        return None if table.has_numbers(k) else k
-    return k if table.is_text(k) or (table.names[k] and pa.types.is_integer(kind)) else None
-
-
-def _label_column(table: Table) -> int | None:
-    def is_words(k: int) -> bool:
-        return table.is_text(k) and not table.has_numbers(k)
-
-    names, data = table.names, table.data
-    if len(data) > 1 and _label_index(table) is None:
-        ids = [k for k in data if is_id(names[k])]
-        if key(names[data[0]]) in _LABELS or ids == data[:1] or is_words(data[0]):
-            return data[0]
-        for k in data:
-            if names[k].lower() in _LABELS and is_words(k):
-                return k
-    return table.index[0] if table.separator and len(table.index) == 1 else _label_index(table)
-
-
-def _refuse_totals(table: Table, file: MatrixFile) -> None:
-    """A spreadsheet's sums would pass for one more row or column."""
-    for side, labels in (("row", file.row_labels), ("column", file.column_labels)):
-        if labels and key(last := labels[-1].as_py()) in _TOTALS:
-            raise table.error(
-                f"the last {side} is named {last!r}; remove it or, if it belongs to the matrix, "
-                "set the layout option to dense"
-            )
-
-
-def _dense(table: Table, header: bool | int | None) -> MatrixFile:
-    if table.separator and not table.sample(0):
-        raise table.error("the file holds no rows of numbers")
-    label = _label_column(table)
-    places = [
-        k for k in table.data if k != label and (k not in table.unplaced or table.has_numbers(k))
-    ]
-    table.require_numbers(places)
-    labels, counts = None, []
-    if label is not None:
-        table.require_ids([label])
-        found = [piece.read() for piece in table.pieces([label], partial(_labels, table, label))]
-        labels, counts = pa.concat_arrays(found), list(map(len, found))
-        repeats = labels.null_count or len(pc.unique(labels)) < len(labels)
-        if repeats and label in table.data:
-            raise table.question(
-                f"{table.heading(label)} would label the rows, but holds a label that repeats",
-                "drop or rename it or, for (row, column, value) entries, set the layout option",
-            )
-        counting = any(labels.equals(text(np.arange(len(labels)) + first)) for first in (0, 1))
-        if repeats or (counting and table.separator and not table.names[label]):
-            labels = None  # the row numbers of pandas or R
-    elif table.separator:
-        counts = [piece.read() for piece in table.pieces([0], len)]
-    height = sum(counts) if table.separator else table.rows
-    if header is None and table.separator and not any(table.names):
-        _refuse_numbered_columns(table, places, height)
-    shape = (height,) if len(places) == 1 else (height, len(places))
-
-    def pieces() -> Iterator[Piece]:
-        start = 0
-        for number, piece in enumerate(table.cells(places)):
-            yield piece.then(partial(_slabs, places, start))
-            start += counts[number] if table.separator else len(piece.part)
-
-    named = labels is not None and any(table.names) and len(places) > 1
-    note = "" if label is None or labels is None else f", rows labelled by {table.heading(label)}"
-    return MatrixFile(
-        pieces=pieces,
-        summary=f"{table.summary}; dense, {describe(shape)}{note}",
-        entries=height * len(places),
-        shape=shape,
-        sparse=False,
-        dtype=None,
-        row_labels=labels,
-        column_labels=strings([table.label(k) for k in places]) if named else None,
-        columns=places,
+def _entries(
+    table: Table, choices: Sequence[Any], layout: str | None, base: int | None, skip: bool
+) -> MatrixFile:
+    usual = usual_pairs(table.names, ENTRY.pairs)
+    places, question = assign(
+        table, replace(ENTRY, pairs=[*ENTRY.pairs, *[_RATED] * (not usual)]), choices
     )
-
-
-def _labels(table: Table, k: int, cells: Cells) -> pa.Array:
-    """An index with a gap is no error, since it can be left out."""
-    gaps = k not in table.data and cells.columns[k].null_count
-    return text(cells.columns[k]) if gaps else cells.labels(k)
-
-
-def _refuse_numbered_columns(table: Table, places: list[int], height: int) -> None:
-    """A header may be years, whole numbers that rise above reals, or pandas' 0,1,2."""
-    top, *rest = zip(*map(table.sample, places), strict=True)
-    if table.width == 1 or not rest or not all(map(is_plain, top)):
-        return
-    numbers = list(map(int, top))
-    reals = all("." in cell or "e" in cell for row in rest for cell in row)
-    if (
-        (reals and len(top) > 1 and numbers == sorted(set(numbers)))
-        or (numbers == list(range(table.width)) and height - 1 == table.width)
-        or (are_years(top) and not all(map(are_years, rest)))
-    ):
-        raise table.error(
-            "the first row may be the columns' names or values; set the header option to true or "
-            "false"
-        )
-
-
-def _slabs(places: Sequence[int], start: int, cells: Cells) -> list[Slab]:
-    return [Slab(cells.block(places), len(cells), start, 0)] if len(cells) else []
-
-
-def _entries(table: Table, choices: Sequence[Any], labelled: bool, base: int | None) -> MatrixFile:
-    rated = [] if usual_pairs(table.names, ENTRY.pairs) else [_RATED]
-    places, question = assign(table, replace(ENTRY, pairs=[*ENTRY.pairs, *rated]), choices)
     if question:
         raise InputError(question)
     row, column, *rest = places
     table.require_numbers(rest)
     table.require_ids(places[:2])
-    labelled = labelled or any(
-        table.type(k) in (pa.large_string(), pa.large_binary()) for k in places[:2]
-    )
-    labelled = labelled or any(_is_label(cell) for k in places[:2] for cell in table.sample(k))
+    labelled = layout == "labels" or any(_holds_labels(table, k) for k in places[:2])
     if labelled:
         refuse_options(table, "labelled entries", base=base)
-    elif base is None:
-        base = _zero_base(table, places[:2])
-    how = "labels" if labelled else f"indices from {base}"
+    else:
+        table = table.keep(places) if table.keep else table  # the limits depend on its length
+        names = [table.names[k] for k in places[:2] if (row, column) not in usual]
+        keyed = layout is None and any(is_id(name) or key(name) in _THINGS for name in names)
+        base = _zero_base(table, places, keyed, skip) if base is None else base
+    how = "labels" if base is None else f"indices from {base}"
     values = f"values in {table.heading(rest[0])}" if rest else "every value 1"
+    untyped = [table.type(k) is None for k in places[:2]]
+    read = partial(_read_entries, places, untyped, base, table.rows)
     return MatrixFile(
-        pieces=partial(table.pieces, places, partial(_read_entries, places, base, table.rows)),
+        pieces=partial(table.pieces, places, partial(counted, skip, read)),
         summary=f"{table.summary}; entries at {table.heading(row)} and {table.heading(column)} "
         f"({how}), {values}",
         entries=table.rows,
         shape=None,
         sparse=True,
         dtype=None,
-        labelled=labelled,
+        labelled=base is None,
     )
 
 
-def _is_label(cell: str) -> bool:
-    return bool(cell) and (not is_number(cell) or (cell[0] == "0" and cell[1:2].isdigit()))
+def _holds_labels(table: Table, k: int) -> bool:
+    if (kind := table.type(k)) is not None:
+        return not (is_numeric(kind) or pa.types.is_null(kind))
+    return any(
+        cell and (not is_number(cell) or (cell[0] == "0" and cell[1:2].isdigit()))
+        for cell in table.sample(k)
+    )
 
 
-def _zero_base(table: Table, places: list[int]) -> int:
-    """Indices count from 0 if one of them is 0. Otherwise only the user knows."""
-    if any("0" in table.sample(k) for k in places):
+def _zero_base(table: Table, places: list[int], keyed: bool, skip: bool) -> int | None:
+    """Indices count from 0 if one of them is 0. If none is, columns that are named as ids hold
+    labels, and of others only the user knows."""
+    if table.separator and any("0" in table.sample(k) for k in places[:2]):
         return 0
-    for piece in table.pieces(places, partial(_read_entries, places, 0, table.rows)):
-        entries = piece.read()
-        if not (entries.rows.all() and entries.columns.all()):
+    look = partial(without_bad_rows, skip, partial(_has_zero, places[:2], table.rows))
+    try:
+        if any(piece.read()[0] for piece in table.pieces(places[:2], look)):
             return 0
+    except InputError:
+        if not keyed:  # else they are no indices, and reading them as labels finds any other fault
+            raise
+    if keyed:
+        return None
     if not table.sample(places[0]):
         raise table.error("the file holds no entries, so the matrix has no size")
     raise table.error(
@@ -294,14 +230,22 @@ def _zero_base(table: Table, places: list[int]) -> int:
     )
 
 
-def _read_entries(places: list[int], base: int | None, entries: int, cells: Cells) -> Entries:
+def _has_zero(places: list[int], entries: int, cells: Cells) -> bool:
+    return not all(indices.all() for indices in _indices(places, 0, entries, cells))
+
+
+def _indices(places: list[int], base: int, entries: int, cells: Cells) -> list[np.ndarray]:
     hint = "; if these are names and not indices, set the layout option to labels"
-    ends: list[Any] = [
-        cells.labels(k) if base is None else cells.indices(k, base, limit, what, hint)
-        for k, what, limit in (
-            (places[0], "row", most_rows(entries)),
-            (places[1], "column", MAX_SIDE),
-        )
-    ]
+    sides = (places[0], "row", most_rows(entries)), (places[1], "column", MAX_SIDE)
+    return [cells.indices(k, base, limit, what, hint) for k, what, limit in sides]
+
+
+def _read_entries(
+    places: list[int], untyped: list[bool], base: int | None, entries: int, cells: Cells
+) -> Entries:
+    if base is None:
+        rows, columns = map(cells.labels, places, untyped)
+    else:
+        rows, columns = _indices(places, base, entries, cells)
     values = cells.numbers(places[2]) if places[2:] else np.ones(len(cells))
-    return Entries(ends[0], ends[1], values, len(cells))
+    return Entries(rows, columns, values, len(cells))

@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
+from hama_ops.formats.bad_rows import NONE, BadRows, in_turn
+from hama_ops.settings import log
+
+if TYPE_CHECKING:
+    from hama_ops.formats.dense import DenseTable
 
 MAX_SIDE = 2**31 - 1  # rows, columns or vertices that a header or an index may claim
 # Every row or vertex takes memory, even if it is empty. A few bytes must not ask for billions.
@@ -25,13 +31,27 @@ class Entries:
     """Entries of a sparse matrix, with symmetry written out and repeats left in.
 
     `rows` and `columns` are int64 indices from 0 (the columns of a vector are all 0), or
-    `large_string` arrays in every piece of a file that is `labelled`. `count` is for `check`.
+    Arrow arrays of ids in every piece of a file that is `labelled`. `count` is for `check`.
     """
 
     rows: Any
     columns: Any
     values: np.ndarray
     count: int
+    bad: BadRows = NONE
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The next rows of a dense table, and their labels if it has a column of those with no gap."""
+
+    values: np.ndarray
+    labels: pa.Array | None
+    count: int
+    bad: BadRows = NONE
+
+    def __sizeof__(self) -> int:
+        return self.values.nbytes + (0 if self.labels is None else self.labels.nbytes)
 
 
 @dataclass(frozen=True)
@@ -51,8 +71,8 @@ class Slab:
 class Edges:
     """Edges as written, and `vertices` that exist even without an edge.
 
-    The ids of one piece share a type: int64 or uint64 if all are plainly written and fit, else
-    `large_string`. Weights are float64, never NaN, and present if the file is `weighted`.
+    The ids of one piece share a kind. Text gives int64 or uint64 if all are plainly written and
+    fit. Weights are float64, never NaN, and present if the file is `weighted`.
     """
 
     sources: Any
@@ -60,6 +80,7 @@ class Edges:
     weights: np.ndarray | None
     vertices: Any
     count: int
+    bad: BadRows = NONE
 
 
 @runtime_checkable
@@ -73,7 +94,8 @@ class FilePart(Protocol):
 
 @dataclass(frozen=True)
 class Piece(Generic[T]):
-    """A `FilePart` of a file, or content that is in memory, and the way to read it. It pickles."""
+    """A `FilePart` of a file, content in memory, or a table that a worker holds, and the way to
+    read it. All but the last pickle."""
 
     part: Any
     decode: Callable[[Any], T] | None = None
@@ -87,6 +109,10 @@ class Piece(Generic[T]):
         return replace(self, part=self.part.loaded()) if isinstance(self.part, FilePart) else self
 
     def read(self) -> T:
+        if isinstance(self.part, Persisted) and self.decode:
+            from hama_ops.engines.dag import compute  # reading a file needs no Dask
+
+            return compute(self.part.cluster, [Vertex(COUNT, self.decode, self.part)])[0]
         return self.decode(self.part) if self.decode else self.part
 
     def then(self, step: Callable[[T], Any]) -> Piece:
@@ -124,24 +150,38 @@ class File:
     summary: str  # one line that says how the file is read
     entries: int  # about how many entries or edges it holds
     promise: Promise | None = None
+    repeats: str | None = None  # how the copies of an entry or an edge combine
 
     def check(self, counts: Sequence[int]) -> None:
         """Refuse a file that is cut off or too long, given the `count` of all that was read."""
         if self.promise:
             self.promise.check(sum(counts))
 
+    def report(self, counts: Sequence[int], found: Sequence[BadRows]) -> dict[str, Any]:
+        """After `check`, warn of rows that were skipped. Gives the parameters of the lineage."""
+        self.check(counts)
+        if not (bad := in_turn(found)).count:
+            return {"read": self.summary}
+        if bad.count == sum(counts):
+            raise InputError(f"every row is bad, so nothing is left to read. {bad.first[0]}")
+        skipped = f"skipped {bad.count:,} bad row{'s' * (bad.count > 1)} of {sum(counts):,}"
+        log.warning(
+            "%s:\n  %s", skipped, "\n  ".join(bad.first + ("...",) * (bad.count > len(bad.first)))
+        )
+        listed = {"count": bad.count, "first": list(bad.first)}
+        return {"read": f"{self.summary}; {skipped}", "bad_rows": listed}
+
 
 @dataclass(frozen=True, kw_only=True)
 class MatrixFile(File):
-    """A piece reads as `Entries` if the file is sparse, else as a list of `Slab`."""
+    """A piece reads as `Entries` if it is sparse, as `Rows` if a dense table, else as `Slab`s."""
 
-    shape: tuple[int, ...] | None  # None for a table of entries, whose content gives the shape
+    shape: tuple[int, ...] | None  # None for a table, whose content gives the shape
     sparse: bool
     dtype: np.dtype | None  # None where only reading tells, and pieces may differ
-    labelled: bool = False  # entries name their row and column by strings
-    row_labels: pa.Array | None = None  # of a dense table that has a column of labels
-    column_labels: pa.Array | None = None  # and the header of such a table
-    columns: Sequence[int] = ()  # those of a dense table that hold its values
+    labelled: bool = False  # entries name their row and column by ids
+    dense: DenseTable | None = None  # which settles the rest, once its rows are read
+    column_labels: pa.Array | None = None  # the header of a dense table whose rows have labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +192,7 @@ class GraphFile(File):
     weighted: bool
     mirrored: bool = False  # it is a matrix, whose mirrored entries are one undirected edge
     weight_question: str = ""  # if it is unweighted because the weights' column is in doubt
+    marks: Sequence[str] = ()  # that start the ids of the two sides of a bipartite graph
 
 
 def run_slabs(values: np.ndarray, start: int, length: int, by_column: bool) -> list[Slab]:

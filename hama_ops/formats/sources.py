@@ -14,7 +14,7 @@ import socket
 import stat
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -24,6 +24,7 @@ import pyarrow as pa
 from hama_ops.errors import HamaError, InputError, Unavailable, without_secrets
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 
 SILENT_SECONDS = 300  # after which a web server counts as gone
 COMPRESSED_ENDINGS = {".gz": "gzip", ".bz2": "bzip2", ".zst": "zstd", ".xz": "xz"}
@@ -53,10 +54,20 @@ def quoted(value: str) -> str:
     return repr(value if len(value) <= 40 else value[:37] + "...")
 
 
-def as_path(path: Any) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"expected a path, not a {type(path).__name__}: use ws.graph or ws.matrix")
-    return os.fspath(path)
+def is_paths(value: Any) -> bool:
+    """Whether this is a path, or a list of some."""
+    items = value if isinstance(value, list | tuple) and value else [value]
+    return all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def as_paths(value: Any) -> list[str]:
+    if isinstance(value, list | tuple) and not value:
+        raise InputError("the list of paths is empty")
+    if not is_paths(value):
+        raise InputError(
+            f"expected a path, not a {type(value).__name__}: use ws.graph or ws.matrix"
+        )
+    return list(map(os.fspath, value if isinstance(value, list | tuple) else [value]))
 
 
 def is_url(path: str) -> bool:

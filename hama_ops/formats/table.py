@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from hama_ops.errors import InputError
 from hama_ops.formats.cells import FORMULA, Cells, is_number
+from hama_ops.formats.id_kinds import kind_of_type
 from hama_ops.formats.pieces import Piece
 from hama_ops.formats.sources import quoted
 
@@ -32,13 +33,15 @@ class Table:
     data: list[int]  # the columns that are no frame's index, in the order that the writer had
     unplaced: Sequence[int] = ()  # those whose place in that order is lost, as a partition's is
     outer: Sequence[int] = ()  # partitions that the path itself names: neither data nor index
-    sample: Callable[[int], list[str]]  # the first cells of a column, as text
+    sample: Callable[[int], list[str]]  # a column's first cells as text, or their lists' lengths
     type: Callable[[int], pa.DataType | None] = lambda _: None  # where it is declared
-    rows: int  # an estimate, for text
+    rows: int  # an estimate, for text and for a frame that has not run
     cells: Callable[[Sequence[int]], Iterator[Piece[Cells]]]  # of the columns given
     comments: list[str] = field(default_factory=list)  # those above the data
     separator: str | None = None  # of text
     integer_names: bool = False  # of a pandas frame, in which a number is then a name
+    # Of a frame that can be read only once: the table in which these columns can be read again.
+    keep: Callable[[Sequence[int]], Table] | None = None
 
     @property
     def width(self) -> int:
@@ -91,18 +94,19 @@ class Table:
             return is_numeric(self.type(k))
         return any(is_number(cell) or _AMOUNT.fullmatch(cell) for cell in self.sample(k))
 
-    def require(self, columns: Sequence[int], other: pa.DataType, what: str) -> None:
-        """Refuse columns whose type is neither text, a number nor `other`."""
+    def require(self, columns: Sequence[int], other: Callable[[Any], Any], what: str) -> None:
+        """Refuse columns whose type is neither text, a number nor one that `other` is true of."""
         for k in columns:
             kind = self.type(k)
-            if self.rows and not (is_numeric(kind) or kind == other or self.is_text(k)):
+            usual = self.is_text(k) or is_numeric(kind) or pa.types.is_null(kind)
+            if self.rows and not (usual or other(kind)):
                 raise self.error(f"{self.heading(k)} holds {kind}, which cannot be {what}")
 
     def require_numbers(self, columns: Sequence[int]) -> None:
-        self.require(columns, pa.bool_(), "values")
+        self.require(columns, pa.types.is_boolean, "values")
 
     def require_ids(self, columns: Sequence[int]) -> None:
-        self.require(columns, pa.large_binary(), "ids; save them as integers or strings")
+        self.require(columns, kind_of_type, "ids; save them as integers or strings")
 
 
 def is_numeric(kind: pa.DataType | None) -> bool:

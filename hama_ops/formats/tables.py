@@ -10,14 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from hama_ops.engines.origin import derived, input_name
 from hama_ops.formats.cells import Cells
-from hama_ops.formats.columnar import is_frame, open_arrays, open_frame, open_parquet
+from hama_ops.formats.columnar import frame_table, open_arrays, open_parquet
 from hama_ops.formats.delimited import open_delimited
 from hama_ops.formats.headers import IsHeader, Options
 from hama_ops.formats.listing import hive_keys, partition, resolve
 from hama_ops.formats.pieces import Piece
-from hama_ops.formats.sources import Source, only, refuse_options
+from hama_ops.formats.sources import Source, as_paths, is_paths, only, refuse_options
 from hama_ops.formats.table import SAMPLE_ROWS, Table
+from hama_ops.storage import Lineage
 
 # The endings of formats that would pass for tables, with each one's name and conversion.
 _CONVERSIONS = {
@@ -41,14 +43,31 @@ _LIBSVM = rb"[-+\d.,e]+( qid:\d+)?( \d+:[-+\d.e]+){3}"  # whose files often have
 
 
 def files_of(given: Any) -> list[Source]:
-    """The files of a path, or none for a frame."""
-    return [] if is_frame(given) else resolve(given)
+    """The files of one or more paths, or none for a `FrameReader`."""
+    return resolve(given) if is_paths(given) else []
 
 
-def open_table(given: Any, options: Options, is_header: IsHeader, ids: Sequence[int] = ()) -> Table:
-    """From files or a frame. `ids` are the columns that hold ids if text has no header."""
+def lineage_of(given: Any, operation: str, report: dict[str, Any]) -> Lineage:
+    """Of what was read from paths or a frame. A table of ours passes on where it came from."""
+    if is_paths(given):
+        return Lineage("import", report, list(map(input_name, as_paths(given))))
+    sources = (
+        [given.lineage]
+        if hasattr(type(given), "arrow_partitions") and hasattr(given, "lineage")
+        else []
+    )
+    return derived(operation, *sources, **report)
+
+
+def open_table(
+    given: Any, options: Options, is_header: IsHeader, ids: Sequence[int] = (), skip: bool = False
+) -> Table:
+    """From files or a frame. `ids` are the columns that hold ids if text has no header.
+
+    With `skip`, lines that cannot be split are left out.
+    """
     if not isinstance(given, list):
-        table = open_frame(given)
+        table = frame_table(given)
         refuse_options(table, "a frame", **vars(options))
         return table
     first = given[0]
@@ -61,7 +80,7 @@ def open_table(given: Any, options: Options, is_header: IsHeader, ids: Sequence[
     if first.kind == "text":
         if options.separator is None:
             _refuse_other_formats(first)
-        table = open_delimited(given, options, is_header, ids)
+        table = open_delimited(given, options, is_header, ids, skip)
     elif first.kind in ("parquet", "zip"):
         refuse_options(first, "Parquet or NumPy arrays", **vars(options))
         if first.kind == "zip":
@@ -70,7 +89,7 @@ def open_table(given: Any, options: Options, is_header: IsHeader, ids: Sequence[
     else:
         raise first.error("expected a text, Parquet or .npz file")
     ends = _ends_in_path(table, first, written, is_header) if ids and table.headed else []
-    return _with_partitions(table, given, written, dict(partition(first.location, ends)))
+    return _with_partitions(table, given, written, ends)
 
 
 def _ends_in_path(table: Table, file: Source, written: list[str], is_header: IsHeader) -> list[str]:
@@ -93,7 +112,7 @@ def _refuse_other_formats(file: Source) -> None:
 
 
 def _with_partitions(
-    table: Table, files: list[Source], written: list[str], outer: dict[str, str | None]
+    table: Table, files: list[Source], written: list[str], outer: list[str]
 ) -> Table:
     """Add the columns that hive folders name. pandas notes the order of all as `written`."""
     keys = [key for key, _ in files[0].partition if key not in table.names]
@@ -106,7 +125,7 @@ def _with_partitions(
         data, unplaced = sorted(data, key=lambda k: written.index(names[k])), []
 
     def value(file: Source, k: int) -> str | None:
-        return (outer | dict(file.partition))[names[k]]
+        return dict(partition(file.location, outer) + file.partition)[names[k]]
 
     def sample(k: int) -> list[str]:
         return table.sample(k) if k < stored else [value(f, k) or "" for f in files[:SAMPLE_ROWS]]

@@ -22,6 +22,7 @@ from pyarrow import csv
 
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import binaries, from_numpy, strings
+from hama_ops.formats.bad_rows import SHOWN, BadRows
 from hama_ops.formats.cells import Cells
 from hama_ops.formats.sources import quoted
 from hama_ops.formats.spans import Lines, Text, decode
@@ -43,6 +44,9 @@ class Record(NamedTuple):
     fields: list[str]
     comment: str | None = None  # the text of a comment line, which has no fields
     broken: bool = False  # a quote is not closed, or text follows it
+
+
+Broken = list[tuple[int, Record]]  # each with the start of the text that it is a record of
 
 
 @functools.cache
@@ -121,17 +125,20 @@ class Dialect:
     wary: bool = False  # ids are text, so a line that starts like a comment may be a row
     header: tuple[str, ...] = ()  # which files that were joined repeat among their rows
     header_may_be_row: bool = False
+    skip: bool = False  # leave out the lines that are broken
 
     def cells(self, span: Lines, columns: Sequence[int]) -> Cells:
         """The chosen columns of a span, as strings, or as integers that are written plainly."""
         data = span.read()
-        runs = [(0, len(data))]
-        parts = [self._split_whole(data, columns) or self._split_regular(data, columns)]
-        if parts[0] is None:  # one odd line must not slow down all the others
+        runs, broken = [(0, len(data))], list[tuple[int, Record]]()
+        # One odd line must not slow down all the others, nor must finding the line of a bad row.
+        parts = [self._split_whole(data, columns)]
+        parts = parts if parts[0] or self.skip else [self._split_regular(data, columns)]
+        if parts[0] is None:
             runs = list(_short_runs(data, self.quotes))
             parts = [
                 self._split_regular(data[start:stop], columns)
-                or self._split_any(span, data, start, stop, columns)
+                or self._split_any(span, data, start, stop, columns, broken)
                 for start, stop in runs
             ]
         heights = [len(part[0]) for part in parts if part]
@@ -143,12 +150,14 @@ class Dialect:
         def error(row: int, message: str) -> InputError:
             run = bisect_right(list(accumulate(heights)), row)
             start, stop = runs[run]
-            rows = self._rows(span, data, start, stop, columns)
+            rows = self._rows(span, data, start, stop, columns, [])
             return _error(
                 span, data, start, next(islice(rows, row - sum(heights[:run]), None)), message
             )
 
-        return Cells(dict(zip(columns, found, strict=True)), error, self.decimal)
+        first = (_error(span, data, *at, self._damage(at[1]) or "") for at in broken[:SHOWN])
+        bad = BadRows(len(broken), tuple(map(str, first)))
+        return Cells(dict(zip(columns, found, strict=True)), error, self.decimal, bad=bad)
 
     def may_be_row(self, comment: str) -> bool:
         """Whether a line such as `#python,#rust` could be a row."""
@@ -157,19 +166,33 @@ class Dialect:
         return len(next(records(comment, self.separator, "")).fields) == self.width
 
     def _split_any(
-        self, span: Lines, data: bytes, start: int, stop: int, columns: Sequence[int]
+        self,
+        span: Lines,
+        data: bytes,
+        start: int,
+        stop: int,
+        columns: Sequence[int],
+        broken: Broken,
     ) -> list[pa.ChunkedArray]:
-        rows = [record.fields for record in self._rows(span, data, start, stop, columns)]
+        rows = [record.fields for record in self._rows(span, data, start, stop, columns, broken)]
         found = (strings([row[k] for row in rows]).cast(pa.string()) for k in columns)
         return [pa.chunked_array([column]) for column in found]
 
     def _rows(
-        self, span: Lines, data: bytes, start: int, stop: int, columns: Sequence[int]
+        self,
+        span: Lines,
+        data: bytes,
+        start: int,
+        stop: int,
+        columns: Sequence[int],
+        broken: Broken,
     ) -> Iterator[Record]:
         for record in records(decode(data[start:stop]), self.separator, self.comment, self.quotes):
-            if fault := self.fault(record, columns):
+            if self.skip and self._damage(record):
+                broken.append((start, record))
+            elif fault := self.fault(record, columns):
                 raise _error(span, data, start, record, fault)
-            if record.fields and not self.is_header(record.fields):
+            elif record.fields and not self.is_header(record.fields):
                 yield record
 
     def is_header(self, fields: Sequence[str]) -> bool:
@@ -184,13 +207,9 @@ class Dialect:
                 f"{quoted(record.comment)} may be a comment or a row; set the comment option to "
                 f"{record.comment[0]!r} to skip such lines, or to 'none' to read them"
             )
-        if record.broken:
-            return f"a quote is not closed, or text follows it, in {quoted(fields[0])}"
-        if len(fields) < self.width or any(fields[self.width :]):
-            hint = "; correct the row, or set the separator or header option" if self.quotes else ""
-            expected = f"{self.width} field{'s' * (self.width != 1)}"
-            row = quoted(self.separator.join(fields))
-            return f"expected {expected} and found {len(fields)} in {row}{hint}"
+        if damage := self._damage(record):
+            hint = "; correct the row, or set the separator or header option"
+            return damage + hint * (self.quotes and not record.broken)
         if self.header_may_be_row and self.is_header(fields):
             return (
                 "this may be the header again or a row; remove it or, to read it as a row, set "
@@ -199,6 +218,16 @@ class Dialect:
         for k in columns:
             if not fields[k].isascii() and re.search("[\udc80-\udcff]", fields[k]):
                 return "the text is not UTF-8; set the encoding option, for example to cp1252"
+        return None
+
+    def _damage(self, record: Record) -> str | None:
+        fields = record.fields
+        if record.broken:
+            return f"a quote is not closed, or text follows it, in {quoted(fields[0])}"
+        if fields and (len(fields) < self.width or any(fields[self.width :])):
+            expected = f"{self.width} field{'s' * (self.width != 1)}"
+            row = quoted(self.separator.join(fields))
+            return f"expected {expected} and found {len(fields)} in {row}"
         return None
 
     def _split_whole(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
@@ -255,7 +284,7 @@ class Dialect:
         quotes: bool = False,
         tidy: Callable[[pa.ChunkedArray], pa.ChunkedArray] | None = None,
     ) -> list[pa.ChunkedArray] | None:
-        """Arrow's split, unless a row has another width or a chosen field is empty."""
+        """Arrow's split, unless a row has another width or may be a line of bare separators."""
         names = [str(k) for k in range(self.width + self.spare)]
         block = max(1 << 20, min(self.width << 15, 1 << 30))
         try:
@@ -282,10 +311,13 @@ class Dialect:
             return None
         found = [tidy(column) for column in found] if tidy else found
         if any(column.null_count for column in found):
-            return None
-        if tidy and pc.min(pc.binary_length(found[0])).as_py() == 0:
-            return None
-        return found
+            if self.separator == BLANKS:  # a run of blanks
+                return None
+            found = [pc.coalesce(column, strings([""]).cast(pa.string())[0]) for column in found]
+        elif not tidy or pc.min(pc.binary_length(found[0])).as_py() != 0:
+            return found
+        longest = pc.max_element_wise(*map(pc.binary_length, found))
+        return found if pc.min(longest).as_py() else None
 
 
 def _error(span: Lines, data: bytes, start: int, record: Record, message: str) -> InputError:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from dataclasses import replace
+from collections.abc import Iterable, Sequence, Sized
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from itertools import chain
@@ -11,6 +13,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from hama_ops.engines.context import Context
@@ -18,7 +21,15 @@ from hama_ops.engines.origin import derived
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
-from hama_ops.formats import Edges, GraphFile, Piece, is_frame, open_graph
+from hama_ops.formats import Edges, GraphFile, Piece, open_graph
+from hama_ops.formats.arrays import join, text
+from hama_ops.formats.bad_rows import skips
+from hama_ops.formats.conversion import to_column
+from hama_ops.formats.frames import is_frame, open_frame
+from hama_ops.formats.graphs import lone_vertices, side_marks
+from hama_ops.formats.id_kinds import plain
+from hama_ops.formats.sources import is_paths
+from hama_ops.formats.tables import lineage_of
 from hama_ops.graph.build import BuildOptions, build, build_from
 from hama_ops.graph.graph import Graph
 from hama_ops.linalg.matrix.matrix import Matrix, from_value, in_order, size_of
@@ -44,63 +55,84 @@ def as_graph(value: Any) -> Graph:
     return adopt(value.context if isinstance(value, Matrix) else Context.current(), value)
 
 
+@dataclass(frozen=True)
+class Choices:
+    """The options of `ws.graph` that every kind of input takes."""
+
+    directed: bool | None = None
+    vertices: Any = None
+    partitions: int | None = None
+    bipartite: bool | Sequence[str] = False
+    repeats: str | None = None
+    on_bad_rows: str | None = None
+
+
 def adopt(
     context: Context,
     value: Any,
     names: tuple[Any, Any, Any] = (None, None, None),
-    directed: bool | None = None,
-    vertices: Any = None,
-    partitions: int | None = None,
+    choices: Choices = Choices(),
 ) -> Graph:
     """`names` choose the source, the target and the weight."""
     source, target, weight = names
-    if is_frame(value):
-        file = open_graph(value, source=source, target=target, weight=weight, directed=directed)
-        if vertices is not None:
-            ids, pieces = as_ids(vertices, "vertices"), file.pieces
-            lone = _lone(file.weighted, ids)
-            file = replace(file, pieces=lambda: chain(pieces(), [Piece(lone)]))
-        return from_file(context, file, partitions, Lineage("graph"))
+    if is_frame(value) or is_paths(value):
+        options = {"source": source, "target": target, "weight": weight, **vars(choices)}
+        if choices.vertices is None or isinstance(choices.vertices, str | os.PathLike):
+            return from_table(context, value, **options)
+        return from_table(context, value, as_ids(options.pop("vertices"), "vertices"), **options)
     if source is not None or target is not None:
         raise InputError("source and target name the columns of a table")
+    if skips(choices.on_bad_rows):
+        raise InputError(f"on_bad_rows is for tables and columns, not a {type(value).__name__}")
+    directed, vertices = choices.directed, choices.vertices
     if _is(value, "networkx", "Graph"):
+        if choices.bipartite:
+            raise InputError("bipartite does not apply to NetworkX, whose nodes differ already")
         directed = value.is_directed() if directed is None else directed
         vertices = [*value, *(() if vertices is None else as_ids(vertices, "vertices").tolist())]
         if len(set(map(str, value))) < len(value):
             raise InputError("two nodes are written alike, such as 7 and '7': relabel them")
         edges = _networkx_edges(value, weight, mirror=directed and not value.is_directed())
-        return from_edges(context, *edges, directed, vertices, partitions)
+        return from_edges(context, *edges, replace(choices, directed=directed, vertices=vertices))
     if isinstance(value, Matrix | np.ndarray) or sp.issparse(value):
         if not isinstance(weight, bool | None):
             raise InputError("the weights of a matrix are its entries, and have no name")
         directed = directed is None or bool(directed)
-        options = BuildOptions(directed, weight is not False, partitions, mirrored=True)
-        return _from_matrix(from_value(context, value), vertices, options)
+        building = BuildOptions(
+            directed, weight is not False, choices.partitions, True, "", choices.repeats
+        )
+        return _from_matrix(from_value(context, value), choices, building)
     raise InputError(
         "a graph is made from sources and targets, a table, a NetworkX graph or a square matrix, "
         f"not from one {type(value).__name__}"
     )
 
 
-def from_file(context: Context, file: GraphFile, partitions: int | None, lineage: Lineage) -> Graph:
-    options = BuildOptions(
-        file.directed, file.weighted, partitions, file.mirrored, file.weight_question
-    )
-    return Graph(context, *build(context.cluster, file.pieces, file.check, options), lineage)
+def from_table(
+    context: Context, value: Any, lone: Ids = None, /, partitions: int | None = None, **options: Any
+) -> Graph:
+    """From paths or a frame, with the options of `open_graph`, and any `lone` vertices."""
+    file = open_graph(value if is_paths(value) else open_frame(value, context.cluster), **options)
+    if lone is not None:
+        # First, so that making it again for a lost worker does not run a query a second time.
+        first, pieces = lone_vertices(file.weighted, file.marks, lone), file.pieces
+        file = replace(file, pieces=lambda: chain([Piece(first)], pieces()))
+    shape, parts, report = build(context.cluster, file, partitions)
+    return Graph(context, shape, parts, lineage_of(value, "graph", report))
 
 
 def from_edges(
-    context: Context,
-    sources: Any,
-    targets: Any,
-    weights: Any,
-    directed: bool | None,
-    vertices: Any,
-    partitions: int | None,
+    context: Context, sources: Any, targets: Any, weights: Any, choices: Choices
 ) -> Graph:
-    vertices = () if vertices is None else vertices
+    if skips(choices.on_bad_rows):
+        return adopt(context, _as_table(sources, targets, weights), choices=choices)
+    vertices = () if choices.vertices is None else choices.vertices
     given = {"sources": sources, "targets": targets, "vertices": vertices}
     columns = [as_ids(value, name) for name, value in given.items()]
+    if choices.bipartite:
+        marks = side_marks(choices.bipartite, ["source", "target"])
+        columns[:2] = map(_marked, marks, columns[:2])
+        lone_vertices(False, marks, columns[2])
     kind = common_kind(map(kind_of, columns))
     sources, targets, vertices = (as_kind(column, kind) for column in columns)
     if len(sources) != len(targets):
@@ -113,11 +145,28 @@ def from_edges(
         shares = None if weights is None else weights[run]
         return Piece(Edges(sources[run], targets[run], shares, vertices[run], 0))
 
-    pieces = partial(map, piece, range(0, max(1, len(sources), len(vertices)), PIECE_EDGES))
-    options = BuildOptions(directed is None or bool(directed), weights is not None, partitions)
-    return Graph(
-        context, *build(context.cluster, pieces, lambda _: None, options), Lineage("graph")
+    file = GraphFile(
+        pieces=partial(map, piece, range(0, max(1, len(sources), len(vertices)), PIECE_EDGES)),
+        summary="columns",
+        entries=len(sources),
+        directed=choices.directed is None or bool(choices.directed),
+        weighted=weights is not None,
+        repeats=choices.repeats,
     )
+    shape, parts, _ = build(context.cluster, file, choices.partitions)
+    return Graph(context, shape, parts, Lineage("graph"))
+
+
+def _as_table(*columns: Any) -> pa.Table:
+    given = dict(zip(("source", "target", "weight"), columns, strict=True))
+    given = {name: column for name, column in given.items() if column is not None}
+    for name, column in given.items():
+        if isinstance(column, str | bytes) or not isinstance(column, Iterable):
+            raise InputError(f"{name}s must be a sequence, not a {type(column).__name__}")
+        given[name] = to_column(column if isinstance(column, Sized) else list(column))
+    if len(set(map(len, given.values()))) > 1:
+        raise InputError("there are " + " and ".join(f"{len(c)} {n}s" for n, c in given.items()))
+    return pa.table(given)
 
 
 def _is(value: Any, module: str, name: str) -> bool:
@@ -157,24 +206,31 @@ def _networkx_edges(graph: Any, weight: Any, mirror: bool) -> tuple[list, list, 
     return [edge[0] for edge in edges], [edge[1] for edge in edges], weights
 
 
-def _from_matrix(matrix: Matrix, vertices: Any, options: BuildOptions) -> Graph:
-    grid, (rows, columns) = matrix.grid, matrix.grid.labels
+def _from_matrix(matrix: Matrix, choices: Choices, options: BuildOptions) -> Graph:
+    grid, (rows, columns), vertices = matrix.grid, matrix.grid.labels, choices.vertices
     named = vertices is None and rows is not None and columns is not None
-    if matrix.ndim != 2 or not (named or grid.shape[0] == grid.shape[1]):
+    if matrix.ndim != 2 or not (named or choices.bipartite or grid.shape[0] == grid.shape[1]):
         raise InputError(
-            f"the matrix of a graph must be square, not {size_of(matrix)}: "
-            "give a list of edges as sources and targets"
+            f"the matrix of a graph must be square, not {size_of(matrix)}: give a list of edges "
+            "as sources and targets or, if rows and columns are different things, bipartite=True"
         )
     if options.weighted and grid.dtype.kind == "c":
         raise InputError("complex values cannot be weights: pass weight=False")
-    if vertices is not None:
+    cluster, marks = matrix.context.cluster, ["", ""]
+    if choices.bipartite:
+        if vertices is not None:
+            raise InputError("the vertices of a bipartite matrix are its labels: use with_labels")
+        marks = side_marks(choices.bipartite, ["row", "column"])
+        sides = zip(grid.labels, grid.shape, strict=True)
+        rows, columns = (np.arange(size) if own is None else own for own, size in sides)
+    elif vertices is not None:
         grid = in_order(matrix).grid
         rows = columns = as_ids(vertices, "vertices")
         if not len(rows) == len(factorize(rows)[0]) == grid.shape[0]:
             raise InputError(f"vertices must give each of the {grid.shape[0]} rows its own id")
     elif not named:
         rows = columns = columns if rows is None else rows
-    cluster, panels = matrix.context.cluster, every_panel(reblock(grid, grid.layout.panels()))
+    panels = every_panel(reblock(grid, grid.layout.panels()))
     pieces = [
         Vertex("rows-to-edges", _entries, panel, first, options.weighted, place=panel.place)
         for panel, first in zip(panels, grid.layout.rows, strict=False)
@@ -186,9 +242,10 @@ def _from_matrix(matrix: Matrix, vertices: Any, options: BuildOptions) -> Graph:
             side.at(pointwise("rows-to-edges", attrgetter(end), pieces))
             for side, end in ((down, "sources"), (across, "targets"), (down, "vertices"))
         ]
-        pieces = pointwise("rows-to-edges", _named, pieces, *ends)
-        if across is not down:
-            pieces += pointwise("rows-to-edges", partial(_lone, options.weighted), across.pieces)
+        pieces = pointwise("rows-to-edges", partial(_named, marks), pieces, *ends)
+        if across is not down or choices.bipartite:
+            lone = partial(_lone, options.weighted, marks[1])
+            pieces += pointwise("rows-to-edges", lone, across.pieces)
     built = build_from(cluster, pieces, options)
     return Graph(matrix.context, *built, derived("graph", matrix.lineage))
 
@@ -204,9 +261,16 @@ def _entries(panel: Any, first: int, weighted: bool) -> Edges:
     return Edges(sources, targets, weights, np.arange(first, first + entries.shape[0]), 0)
 
 
-def _named(edges: Edges, sources: Ids, targets: Ids, vertices: Ids) -> Edges:
+def _marked(mark: str, ids: Ids) -> Ids:
+    return join(mark, text(ids)) if mark else plain(ids)
+
+
+def _named(marks: list[str], edges: Edges, *ends: Ids) -> Edges:
+    columns = list(map(_marked, [*marks, marks[0]], ends))
+    kind = common_kind(map(kind_of, columns))
+    sources, targets, vertices = (as_kind(column, kind) for column in columns)
     return Edges(sources, targets, edges.weights, vertices, 0)
 
 
-def _lone(weighted: bool, ids: Ids) -> Edges:
-    return Edges(ids[:0], ids[:0], np.empty(0) if weighted else None, ids, 0)
+def _lone(weighted: bool, mark: str, ids: Ids) -> Edges:
+    return lone_vertices(weighted, (), _marked(mark, ids))

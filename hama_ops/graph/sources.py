@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from hama_ops.engines.context import Context
-from hama_ops.engines.origin import Path, imported
+from hama_ops.engines.origin import Path
 from hama_ops.errors import InputError
-from hama_ops.formats import as_path, open_graph
+from hama_ops.formats import as_paths
+from hama_ops.formats.bad_rows import OnBadRows
+from hama_ops.formats.sources import Paths
 from hama_ops.graph.build import BuildOptions, build_from, generators
 from hama_ops.graph.build.generators import Weights
-from hama_ops.graph.convert import adopt, from_edges, from_file
+from hama_ops.graph.convert import Choices, adopt, from_edges, from_table
 from hama_ops.graph.graph import Graph
+from hama_ops.kernels.repeats import Repeats
 from hama_ops.storage import Lineage
 
 
@@ -20,35 +26,111 @@ class GraphSources:
 
     def graph(
         self,
-        sources: Any,
-        targets: Any = None,
-        weights: Any = None,
+        sources: object,
+        targets: Iterable[object] | None = None,
+        weights: ArrayLike | None = None,
         *,
         directed: bool | None = None,
-        vertices: Any = None,
+        vertices: Iterable[object] | Path | None = None,
         partitions: int | None = None,
-        source: Any = None,
-        target: Any = None,
-        weight: Any = None,
+        source: str | int | None = None,
+        target: str | int | None = None,
+        weight: str | int | bool | None = None,
+        bipartite: bool | tuple[str, str] = False,
+        repeats: Repeats | None = None,
+        on_bad_rows: OnBadRows = "error",
     ) -> Graph:
-        """A graph from columns of integer or string ids. `vertices` adds ids that have no edge.
+        """Build a graph from a frame, columns of ids, a NetworkX graph or a matrix.
 
-        Or from one frame, NetworkX graph or square matrix. Then `source`, `target`
-        and `weight` name columns or attributes, and `vertices` gives a matrix's rows their ids.
+        The partitions of a Dask DataFrame stay on the workers. Any other frame, query or stream is
+        sent there in pieces, with only the columns in use.
+
+        Parameters
+        ----------
+        sources : frame, sequence of ids, networkx.Graph, matrix, path or list of paths
+            A table of edges from Dask, pandas, Polars, DuckDB or Arrow, or one of our results; the
+            ids that the edges start at; or a whole graph. An id is an integer, a string, bytes, a
+            UUID or a decimal, and comes back as it was given.
+        targets, weights : sequences, optional
+            With a sequence of sources, the ids that the edges end at, and their weights.
+        directed : bool, optional
+            True by default, unless the input says otherwise.
+        vertices : sequence of ids, optional
+            Vertices that exist even without an edge. Of a matrix, the id of each row.
+        partitions : int, optional
+            By default it follows from the size.
+        source, target, weight : str or int, optional
+            A table's columns, by name or by a number from 1. `weight` also names an attribute of
+            NetworkX, and False reads no weights.
+        bipartite : bool or (str, str)
+            Keep sources and targets apart. Each id becomes text that starts with its column's
+            name, as `user:1` and `item:1` do, or with the name given here for its side.
+        repeats : {"sum", "max", "min", "mean", "last"}, optional
+            Make one edge of the copies of an edge, with that weight. Without weights, "sum" counts
+            the copies. By default all are kept.
+        on_bad_rows : {"error", "skip"}
+            "skip" leaves out rows with a missing id or weight, logs a warning, and lists them in
+            the graph's `bad_rows`.
+
+        Returns
+        -------
+        Graph
+
+        Raises
+        ------
+        InputError
+            If it is unclear which columns to use, or a row is bad.
+
+        Examples
+        --------
+        >>> ws.graph(["a", "b"], ["b", "c"])
+        <Graph 3 vertices, 2 edges, directed, 1 partitions>
+        >>> import pyarrow as pa
+        >>> views = pa.table({"user": [1, 1, 2], "item": [1, 1, 1]})
+        >>> ws.graph(views, bipartite=True, repeats="sum").ids().to_pylist()
+        ['item:1', 'user:1', 'user:2']
         """
         names = source, target, weight
+        choices = Choices(directed, vertices, partitions, bipartite, repeats, on_bad_rows)
         if targets is None and weights is None:
-            return adopt(self.context, sources, names, directed, vertices, partitions)
+            return adopt(self.context, sources, names, choices)
         if any(name is not None for name in names):
             raise InputError(
                 "source, target and weight name a table's columns; did you mean weights?"
             )
-        return from_edges(self.context, sources, targets, weights, directed, vertices, partitions)
+        return from_edges(self.context, sources, targets, weights, choices)
 
-    def read_graph(self, path: Path, *, partitions: int | None = None, **options: Any) -> Graph:
-        """Read a file on the workers, with options such as `directed`, `weight` and `vertices`."""
-        file = open_graph(as_path(path), **options)
-        return from_file(self.context, file, partitions, imported(path, file.summary))
+    def read_graph(self, path: Paths, *, partitions: int | None = None, **options: object) -> Graph:
+        """Read a graph from files, on the workers.
+
+        Parameters
+        ----------
+        path : path or list of paths
+            Files, folders, globs or URLs. Several are the parts of one table, in that order.
+        partitions : int, optional
+            By default it follows from the size.
+        **options
+            Those of `graph`, where `vertices` is a file of ids, and those of delimited text, such
+            as `separator` and `header`. The manual's page on formats lists them.
+
+        Returns
+        -------
+        Graph
+
+        Raises
+        ------
+        InputError
+            If a file is missing or has a bad row, or if it can be read in two ways.
+        Unavailable
+            If a server does not answer.
+
+        Examples
+        --------
+        >>> ws.graph([1, 2], [2, 3]).write("edges.csv")
+        >>> ws.read_graph("edges.csv", directed=False)
+        <Graph 3 vertices, 2 edges, undirected, 1 partitions>
+        """
+        return from_table(self.context, as_paths(path), partitions=partitions, **options)
 
     def rmat(
         self,

@@ -72,6 +72,12 @@ def _any_file(
     decimal: Annotated[str | None, "The decimal mark of a table's numbers."] = None,
     comment: Annotated[str | None, "What starts a comment line in a table, or none."] = None,
     encoding: Annotated[str | None, "The encoding of a text file, if not UTF-8."] = None,
+    repeats: Annotated[
+        str | None, "How repeated entries or edges combine: sum, max, min, mean or last."
+    ] = None,
+    on_bad_rows: Annotated[
+        str | None, "What a null id or a bad line does: error, the default, or skip."
+    ] = None,
 ) -> None: ...
 
 
@@ -95,6 +101,7 @@ def _graph_file(
     target_column: Annotated[str | None, "The name or number of the targets' column."] = None,
     weight: Annotated[str | None, "The name or number of the weights' column, or none."] = None,
     vertices: Annotated[str | None, "A file of ids, for vertices without edges."] = None,
+    bipartite: Annotated[bool | None, "Keep the two ends apart, as user:1 and item:1."] = None,
 ) -> None: ...
 
 

@@ -14,6 +14,8 @@ from hama_ops.engines.dag import compute, persist, persist_and_compute, scatter
 from hama_ops.engines.dry_run import preparing
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import COUNT, Persisted, Vertex
+from hama_ops.formats.arrays import text
+from hama_ops.formats.id_kinds import stored_kind
 from hama_ops.parallel.directory import Census, Directory, IdRange, Sketch, join
 from hama_ops.parallel.ids import Ids, concatenate, search, take
 from hama_ops.parallel.shuffle import (
@@ -101,7 +103,12 @@ class PartitionedColumn:
     def find(self, wanted: PartitionedColumn) -> list[Vertex]:
         """For each piece of `wanted`, the positions of its ids in this column, or -1."""
         sizes, tables = (wanted.nbytes, self.nbytes), self._each(_with_positions)
-        return join(wanted.pieces, tables, -1, sizes, share_bytes(self.cluster))
+        asked: Sequence[Vertex] = wanted.pieces
+        if len(set(self._fetch(pointwise(COUNT, stored_kind, [asked[0], self._pieces[0]])))) > 1:
+            # An id is its text, and only as text do two kinds have the same hashes.
+            asked = pointwise("look-up", text, asked)
+            tables = self._each(_text_with_positions)
+        return join(asked, tables, -1, sizes, share_bytes(self.cluster))
 
     def _each(self, function: Any, *more: Sequence[Vertex]) -> list[Vertex]:
         return [
@@ -153,6 +160,10 @@ def number_in_order(
 
 def _with_positions(first: int, ids: Ids) -> Columns:
     return ids, np.arange(first, first + len(ids))
+
+
+def _text_with_positions(first: int, ids: Ids) -> Columns:
+    return _with_positions(first, text(ids))
 
 
 def _take_each(first: int, column: Any, inbox: list[Columns]) -> list[Any]:

@@ -18,6 +18,7 @@ import numpy as np
 from hama_ops.engines.dag import persist_and_compute
 from hama_ops.engines.stages import FAN_IN, pointwise, tree
 from hama_ops.engines.vertex import COUNT, Vertex
+from hama_ops.formats.id_kinds import INTEGERS
 from hama_ops.formats.nulls import with_nulls
 from hama_ops.parallel import shuffle
 from hama_ops.parallel.ids import (
@@ -149,7 +150,7 @@ def _stays_whole(cluster: Cluster, kind: str, sketches: Sequence[Sketch]) -> boo
     if not all(sketch.exact for sketch in sketches):
         return False
     # Each search hashes a table of strings anew, which pays only against very many tasks.
-    if kind == "string" and (len(sketches) < 32 or distinct * len(sketches) > 4 * listed):
+    if kind not in INTEGERS and (len(sketches) < 32 or distinct * len(sketches) > 4 * listed):
         return False
     memory = min(worker.memory or math.inf for worker in cluster.workers())
     return distinct / listed * sum(sketch.nbytes for sketch in sketches) <= WHOLE_SHARE * memory
@@ -184,7 +185,7 @@ def _answer(owned: IdRange, values: np.ndarray) -> list[np.ndarray]:
 
 
 def _find(kind: str, census: Census, whole: IdRange, values: np.ndarray) -> np.ndarray:
-    find = search if kind == "string" else np.searchsorted
+    find = np.searchsorted if kind in INTEGERS else search
     return values.take(find(whole.ids, as_kind(census.ids, kind)))
 
 

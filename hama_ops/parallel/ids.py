@@ -1,36 +1,68 @@
-"""Columns of users' vertex ids or matrix labels: NumPy int64 or uint64, or Arrow large strings."""
+"""Columns of users' vertex ids or matrix labels, of the kinds in formats/id_kinds.py."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from numbers import Integral
 from os.path import commonprefix
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hama_ops.errors import InputError
-from hama_ops.formats.arrays import from_numpy, layout, strings, text, to_numpy
+from hama_ops.formats.arrays import (
+    binaries,
+    from_numpy,
+    from_rows,
+    layout,
+    strings,
+    to_numpy,
+    to_rows,
+)
+from hama_ops.formats.conversion import to_column, unpacked
+from hama_ops.formats.id_kinds import INTEGERS, kind_of_type, plain, stored_kind
+from hama_ops.formats.id_kinds import Ids as Ids
+from hama_ops.formats.id_kinds import as_kind as as_kind
+from hama_ops.formats.id_kinds import common_kind as common_kind
+from hama_ops.formats.id_kinds import convert as convert
+from hama_ops.formats.id_kinds import kind_of as kind_of
 from hama_ops.kernels import hashing
 from hama_ops.kernels.positions import BITMAP_SLACK, rank_in_bitmap
 
-Ids = Any
+ID_TYPES = str, Integral, bytes, UUID, Decimal  # of one id
 
 
 def as_ids(value: Any, name: str) -> Ids:
-    """Ids from a list, a NumPy or Arrow array or a pandas Series, with no digit lost."""
+    """Ids from a list, or a column of NumPy, Arrow, pandas or Polars, with no digit lost."""
+    if hasattr(type(value), "dtype") and hasattr(value, "to_arrow"):
+        value = value.to_arrow()
+    elif not isinstance(getattr(value, "dtype", np.dtype(int)), np.dtype) and hasattr(
+        value, "isna"
+    ):
+        value = to_column(value)  # pandas' own types, which NumPy would turn into objects
     if isinstance(value, pa.Array | pa.ChunkedArray):
-        if value.type in (pa.string(), pa.large_string()) and len(value) and not value.null_count:
-            return text(value)
-        value = value.to_numpy(zero_copy_only=False) if not value.null_count else [None]
-    if isinstance(value, str) or not isinstance(value, Iterable):
+        value = unpacked(pa.Table.from_arrays([value], [name]))[0]
+        kind = kind_of_type(value.type)
+        if kind and kind not in INTEGERS and len(value) and not value.null_count:
+            return as_kind(value, kind)
+        value = (
+            [None]
+            if value.null_count
+            else to_numpy(value)
+            if kind in INTEGERS
+            else value.to_pylist()
+        )
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         raise InputError(f"{name} must be a sequence of ids, not a {type(value).__name__}")
     if np.ma.is_masked(value):
         raise InputError(f"{name} holds masked ids")
-    # NumPy would turn a list of mixed integers into floats.
-    array = np.asarray(value) if hasattr(value, "dtype") else np.fromiter(value, object)
+    if not hasattr(value, "dtype"):  # NumPy would turn a list of mixed integers into floats
+        return _from_objects(list(value), name)
+    array = np.asarray(value)
     if array.ndim != 1:
         raise InputError(f"{name} must have one dimension, not {array.ndim}")
     if array.dtype.kind in "iu":
@@ -40,35 +72,44 @@ def as_ids(value: Any, name: str) -> Ids:
         exact = 2.0 ** (np.finfo(array.dtype).nmant + 1)
         if np.all((np.abs(array) < exact) & (array == np.floor(array))):
             return array.astype(np.int64)
-    items = array.tolist()
-    for item in items:
-        if isinstance(item, bool) or not isinstance(item, str | Integral):
-            raise InputError(f"{name} holds {item!r}, and an id is an integer or a string")
-    if not any(isinstance(item, str) for item in items):
-        items = list(map(int, items))
+    return _from_objects(array.tolist(), name)
+
+
+def _from_objects(items: list[Any], name: str) -> Ids:
+    types = set(map(type, items))
+
+    def all_are(*wanted: type) -> bool:
+        return all(issubclass(kind, wanted) for kind in types)
+
+    if bool in types or Decimal in types or not all_are(*ID_TYPES):
+        for item in items:
+            number = not isinstance(item, Decimal) or item.is_finite()
+            if isinstance(item, bool) or not (isinstance(item, ID_TYPES) and number):
+                raise InputError(
+                    f"{name} holds {item!r}, and an id is an integer, a string, bytes, a UUID or "
+                    "a decimal"
+                )
+    if all_are(Integral):
+        items = items if types == {int} else list(map(int, items))
         for dtype in (np.int64, np.uint64):
             limits = np.iinfo(dtype)
             if limits.min <= min(items, default=0) and max(items, default=0) <= limits.max:
                 return np.array(items, dtype)
-    return strings(list(map(str, items)))
+    elif all_are(UUID):
+        raw = np.frombuffer(b"".join(item.bytes for item in items), np.uint8)
+        return from_rows(raw.reshape(-1, 16), pa.uuid())
+    elif all_are(Decimal, Integral):
+        column = to_column([i if isinstance(i, Decimal) else Decimal(int(i)) for i in items])
+        return as_kind(column, stored_kind(column))
+    elif any(issubclass(kind, bytes) for kind in types):
+        return binaries(list(map(_as_bytes, items)))
+    return strings(items if types == {str} else list(map(str, items)))
 
 
-def kind_of(ids: Ids) -> str:
-    """The type that the ids need, or "small" if both integer types hold them."""
-    if not isinstance(ids, np.ndarray):
-        return "string"
-    if ids.min(initial=0) < 0:
-        return "int64"
-    return "uint64" if ids.max(initial=0) >= 2**63 else "small"
-
-
-def common_kind(kinds: Iterable[str]) -> str:
-    needed = set(kinds) - {"small"} or {"int64"}
-    return needed.pop() if len(needed) == 1 else "string"
-
-
-def as_kind(ids: Ids, kind: str) -> Ids:
-    return text(ids) if kind == "string" else ids.astype(kind, copy=False)
+def _as_bytes(item: Any) -> bytes:
+    if isinstance(item, UUID):
+        return item.bytes
+    return item if isinstance(item, bytes) else str(item).encode()
 
 
 def concatenate(columns: Sequence[Ids]) -> Ids:
@@ -89,8 +130,25 @@ def to_arrow(ids: Ids) -> pa.Array:
     return from_numpy(ids) if isinstance(ids, np.ndarray) else ids
 
 
+def sort_keys(ids: Ids) -> pa.Array:
+    """Values in the order of the ids, and equal where those are, that all Arrow's kernels take."""
+    ids = to_arrow(ids)
+    return ids.storage if ids.type == pa.uuid() else ids
+
+
+def _as_binary(ids: pa.Array) -> pa.Array:
+    """Bytes that sort as the ids do."""
+    if ids.type in (pa.large_string(), pa.string(), pa.large_binary()):
+        return ids.cast(pa.large_binary())
+    rows = to_rows(ids)
+    if pa.types.is_decimal(ids.type):  # the highest byte first, and negative numbers below
+        rows = rows[:, ::-1].copy()
+        rows[:, 0] ^= 128
+    return from_rows(rows, pa.binary(rows.shape[1])).cast(pa.large_binary())
+
+
 def _strings(ids: pa.Array) -> hashing.Strings:
-    offsets, data = layout(ids)
+    offsets, data = layout(_as_binary(ids))
     offsets.flags.writeable = data.flags.writeable = False  # or numba would compile for both
     return offsets, data
 
@@ -98,7 +156,7 @@ def _strings(ids: pa.Array) -> hashing.Strings:
 def hashes(ids: Ids) -> np.ndarray:
     """64 bits for each id, the same in every process."""
     found = np.empty(len(ids), np.uint64)
-    if isinstance(ids, np.ndarray):
+    if isinstance(ids := plain(ids), np.ndarray):
         hashing.hash_integers(np.require(ids, requirements=["C", "W"]).view(np.uint64), found)
     elif len(ids):
         hashing.hash_strings(_strings(ids), found)
@@ -107,6 +165,7 @@ def hashes(ids: Ids) -> np.ndarray:
 
 def first_appearances(ids: Ids) -> tuple[np.ndarray, np.ndarray]:
     """Where each distinct id first appears, rising, and each id's position among those."""
+    ids = ids if isinstance(ids := plain(ids), np.ndarray) else _as_binary(ids)
     codes = np.empty(len(ids), np.uint32)
     slots = np.zeros(2 << (len(ids) * 3 // 4).bit_length(), np.uint32)
     firsts = hashing.number_hashes(hashes(ids), slots, codes)
@@ -119,11 +178,11 @@ def first_appearances(ids: Ids) -> tuple[np.ndarray, np.ndarray]:
 
 def argsort(ids: Ids) -> np.ndarray:
     """Strings sort by the eight bytes after their common prefix, and whole only where those tie."""
-    if isinstance(ids, np.ndarray):
+    if isinstance(ids := plain(ids), np.ndarray):
         return np.argsort(ids)
-    words = np.empty(len(ids), np.uint64)
+    ids, words = _as_binary(ids), np.empty(len(ids), np.uint64)
     if len(ids):
-        ends = [end.as_py().encode() for end in pc.min_max(ids).values()]
+        ends = [end.as_py() for end in pc.min_max(ids).values()]
         prefix = commonprefix(ends)  # noqa: RUF071 - these are no paths
         hashing.leading_words(_strings(ids), len(prefix), words)
     order = np.argsort(words)
@@ -156,8 +215,8 @@ def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
 
 def bisect(splitters: Ids, ids: Ids) -> np.ndarray:
     """For each id, how many of the rising splitters are at or before it."""
-    if isinstance(ids, np.ndarray):
-        return np.searchsorted(splitters, ids, "right").astype(np.uint16)
+    if isinstance(ids := plain(ids), np.ndarray):
+        return np.searchsorted(plain(splitters), ids, "right").astype(np.uint16)
     found = np.zeros(len(ids), np.uint16)
     if len(ids) and len(splitters):
         hashing.bisect_strings(_strings(splitters), _strings(ids), found)
@@ -165,29 +224,19 @@ def bisect(splitters: Ids, ids: Ids) -> np.ndarray:
 
 
 def search(table: Ids, ids: Ids) -> np.ndarray:
-    """Where each id first appears in a table of ids of its kind, in any order, or -1."""
+    """Where each id first appears in a table of ids in any order, or -1."""
+    table, ids = plain(table), plain(ids)
+    if stored_kind(ids) != stored_kind(table):
+        possible, places = convert(ids, stored_kind(table))
+        found = np.full(len(ids), -1)
+        found[places] = search(table, possible)
+        return found
     if len(ids) == 1:
-        equal = (
-            table == ids[0] if isinstance(ids, np.ndarray) else to_numpy(pc.equal(table, ids[0]))
-        )
+        if isinstance(ids, np.ndarray):
+            equal = table == ids[0]
+        else:
+            equal = to_numpy(pc.equal(sort_keys(table), sort_keys(ids)[0]))
         return np.append(np.flatnonzero(equal), -1)[:1]
     firsts, codes = first_appearances(concatenate([table, ids]))
     found = firsts.take(codes[len(table) :]).astype(np.int64)
     return np.where(found < len(table), found, -1)
-
-
-def convert(ids: Ids, kind: str) -> tuple[Ids, np.ndarray]:
-    """Those of the ids that a graph of this kind could have, and their positions.
-
-    An id is its text: 7 is "7", and neither is "007".
-    """
-    if kind == "string":
-        return text(ids), np.arange(len(ids))
-    limits = np.iinfo(kind)
-    if not isinstance(ids, np.ndarray):
-        plain = np.flatnonzero(to_numpy(pc.match_substring_regex(ids, r"^(0|-?[1-9]\d{0,19})$")))
-        values = np.array(list(map(int, take(ids, plain).to_pylist())), object)
-    else:
-        plain, values = np.arange(len(ids)), ids
-    fits = (values >= limits.min) & (values <= limits.max)
-    return values[fits].astype(kind), plain[fits]

@@ -15,7 +15,6 @@ from hama_ops.engines.mapreduce.runs import batched, weigh
 from hama_ops.engines.user_errors import brief
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
-from hama_ops.formats.columnar import is_dask_frame
 from hama_ops.graph import exporting
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
@@ -64,7 +63,7 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
 def _frames(source: Any) -> Iterable[Any] | None:
     """A frame as tables that Arrow takes. Iterating over it would give its column names."""
     kind = type(source)
-    if is_dask_frame(source):
+    if hasattr(kind, "map_partitions") and hasattr(kind, "columns"):
         return (part.compute() for part in source.persist().partitions)
     if hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__"):
         return [source]

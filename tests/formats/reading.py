@@ -1,17 +1,38 @@
 """Reads whole files as the workers do: a pickled piece at a time."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from hama_ops import formats
+from hama_ops.engines.context import Context
+from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
-from hama_ops.formats import open_graph, open_matrix
+from hama_ops.formats.dense import LabelFacts
+from hama_ops.formats.frames import is_frame, open_frame
+
+
+def opening(opener, given, **options):
+    return opener(
+        open_frame(given, Context.current().cluster) if is_frame(given) else given, **options
+    )
+
+
+open_graph, open_matrix = (
+    partial(opening, formats.open_graph),
+    partial(opening, formats.open_matrix),
+)
+
+
+def sent(piece):
+    return piece if isinstance(piece.part, Vertex) else pickle.loads(pickle.dumps(piece))
 
 
 def read(opened):
-    results = [pickle.loads(pickle.dumps(piece)).read() for piece in opened.pieces()]
+    results = [sent(piece).read() for piece in opened.pieces()]
     assert results
     if isinstance(results[0], list):
         results = [slab for slabs in results for slab in slabs]
@@ -23,6 +44,12 @@ def matrix(path, **options):
     """The file as a dense array."""
     opened = open_matrix(path, **options)
     parts = read(opened)
+    if opened.dense:
+        whole = np.concatenate([rows.values for rows in parts if rows.count])
+        labelled = all(rows.labels is not None for rows in parts)
+        labels = [label for rows in parts if labelled for label in rows.labels.to_pylist()]
+        facts = LabelFacts(len({*labels}) == len(labels), False, labels[-1]) if labels else None
+        return whole.reshape(opened.dense.settle(len(whole), facts).shape)
     if opened.sparse:
         rows, columns, values = (
             np.concatenate([getattr(part, name) for part in parts])

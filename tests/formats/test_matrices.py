@@ -40,11 +40,11 @@ DENSE = {
 
 
 @pytest.mark.parametrize("name", DENSE)
-def test_dense_files(file, small_pieces, name):
+def test_dense_files(ws, file, small_pieces, name):
     path = file(DENSE[name], "matrix")
     assert np.array_equal(matrix(path), A)
     assert matrix(path).dtype.isnative
-    assert open_matrix(path).row_labels is None
+    assert ws.read_matrix(path).labels == (None, None)
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr", "dia"])
@@ -102,7 +102,7 @@ def test_labels_of_entries(file, tmp_path):
     expected = [("ann", "007", 2), ("7", "7", 3)]
     assert labelled(file("row,column,value\nann,007,2\n7,7,3\n")) == expected
     assert labelled(file("user,item,n\nann,x,2\n")) == [("ann", "x", 2)]
-    assert labelled(file("i,j,v\n5000000000,1,2\n"), layout="labels") == [("5000000000", "1", 2)]
+    assert labelled(file("i,j,v\n5000000000,1,2\n"), layout="labels") == [(5000000000, 1, 2)]
     pd.DataFrame(expected, columns=["row", "col", "value"]).to_parquet(tmp_path / "a.parquet")
     assert labelled(tmp_path / "a.parquet") == expected
     assert open_matrix(tmp_path / "a.parquet").labelled
@@ -116,11 +116,11 @@ def test_labels_of_entries(file, tmp_path):
         ("id,value\nx,1\ny,3\n", [1, 3], None),
     ],
 )
-def test_labels_of_dense_tables(file, content, values, columns):
-    opened = open_matrix(file(content))
+def test_labels_of_dense_tables(ws, file, content, values, columns):
+    rows, across = ws.read_matrix(file(content)).labels
     assert matrix(file(content)).tolist() == values
-    assert opened.row_labels.to_pylist() == ["x", "y"]
-    assert (opened.column_labels and opened.column_labels.to_pylist()) == columns
+    assert rows.to_pylist() == ["x", "y"]
+    assert (across and across.to_pylist()) == columns
 
 
 OUTSIDE = {"format": b"csr", "shape": [1, 2], "data": [1.0], "indices": [5], "indptr": [0, 1]}
@@ -164,10 +164,10 @@ def test_three_columns_of_booleans_are_dense(file):
     assert np.array_equal(matrix(path), A > 1)
 
 
-def test_a_column_of_names_may_come_last(file):
+def test_a_column_of_names_may_come_last(ws, file):
     path = file(FRAME.assign(Name=list("wxyz")).to_csv(index=False), "a.csv")
     assert np.array_equal(matrix(path), A)
-    assert open_matrix(path).row_labels.to_pylist() == list("wxyz")
+    assert ws.read_matrix(path).labels[0].to_pylist() == list("wxyz")
 
 
 @pytest.mark.parametrize("side", ["row", "column"])

@@ -13,9 +13,17 @@ import scipy.io
 import scipy.sparse as sp
 
 from hama_ops.errors import InputError
-from hama_ops.formats import open_graph, open_matrix, tokens
+from hama_ops.formats import tokens
 from hama_ops.graph.vertex_weights import read_weights
-from tests.formats.reading import edges, labelled, matrix, refused, vertices
+from tests.formats.reading import (
+    edges,
+    labelled,
+    matrix,
+    open_graph,
+    open_matrix,
+    refused,
+    vertices,
+)
 
 FORMS = ["csv", "csv with index", "parquet", "dask parquet", "npz", "pandas", "arrow", "dask"]
 CALLS = pd.DataFrame({"u": ["007", "7", "a/b"], "v": ["7", "x", "007"], "minutes": [1.5, 2, 3]})
@@ -23,7 +31,7 @@ CALLED = sorted(CALLS.itertuples(index=False, name=None))
 
 
 @pytest.fixture(params=FORMS)
-def table(request, tmp_path):
+def table(request, tmp_path, ws):
     """Gives lines of CSV as one of the forms."""
 
     def make(lines):
@@ -159,7 +167,8 @@ def test_partition_columns_are_columns(tmp_path, file):
     pq.write_to_dataset(pa.table(CALLS.to_dict("list")), tmp_path / "arrow", ["u"])
     refused(edges, tmp_path / "arrow", "source option.*'v', 'minutes', 'u'")
     refused(matrix, tmp_path / "arrow", "layout option")
-    assert sorted(labelled(tmp_path / "arrow", row="u", column="v")) == CALLED
+    entries = labelled(tmp_path / "arrow", row="u", column="v")
+    assert sorted((str(u), v, minutes) for u, v, minutes in entries) == CALLED
     named = CALLS[:2].rename(columns={"u": "caller", "v": "callee"})
     dd.from_pandas(named, 1).to_parquet(tmp_path / "dask", partition_on=["caller"])
     assert sorted(edges(tmp_path / "dask")) == CALLED[:2]
@@ -186,7 +195,7 @@ def test_a_path_into_one_partition(tmp_path, file):
     assert matrix(tmp_path / "x/fold=3").tolist() == [[1.5, 2]]
 
 
-def test_numbers_saved_as_strings_may_be_the_weight():
+def test_numbers_saved_as_strings_may_be_the_weight(ws):
     frame = pd.DataFrame({"src": [0], "dst": [1], "km": ["3"], "toll": ["4"]})
     assert "weight=False" in open_graph(frame).weight_question
     with pytest.raises(InputError, match="set the value option"):
@@ -221,7 +230,7 @@ def test_a_later_part_may_start_with_text_ids(file, tmp_path):
 
 
 @pytest.mark.parametrize("sources", [range(1, 4), [3, 1, 7]])
-def test_a_named_index_is_a_column_by_its_name(tmp_path, sources):
+def test_a_named_index_is_a_column_by_its_name(ws, tmp_path, sources):
     frame = pd.DataFrame({"dst": 4, "km": 5}, pd.Index(sources, name="src"))
     frame.to_parquet(tmp_path / "g.parquet", row_group_size=2)
     for given in (frame, pa.table(frame), tmp_path / "g.parquet"):
@@ -242,13 +251,13 @@ def test_types_of_parquet_columns(tmp_path):
     columns = {"blob": [b"\xff", b"\0"], "src": big, "dst": big[::-1], "tags": [[1], []]}
     pq.write_table(pa.table(columns), path)
     assert edges(path) == [(2**64 - 1, 1), (1, 2**64 - 1)]
-    refused(edges, path, "must be whole numbers or UTF-8", source="blob", target="dst")
+    assert edges(path, source="blob", target="dst")[0] == (b"\xff", b"1")
     refused(edges, path, "'tags' holds list", source="tags", target="dst")
     pq.write_table(pa.table({"a": [Decimal(10**30)], "b": [Decimal("7.00")], "c": [b"\xff"]}), path)
-    assert edges(path) == [(str(10**30), "7")]
+    assert edges(path) == [(10**30, 7)]
 
 
-def test_a_frames_strings_stay_strings_and_its_numbered_columns_keep_their_numbers():
+def test_a_frames_strings_stay_strings_and_its_numbered_columns_keep_their_numbers(ws):
     assert edges(pd.DataFrame({"a": ["1"], "b": [2]})) == [("1", "2")]
     assert edges(pd.DataFrame({"a": [1, "x"], "b": [2.0, 3.0]})) == [("1", "2"), ("x", "3")]
     assert edges(pd.DataFrame([[7, 8, 9]]), source=2, target=0, weight=1) == [(9, 7, 8)]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from hama_ops.errors import InputError
-from hama_ops.formats import check_output, open_matrix, write_matrix, write_table, writers
+from hama_ops.formats import check_output, write_matrix, write_table, writers
 from tests.formats.reading import edges, labelled, matrix
 
 ENDINGS = ["npy", "npz", "mtx", "csv", "tsv", "txt", "parquet", "mtx.gz", "csv.zst", "npy.bz2"]
@@ -65,14 +65,14 @@ def test_integers_are_not_taken_for_entries_or_a_header(tmp_path, width):
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
-def test_labels_are_written(tmp_path, ending):
+def test_labels_are_written(ws, tmp_path, ending):
     a, path = np.array([[0, 1.5], [2, 0]]), tmp_path / f"a.{ending}"
     labels = {"row_labels": pa.array(["x,y", "=z"]), "column_labels": pa.array(["=p", "007"])}
     assert labelled(write(path, a, True, **labels)) == [("x,y", "007", 1.5), ("=z", "=p", 2)]
-    opened = open_matrix(write(path, a, **labels))
+    rows, columns = ws.read_matrix(write(path, a, **labels)).labels
     assert np.array_equal(matrix(path), a)
-    assert opened.row_labels.to_pylist() == ["x,y", "=z"]
-    assert opened.column_labels.to_pylist() == ["=p", "007"]
+    assert rows.to_pylist() == ["x,y", "=z"]
+    assert columns.to_pylist() == ["=p", "007"]
 
 
 IDS = st.text(st.sampled_from("ab07 ,;|\t\"'#%=-+(\n\r\\é\ufeff"), min_size=1, max_size=4)

@@ -9,7 +9,7 @@ locality.py, and routed a second time.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -25,11 +25,13 @@ from hama_ops.engines.placement import room_in, shrink_for
 from hama_ops.engines.stages import all_to_all, pointwise
 from hama_ops.engines.vertex import Persisted, Vertex, place_of
 from hama_ops.errors import InputError
-from hama_ops.formats import Edges
+from hama_ops.formats import Edges, GraphFile
+from hama_ops.formats.bad_rows import BadRows
 from hama_ops.graph.build import locality
 from hama_ops.graph.build.chunks import Chunk, Ends, build_part, encode, route
 from hama_ops.graph.build.numbering import Degrees, Numbered, Numbering
 from hama_ops.graph.part import Part
+from hama_ops.kernels.repeats import require_rule
 from hama_ops.linalg.matrix.layout import Splits, partition_count
 from hama_ops.parallel.directory import Directory, Sketch
 from hama_ops.parallel.layout import Layout
@@ -48,7 +50,7 @@ class Shape:
 
     directed: bool
     weighted: bool
-    id_kind: str  # int64, uint64 or string
+    id_kind: str  # see formats/id_kinds.py
     splits: Splits
     edges: int  # distinct; an undirected edge counts once
     repeats: int  # further copies of those
@@ -63,22 +65,25 @@ class BuildOptions:
     partitions: int | None
     mirrored: bool = False  # entries of a matrix that mirror each other are one edge, the lighter
     weight_question: str = ""
+    repeats: str | None = None  # how the copies of an edge combine, if they do
 
     def __post_init__(self) -> None:
+        require_rule(self.repeats)
         partition_count(0, self.partitions)  # refuse a bad setting before reading
 
 
 def build(
-    cluster: Cluster,
-    pieces: Callable[[], Iterator[Any]],
-    check: Callable[[Sequence[int]], None],
-    options: BuildOptions,
-) -> tuple[Shape, list[Persisted]]:
-    """From pieces of a file, which read as `Edges`. `check` gets their counts."""
-    ends, digest = partial(_ends, pieces), partial(encode, options.directed)
+    cluster: Cluster, file: GraphFile, partitions: int | None
+) -> tuple[Shape, list[Persisted], dict[str, Any]]:
+    """Also gives the file's `report`."""
+    options = BuildOptions(
+        file.directed, file.weighted, partitions, file.mirrored, file.weight_question, file.repeats
+    )
+    ends, digest = partial(_ends, file.pieces), partial(encode, options.directed)
     chunks, facts = ingest(cluster, "read-edges", ends, digest, _describe)
-    check([count for count, _, _ in facts])
-    return _assemble(cluster, chunks, facts, options)
+    counts, bad, _, _ = zip(*facts, strict=True)
+    report = file.report(counts, bad)
+    return *_assemble(cluster, chunks, facts, options), report
 
 
 def build_from(
@@ -101,10 +106,10 @@ def _encode(directed: bool, edges: Edges) -> Chunk:
 def _assemble(
     cluster: Cluster,
     chunks: list[Persisted],
-    facts: list[tuple[int, int, Sketch]],
+    facts: list[tuple[int, BadRows, int, Sketch]],
     options: BuildOptions,
 ) -> tuple[Shape, list[Persisted]]:
-    _, sizes, sketches = zip(*facts, strict=True)
+    _, _, sizes, sketches = zip(*facts, strict=True)
     directory = Directory(cluster, chunks, sketches, Degrees.of)
     if len(directory.ranges) > 1:  # in place, or the caller's list would keep the ids in memory
         chunks[:] = persist(cluster, pointwise("drop-ids", Chunk.without_ids, chunks))
@@ -161,7 +166,7 @@ def _partition(
         for chunk, numbers in zip(chunks, numbered.numbers, strict=True)
     ]
     inboxes = all_to_all(routed, count)
-    building = partial(build_part, options.mirrored)
+    building = partial(build_part, options.mirrored, options.repeats)
     parts = [
         Vertex(
             "build-partition",
@@ -181,14 +186,19 @@ def _partition(
     edges, repeats, negative, cut = map(sum, figures)
     described = kind, (0, *accumulate(sizes)), edges, repeats, bool(negative)
     return (
-        Shape(directed, options.weighted, *described, options.weight_question),
+        Shape(
+            directed,
+            options.weighted or options.repeats == "sum",
+            *described,
+            options.weight_question,
+        ),
         finished.kept,
         cut,
     )
 
 
-def _describe(chunk: Chunk) -> tuple[int, int, Sketch]:
-    return chunk.count, len(chunk.sources), Sketch.of(chunk)
+def _describe(chunk: Chunk) -> tuple[int, BadRows, int, Sketch]:
+    return chunk.count, chunk.bad, len(chunk.sources), Sketch.of(chunk)
 
 
 async def _count(peer: Peer, part: Part, directed: bool) -> Outcome:

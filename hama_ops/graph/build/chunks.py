@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hama_ops.errors import InputError
 from hama_ops.formats import Edges
+from hama_ops.formats.bad_rows import BadRows
 from hama_ops.graph.build.numbering import NumberedRows
 from hama_ops.graph.part import NO_WEIGHTS, Part, tally
 from hama_ops.kernels.jit import jit
+from hama_ops.kernels.repeats import combined, run_starts
 from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.parallel.directory import Census
 from hama_ops.parallel.ids import Ids, concatenate, factorize, first_appearances, take
@@ -29,6 +32,7 @@ class Chunk(Census):
     targets: np.ndarray
     weights: np.ndarray | None
     count: int
+    bad: BadRows
 
     def __sizeof__(self) -> int:
         return self.nbytes + len(self.sources) * (8 if self.weights is None else 16)
@@ -44,16 +48,17 @@ class Ends(NamedTuple):
     size: int
     weights: np.ndarray | None
     rows: int  # of the file
+    bad: BadRows
 
     @classmethod
     def of(cls, edges: Edges) -> Ends:
         """A step of its own, so that the edges are freed before their ids are hashed."""
         columns = [c for c in (edges.sources, edges.targets, edges.vertices) if c is not None]
-        return cls(concatenate(columns), len(edges.sources), edges.weights, edges.count)
+        return cls(concatenate(columns), len(edges.sources), edges.weights, edges.count, edges.bad)
 
 
 def encode(directed: bool, ends: Ends) -> Chunk:
-    ids, size, weights, rows = ends
+    ids, size, weights, rows, bad = ends
     if isinstance(ids, np.ndarray):  # sorted at little cost, which speeds up finding them later
         ids, positions = factorize(ids)
     else:
@@ -63,13 +68,15 @@ def encode(directed: bool, ends: Ends) -> Chunk:
     outgoing, incoming = tally(sources, len(ids)), tally(targets, len(ids))
     if not directed:
         outgoing = incoming = outgoing + incoming
-    return Chunk(ids, (outgoing, incoming), sources, targets, weights, rows)
+    return Chunk(ids, (outgoing, incoming), sources, targets, weights, rows, bad)
 
 
 def route(directed: bool, chunk: Chunk, numbers: np.ndarray, splits: Splits) -> list[Keyed]:
     """The edges into each partition, in arrays of their own, which a worker can spill apart."""
     sources, targets, weights = chunk.sources, chunk.targets, chunk.weights
     if not directed:
+        if weights is not None:  # one way round, so that the copies of an edge stay in order
+            sources, targets = np.minimum(sources, targets), np.maximum(sources, targets)
         back = sources != targets
         sources, targets = np.append(sources, targets[back]), np.append(targets, sources[back])
         weights = None if weights is None else np.append(weights, weights[back])
@@ -103,22 +110,31 @@ def _deal(
             dealt[place] = weights[edge]
 
 
-def _in_order(inbox: list[Keyed]) -> Keyed:
+def _in_order(inbox: list[Keyed], stable: bool) -> Keyed:
     keys = np.concatenate([keys for keys, _ in inbox])
     given = [weights for _, weights in inbox if weights is not None]
-    weights = np.concatenate(given)[np.argsort(keys)] if given else None
+    weights = np.concatenate(given)[np.argsort(keys, stable=stable)] if given else None
     keys.sort()
     return keys, weights
 
 
 def build_part(
-    mirrored: bool, index: int, own: NumberedRows, inbox: list[Keyed], splits: Splits
+    mirrored: bool,
+    rule: str | None,
+    index: int,
+    own: NumberedRows,
+    inbox: list[Keyed],
+    splits: Splits,
 ) -> Part:
+    """`rule` combines the copies of an edge. Without one, they are kept apart."""
     first, stop = splits[index : index + 2]
-    keys, weights = _in_order(inbox)
+    keys, weights = _in_order(inbox, stable=rule == "last")
     repeat = np.append(False, keys[1:] == keys[:-1])[: len(keys)]
-    if weights is not None:
+    if weights is not None and rule != "last":
         _order_copies(repeat, weights)
+    if rule:
+        keys, weights = _combine_copies(rule, keys, weights)
+        repeat = np.zeros(len(keys), bool)
     distinct = ~repeat
     if mirrored:
         repeat[:] = False
@@ -139,6 +155,17 @@ def build_part(
         needs=needs,
         out_degree=uses,  # of `needs`, within this part, until the parts add them up
     )
+
+
+def _combine_copies(rule: str, keys: np.ndarray, weights: np.ndarray | None) -> Keyed:
+    """An edge without a weight weighs 1, so a sum counts its copies."""
+    starts = run_starts(keys)
+    if weights is None and rule != "sum":
+        return keys[starts], None
+    weights = combined(rule, np.ones(len(keys)) if weights is None else weights, starts)
+    if np.isnan(weights).any():
+        raise InputError(f"the copies of an edge weigh inf and -inf, which have no {rule}")
+    return keys[starts], weights
 
 
 def _distinct(sources: np.ndarray, vertices: int) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ from hama_ops.engines.fingerprint import digest
 from hama_ops.engines.origin import derived
 from hama_ops.errors import whole_number
 from hama_ops.formats import check_output, write_matrix
+from hama_ops.formats.bad_rows import BadRows
 from hama_ops.linalg.matrix import arrays, display
 from hama_ops.linalg.matrix.blocks import best_first, to_sparse
 from hama_ops.linalg.matrix.grid import Grid, Labels
@@ -68,9 +69,14 @@ class Handle:
 
     @property
     def labels(self) -> Labels:
-        """The labels of the rows and of the columns: each an Arrow array of strings, or None."""
+        """The labels of the rows and of the columns: each an Arrow array of ids, or None."""
         rows, columns = map(gathered, self.grid.labels)
         return rows, columns
+
+    @property
+    def bad_rows(self) -> BadRows:
+        """The `count` and the `first` few of the rows that `on_bad_rows="skip"` left out."""
+        return BadRows.of(self.lineage.parameters)
 
     def __repr__(self) -> str:
         return f"<Matrix {self._summary()}>"

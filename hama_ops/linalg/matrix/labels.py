@@ -6,7 +6,6 @@ A side without labels goes by position. Two labelled sides must hold the same la
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -18,23 +17,21 @@ from hama_ops.formats.arrays import from_numpy, strings
 from hama_ops.linalg.matrix.grid import Grid, Labels
 from hama_ops.linalg.matrix.indexing import take
 from hama_ops.parallel.column import positions
+from hama_ops.parallel.ids import as_ids, first_appearances, to_arrow
 
 NOUNS = ("row", "column")
 
 
 def as_labels(names: Any, size: int | None, axis: int) -> Any:
-    """Distinct Arrow strings, `size` of them if that is given, or None for None."""
+    """Distinct ids in Arrow, `size` of them if that is given, or None for None."""
     if names is None:
         return None
-    names = names.to_pylist() if isinstance(names, pa.Array | pa.ChunkedArray) else names
-    items: list[Any] = list(names) if isinstance(names, Iterable) else [None]
-    if isinstance(names, str) or not all(isinstance(item, str) for item in items):
-        raise InputError(f"the {NOUNS[axis]} labels must be a list of strings")
-    if size not in (None, len(items)):
-        raise InputError(f"there are {len(items)} labels for {size} {NOUNS[axis]}s")
-    if len(set(items)) < len(items):
+    ids = as_ids(names, f"the list of {NOUNS[axis]} labels")
+    if size not in (None, len(ids)):
+        raise InputError(f"there are {len(ids)} labels for {size} {NOUNS[axis]}s")
+    if len(first_appearances(ids)[0]) < len(ids):
         raise InputError(f"the {NOUNS[axis]} labels must differ from each other")
-    return strings(items)
+    return to_arrow(ids)
 
 
 def pandas_labels(value: Any) -> Labels:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from hama_ops.engines.choice import run_on
 from hama_ops.engines.context import Context
 from hama_ops.errors import InputError
-from hama_ops.formats import is_frame, open_matrix
+from hama_ops.formats.frames import is_frame
 from hama_ops.linalg.matrix import (
     arithmetic,
     arrays,
@@ -36,7 +36,7 @@ from hama_ops.linalg.matrix.labels import (
 )
 from hama_ops.linalg.matrix.layout import BlockLayout, choose_layout
 from hama_ops.linalg.matrix.protocols import Protocols
-from hama_ops.linalg.matrix.reading import read_grid
+from hama_ops.linalg.matrix.reading import read_table
 from hama_ops.linalg.matrix.reblock import reblock, transpose
 from hama_ops.linalg.matrix.statistics import Statistics
 from hama_ops.linalg.matrix.tables import Tabular
@@ -386,7 +386,7 @@ def from_value(
 ) -> Matrix:
     """A Matrix from a NumPy, SciPy or dask.array object, a frame, a Series or a nested list."""
     if is_frame(value):
-        return _from_frame(context, value, block_size, partitions, options)
+        return Matrix(context, *read_table(context, value, block_size, partitions, options))
     if options:
         raise InputError(f"the {min(options)} option is for a frame, not a {type(value).__name__}")
     if _is_dask_array(value):
@@ -402,25 +402,6 @@ def from_value(
     )
     grid = replace(arrays.from_array(context.cluster, block, layout), labels=pandas_labels(value))
     return Matrix(context, grid, array.ndim, Lineage("matrix"))
-
-
-def _from_frame(
-    context: Context, frame: Any, block_size: Any, partitions: int | None, options: dict[str, Any]
-) -> Matrix:
-    """As from the frame's file, except that pandas' columns keep their names and their axis."""
-    file = open_matrix(frame, **options)
-    if file.sparse or not is_pandas(frame):
-        grid = read_grid(context.cluster, file, block_size, partitions)
-        return Matrix(context, grid, len(file.shape or grid.shape), Lineage("matrix"))
-    vector = len(file.columns) == 1 < frame.shape[1]
-    values = frame.iloc[:, file.columns]
-    # NumPy makes objects of nullable and Arrow columns. For the others it is the faster way.
-    if any(dtype.kind == "O" or hasattr(dtype, "numpy_dtype") for dtype in values.dtypes):
-        grid = read_grid(context.cluster, file, block_size, partitions)
-    else:
-        grid = from_value(context, arrays.as_array(values), block_size, partitions).grid
-    labels = file.row_labels, None if vector else pandas_labels(values)[1]
-    return Matrix(context, replace(grid, labels=labels), 1 if vector else 2, Lineage("matrix"))
 
 
 def operands(*values: Any) -> list[Matrix]:

@@ -1,35 +1,46 @@
-"""A grid from a file: workers parse the pieces, then route the entries to their blocks."""
+"""A grid from a file or a frame: workers parse the pieces, then route entries to their blocks."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from hama_ops.engines.dag import persist, persist_and_compute
+from hama_ops.engines.context import Context
+from hama_ops.engines.dag import persist_and_compute
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import pick, pointwise
-from hama_ops.engines.vertex import COUNT, Persisted, Vertex
+from hama_ops.engines.vertex import Persisted, Vertex
 from hama_ops.errors import InputError
-from hama_ops.formats import Entries, MatrixFile, Slab
-from hama_ops.formats.arrays import to_numpy
-from hama_ops.linalg.matrix.arrays import from_entries
+from hama_ops.formats import Entries, MatrixFile, Rows, Slab, open_matrix
+from hama_ops.formats.bad_rows import NONE, BadRows
+from hama_ops.formats.dense import DenseTable
+from hama_ops.formats.frames import open_frame
+from hama_ops.formats.sources import is_paths
+from hama_ops.formats.tables import lineage_of
+from hama_ops.kernels.repeats import combined, run_starts
+from hama_ops.linalg.matrix.arrays import as_array, from_array, from_entries
 from hama_ops.linalg.matrix.blocks import Block, or_none, to_dense
-from hama_ops.linalg.matrix.grid import Grid, Labels
+from hama_ops.linalg.matrix.grid import Grid
+from hama_ops.linalg.matrix.labels import is_pandas, pandas_labels
 from hama_ops.linalg.matrix.layout import BlockLayout, Index, Shape, choose_layout, length, overlaps
 from hama_ops.linalg.matrix.numbers import storable
-from hama_ops.parallel.column import PartitionedColumn, number_in_order, positions
-from hama_ops.parallel.shuffle import as_table, share_bytes
+from hama_ops.linalg.matrix.read_labels import Labelled, LabelRun, number_labels, row_labels
 from hama_ops.runtime.cluster import Cluster
+from hama_ops.storage import Lineage
 
-Content = Entries | list[Slab]
+Content = Entries | Rows | list[Slab]
+
+
+class Read(NamedTuple):
+    grid: Grid
+    ndim: int
+    report: dict[str, Any]  # for the lineage
 
 
 @dataclass(frozen=True)
@@ -38,35 +49,65 @@ class _Facts:
     entries: int
     reach: Shape  # the smallest shape that holds the piece
     dtypes: set[np.dtype]
-    label_bytes: int = 0
+    bad: BadRows = NONE
+    labels: tuple[LabelRun, ...] = ()  # of its rows, and of its columns if it holds entries
+
+
+def read_table(
+    context: Context, value: Any, block_size: Any, partitions: int | None, options: dict[str, Any]
+) -> tuple[Grid, int, Lineage]:
+    """From paths or a frame. The columns of pandas keep their names and their axis."""
+    cluster = context.cluster
+    file = open_matrix(value if is_paths(value) else open_frame(value, cluster), **options)
+    if not (file.dense and is_pandas(value) and not file.dense.length):
+        grid, ndim, report = read_grid(cluster, file, block_size, partitions)
+        return grid, ndim, lineage_of(value, "matrix", report)
+    values = value.iloc[:, file.dense.places]
+    # NumPy makes objects of nullable and Arrow columns. For the others it is the faster way.
+    if file.dense.skip or any(d.kind == "O" or hasattr(d, "numpy_dtype") for d in values.dtypes):
+        grid, _, report = read_grid(cluster, file, block_size, partitions)
+    else:
+        array, report = as_array(values), {}
+        layout = choose_layout(
+            array.shape, False, array.size, block_size, partitions, context.shrink
+        )
+        grid = from_array(cluster, array, layout)
+        if file.dense.label is not None:
+            only_labels = partial(file.dense.pieces, values=False)
+            read = ingest(cluster, "read-labels", only_labels, _digest, _describe)
+            grid.labels = _settle(cluster, file.dense, *read)[1], None
+    vector = values.shape[1] == 1 < value.shape[1]
+    grid.labels = grid.labels[0], None if vector else pandas_labels(values)[1]
+    return grid, 1 if vector else 2, lineage_of(value, "matrix", report)
 
 
 def read_grid(
     cluster: Cluster, file: MatrixFile, block_size: Any = None, partitions: int | None = None
-) -> Grid:
+) -> Read:
     choose_layout((1, 1), True, 0, block_size, partitions)  # refuse bad settings before reading
     contents, facts = ingest(cluster, "read-matrix", file.pieces, _digest, _describe)
-    file.check([fact.count for fact in facts])
     reach = tuple(max(sides) for sides in zip(*(fact.reach for fact in facts), strict=True))
-    labels = file.row_labels, file.column_labels
-    if file.labelled:
-        contents, labels = _number_labels(
-            cluster, contents, sum(fact.label_bytes for fact in facts)
-        )
+    labels: Any = None, None
+    if file.dense:
+        file, rows = _settle(cluster, file.dense, contents, facts)
+        labels = rows, file.column_labels
+    report = file.report([fact.count for fact in facts], [fact.bad for fact in facts])
+    if file.sparse and file.labelled:
+        contents, labels = number_labels(cluster, contents, [fact.labels for fact in facts])
         reach = tuple(map(len, labels))
     height, width = (*(file.shape or reach), 1)[:2]
-    dtypes = [file.dtype] if file.dtype else {d for fact in facts for d in fact.dtypes}
-    if {np.dtype(np.int64), np.dtype(np.uint64)} == set(dtypes):  # NumPy would round both
-        raise InputError(f"{file.summary}: its parts mix int64 and uint64; write them as one type")
     sparse = file.sparse and len(file.shape or reach) == 2
     entries = sum(fact.entries for fact in facts)
     layout = choose_layout(
         (height, width), sparse, entries, block_size, partitions, shrink_for(cluster)
     )
-    grid = Grid(layout, storable(np.result_type(*dtypes or [np.dtype(float)])), sparse)
-    grid.labels = labels
+    grid = Grid(layout, _dtype(file, facts), sparse, labels=labels)
 
-    routed = pointwise("route", partial(_route, layout), contents)
+    tops = [0, *accumulate(fact.reach[0] for fact in facts)]
+    routed = [
+        Vertex("route", _route, layout, top, content, place=content.place)
+        for top, content in zip(tops, contents, strict=False)
+    ]
     sources: dict[Index, list[Vertex]] = defaultdict(list)
     counts: Counter[Index] = Counter()
     held, targets = persist_and_compute(cluster, routed, pointwise("describe", _counts, routed))
@@ -76,112 +117,66 @@ def read_grid(
         for index in indices:
             sources[index].append(pick(piece, index, "route"))
     for index, parts in sorted(sources.items()):
-        given = parts, layout.block_shape(index), grid.dtype, sparse
+        given = parts, layout.block_shape(index), grid.dtype, sparse, file.repeats
         grid.add(index, "build-block", _build, *given, entries=counts[index])
-    return grid.persisted(cluster)
+    return Read(grid.persisted(cluster), len(file.shape or reach), report)
 
 
-@dataclass(frozen=True)
-class _Labelled:
-    """A piece's entries, numbered by its own labels."""
-
-    entries: Entries
-    labels: Labels
-
-    def __sizeof__(self) -> int:
-        arrays = self.entries.rows, self.entries.columns, self.entries.values, *self.labels
-        return sum(array.nbytes for array in arrays)
-
-
-def _digest(content: Content) -> Content | _Labelled:
-    if not isinstance(content, Entries) or isinstance(content.rows, np.ndarray):
-        return content
-    rows, columns = pc.dictionary_encode(content.rows), pc.dictionary_encode(content.columns)
-    entries = replace(content, rows=to_numpy(rows.indices), columns=to_numpy(columns.indices))
-    return _Labelled(entries, (rows.dictionary, columns.dictionary))
+def _settle(
+    cluster: Cluster, table: DenseTable, contents: list[Persisted], facts: list[_Facts]
+) -> tuple[MatrixFile, Any]:
+    """The file with its shape, and the labels of its rows."""
+    height, labels, found = sum(fact.reach[0] for fact in facts), None, None
+    if all(fact.labels for fact in facts):
+        labels, found = row_labels(cluster, contents, [fact.labels[0] for fact in facts])
+    file = table.settle(height, found)
+    return file, labels if file.labelled else None
 
 
-def _number_labels(
-    cluster: Cluster, pieces: list[Persisted], nbytes: int
-) -> tuple[list[Persisted], Labels]:
-    """Labels count in the order in which they first appear. If the rows and the columns have the
-    same ones, both take the rows' order, so that the diagonal is where it belongs."""
-    if nbytes > share_bytes(cluster):
-        return _number_many_labels(cluster, pieces)
-    own = pointwise("labels", attrgetter("labels"), pieces)
-    numbering = Vertex("number-labels", _numbering, own)
-    numbers = [pick(numbering, k + 1, "number-labels") for k in range(len(pieces))]
-    renumbered = pointwise("renumber", _renumber, pieces, numbers)
-    held, [labels] = persist_and_compute(cluster, renumbered, [pick(numbering, 0, "labels")])
-    return held, labels
+def _dtype(file: MatrixFile, facts: list[_Facts]) -> np.dtype:
+    dtypes = [file.dtype] if file.dtype else {d for fact in facts for d in fact.dtypes}
+    if {np.dtype(np.int64), np.dtype(np.uint64)} == set(dtypes):  # NumPy would round both
+        raise InputError(f"{file.summary}: its parts mix int64 and uint64; write them as one type")
+    dtype = storable(np.result_type(*dtypes or [np.dtype(float)]))
+    if dtype.kind == "c" and file.repeats in ("max", "min"):
+        raise InputError(f"{file.summary}: complex values have no {file.repeats}")
+    return np.dtype(float) if file.repeats == "mean" and dtype.kind in "biu" else dtype
 
 
-def _number_many_labels(
-    cluster: Cluster, pieces: list[Persisted]
-) -> tuple[list[Persisted], Labels]:
-    """The same numbers, through the id directory."""
-    (rows, down), (columns, across) = (
-        number_in_order(cluster, pointwise("labels", partial(_side, axis), pieces))
-        for axis in (0, 1)
+def _digest(content: Content) -> Content | Labelled:
+    labelled = isinstance(content, Entries) and not isinstance(content.rows, np.ndarray)
+    return Labelled.of(content) if labelled else content  # type: ignore[arg-type]
+
+
+def _describe(content: Content | Labelled) -> _Facts:
+    if isinstance(content, Labelled):
+        return replace(_describe(content.entries), labels=tuple(map(LabelRun.of, content.labels)))
+    if isinstance(content, list):
+        dtypes = {slab.values.dtype for slab in content}
+        return _Facts(sum(slab.count for slab in content), 0, (0, 0), dtypes)
+    dtypes = {content.values.dtype} if content.values.size else set()
+    if isinstance(content, Rows):
+        labels = () if content.labels is None else (LabelRun.of(content.labels),)
+        return _Facts(content.count, 0, (len(content.values), 0), dtypes, content.bad, labels)
+    rows, columns = (
+        int(side.max()) + 1 if len(side) else 0 for side in (content.rows, content.columns)
     )
-    if len(rows) == len(columns):
-        found = rows.find(columns)
-        held, missing = persist_and_compute(cluster, found, pointwise(COUNT, _has_missing, found))
-        if not any(missing):
-            across = PartitionedColumn(cluster, held, columns.splits, 8 * len(rows)).at(across)
-            columns = rows
-    numbers = pointwise("renumber", as_table, down, across)
-    renumbered = persist(cluster, pointwise("renumber", _renumber, pieces, numbers))
-    return renumbered, (rows.gathered_if_small(), columns.gathered_if_small())
+    return _Facts(content.count, len(content.values), (rows, columns), dtypes, content.bad)
 
 
-def _side(axis: int, piece: _Labelled) -> pa.Array:
-    return piece.labels[axis]
-
-
-def _has_missing(found: np.ndarray) -> bool:
-    return bool((found < 0).any())
-
-
-def _numbering(pieces: list[Labels]) -> list[Any]:
-    """All the labels, then for each piece the numbers of its own."""
-    sides = [pc.dictionary_encode(pa.chunked_array(side)) for side in zip(*pieces, strict=True)]
-    rows, columns = (side.combine_chunks() for side in sides)
-    labels = rows.dictionary, columns.dictionary
-    numbers = [to_numpy(rows.indices), to_numpy(columns.indices)]
-    if len(labels[0]) == len(labels[1]) and ((order := positions(*labels[::-1])) >= 0).all():
-        labels, numbers[1] = (labels[0], labels[0]), order[numbers[1]]
-    ends = np.cumsum([list(map(len, piece)) for piece in pieces], axis=0).T
-    return [labels, *zip(*map(np.split, numbers, ends), strict=True)]
-
-
-def _renumber(piece: _Labelled, numbers: tuple[np.ndarray, np.ndarray]) -> Entries:
-    entries = piece.entries
-    return replace(entries, rows=numbers[0][entries.rows], columns=numbers[1][entries.columns])
-
-
-def _describe(content: Content | _Labelled) -> _Facts:
-    if isinstance(content, _Labelled):
-        return replace(
-            _describe(content.entries), label_bytes=sum(c.nbytes for c in content.labels)
-        )
-    if isinstance(content, Entries):
-        reach = int(content.rows.max(initial=-1)) + 1, int(content.columns.max(initial=-1)) + 1
-        dtypes = {content.values.dtype} if len(content.values) else set()
-        return _Facts(content.count, len(content.values), reach, dtypes)
-    return _Facts(sum(slab.count for slab in content), 0, (0, 0), {s.values.dtype for s in content})
-
-
-def _route(layout: BlockLayout, content: Content) -> dict[Index, Any]:
+def _route(layout: BlockLayout, top: int, content: Content) -> dict[Index, Any]:
+    """`top` is where a piece of `Rows` starts."""
+    if isinstance(content, Rows):
+        content = [Slab(content.values, content.count, top, 0)] if content.values.size else []
     if isinstance(content, Entries):
         return _route_entries(layout, content)
     parts: dict[Index, list[tuple[np.ndarray, slice, slice]]] = defaultdict(list)
     for slab in content:
         height, width = slab.values.shape
         across = list(overlaps(layout.columns, slice(slab.column, slab.column + width)))
-        for i, rows, top in overlaps(layout.rows, slice(slab.row, slab.row + height)):
+        for i, rows, first in overlaps(layout.rows, slice(slab.row, slab.row + height)):
             for j, columns, left in across:
-                values = slab.values[top : top + length(rows), left : left + length(columns)]
+                values = slab.values[first : first + length(rows), left : left + length(columns)]
                 parts[i, j].append((values, rows, columns))
     return dict(parts)
 
@@ -200,12 +195,20 @@ def _route_entries(layout: BlockLayout, entries: Entries) -> dict[Index, Entries
     return routed
 
 
-def _build(parts: list[Any], shape: Shape, dtype: np.dtype, sparse: bool) -> Block:
+def _build(
+    parts: list[Any], shape: Shape, dtype: np.dtype, sparse: bool, repeats: str | None
+) -> Block:
     if isinstance(parts[0], Entries):
         rows, columns, values = (
             np.concatenate([getattr(part, name) for part in parts])
             for name in ("rows", "columns", "values")
         )
+        if repeats not in (None, "sum"):  # which SciPy does
+            keys = rows.astype(np.int64) * shape[1] + columns
+            order = np.argsort(keys, stable=True)
+            starts = run_starts(keys[order])
+            rows, columns = rows[order[starts]], columns[order[starts]]
+            values = combined(repeats, values[order], starts)
         block = from_entries(rows, columns, values, shape, dtype)
         return or_none(block if sparse else to_dense(block))
     block = np.zeros(shape, dtype)

@@ -11,17 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hama_ops.engines.context import Context
-from hama_ops.engines.origin import Path, imported
 from hama_ops.errors import InputError, whole_number
-from hama_ops.formats import as_path, open_matrix
 from hama_ops.formats.pieces import MAX_SIDE
+from hama_ops.formats.sources import Paths, as_paths, is_paths
 from hama_ops.linalg.matrix.assembling import as_file
 from hama_ops.linalg.matrix.generators import Random, Stencil, generate
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import choose_layout
 from hama_ops.linalg.matrix.matrix import Matrix, from_value
 from hama_ops.linalg.matrix.numbers import storable
-from hama_ops.linalg.matrix.reading import read_grid
+from hama_ops.linalg.matrix.reading import read_grid, read_table
 from hama_ops.storage import Lineage
 
 T = TypeVar("T")
@@ -33,32 +32,94 @@ class MatrixSources:
 
     def matrix(
         self,
-        data: Any,
+        data: object,
         /,
         block_size: BlockSize = None,
         partitions: int | None = None,
-        **options: Any,
+        **options: object,
     ) -> Matrix:
-        """A copy of a NumPy array, SciPy sparse matrix, dask.array or frame, on the workers.
+        """Copy an array, a sparse matrix or a frame to the workers.
 
-        `block_size` is the side of a block, or its (rows, columns). `partitions` sets the number of
-        rows of blocks instead. By default both follow from the size. A frame is read as its
-        file would be, with options such as `row`, `column`, `value` and `layout`.
+        The partitions of a Dask array or DataFrame stay on the workers. Any other frame, query or
+        stream is sent there in pieces, with only the columns in use.
+
+        Parameters
+        ----------
+        data : array, sparse matrix, frame, path or list of paths
+            From NumPy, SciPy, Dask, pandas, Polars, DuckDB or Arrow, or one of our results. A frame
+            is read as its file would be: as entries, a dense table or a column of embeddings.
+        block_size : int or (int, int), optional
+            The side of a block, or its rows and columns. By default it follows from the size.
+        partitions : int, optional
+            The number of rows of blocks, in place of `block_size`.
+        **options
+            For a frame. `row`, `column` and `value` name the columns of entries; `row` and `value`
+            alone name ids and their embeddings. `repeats` is "sum", the default, "max", "min",
+            "mean" or "last". `on_bad_rows="skip"` leaves out rows with a missing cell, and lists
+            them in `bad_rows`. `layout` is "dense", "entries" or "labels", and `base` is the first
+            index.
+
+        Returns
+        -------
+        Matrix
+
+        Raises
+        ------
+        InputError
+            If the data is no matrix, has a bad row, or can be read in two ways.
+
+        Examples
+        --------
+        >>> ws.matrix(np.eye(3))
+        <Matrix 3 x 3 dense float64, 1 x 1 blocks, resident>
+        >>> import pyarrow as pa
+        >>> ratings = pa.table({"user": [7, 7, 9], "item": ["x", "x", "y"], "stars": [2, 5, 4]})
+        >>> R = ws.matrix(ratings, row="user", column="item", value="stars", repeats="last")
+        >>> R.labels[0].to_pylist(), R.to_numpy().tolist()
+        ([7, 9], [[5, 0], [0, 4]])
         """
+        if is_paths(data):
+            return self.read_matrix(as_paths(data), block_size, partitions, **options)
         return from_value(self.context, data, block_size, partitions, **options)
 
     def read_matrix(
         self,
-        path: Path,
+        path: Paths,
         block_size: BlockSize = None,
         partitions: int | None = None,
-        **options: Any,
+        **options: object,
     ) -> Matrix:
-        """Read a file on the workers. docs/formats.md has the formats and their options."""
-        file = open_matrix(as_path(path), **options)
-        grid = read_grid(self.context.cluster, file, block_size, partitions)
-        ndim = len(file.shape or grid.shape)
-        return Matrix(self.context, grid, ndim, imported(path, file.summary))
+        """Read a matrix from files, on the workers.
+
+        Parameters
+        ----------
+        path : path or list of paths
+            Files, folders, globs or URLs. Several are the parts of one table, in that order.
+        block_size, partitions : optional
+            As for `matrix`.
+        **options
+            Those of `matrix`, and those of a format, such as `separator`, `header` and `array`.
+            The manual's page on formats lists them.
+
+        Returns
+        -------
+        Matrix
+
+        Raises
+        ------
+        InputError
+            If a file is missing or has a bad row, or if it can be read in two ways.
+        Unavailable
+            If a server does not answer.
+
+        Examples
+        --------
+        >>> ws.poisson(4).write("poisson.mtx")
+        >>> ws.read_matrix("poisson.mtx")
+        <Matrix 4 x 4 sparse float64, 1 x 1 blocks, resident>
+        """
+        read = read_table(self.context, as_paths(path), block_size, partitions, options)
+        return Matrix(self.context, *read)
 
     def assemble(
         self,
@@ -104,7 +165,8 @@ class MatrixSources:
         """
         if len(sides := _sides("shape", shape, least=0)) > 2:
             raise InputError(f"shape must be (rows, columns) or a vector's length: {shape}")
-        grid = read_grid(self.context.cluster, as_file(function, pieces, sides), None, partitions)
+        file = as_file(function, pieces, sides)
+        grid = read_grid(self.context.cluster, file, None, partitions).grid
         return Matrix(self.context, grid, len(sides), Lineage("assemble"))
 
     def random(

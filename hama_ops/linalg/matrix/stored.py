@@ -72,8 +72,11 @@ def load_grid(cluster: Cluster, reading: Reading) -> Grid:
     layout = BlockLayout(tuple(meta["row_splits"]), tuple(meta["column_splits"]))
     refs = dict(reading.version.blocks)
     named = [refs.pop(key, None) for key in LABELS]
-    loaded = {ref.checksum: _load_labels(cluster, reading, ref) for ref in named if ref}
-    rows, columns = (ref and loaded[ref.checksum] for ref in named)
+    rows = named[0] and _load_labels(cluster, reading, named[0], layout.shape[0])
+    same = all(named) and len({(ref.checksum, str(ref.layout)) for ref in named if ref}) == 1
+    columns = (
+        rows if same else named[1] and _load_labels(cluster, reading, named[1], layout.shape[1])
+    )
     grid = Grid(layout, np.dtype(meta["dtype"]), meta["type"] == "sparse", labels=(rows, columns))
     grid.ranked = meta.get("ranked", False)
     if "boxes" in refs:
@@ -89,7 +92,7 @@ def load_grid(cluster: Cluster, reading: Reading) -> Grid:
 def read_labels(reading: Reading) -> tuple[Any, Any]:
     """Of the rows and of the columns, with no cluster."""
     refs = map(reading.version.blocks.get, LABELS)
-    rows, columns = (ref and to_arrow(unpack("labels", reading.blocks.get(ref))) for ref in refs)
+    rows, columns = (ref and _unpack_labels(reading.blocks.get(ref)) for ref in refs)
     return rows, columns
 
 
@@ -110,12 +113,11 @@ def read_rows(reading: Reading, positions: np.ndarray) -> Block:
     return whole[inverse(order)]
 
 
-def _load_labels(cluster: Cluster, reading: Reading, ref: BlockRef) -> Any:
-    decode, count = partial(unpack, "labels"), owners_for(ref.nbytes, shuffle.SHARE_BYTES)
+def _load_labels(cluster: Cluster, reading: Reading, ref: BlockRef, length: int) -> Any:
+    decode, count = _unpack_labels, owners_for(ref.nbytes, shuffle.SHARE_BYTES)
     if count == 1:
         return decode(reading.blocks.get(ref))
-    [ends] = next(shape for name, _, shape in ref.layout if name == "labels.offsets")
-    block, splits = saving.loader(reading, ref.key, decode, 0.0), even_splits(ends - 1, count)
+    block, splits = saving.loader(reading, ref.key, decode, 0.0), even_splits(length, count)
     pieces = [
         Vertex(LOAD, copy_of, block, *run, place=place_of(index, count))
         for index, run in enumerate(pairwise(splits))
@@ -140,6 +142,10 @@ def _extras(cluster: Cluster, grid: Grid) -> dict[str, Vertex]:
 
 def _pack_labels(pieces: list[Any]) -> Arrays:
     return pack("labels", concatenate(pieces))
+
+
+def _unpack_labels(arrays: Arrays) -> Any:
+    return to_arrow(unpack("labels", arrays))
 
 
 def _entries(ref: BlockRef) -> int:

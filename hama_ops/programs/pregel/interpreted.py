@@ -12,9 +12,9 @@ import numpy as np
 
 from hama_ops.engines.bsp import Peer, State
 from hama_ops.engines.user_errors import blaming, brief
-from hama_ops.formats.arrays import strings
+from hama_ops.formats.id_kinds import stored_kind
 from hama_ops.graph.part import Part
-from hama_ops.parallel.ids import to_arrow
+from hama_ops.parallel.ids import as_ids, convert, to_arrow
 from hama_ops.parallel.shuffle import Columns
 from hama_ops.programs.copies import copier, is_frozen, private
 from hama_ops.programs.pregel.first_values import first_values
@@ -77,7 +77,10 @@ class Interpreted:
                 isinstance(target, Real) and limits.min <= target <= limits.max and not target % 1
             )
         else:
-            valid = isinstance(target, str)
+            valid = isinstance(target, type(self.ids[row])) and (
+                isinstance(target, str)
+                or len(convert(as_ids([target], "target"), stored_kind(ids))[0]) > 0
+            )
         if self.known.complete or not valid:
             raise no_such_vertex(target)
         self.unplaced.setdefault(target, row)
@@ -87,7 +90,11 @@ class Interpreted:
         splits, combine = self.program.splits, self.program.combine
         if any(report.unplaced for report in reports):
             names, senders, ids = list(self.unplaced), list(self.unplaced.values()), self.part.ids
-            ids = np.array(names, ids.dtype) if isinstance(ids, np.ndarray) else strings(names)
+            ids = (
+                np.array(names, ids.dtype)
+                if isinstance(ids, np.ndarray)
+                else convert(as_ids(names, "targets"), stored_kind(ids))[0]
+            )
             found = await self.known.find(ids, senders, superstep)
             self.outbox |= {
                 p: self.outbox.pop((n,)) for p, n in zip(found.tolist(), names, strict=True)
