@@ -50,7 +50,12 @@ def text(column: pa.Array | pa.ChunkedArray | np.ndarray) -> pa.Array:
         column.type
     ):
         return _escaped(column.cast(pa.large_binary()))
-    return column.cast(pa.large_string())
+    printed = column.cast(pa.large_string())
+    if pa.types.is_decimal(column.type) and pc.any(pc.match_substring(printed, "E")).as_py():
+        # Arrow gives small decimals an exponent, with which they would not be read back as ids.
+        plain = [None if number is None else f"{number:f}" for number in column.to_pylist()]
+        return pa.array(plain, pa.large_string())
+    return printed
 
 
 def _hyphenated(column: pa.Array) -> pa.Array:

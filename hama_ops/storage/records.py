@@ -68,7 +68,7 @@ class Version:
     @property
     def format(self) -> int:
         names = {name for ref in self.blocks.values() for name, _, _ in ref.layout}
-        return 2 if any(map(_FORMAT_2.fullmatch, names)) else 1
+        return 2 if self.kind in ("svd", "kmeans") or any(map(_FORMAT_2.fullmatch, names)) else 1
 
     @property
     def uri(self) -> str:

@@ -1,6 +1,8 @@
 """`hama get`, from a folder and from HBase."""
 
 import json
+from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pytest
@@ -71,3 +73,39 @@ def test_the_command(stored, place, cli, monkeypatch):
     assert json.loads(out)["missing"] == ["010"]
     assert "no rows to look up" in cli("get", "graph", 1, *where)[2]
     assert "components" in cli("info", "star", *where)[1]
+
+
+TYPED = {
+    "uuid": lambda k: UUID(int=k * 3**77 % 2**128),
+    "bytes": lambda k: bytes([k * 37 % 256, 92, 120, 0]) * (1 + k % 2),
+    "decimal": lambda k: Decimal(k - 20).scaleb(-9),
+}
+
+
+@pytest.mark.parametrize("place", ["local"], indirect=True)
+@pytest.mark.parametrize("kind", TYPED)
+def test_ids_of_other_types(stored, kind, monkeypatch):
+    monkeypatch.setattr("hama_ops.graph.tables.stored.BLOCK_BYTES", 300)
+    ids = list(map(TYPED[kind], range(40)))
+    version, rows = save_star(stored, ids)
+    assert len(version.blocks) > 3
+    for row in rows[::3]:
+        found = look_up(stored.catalog, "star", [row["id"]])
+        assert found.table.to_pylist() == [row]
+        assert look_up(stored.catalog, "star", [found.rows()[0]["id"]]).table == found.table
+
+    table = stored.load("star")
+    assert table.loc[[ids[7], ids[0]]].to_arrow().to_pylist() == [rows[7], rows[0]]
+    assert list(table[table.leaf >= ids[9]].to_dict()) == sorted(v for v in ids[1:] if v >= ids[9])
+    assert list(table[table.leaf.isin(ids[:2]) & (table.leaf == table["id"])].to_dict()) == [ids[1]]
+    assert table.leaf.top(1) == [(max(ids[1:]), max(ids[1:]))]
+    assert table.fillna({"leaf": ids[3]}).value_counts("leaf").top(1) == [(ids[3], 2)]
+    assert (
+        table.to_dask().compute()["id"].tolist() == table.to_pandas()["id"].tolist() == sorted(ids)
+    )
+
+    stored.matrix(np.arange(40)).with_labels(ids).save("vector")
+    assert stored.load("vector").loc[ids[9]] == 9
+    assert look_up(stored.catalog, "vector", [ids[9]]).table.to_pylist() == [
+        {"id": ids[9], "value": 9}
+    ]

@@ -21,7 +21,7 @@ from hama_ops.formats.arrays import to_numpy
 from hama_ops.formats.nulls import with_nulls, without_nulls
 from hama_ops.graph.tables.shard import Request, Shard, holds_numbers, id_kind, rows_at
 from hama_ops.parallel.directory import Census
-from hama_ops.parallel.ids import factorize, take, to_arrow
+from hama_ops.parallel.ids import factorize, sort_keys, take, to_arrow
 
 COMPARISONS = {
     "<": (operator.lt, "less"),
@@ -47,13 +47,13 @@ def compare(sign: str, left: Any, right: Any) -> Any:
         return with_nulls(with_nulls(function(a, b), valid), also)
     if holds_numbers(left) or holds_numbers(right) or left.type != right.type:
         raise InputError(f"cannot compare {_described(left)} with {_described(right)}")
-    return pc.call_function(name, [left, right])
+    return pc.call_function(name, [sort_keys(left), sort_keys(right)])
 
 
 def compare_with(sign: str, value: Any, column: Any) -> Any:
     function, name = COMPARISONS[sign]
     if not holds_numbers(column):
-        return pc.call_function(name, [column, _like(column, [value])[0]])
+        return pc.call_function(name, [sort_keys(column), sort_keys(_like(column, [value]))[0]])
     _require_numbers([value], column)
     numbers, valid = without_nulls(column)
     return with_nulls(function(numbers, value).astype(bool, copy=False), valid)

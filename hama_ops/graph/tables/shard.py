@@ -18,13 +18,14 @@ from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import from_numpy, to_numpy
+from hama_ops.formats.id_kinds import stored_kind
 from hama_ops.linalg.matrix.layout import even_splits
 from hama_ops.parallel.ids import (
     Ids,
     as_ids,
     convert,
     inverse,
-    kind_of,
+    sort_keys,
     take,
     to_arrow,
 )
@@ -82,7 +83,7 @@ def stacked(shards: Sequence[Shard]) -> Shard:
 
 def id_kind(ids: Ids) -> str:
     """As a graph's `id_kind`. The counts of real values have those as their ids."""
-    return ids.dtype.name if isinstance(ids, np.ndarray) else kind_of(ids)
+    return ids.dtype.name if isinstance(ids, np.ndarray) else stored_kind(ids)
 
 
 def converted(ids: Ids, kind: str) -> tuple[Ids, np.ndarray]:
@@ -94,7 +95,7 @@ def converted(ids: Ids, kind: str) -> tuple[Ids, np.ndarray]:
 
 def rows_at(table: Ids, ids: Ids) -> np.ndarray:
     """As `search`, by Arrow: quicker for a short table, and a command compiles nothing for it."""
-    found = pc.index_in(to_arrow(ids), value_set=to_arrow(table))
+    found = pc.index_in(sort_keys(ids), value_set=sort_keys(table))
     return to_numpy(pc.coalesce(found, from_numpy(np.array([-1], np.int32))[0]))
 
 

@@ -7,6 +7,7 @@ an id is looked up in one block, however large the table is.
 from __future__ import annotations
 
 import sys
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -120,7 +121,7 @@ def blocks_with(version: Version, given: Sequence[Any]) -> Sequence[int]:
     wanted = Request.of(given, kind).ids
     if isinstance(wanted, np.ndarray):
         numbers = np.searchsorted(np.array(splits, kind), wanted, "right")
-    else:  # Arrow's values sort in Python as they do here, and a table may have many blocks
-        starts = np.array(Request.of(splits, kind).ids.to_pylist(), object)
-        numbers = np.searchsorted(starts, np.array(wanted.to_pylist(), object), "right")
+    else:  # Python sorts bytes, text, UUIDs and decimals as the blocks are sorted
+        starts = Request.of(splits, kind).ids.to_pylist()
+        numbers = np.array([bisect_right(starts, id_) for id_ in wanted.to_pylist()], int)
     return np.unique(numbers).tolist() or [0]

@@ -14,7 +14,7 @@ from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.formats.arrays import to_numpy
 from hama_ops.graph.tables.shard import Shard, stacked
-from hama_ops.parallel.ids import to_arrow
+from hama_ops.parallel.ids import sort_keys, to_arrow
 from hama_ops.runtime.cluster import Cluster
 
 DISTANCE = "distance"  # the one column whose top is its lowest: the highest are the unreachable
@@ -29,7 +29,7 @@ def top_rows(cluster: Cluster, shards: Sequence[Vertex], count: int) -> pa.Table
 def _top(count: int, shard: Shard) -> Shard:
     if not count or not len(shard):
         return shard.take(np.zeros(0, int))
-    keys = pa.Table.from_arrays([to_arrow(shard.values), to_arrow(shard.order)], ["v", "o"])
+    keys = pa.Table.from_arrays([sort_keys(shard.values), to_arrow(shard.order)], ["v", "o"])
     direction = "ascending" if next(iter(shard.columns)) == DISTANCE else "descending"
     rows = pc.select_k_unstable(keys, count, [("v", direction), ("o", "ascending")])
     return shard.take(to_numpy(rows))

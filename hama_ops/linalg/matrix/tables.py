@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hama_ops.engines.dag import persist
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
@@ -63,9 +64,15 @@ class Tabular(Handle, Exports):
 
     def _arrow_tables(self) -> Sequence[Vertex]:
         grid, cluster = self.persist().grid, self.context.cluster
-        rows, columns = grid.labels
-        label_bytes = sum(side.nbytes / max(1, len(side)) for side in grid.labels if side)
-        runs = _runs(grid, share_bytes(cluster) / 2, label_bytes)
+        label_bytes = sum(side.nbytes / len(side) for side in grid.labels if side)
+        tables = self._tables(grid, _runs(grid, share_bytes(cluster) / 2, label_bytes))
+        return persist(cluster, tables)  # together, since they fetch their labels in one shuffle
+
+    def _any_table(self) -> Vertex:
+        return self._tables(self.grid, [slice(0, 0)])[0]
+
+    def _tables(self, grid: Grid, runs: Sequence[slice]) -> list[Vertex]:
+        cluster, (rows, columns) = self.context.cluster, grid.labels
         panels = [_panel(grid, run) for run in runs]
 
         def named(labels: Any, places: Sequence[Vertex]) -> Sequence[Vertex]:

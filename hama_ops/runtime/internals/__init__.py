@@ -93,7 +93,7 @@ def flush_client(client: Client) -> None:
 
 def is_submitting(client: Client) -> bool:
     """Whether what this thread pickles now is a graph for this client's scheduler."""
-    return client._refcount_lock._is_owned()  # type: ignore[attr-defined]
+    return client._refcount_lock._is_owned()
 
 
 def is_materializing() -> bool:

@@ -68,3 +68,11 @@ def test_similar_rows_come_best_first(ws):
         scores = table["value"].to_pylist()
         assert len(scores) > 2
         assert scores == sorted(scores, reverse=True)
+
+
+def test_integer_labels_are_no_positions(ws):
+    matrix = ws.matrix(sp.csr_array([[0, 1], [2, 3]])).with_labels([1, 0], [10**12, 7])
+    assert (matrix.loc[0, 7], matrix.loc["1", 7]) == (3, 1)
+    assert matrix.save("numbered").format == 2
+    assert look_up(ws.catalog, "numbered", ["0"]).cells() == [(0, 10**12, 2), (0, 7, 3)]
+    assert pa.table(matrix)["column"].to_pylist() == [7, 10**12, 7]
