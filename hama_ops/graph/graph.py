@@ -221,7 +221,8 @@ class Graph:
         sources = [self.lineage]
         if isinstance(vertices, VertexValues):
             sources.append(vertices.lineage)
-            settings["where"] = vertices.expression()
+            if vertices.lineage.operation == "mask":
+                settings["where"] = vertices.expression()
         with preparing():
             chosen = None if vertices is None else self._chosen(vertices)
         built = build_from(cluster, exporting.among(self, chosen, **bounds), options)

@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hama_ops.engines.context import Context
 from hama_ops.engines.dry_run import preparing
@@ -25,7 +26,7 @@ from hama_ops.graph.tables.masks import compare_with
 from hama_ops.graph.tables.shard import holds_numbers
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.parallel.directory import Census, Sketch
-from hama_ops.parallel.ids import Ids, as_ids, first_appearances, take
+from hama_ops.parallel.ids import Ids, as_ids, first_appearances, take, to_arrow
 from hama_ops.parallel.shuffle import Columns
 from hama_ops.storage import Lineage
 
@@ -56,12 +57,14 @@ def read_weights(context: Context, path: str) -> VertexValues:
 
 
 def at_least(values: VertexValues, least: float | None, refusal: str) -> VertexValues:
-    """Booleans that say which values are that high. With no `least`, all are."""
+    """Booleans that say which values are that high. With no `least`, all are, but for a mask's."""
     shards = pointwise("choose", partial(_at_least, least, refusal), values.shards)
     return VertexValues(values.context, shards, ["chosen"], len(values), values.lineage, {})
 
 
 def _at_least(least: float | None, refusal: str, shard: Shard) -> Shard:
+    if least is None and to_arrow(shard.values[:0]).type == pa.bool_():
+        return replace(shard, columns={"chosen": shard.values})
     if least is None:
         return replace(shard, columns={"chosen": np.ones(len(shard.order), bool)})
     if not holds_numbers(shard.values):

@@ -242,16 +242,25 @@ def reverse(inputs: Inputs, graph: GraphOperand) -> Result:
 def subgraph(
     inputs: Inputs,
     graph: GraphOperand,
-    keep: Annotated[str, "A table whose first column is ids: a file, or hama://NAME."],
+    keep: Annotated[
+        str | None, "A table whose first column is ids, or a stored mask: a file, or hama://NAME."
+    ] = None,
     *,
     at_least: Annotated[float | None, "Keep only ids with this in the second column."] = None,
+    min_weight: Annotated[float | None, "Keep only edges with at least this weight."] = None,
+    max_weight: Annotated[float | None, "Keep only edges with at most this weight."] = None,
 ) -> Result:
-    """Keep some vertices of a graph, with the edges between them."""
+    """Keep some vertices of a graph with the edges between them, or the edges of some weights."""
     from hama_ops.graph import vertex_weights
 
-    refusal = f"--at-least needs numbers, and {without_secrets(keep)} holds text"
-    ids = vertex_weights.at_least(_amounts(inputs, keep), at_least, refusal)
-    return Result(_with_settings(inputs.graph(graph).subgraph(ids), keep=keep, at_least=at_least))
+    ids = None
+    if keep is not None:
+        refusal = f"--at-least needs numbers, and {without_secrets(keep)} holds text"
+        ids = vertex_weights.at_least(_amounts(inputs, keep), at_least, refusal)
+    elif at_least is not None or (min_weight is None and max_weight is None):
+        raise InputError("say what to keep: a table of ids, --min-weight or --max-weight")
+    kept = inputs.graph(graph).subgraph(ids, min_weight=min_weight, max_weight=max_weight)
+    return Result(_with_settings(kept, keep=keep, at_least=at_least))
 
 
 @job((), "any", "hama rmat 20 -o hama://social")

@@ -61,6 +61,11 @@ def run(cli, ws, tmp_path, monkeypatch):
             "id,rank 1,0.0 2,0.0 3,0.5 4,0.5",
         ),
         ("subgraph g.csv keep.txt", {"vertices": 2}, "source,target,weight 3,4,3.0"),
+        (
+            "subgraph g.csv --max-weight 3",
+            {"vertices": 4},
+            "source,target,weight 3,1,1.0 2,3,1.0 3,4,3.0",
+        ),
         ("reverse g.csv", {"edges": 4}, "source,target,weight 2,1,5.0 3,2,1.0 1,3,1.0 4,3,3.0"),
         ("grid 1 2 --max-weight 1", {"directed": False}, "source,target,weight 1,0,1.0 0,1,1.0"),
     ],

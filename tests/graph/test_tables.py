@@ -16,6 +16,7 @@ from pandas.testing import assert_frame_equal
 import hama_ops as hama
 from hama_ops.engines.dag import scatter
 from hama_ops.graph.tables.shard import Shard
+from hama_ops.graph.vertex_weights import at_least
 from hama_ops.parallel.ids import as_ids
 from hama_ops.runtime.cluster import Cluster
 from hama_ops.storage import Lineage
@@ -189,6 +190,7 @@ def test_edges_are_kept_by_weight(ws, directed):
 
 def test_a_null_chooses_no_vertex_and_is_no_amount(graph, table):
     assert graph.subgraph(table.inner >= 0).ids().to_pylist() == sorted(CORE)
+    assert at_least(table.inner >= 0, None, "").to_dict() == {v: v in CORE or None for v in NETWORK}
     ranks = hama.pagerank(graph, personalization=table.inner).to_dict()
     expected = nx.pagerank(NETWORK, personalization=dict(CORE.degree), tol=1e-12, max_iter=999)
     assert ranks == pytest.approx(expected, abs=1e-7)
