@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from hama_ops.errors import InputError
+from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.formats.conversion import copied
 from hama_ops.formats.table import UNNAMED_INDEX
 
 SPLITS = 8  # an input is cut into at least so many, unless they would be tiny
@@ -17,25 +18,21 @@ OBJECT_SPLIT_BYTES = 8 << 20
 BATCH_ROWS = 1 << 14
 
 
-def pieces_of(source: Any) -> Iterator[bytes]:
-    if hasattr(source, "__arrow_c_stream__"):
-        try:
-            reader = pa.RecordBatchReader.from_stream(source)
-        except pa.ArrowInvalid as error:
-            raise InputError("this is a column, not a table: pass its values as a list") from error
-    else:
-        reader = pa.table(source).to_reader()
-    most = max(1, -(-len(source) // SPLITS)) if isinstance(source, Sized) else 1 << 62
-    pending: list[pa.RecordBatch] = []
-    for batch in map(without_index, filter(len, reader)):
-        rows = max(1, min(most, len(batch) * OBJECT_SPLIT_BYTES // max(1, batch.nbytes)))
-        for start in range(0, len(batch), rows):
-            pending.append(batch.slice(start, rows))
-            if sum(map(len, pending)) >= most or sum(b.nbytes for b in pending) >= SPLIT_RANGE[0]:
-                yield serialized(pending)
-                pending = []
-    if pending:
-        yield serialized(pending)
+def table_splits(tables: Sequence[Vertex], batches: bool) -> list[Vertex]:
+    """A split for each table or, where those are few, for each share of one."""
+    shares = SPLITS // len(tables)
+    if shares <= 1:
+        return [Vertex("rows", ArrowSplit, table, batches, place=table.place) for table in tables]
+    cuts = [(table, share) for table in tables for share in range(shares)]
+    return [
+        Vertex("rows", _share, table, share, shares, batches, place=place_of(index, len(cuts)))
+        for index, (table, share) in enumerate(cuts)
+    ]
+
+
+def _share(table: pa.Table, share: int, shares: int, batches: bool) -> ArrowSplit:
+    step = -(-len(table) // shares)
+    return ArrowSplit(copied(table.slice(share * step, step)), batches)
 
 
 def without_index(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -44,27 +41,39 @@ def without_index(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.drop_columns([field.name for field in added if pa.types.is_integer(field.type)])
 
 
-def serialized(batches: Sequence[pa.RecordBatch]) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batches[0].schema) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
-    return sink.getvalue().to_pybytes()
+def serialized(table: pa.Table) -> pa.Buffer:
+    """As an Arrow IPC stream."""
+
+    def write(sink: pa.NativeFile) -> pa.NativeFile:
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        return sink
+
+    data = pa.allocate_buffer(write(pa.MockOutputStream()).size())  # or it would grow by copying
+    write(pa.FixedSizeBufferWriter(data))
+    return data
+
+
+def deserialized(data: Any) -> pa.Table:
+    """It shares the memory of `data`."""
+    return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
 
 
 class ArrowSplit:
-    """Arrow batches as they are, or their rows as dictionaries."""
+    """A table's batches as they are, or its rows as dictionaries."""
 
-    def __init__(self, data: bytes, batches: bool) -> None:
-        self.data = data
+    def __init__(self, table: pa.Table, batches: bool) -> None:
+        self.table = table
         self.batches = batches
 
+    def __sizeof__(self) -> int:
+        return self.table.nbytes
+
     def content(self) -> list[Any]:
-        return [("rows", self.batches), self.data]
+        return [("rows", self.batches), serialized(self.table).to_pybytes()]
 
     def __iter__(self) -> Iterator[Any]:
-        tables = pa.ipc.open_stream(self.data).read_all().to_batches(BATCH_ROWS)
-        return records_in(tables, self.batches)
+        return records_in(filter(len, self.table.to_batches(BATCH_ROWS)), self.batches)
 
 
 def records_in(tables: Iterable[pa.RecordBatch], batches: bool) -> Iterator[Any]:

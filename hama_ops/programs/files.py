@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -16,13 +16,13 @@ from hama_ops.engines.user_errors import brief
 from hama_ops.errors import InputError
 from hama_ops.formats.cells import is_plain
 from hama_ops.formats.listing import resolve
-from hama_ops.formats.sources import Source, title
+from hama_ops.formats.sources import PathLike, Source, title
 from hama_ops.formats.spans import Lines, Text
 from hama_ops.programs.batches import (
     BATCH_ROWS,
     SPLIT_RANGE,
     SPLITS,
-    ArrowSplit,
+    deserialized,
     records_in,
     serialized,
     without_index,
@@ -43,12 +43,39 @@ class Files:
 
 
 def files(
-    *paths: str | os.PathLike[str], encoding: str | None = None, named: bool = False
+    *paths: PathLike | Sequence[PathLike], encoding: str | None = None, named: bool = False
 ) -> Files:
-    """Files, folders, globs or URLs for `mapreduce`. With `named`, records are (file, record)."""
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+    """Name text or Parquet files as the source of `mapreduce`.
+
+    Parameters
+    ----------
+    *paths : str, path, or a list of those
+        Files, folders, globs or URLs.
+    encoding : str, optional
+        Of text that is not UTF-8.
+    named : bool
+        Make each record (file name, record).
+
+    Returns
+    -------
+    Files
+
+    Raises
+    ------
+    InputError
+        If no path is given. The files are opened by `mapreduce`.
+
+    Examples
+    --------
+    >>> hama.files(["monday.parquet", "tuesday.parquet"]).paths
+    ('monday.parquet', 'tuesday.parquet')
+    """
+    listed: list[Any] = [
+        path for some in paths for path in (some if isinstance(some, list | tuple) else [some])
+    ]
+    if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
         raise InputError(f"files takes one or more paths, not {brief(paths)}")
-    return Files(tuple(os.fspath(path) for path in paths), encoding, named)
+    return Files(tuple(map(os.fspath, listed)), encoding, named)
 
 
 @dataclass(frozen=True)
@@ -57,21 +84,23 @@ class _RowGroup:
     number: int
     nbytes: int
     partition: list[tuple[str, pa.Scalar]]  # the columns that the file's folders name
+    columns: list[str] | None
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         from pyarrow import parquet  # slow to import
 
         with self.source.open() as stream:
             file = parquet.ParquetFile(stream)
-            for batch in file.iter_batches(BATCH_ROWS, [self.number], use_threads=False):
+            names = self.columns and [n for n in self.columns if n in file.schema_arrow.names]
+            for batch in file.iter_batches(BATCH_ROWS, [self.number], names, use_threads=False):
                 for name, value in self.partition:
                     if name not in batch.schema.names:
                         batch = batch.append_column(name, pa.repeat(value, len(batch)))
-                yield without_index(batch)
+                yield batch.select(self.columns) if self.columns else without_index(batch)
 
     def loaded(self) -> _LoadedRows:
-        batches = list(self.batches())
-        return _LoadedRows(self.source, serialized(batches))
+        table = pa.Table.from_batches(self.batches())
+        return _LoadedRows(self.source, serialized(table).to_pybytes())
 
 
 @dataclass(frozen=True)
@@ -83,7 +112,7 @@ class _LoadedRows:
         return self
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        return iter(ArrowSplit(self.data, batches=True))
+        return iter(deserialized(self.data).to_batches())
 
 
 class _FileSplit:
@@ -142,7 +171,9 @@ def _blocks(span: Lines) -> Iterator[list[str]]:
         start = stop
 
 
-def file_splits(runner: Runner, given: Files, batches: bool) -> tuple[list[Any], Lineage]:
+def file_splits(
+    runner: Runner, given: Files, batches: bool, columns: list[str] | None
+) -> tuple[list[Any], Lineage]:
     sources = [source for path in given.paths for source in resolve(path)]
     least, most = SPLIT_RANGE
     size = min(most, max(least, -(-sum(source.size for source in sources) // SPLITS)))
@@ -150,7 +181,9 @@ def file_splits(runner: Runner, given: Files, batches: bool) -> tuple[list[Any],
     splits: list[Any] = []
     named = (pair for source in sources for pair in source.partition)
     text_keys = {key for key, value in named if value and not (is_plain(value) and len(value) < 19)}
-    pieces = chain.from_iterable(_pieces(source, given, size, text_keys) for source in sources)
+    pieces = chain.from_iterable(
+        _pieces(source, given, size, text_keys, columns) for source in sources
+    )
     for group in _grouped(pieces, size):
         split = _FileSplit(group if seen else [p.loaded() for p in group], given.named, batches)
         loaded = split.__sizeof__()
@@ -176,7 +209,9 @@ def _grouped(pieces: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield group
 
 
-def _pieces(source: Source, given: Files, size: int, text_keys: set[str]) -> Iterator[Any]:
+def _pieces(
+    source: Source, given: Files, size: int, text_keys: set[str], columns: list[str] | None
+) -> Iterator[Any]:
     if source.kind == "parquet":
         from pyarrow import parquet
 
@@ -185,12 +220,18 @@ def _pieces(source: Source, given: Files, size: int, text_keys: set[str]) -> Ite
         partition = [
             (key, pa.scalar(value, pa.string()).cast("string" if key in text_keys else "int64"))
             for key, value in source.partition
+            if not columns or key in columns
         ]
+        names = [*about.schema.to_arrow_schema().names, *dict(source.partition)]
+        if absent := [name for name in columns or () if name not in names]:
+            raise source.error(f"there is no column {absent[0]!r}, only {', '.join(names)}")
         for number in range(about.num_row_groups):
-            if about.row_group(number).num_rows:
-                yield _RowGroup(source, number, about.row_group(number).total_byte_size, partition)
+            if (group := about.row_group(number)).num_rows:
+                yield _RowGroup(source, number, group.total_byte_size, partition, columns)
     elif source.kind != "text":
         raise source.error("MapReduce reads text and Parquet files: unpack it, or read it first")
+    elif columns:
+        raise source.error("MapReduce reads text as lines, which have no columns")
     else:
         for span in Text(source, given.encoding).spans(0):
             yield from _cut(span, size)

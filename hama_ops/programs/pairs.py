@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import heapq
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hama_ops.engines import saving, serialization
 from hama_ops.engines.context import Context
@@ -18,22 +20,48 @@ from hama_ops.engines.mapreduce import Shuffled
 from hama_ops.engines.mapreduce.keys import rank
 from hama_ops.engines.mapreduce.plan import PARCEL_BYTES, SHUFFLE, parcels
 from hama_ops.engines.mapreduce.tasks import cut
-from hama_ops.engines.vertex import Vertex, place_of
+from hama_ops.engines.stages import pointwise
+from hama_ops.engines.vertex import COUNT, Vertex, place_of
 from hama_ops.errors import InputError, whole_number
 from hama_ops.formats.folders import check_table_output, write_in_turn
+from hama_ops.parallel.exports import Exports
 from hama_ops.parallel.ids import to_arrow
+from hama_ops.parallel.output import write_tables
 from hama_ops.programs import columns
+from hama_ops.programs.aggregation.rules import pairs_in
+from hama_ops.programs.batches import deserialized, serialized
 from hama_ops.programs.runner import Runner
 from hama_ops.storage import Arrays, Lineage, Reading, Version
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 TABLE_ROWS = 1 << 16
 DRIVER_BYTES = 64 << 20  # of parcels, while the driver reads all partitions side by side
 
 
-class Pairs:
-    """Iterating gives (key, value) by rising key, or reducer by reducer if `reduce` yields pairs.
+class Pairs(Exports):
+    """The result of `mapreduce`, which stays on the workers.
 
-    `counters` has the totals of `hama.count`, and `figures` what the job read, wrote and moved.
+    Iterating gives (key, value) by rising key, or reducer by reducer if `reduce` yields pairs. As a
+    table, it has the columns of the map's tables or else `key` and `value`. Keys that are all
+    tuples of one length become `key_0`, `key_1` and so on, and a column of Python values that are
+    not all numbers or all text is JSON. `ws.graph` and `ws.matrix` take that table where it lies.
+
+    Attributes
+    ----------
+    counters : dict
+        The totals of `hama.count`.
+    figures : dict
+        What the job read, wrote and moved.
+
+    Examples
+    --------
+    >>> visits = hama.mapreduce(["ax", "ax", "bx"], lambda v: [(tuple(v), 1)], sum, debug=True)
+    >>> visits.to_arrow().to_pydict()
+    {'key_0': ['a', 'b'], 'key_1': ['x', 'x'], 'value': [2, 1]}
+    >>> ws.graph(visits).edge_count
+    2
     """
 
     def __init__(
@@ -47,7 +75,7 @@ class Pairs:
         self.counters: dict[str, Any] = facts["counters"]
         self.figures: dict[str, int] = facts["figures"]
         self.lineage = lineage
-        self._ordered: bool = facts["ordered"]
+        self._facts = dict(facts)
         self.runner = runner
         self._partitions = partitions  # of each reducer, vertices that give some of its pairs
 
@@ -61,7 +89,7 @@ class Pairs:
         return list(chain(*self._partitions))
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        if not self._ordered:
+        if not self._facts["ordered"]:
             return chain.from_iterable(map(self._read, self.splits()))
         filled = list(filter(None, self._partitions))
         firsts = self.runner.fetch([vertices[0] for vertices in filled])
@@ -90,31 +118,77 @@ class Pairs:
         return best(chain.from_iterable(self._each("top", best)))
 
     @cached_property
-    def _kinds(self) -> list[str]:
-        found = self._each("types", _kinds)
-        return [columns.common(set().union(*(kinds[side] for kinds in found))) for side in (0, 1)]
+    def _kinds(self) -> dict[str, str]:
+        """By the name of each column, the type that holds all its values."""
+        found = [kinds for kinds in self._each("types", _kinds) if kinds]
+        spread = {len(kinds) for kinds in found}
+        names = [name for name in next(iter(found), ()) if name.startswith("key_")]
+        names = [*(names if names and len(spread) == 1 else ["key"]), "value"]
+        return {name: columns.common(set().union(*(k[name] for k in found))) for name in names}
 
-    def _tables(self) -> Iterator[pa.Table]:
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """The names and Arrow types of the exported columns."""
+        return _as_table(self._kinds, []).schema
+
+    def arrow_partitions(self) -> Sequence[Vertex]:
+        """For `ws.graph` and `ws.matrix`: the rows as tables on the workers, reducer by reducer."""
+        convert = partial(_as_table, self._kinds)
+        tables = pointwise("to-arrow", convert, self.splits()) or [Vertex("to-arrow", convert, [])]
+        return self.runner.step(tables, [])[0]
+
+    def _arrow_tables(self) -> Sequence[Vertex]:
+        return self.arrow_partitions()
+
+    def _in_order(self) -> Iterator[pa.Table]:
+        """At least one table, on the driver."""
         kinds, pairs = self._kinds, iter(self)
-        some = list(islice(pairs, TABLE_ROWS))
-        while True:
-            arrays = [columns.column([p[side] for p in some], kinds[side]) for side in (0, 1)]
-            yield pa.Table.from_arrays(list(map(to_arrow, arrays)), ["key", "value"])
-            if not (some := list(islice(pairs, TABLE_ROWS))):
-                return
+        yield _as_table(kinds, list(islice(pairs, TABLE_ROWS)))
+        while some := list(islice(pairs, TABLE_ROWS)):
+            yield _as_table(kinds, some)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        batches = (batch for table in self._in_order() for batch in table.to_batches())
+        reader = pa.RecordBatchReader.from_batches(self.schema, batches)
+        return reader.__arrow_c_stream__(requested_schema)
 
     def to_arrow(self) -> pa.Table:
-        """A table of `key` and `value`. A column that is not all numbers or all text is JSON."""
-        return pa.concat_tables(self._tables())
+        """Bring all the rows to the driver, in the order of iteration.
+
+        Returns
+        -------
+        pyarrow.Table
+
+        Examples
+        --------
+        >>> hama.mapreduce(list("aba"), lambda x: [(x, 1)], sum, debug=True).to_arrow().to_pydict()
+        {'key': ['a', 'b'], 'value': [2, 1]}
+        """
+        return pa.concat_tables(self._in_order())
+
+    def to_dask(self) -> dd.DataFrame:
+        """The rows as a Dask DataFrame, whose partitions stay on the workers.
+
+        Returns
+        -------
+        dask.dataframe.DataFrame
+            The columns of `to_pandas`. Rows that Python reduced come reducer by reducer.
+
+        Examples
+        --------
+        >>> counts = hama.mapreduce(list("aba"), lambda x: [(x, 1)], sum, debug=True)
+        >>> int(counts.to_dask()["value"].sum().compute())
+        3
+        """
+        return self.to_dask_dataframe()
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write `to_arrow()` in the format that the name ends in, whole or not at all."""
         check_table_output(path := os.fspath(path))
-        write_in_turn(path, self._tables())
+        write_in_turn(path, self._in_order())
 
     def save(self, name: str, purpose: str = "") -> Version:
         """Publish as the next version of `name` in the workspace's store."""
-        meta = {"counters": self.counters, "figures": self.figures, "ordered": self._ordered}
         parts = {
             f"{reducer}.{index}": vertex
             for reducer, vertices in enumerate(self._partitions)
@@ -126,10 +200,40 @@ class Pairs:
             parts,
             _encode,
             kind="pairs",
-            meta=lambda _: {"pairs": len(self), **meta},
+            meta=lambda _: {"pairs": len(self), **self._facts},
             lineage=self.lineage,
             purpose=purpose,
         )
+
+
+class TablePairs(Pairs):
+    """The result of an aggregation on columns: resident tables, by rising key."""
+
+    def __init__(
+        self, runner: Runner, tables: Sequence[Vertex], facts: Mapping[str, Any], lineage: Lineage
+    ) -> None:
+        self._tables, self._width = tables, facts["key_columns"]
+        rows = pointwise("rows", partial(_Rows, self._width), tables)
+        super().__init__(runner, [rows], {**facts, "ordered": True}, lineage)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.runner.fetch(pointwise(COUNT, attrgetter("schema"), self._tables[:1]))[0]
+
+    def arrow_partitions(self) -> Sequence[Vertex]:
+        return self._tables
+
+    def _in_order(self) -> Iterator[pa.Table]:
+        return map(self._read, self._tables)
+
+    def top(self, count: int = 10) -> list[tuple[Any, Any]]:
+        best = partial(_largest_rows, self._width, whole_number("count", count))
+        tables = self.runner.fetch(pointwise("top", best, self._tables))
+        return list(pairs_in(best(pa.concat_tables(tables)), self._width))
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        check_table_output(path := os.fspath(path))
+        write_tables(self.runner.cluster, path, self._tables)
 
 
 def from_shuffle(runner: Runner, shuffled: Shuffled, ordered: bool, lineage: Lineage) -> Pairs:
@@ -144,12 +248,23 @@ def from_shuffle(runner: Runner, shuffled: Shuffled, ordered: bool, lineage: Lin
 
 def load_pairs(context: Context, reading: Reading, lineage: Lineage) -> Pairs:
     keys = sorted(reading.version.blocks, key=lambda key: list(map(int, key.split("."))))
+    runner = Runner(context, compiled=True)  # reading them back needs no processes of its own
+    meta, decode = (
+        reading.version.meta,
+        _table if "key_columns" in reading.version.meta else _Stored,
+    )
     partitions: dict[str, list[Vertex]] = {}
     for index, key in enumerate(keys):
-        loader = saving.loader(reading, key, _Stored, place_of(index, len(keys)))
+        loader = saving.loader(reading, key, decode, place_of(index, len(keys)))
         partitions.setdefault(key.partition(".")[0], []).append(loader)
-    runner = Runner(context, compiled=True)  # reading them back needs no processes of its own
-    return Pairs(runner, list(partitions.values()), reading.version.meta, lineage)
+    if decode is _table:
+        return TablePairs(runner, partitions["0"], meta, lineage)
+    return Pairs(runner, list(partitions.values()), meta, lineage)
+
+
+def decoded(meta: Mapping[str, Any], arrays: Arrays) -> Iterable[tuple[Any, ...]]:
+    """The pairs of a stored block."""
+    return _Rows(meta["key_columns"], _table(arrays)) if "key_columns" in meta else _Stored(arrays)
 
 
 def largest(count: int, pairs: Any) -> list[tuple[Any, Any]]:
@@ -174,12 +289,54 @@ class _Falling:
         return other.value < self.value
 
 
-def _kinds(pairs: Any) -> list[set[str]]:
-    pairs = list(pairs)
-    return [columns.kinds_in(list(map(itemgetter(side), pairs))) for side in (0, 1)]
+def _largest_rows(width: int, count: int, table: pa.Table) -> pa.Table:
+    """The sort is stable, and puts NaN and null last."""
+    order = pc.sort_indices(table, [(name, "descending") for name in table.column_names[width:]])
+    return table.take(order[:count])
+
+
+def _cells(pairs: Sequence[Any], name: str) -> list[Any]:
+    if name.startswith("key_"):
+        return list(map(itemgetter(int(name[4:])), map(itemgetter(0), pairs)))
+    return list(map(itemgetter(int(name == "value")), pairs))
+
+
+def _kinds(given: Iterable[Any]) -> dict[str, set[str]]:
+    """Of each column that some pairs could have."""
+    pairs = list(given)
+    lengths = {len(key) if isinstance(key, tuple) else 0 for key, _ in pairs}
+    names = [f"key_{k}" for k in range(max(lengths) if len(lengths) == 1 else 0)]
+    return {
+        name: columns.kinds_in(_cells(pairs, name)) for name in [*names, "key", "value"] if pairs
+    }
+
+
+def _as_table(kinds: Mapping[str, str], given: Iterable[Any]) -> pa.Table:
+    pairs = list(given)
+    arrays = [columns.column(_cells(pairs, name), kind) for name, kind in kinds.items()]
+    return pa.Table.from_arrays(list(map(to_arrow, arrays)), list(kinds))
+
+
+class _Rows:
+    """A table's rows as pairs, which become Python objects only when they are read."""
+
+    def __init__(self, width: int, table: pa.Table) -> None:
+        self.width, self.table = width, table
+
+    def __sizeof__(self) -> int:
+        return self.table.nbytes
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return pairs_in(self.table, self.width)
+
+
+def _table(arrays: Arrays) -> pa.Table:
+    return deserialized(arrays["table"])
 
 
 def _encode(pairs: Any) -> Arrays:
+    if isinstance(pairs, _Rows):
+        return {"table": np.frombuffer(serialized(pairs.table), np.uint8)}
     try:
         return {"pairs": serialization.encode(list(map(list, pairs)))}
     except serialization.NotPlain as error:

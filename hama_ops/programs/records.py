@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from hama_ops.engines.mapreduce.runs import batched, weigh
 from hama_ops.engines.user_errors import brief
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
+from hama_ops.formats.frames import arrow_partitions, is_frame
 from hama_ops.graph import exporting
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
@@ -22,33 +23,42 @@ from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.kernels.positions import locate
 from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.parallel.ids import Ids, take
-from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, ArrowSplit, pieces_of
+from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, table_splits
 from hama_ops.programs.copies import private
 from hama_ops.programs.files import Files, file_splits, files
-from hama_ops.programs.pairs import Pairs
+from hama_ops.programs.pairs import Pairs, TablePairs
 from hama_ops.programs.pregel.results import ObjectValues
 from hama_ops.programs.runner import Runner
 from hama_ops.storage import Lineage
 
 
-def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Lineage]:
+def splits_of(
+    runner: Runner, source: Any, batches: bool, columns: list[str] | None
+) -> tuple[list[Any], Lineage]:
     """Iterables of records, or vertices that give them, and where they come from."""
     if isinstance(source, str) and source.startswith("hama://"):
         raise InputError(f"load what is stored first: pass workspace.load({source!r})")
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike) or _lists_files(source, batches):
         source = files(source)
     if isinstance(source, Files):
-        return file_splits(runner, source, batches)
+        return file_splits(runner, source, batches, columns)
     if isinstance(source, Pairs | ObjectValues):
         runner.inherit(source.runner)
-    if isinstance(source, Pairs | Matrix | Graph | VertexValues):
+    resident = isinstance(source, Pairs | Matrix | Graph | VertexValues)
+    as_rows = columns or not resident or (batches and isinstance(source, TablePairs))
+    if as_rows and is_frame(source):
+        tables = arrow_partitions(runner.cluster, source, columns, OBJECT_SPLIT_BYTES)
+        return table_splits(tables, batches), source.lineage if resident else Lineage("records")
+    if columns:
+        raise InputError(f"columns chooses among a table's, and {brief(source)} is no table")
+    kind = type(source)
+    if resident:
         splits, lineage = _resident_splits(source), source.lineage
-    elif (frames := _frames(source)) is not None:
-        tables = chain.from_iterable(map(pieces_of, frames))
-        rows = [
-            Vertex("rows", ArrowSplit, t, batches, place=t.place) for t in _held(runner, tables)
-        ]
-        return rows, Lineage("records")
+    elif hasattr(kind, "dtypes") and (hasattr(kind, "columns") or hasattr(kind, "data_vars")):
+        # Iterating over it would give the names of its columns.
+        raise InputError(f"Arrow cannot read this {kind.__name__}: convert it to pandas or Arrow")
+    elif hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__"):
+        raise InputError("this is a column, not a table: pass its values as a list")
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         lineage = Lineage("records")
         sent = _held(runner, (runner.pickled("a record", some) for some in _chunks(source)))
@@ -60,18 +70,14 @@ def splits_of(runner: Runner, source: Any, batches: bool) -> tuple[list[Any], Li
     return splits, lineage
 
 
-def _frames(source: Any) -> Iterable[Any] | None:
-    """A frame as tables that Arrow takes. Iterating over it would give its column names."""
-    kind = type(source)
-    if hasattr(kind, "map_partitions") and hasattr(kind, "columns"):
-        return (part.compute() for part in source.persist().partitions)
-    if hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__"):
-        return [source]
-    if hasattr(kind, "scanner"):  # a dataset of pyarrow
-        return [source.scanner().to_reader()]
-    if hasattr(kind, "dtypes") and (hasattr(kind, "columns") or hasattr(kind, "data_vars")):
-        raise InputError(f"Arrow cannot read this {kind.__name__}: convert it to pandas or Arrow")
-    return None
+def _lists_files(source: Any, batches: bool) -> bool:
+    """Any other list, of strings too, is a list of records."""
+
+    def is_file(item: Any) -> bool:
+        parquet = batches and isinstance(item, str) and item.endswith(".parquet")
+        return parquet or isinstance(item, os.PathLike)
+
+    return isinstance(source, list | tuple) and bool(source) and all(map(is_file, source))
 
 
 def _held(runner: Runner, values: Iterable[Any]) -> list[Vertex]:

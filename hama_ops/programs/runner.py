@@ -121,6 +121,10 @@ class Runner:
 class Here(Runner):
     """Runs one vertex or partition after another, so breakpoints and prints just work."""
 
+    @cached_property
+    def cluster(self) -> Cluster:
+        return self.context.cluster
+
     def workers(self) -> list[WorkerInfo]:
         return [WorkerInfo("here", 1, self.context.cluster.workers()[0].memory)]
 

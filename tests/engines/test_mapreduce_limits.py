@@ -5,6 +5,7 @@ import signal
 from importlib import import_module
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from dask.sizeof import sizeof
 
@@ -51,10 +52,28 @@ def test_a_lost_worker_costs_only_its_own_maps(tmp_path, monkeypatch):
             os.kill(os.getpid(), signal.SIGKILL)
         return sum(values)
 
-    with hama.connect(workers=2):
+    with hama.connect(workers=2) as ws:
         result = hama.mapreduce(tmp_path / "in.txt", map_, reduce)
         assert (result.to_dict(), result.counters) == ({0: 12, 1: 16}, {"lines": 8})
-    assert 8 < len((tmp_path / "calls").read_text()) < 16
+        assert 8 < len((tmp_path / "calls").read_text()) < 16
+        del result
+        assert_tables_survive(ws, tmp_path / "in.txt")
+
+
+def assert_tables_survive(ws, numbers):
+    """One worker dies in a map, and then one that holds a part of the result."""
+
+    def table(line):
+        if line == "7" and not numbers.with_name("also killed").exists():
+            numbers.with_name("also killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return pa.table({"key": [int(line) % 4], "value": [int(line)]})
+
+    result = hama.mapreduce(numbers, table, "sum", partitions=4)
+    holders = ws.client.who_has([table.future for table in result.arrow_partitions()])
+    [holder, *_] = next(iter(holders.values()))
+    os.kill(ws.client.run(os.getpid, workers=[holder])[holder], signal.SIGKILL)
+    assert result.to_dict() == {0: 4, 1: 6, 2: 8, 3: 10}
 
 
 def test_a_landed_run_does_not_count_toward_its_reducers_inputs():

@@ -11,7 +11,14 @@ Memory limits and workers decide only what lies where, so results repeat to the 
 """
 
 from hama_ops.engines.mapreduce.keys import by_number
-from hama_ops.engines.mapreduce.plan import Shuffled, buffer_bytes, plan, run
+from hama_ops.engines.mapreduce.plan import (
+    Shuffled,
+    buffer_bytes,
+    plan,
+    run_maps,
+    run_reducers,
+    totals,
+)
 from hama_ops.engines.mapreduce.tasks import MapReduceJob, Output, count, only_value
 
 __all__ = [
@@ -23,5 +30,7 @@ __all__ = [
     "count",
     "only_value",
     "plan",
-    "run",
+    "run_maps",
+    "run_reducers",
+    "totals",
 ]

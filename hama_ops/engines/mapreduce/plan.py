@@ -43,6 +43,21 @@ class _Account:
     frames: list[list[int]]  # their sizes, for each reducer
     figures: Counter[str]
     counters: Counter[str]
+    has_tables: bool
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """The resident `Output` of each map, or of each group of maps."""
+
+    outputs: Sequence[Vertex]
+    accounts: list[_Account]
+
+    def with_tables(self) -> list[Vertex]:
+        return [o for o, told in zip(self.outputs, self.accounts, strict=True) if told.has_tables]
+
+    def has_pairs(self) -> bool:
+        return any(any(account.frames) for account in self.accounts)
 
 
 @dataclass
@@ -87,15 +102,19 @@ def plan(
     return _reducers(job, inboxes, places or _spread(job.reducers), sides)
 
 
-def run(
-    job: MapReduceJob, splits: Sequence[Any], workers: Sequence[WorkerInfo], step: Step
-) -> Shuffled:
-    """Run the maps, and then each reducer where most of its input lies (HPMR's pre-shuffling)."""
+def run_maps(job: MapReduceJob, splits: Sequence[Any], step: Step) -> Mapped:
     senders = _senders(job, splits, "", job.mapping)
-    held, sent = step(senders, _accounts(senders))
+    return Mapped(*step(senders, _accounts(senders)))
+
+
+def run_reducers(
+    job: MapReduceJob, mapped: Mapped, workers: Sequence[WorkerInfo], step: Step
+) -> Shuffled:
+    """Run each reducer where most of its input lies (HPMR's pre-shuffling)."""
+    held, sent = mapped.outputs, mapped.accounts
     worker_at = placer(workers)
     local: list[Counter[str]] = [Counter() for _ in range(job.reducers)]
-    for sender, account in zip(senders, sent, strict=True):
+    for sender, account in zip(held, sent, strict=True):
         for sizes, frames in zip(local, account.frames, strict=True):
             sizes[worker_at(sender.place or 0.0)] += sum(frames)
     places = _spread(job.reducers)
@@ -118,18 +137,24 @@ def run(
     reducers = _reducers(job, inboxes, places, None, SHUFFLE if large else "reduce")
     outputs, reduced = step(reducers, _accounts(reducers))
 
-    figures = Counter(dict.fromkeys(("records", "mapped_pairs", "pairs", "spilled_bytes"), 0))
-    counters: Counter[str] = Counter()
-    for account in (*sent, *reduced):
-        figures.update(account.figures)
-        counters.update(account.counters)
+    figures, counters = totals([*sent, *reduced])
     stayed = sum(sizes[worker_at(place)] for sizes, place in zip(local, places, strict=True))
     return Shuffled(
         outputs,
         [account.frames[0] for account in reduced],
         {**figures, "shuffled_bytes": shuffled, "moved_bytes": shuffled - stayed},
-        dict(sorted(counters.items())),
+        counters,
     )
+
+
+def totals(accounts: Iterable[_Account]) -> tuple[dict[str, int], dict[str, Any]]:
+    """The figures and the user's counters."""
+    figures = Counter(dict.fromkeys(("records", "mapped_pairs", "pairs", "spilled_bytes"), 0))
+    counters: Counter[str] = Counter()
+    for account in accounts:
+        figures.update(account.figures)
+        counters.update(account.counters)
+    return dict(figures), dict(sorted(counters.items()))
 
 
 def parcels(sizes: Sequence[int], limit: int = PARCEL_BYTES) -> Iterator[tuple[int, int]]:
@@ -217,7 +242,7 @@ def _accounts(vertices: Sequence[Vertex]) -> list[Vertex]:
 
 def _account(output: Output) -> _Account:
     frames = [[frame.nbytes for run in runs for frame in run.frames] for runs in output.runs]
-    return _Account(frames, output.figures, output.counters)
+    return _Account(frames, output.figures, output.counters, bool(output.tables))
 
 
 def _near_inputs(

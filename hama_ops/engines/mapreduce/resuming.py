@@ -8,10 +8,13 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from hama_ops.engines import serialization, task_cache
 from hama_ops.engines.fingerprint import Hasher
-from hama_ops.engines.mapreduce.runs import PairRun, batched
+from hama_ops.engines.mapreduce.runs import Frame, PairRun, batched
 from hama_ops.engines.mapreduce.tasks import MapReduceJob, Output, map_split, reduce_runs
+from hama_ops.errors import HamaError
 from hama_ops.storage import Arrays
 
 DIGEST_RECORDS = 1024  # are digested at a time
@@ -43,8 +46,8 @@ def reduce_or_recall(job: MapReduceJob, inbox: Sequence[PairRun], *side: Any) ->
 
 def _form(job: MapReduceJob) -> task_cache.Form:
     return task_cache.Form(
-        partial(_encode, job.buffer),
-        partial(_decode, job.buffer),
+        partial(_encode, job.buffer, job.sink_settings),
+        partial(_decode, job.buffer, job.sink_settings),
         lambda output: _nbytes(output) / serialization.BYTES_PER_SECOND,
     )
 
@@ -53,7 +56,7 @@ def _nbytes(output: Output) -> int:
     return sum(frame.nbytes for frame in output.frames())
 
 
-def _encode(buffer: int, output: Output) -> Arrays | None:
+def _encode(buffer: int, settings: str, output: Output) -> Arrays | None:
     def packed(run: PairRun) -> list[Any]:
         return [
             run.listed,
@@ -66,16 +69,23 @@ def _encode(buffer: int, output: Output) -> Arrays | None:
         runs = [list(map(packed, runs)) for runs in output.runs]
     except serialization.NotPlain:
         return None
-    return serialization.to_arrays([runs, dict(output.figures), dict(output.counters)])
+    tables = [[np.frombuffer(f.read(), np.uint8), f.count, f.weight] for f in output.tables]
+    used = settings if output.had_tables else None
+    return serialization.to_arrays(
+        [runs, dict(output.figures), dict(output.counters), tables, used]
+    )
 
 
-def _decode(buffer: int, arrays: Arrays) -> Output:
+def _decode(buffer: int, settings: str, arrays: Arrays) -> Output:
     def unpacked(listed: bool, frames: list[Any]) -> PairRun:
         run = PairRun(listed=listed)
         for weight, data in frames:
             run.add(serialization.decode(data), weight, buffer)
         return run
 
-    shares, figures, counters = serialization.from_arrays(arrays)
+    shares, figures, counters, tables, used = serialization.from_arrays(arrays)
+    if used not in (None, settings):
+        raise HamaError("the checkpoint is of another aggregation")  # so the map runs again
     runs = [[unpacked(*run) for run in share] for share in shares]
-    return Output(runs, Counter(figures), Counter(counters))
+    frames = [Frame(data.tobytes(), count, weight, buffer) for data, count, weight in tables]
+    return Output(runs, Counter(figures), Counter(counters), frames)

@@ -24,6 +24,7 @@ FRAME_BYTES = 1 << 18  # of records as Python objects: what a merge holds of eac
 ENTRY_BYTES = 130  # a dictionary's entry and an empty list
 SEGMENT_BYTES = 1 << 28
 BUFFERS_HELD = 4  # a process keeps this many buffers' worth of frames in memory
+Bytes = Any  # or an Arrow buffer
 _SIZES = {int: 32, float: 24, bool: 8, type(None): 8}
 
 
@@ -87,16 +88,16 @@ class _Room:
 
 
 class Frame:
-    """Columns of `count` items, pickled, that take `weight` bytes once loaded.
+    """Columns of `count` items, pickled or as Arrow, that take `weight` bytes once loaded.
 
     Wherever it is made or arrives, it finds its own room.
     """
 
     __slots__ = ("_data", "_offset", "_segment", "buffer", "count", "nbytes", "weight")
 
-    def __init__(self, data: bytes, count: int, weight: int, buffer: int) -> None:
+    def __init__(self, data: Bytes, count: int, weight: int, buffer: int) -> None:
         self.count, self.weight, self.nbytes, self.buffer = count, weight, len(data), buffer
-        self._data: bytes | None = None
+        self._data: Bytes | None = None
         with _Room.lock:
             if _Room.held + len(data) <= BUFFERS_HELD * buffer:
                 _Room.held += len(data)
@@ -104,7 +105,7 @@ class Frame:
             else:
                 self._spill(data)
 
-    def _spill(self, data: bytes) -> None:
+    def _spill(self, data: Bytes) -> None:
         try:
             segment = _Room.segment and _Room.segment()
             if not segment or segment.size > SEGMENT_BYTES:
@@ -128,19 +129,19 @@ class Frame:
                 _Room.held -= self.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self._bytes(), self.count, self.weight, self.buffer)
+        return _arrive, (self.read(), self.count, self.weight, self.buffer)
 
     @property
     def spilled(self) -> bool:
         return self._data is None
 
-    def _bytes(self) -> bytes:
+    def read(self) -> Bytes:
         if self._data is not None:
             return self._data
         return os.pread(self._segment.file.fileno(), self.nbytes, self._offset)
 
     def load(self) -> Sequence[list[Any]]:
-        return pickle.loads(self._bytes())
+        return pickle.loads(self.read())
 
 
 class _Homeless(Frame):
@@ -153,11 +154,11 @@ class _Homeless(Frame):
     def __reduce__(self) -> tuple[Any, ...]:
         return _Homeless, (self._message,)
 
-    def _bytes(self) -> bytes:
+    def read(self) -> bytes:
         raise HamaError(self._message)
 
 
-def _arrive(data: bytes, *about: int) -> Frame:
+def _arrive(data: Bytes, *about: int) -> Frame:
     try:
         return Frame(data, *about)
     except HamaError as error:

@@ -10,7 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from numbers import Integral, Real
-from typing import Any
+from types import GeneratorType
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from hama_ops.engines.mapreduce.grouping import grouped
 from hama_ops.engines.mapreduce.runs import (
     ENTRY_BYTES,
     FRAME_BYTES,
+    Frame,
     PairRun,
     weigh,
     weights,
@@ -37,6 +39,15 @@ SAMPLED = 1021  # one pair in this many is weighed; a prime does not fall into s
 _counters: ContextVar[Counter[str] | None] = ContextVar("hama_counters", default=None)
 
 
+class Sink(Protocol):
+    """Takes the tables that `map` returns, and leaves what it makes of them in an `Output`."""
+
+    def add(self, returned: Any) -> Iterable[tuple[Any, Any]]:
+        """Gives back, as pairs, the rows that it does not keep."""
+
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class MapReduceJob(Portable):
     """`map(record)` gives pairs. `combine` and `reduce` make a value of a key and its values.
@@ -51,6 +62,8 @@ class MapReduceJob(Portable):
     combine: Callable[[Any, Any], Any] | None = None
     partition: Callable[[Any, int], int] | None = None  # by the key's digest
     adds: bool = False  # whether `combine` is `sum`, so that maps can keep running totals
+    sink: Callable[[Output, int], Sink] | None = None  # is also given the buffer
+    sink_settings: str = ""  # the output of a map that returned a table depends on these too
     # Digests of the functions behind each side's output, or empty if it may not be resumed.
     mapping: str = ""
     reducing: str = ""
@@ -63,12 +76,14 @@ class Output:
     runs: list[list[PairRun]]
     figures: Counter[str] = field(default_factory=Counter)
     counters: Counter[str] = field(default_factory=Counter)
+    tables: list[Frame] = field(default_factory=list)  # from a Sink
+    had_tables: bool = False  # whether the Sink was given any, even if it kept none
 
     def __sizeof__(self) -> int:  # what Dask would gain by spilling it
         return sum(frame.nbytes for frame in self.frames() if not frame.spilled)
 
     def frames(self) -> Iterator[Any]:
-        return (frame for runs in self.runs for run in runs for frame in run.frames)
+        return chain(self.tables, *(run.frames for runs in self.runs for run in runs))
 
 
 def count(name: str, amount: float = 1) -> None:
@@ -94,8 +109,10 @@ def _counting(output: Output) -> Iterator[None]:
 class _Mapper:
     """Calls `map` on each record, and knows which record it is at."""
 
-    def __init__(self, job: MapReduceJob, split: Iterable[Any]) -> None:
+    def __init__(self, job: MapReduceJob, split: Iterable[Any], output: Output) -> None:
         self.job = job
+        self.output = output
+        self.sink = job.sink(output, job.buffer) if job.sink else None
         self.split = split
         self.record: Any = None
         self.number = 0
@@ -106,8 +123,11 @@ class _Mapper:
         for self.number, self.record in enumerate(self.split, 1):  # noqa: B020
             self.reading = False
             pairs = function(self.record)
-            if type(pairs) is list:
+            if type(pairs) is list or type(pairs) is GeneratorType:
                 yield pairs
+            elif self.sink and pairs is not None and _is_table(pairs):
+                self.output.had_tables = True
+                yield self.sink.add(pairs)
             elif pairs is not None:
                 yield pairs.items() if isinstance(pairs, dict) else _no_single_pair(pairs)
             self.reading = True
@@ -115,6 +135,11 @@ class _Mapper:
     def where(self) -> str:
         locate = getattr(self.split, "locate", None)
         return f"on {brief(self.record)}" + (f" at {locate(self.number - 1)}" if locate else "")
+
+
+def _is_table(value: Any) -> bool:
+    """A lone column has Arrow's stream too, and may hold pairs."""
+    return hasattr(value, "__arrow_c_stream__") and hasattr(type(value), "columns")
 
 
 def _no_single_pair(pairs: Any) -> Any:
@@ -127,7 +152,7 @@ def _no_single_pair(pairs: Any) -> Any:
 def map_split(job: MapReduceJob, split: Iterable[Any]) -> Output:
     """Map the records of a split into runs for each reducer, a window of pairs at a time."""
     output = Output([[] for _ in range(job.reducers)])
-    mapper = _Mapper(job, split)
+    mapper = _Mapper(job, split, output)
     pairs = chain.from_iterable(mapper)
     limit = COMBINE_BYTES if job.combine else job.buffer
     groups: dict[Any, Any] = defaultdict(int if job.adds else list)
@@ -150,6 +175,8 @@ def map_split(job: MapReduceJob, split: Iterable[Any]) -> Output:
                     _flush(job, groups, output)
                     weight = 0
         _flush(job, groups, output)
+        if mapper.sink:
+            mapper.sink.close()
     output.figures["records"] += mapper.number
     return output
 
@@ -273,6 +300,7 @@ def combine_outputs(job: MapReduceJob, outputs: Sequence[Output]) -> Output:
         for shares in zip(*(given.runs for given in outputs), strict=True):
             pairs = _applied("combine", if_several, grouped(chain(*shares), job.buffer))
             output.runs.append([write_pairs(pairs, job.buffer)])
+    output.tables = [frame for given in outputs for frame in given.tables]
     return output
 
 
