@@ -24,6 +24,7 @@ from hama_ops.engines.user_errors import brief
 from hama_ops.engines.vertex import COUNT, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges
+from hama_ops.formats.arrays import to_numpy
 from hama_ops.formats.graphs import open_graph
 from hama_ops.graph.lookup import scattered
 from hama_ops.graph.running import also_from
@@ -57,9 +58,7 @@ COLUMN = "component"
 
 def as_labels(context: Context, start: VertexValues | Mapping[Any, Any]) -> VertexValues:
     if isinstance(start, VertexValues):
-        if COLUMN not in start.columns and len(start.columns) > 1:
-            raise InputError(f"start has no column {COLUMN}, only {', '.join(start.columns)}")
-        return start
+        return start if len(start.columns) == 1 else start[COLUMN]
     if not hasattr(start, "items"):
         raise InputError(f"start must be earlier components or a dict, not {brief(start)}")
     ids, labels = (as_ids([pair[side] for pair in start.items()], "start") for side in (0, 1))
@@ -116,7 +115,11 @@ def _length(shard: Shard) -> int:
 
 
 def _labelled(shard: Shard) -> Columns:
-    return shard.ids, as_ids(shard.columns.get(COLUMN, shard.values), "start")
+    """A null is no label."""
+    ids, labels = shard.ids, shard.values
+    if getattr(labels, "null_count", 0):
+        ids, labels = take(ids, np.flatnonzero(to_numpy(labels.is_valid()))), labels.drop_null()
+    return ids, as_ids(labels, "start")
 
 
 def _kinds(table: Columns) -> set[str]:

@@ -19,6 +19,7 @@ from hama_ops.engines.vertex import COUNT, Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
+from hama_ops.graph.tables import masks
 from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.parallel.ids import Ids, as_ids, concatenate, convert, search, take
 
@@ -156,6 +157,4 @@ class Sources:
 
 
 def _chosen(mask: Shard) -> Ids:
-    if not isinstance(mask.values, np.ndarray) or mask.values.dtype != bool:
-        raise InputError("values that choose the sources must be booleans")
-    return take(mask.ids, np.flatnonzero(mask.values))
+    return take(mask.ids, masks.chosen(mask.values))

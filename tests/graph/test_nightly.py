@@ -114,6 +114,15 @@ def test_sources_that_have_left(ws, search):
         search(graph, ["b", "gone"])
 
 
+def test_a_joined_table_gives_starts_and_sources(ws):
+    small, graph = ws.graph([5], [6]), ws.graph([5, 1, 8], [6, 6, 9])
+    ranks = hama.pagerank(graph, tol=1e-12)
+    table = hama.join(hama.degrees(graph), hama.components(small), ranks)  # with nulls
+    assert hama.components(graph, start=table).to_dict() == {1: 5, 5: 5, 6: 5, 8: 8, 9: 8}
+    assert hama.pagerank(graph, start=table).iterations == 1
+    assert hama.bfs(graph, table["component"] == 5).reached == 2
+
+
 def test_seeds_that_have_left(ws):
     graph = ws.graph([1, 2, 3], [2, 3, 1])
     ranks = hama.pagerank(graph, personalization={1: 1, 9: 5}, missing_ok=True, tol=1e-12)

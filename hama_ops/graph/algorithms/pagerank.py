@@ -86,7 +86,7 @@ def pagerank(
     personalization : list of ids, dict or VertexValues, optional
         Where jumps land and sinks lead: evenly among ids, or by an amount for each id.
     start : dict or VertexValues, optional
-        Earlier ranks. Ids that have left the graph are ignored,
+        Earlier ranks. Of several columns, `rank` counts. Ids that have left the graph are ignored,
         and a vertex that has no rank starts at 1 / n.
     missing_ok : bool
         Ignore ids of `personalization` that are not in the graph.
@@ -124,6 +124,8 @@ def pagerank(
     else:
         raise InputError("iterations fixes the count: leave out tol and max_iterations")
     weighted = bool(weighted) and graph.use_weights(required=True)
+    if isinstance(start, VertexValues) and "rank" in start.columns:
+        start = start["rank"]
     settings = {"damping": float(damping), "tol": tol, "iterations": limit, "weighted": weighted}
     settings |= {"personalization": personalization, "start": start}
     if missing_ok:  # an installed engine need not know it otherwise
