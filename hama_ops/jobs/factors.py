@@ -198,7 +198,8 @@ def det(inputs: Inputs, a: MatrixOperand) -> Result:
     except Overflow:  # no float holds it, so it is given as text
         wide = Context(prec=9, Emax=MAX_EMAX, Emin=MIN_EMIN)
         size = f"{wide.exp(Context().create_decimal(logarithm)):e}"
-        value = {1: size, -1: f"-{size}"}.get(sign, f"({sign:.9g}) * {size}")
+        texts: dict[complex, str] = {1: size, -1: f"-{size}"}
+        value = texts.get(sign, f"({sign:.9g}) * {size}")
     return Result(None, {"determinant": value, "sign": sign, "logabsdet": logarithm})
 
 
