@@ -35,7 +35,7 @@ class BadRows:
 
     @classmethod
     def of(cls, parameters: dict[str, Any]) -> BadRows:
-        """From the parameters of a lineage."""
+        """Internal: from the parameters of a lineage."""
         listed = parameters.get("bad_rows", {})
         return cls(listed.get("count", 0), tuple(listed.get("first", ())))
 

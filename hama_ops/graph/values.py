@@ -137,7 +137,7 @@ class VertexValues(TableHandle, Operators):
         lineage = traced("value_counts", {"count": (self.lineage, table.columns[0])})
         return VertexValues(self.context, shards, ["count"], count, lineage, {})
 
-    def fillna(self, value: Any) -> VertexValues:
+    def fillna(self, value: object) -> VertexValues:
         """Put a value in place of nulls and NaN.
 
         Parameters

@@ -15,7 +15,13 @@ class NotFound(InputError, KeyError):
 
 
 class Locator:
-    """Takes ids or labels in square brackets."""
+    """What `.loc` gives: it takes ids or labels in square brackets.
+
+    Examples
+    --------
+    >>> hama.degrees(ws.graph(["a", "a"], ["b", "c"])).loc["a"]
+    2
+    """
 
     __iter__ = None  # or Python would ask for the ids 0, 1, 2, ...
 

@@ -51,10 +51,17 @@ class SingularTriplets:
     mean : Matrix or None
         With `center=True`, the vector of the columns' means.
     iterations : int
+        How many it took.
     history : list of float
         The worst relative residual, at each iteration.
     reason : str or None
         Why the search failed, if it did.
+
+    Examples
+    --------
+    >>> u, s, vt = hama.svd(np.diag([3.0, 2.0, 1.0]), k=2)
+    >>> s.round(6), vt.shape
+    (array([3., 2.]), (2, 3))
     """
 
     u: Matrix

@@ -59,7 +59,14 @@ class Clusters:
     inertia : float
         The sum of the rows' squared distances to their centres.
     iterations : int
+        How many it took.
     converged : bool
+        False only in the `result` of a `NotConverged`.
+
+    Examples
+    --------
+    >>> hama.kmeans([[0.0, 0.0], [0.0, 2.0], [9.0, 0.0]], 2, start=[[0, 0], [9, 9]]).sizes
+    array([2, 1])
     """
 
     labels: Matrix
