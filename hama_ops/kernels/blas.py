@@ -56,6 +56,25 @@ def gemm(
         call(cython_blas, "gemm", into.dtype, b"N", b"N", width, height, inner, factor, *operands)
 
 
+def syrk(block: np.ndarray, into: np.ndarray) -> None:
+    """Add the upper triangle of `block.T @ block` to `into`, which is contiguous and as real."""
+    height, width = block.shape
+    call(
+        cython_blas,
+        "syrk",
+        into.dtype,
+        b"L",
+        b"N",
+        width,
+        height,
+        1.0,
+        *_rows(block),
+        1.0,
+        into,
+        width,
+    )
+
+
 def _rows(array: np.ndarray) -> tuple[np.ndarray, int]:
     """The array with contiguous rows, and the step from one row to the next.
 

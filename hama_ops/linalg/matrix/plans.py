@@ -5,6 +5,9 @@ block      The collection table pairs A(i,k) with B(k,j). A vertex multiplies a 
 iterative  B's rows are collected into a few tall blocks, and each row of A scales and adds them.
            Where A is banded, each of its panels collects only the rows of B that it uses.
 
+A product with the operand's own transpose is symmetric, so half of it is computed. For a tall,
+sparse A, the transpose in Aᵀ B is not recut: each panel of A is multiplied where it lies.
+
 The table holds references, so planning copies no block. Operands with different block sizes are
 paired on the common refinement of their inner splits.
 """
@@ -26,13 +29,14 @@ from hama_ops.engines.stages import tree
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.linalg.matrix.arithmetic import total
-from hama_ops.linalg.matrix.blocks import Block
+from hama_ops.linalg.matrix.blocks import Block, transposed
 from hama_ops.linalg.matrix.fill import measured_panels
+from hama_ops.linalg.matrix.gram import Gram
 from hama_ops.linalg.matrix.grid import Grid
 from hama_ops.linalg.matrix.layout import BlockLayout, Index, Shape, Splits, length
 from hama_ops.linalg.matrix.numbers import result_dtype
-from hama_ops.linalg.matrix.product import Product, Term
-from hama_ops.linalg.matrix.reblock import collect, reblock
+from hama_ops.linalg.matrix.product import DENSIFIED_ENTRIES, Product, Term
+from hama_ops.linalg.matrix.reblock import collect, reblock, transpose_blocks
 from hama_ops.linalg.matrix.stored import decode_block, encode_block
 
 METHODS = ("auto", "block", "iterative")
@@ -41,6 +45,7 @@ BUSY_VERTICES = 8  # a result with fewer blocks has its sums split, to keep core
 RUN_WORK = 1 << 26  # multiply-adds that are worth a vertex of their own
 RESUMED_WORK = 1 << 24  # and those that may be worth a checkpoint
 BAND_COPIES = 4  # how many times over the bands may copy B
+GRAM_TERMS = 16  # for each entry of a sparse result, that are worth dense sums of their own
 
 Table = dict[Index, list[Term]]
 
@@ -54,7 +59,11 @@ def multiply(
     dtype = result_dtype(left.dtype, right.dtype)
     product = Product(left.dtype, left.sparse, right.dtype, right.sparse, dtype, limit)
     budget, bounds = RUN_BYTES // shrink, None
-    if measured := measured_panels(left, right, budget // 2 // (dtype.itemsize + 4)):
+    symmetric = method != "iterative" and _is_symmetric(left, right, shrink)
+    if left.sparse and method != "iterative" and (symmetric or _is_tall_by_dense(left, right)):
+        assert left.transpose_of
+        left, method = transpose_blocks(left.transpose_of), "block"
+    elif measured := measured_panels(left, right, budget // 2 // (dtype.itemsize + 4)):
         splits, bounds = measured
         left = reblock(left, BlockLayout(splits, left.layout.columns))
     result = Grid(BlockLayout(left.layout.rows, right.layout.columns), dtype, product.sparse)
@@ -73,6 +82,9 @@ def multiply(
     note = f"{method} method: collect, multiply by {kernel}, sum in place"
     kind = f"multiply {left.shape} {right.shape} {dtype}"
 
+    if symmetric:
+        table = {(i, j): terms for (i, j), terms in table.items() if i <= j}
+
     for index, terms in sorted(table.items()):
         shape = result.layout.block_shape(index)
         area = shape[0] * shape[1]
@@ -81,18 +93,23 @@ def multiply(
         if bounds is not None:
             entries, work = int(bounds[index]), max(work, int(bounds[index]))
         busy = min(BUSY_VERTICES // len(table), work // RUN_WORK)
+        function, words = product, note
+        if symmetric and index[0] == index[1]:
+            function, words = Gram(**vars(product)), "block method: one triangle of a Gram matrix"
+            terms = [([], parts, size) for _, parts, size in terms]
+            busy = min(busy, max(2, work // (GRAM_TERMS * area))) if product.sparse else busy
         runs = _runs(terms, int(busy), budget)
         place, nbytes = result.layout.place(index), result.nbytes(shape, entries)
         partials = [
             Vertex(
                 "multiply",
                 _multiply,
-                product,
+                function,
                 run,
                 shape,
                 place=place if len(runs) == 1 else None,  # a run goes to its operands
                 nbytes=nbytes,
-                note=note,
+                note=words,
                 resumes=kind if work >= RESUMED_WORK * len(runs) else "",
             )
             for run in runs
@@ -103,7 +120,29 @@ def multiply(
         box = right.extent(reach, columns) if result.sparse and reach else None
         root = tree("sum", add_up, partials, fan_in=4, place=place)
         result.set(index, root, entries, box and (slice(0, length(rows)), box[1]))
+        if symmetric and index[0] < index[1]:
+            result.add(index[::-1], "transpose", transposed, root)
     return result
+
+
+def _is_symmetric(left: Grid, right: Grid, shrink: int) -> bool:
+    """Whether the product is of a real matrix and its own transpose, and suits the Gram kernel."""
+    size, inner = left.shape
+    if left.dtype.kind == "c" or size < 2:
+        return False
+    tall = left.transpose_of is not None and left.transpose_of.blocks is right.blocks
+    if not left.sparse:
+        return tall or (right.transpose_of is not None and right.transpose_of.blocks is left.blocks)
+    small = size**2 * shrink <= DENSIFIED_ENTRIES and right.layout.counts[1] == 1
+    return tall and small and size <= inner and inner * right.density**2 >= 1
+
+
+def _is_tall_by_dense(left: Grid, right: Grid) -> bool:
+    """Whether `left` is the transpose of panels that each have many entries for each column."""
+    source = left.transpose_of
+    if source is None or right.sparse:
+        return False
+    return sum(source.entries.values()) >= 2 * source.layout.counts[0] * source.shape[1]
 
 
 def is_sum(vertex: Vertex) -> bool:

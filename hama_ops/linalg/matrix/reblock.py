@@ -42,13 +42,18 @@ def collect(
     return vertex, entries
 
 
-def transpose(grid: Grid) -> Grid:
+def transpose_blocks(grid: Grid) -> Grid:
+    """The transpose, with each block where it was."""
     layout = BlockLayout(grid.layout.columns, grid.layout.rows)
     result = Grid(layout, grid.dtype, grid.sparse, labels=grid.labels[::-1])
     for (i, j), source in grid.blocks.items():
         vertex = Vertex("transpose", transposed, source, place=source.place)
         result.set((j, i), vertex, grid.entries[i, j], grid.box((i, j))[::-1])
-    down, across = grid.layout.counts
+    return result
+
+
+def transpose(grid: Grid) -> Grid:
+    result, (down, across) = transpose_blocks(grid), grid.layout.counts
     if grid.sparse and across == 1:  # stay in panels: one row of blocks would be one partition
         height, width = result.shape
         result = reblock(result, BlockLayout(even_splits(height, down), (0, width)))

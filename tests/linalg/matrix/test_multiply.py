@@ -245,3 +245,37 @@ def test_fill_that_was_not_foreseen_is_refused_before_it_takes_the_memory(ws, mo
     A = ws.matrix(arrow(10_000))
     with pytest.raises(hama.InputError, match=r"fills in to more than the 19 MiB.*persist"):
         (A.T @ (2 * A)).persist()
+
+
+@pytest.mark.parametrize(
+    ("density", "dtype", "cut"),
+    [
+        (0.1, "float32", {"partitions": 7}),
+        (0.1, "bool", {"partitions": 7}),
+        (0.6, "float64", {"partitions": 7}),
+        (None, "int8", {"partitions": 7}),
+        (None, "float64", {"block_size": (150, 70)}),
+    ],
+)
+def test_a_product_with_the_own_transpose_forms_one_triangle(three, density, dtype, cut):
+    a = sample((400, 140), dtype, density or 0.9)
+    A = three.matrix(sp.csr_array(a) if density else a, **cut)
+    assert "Gram" in (A.T @ A).explain()
+    assert "cut" not in (A.T @ A).explain()
+    check(A.T @ A, wide(a).T @ wide(a))
+    check(A.T @ a[:, :3], wide(a).T @ wide(a[:, :3]))
+    check(A @ A.T, wide(a) @ wide(a).T)
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+def test_a_gram_matrix_is_exact_and_spreads_infinity_as_any_product(ws, form):
+    a = sample((40, 3), "int64") * (2**27 + 1)
+    A = ws.matrix(form(a), partitions=2)
+    check(A.T @ A, a.T @ a)
+    large = 16 * A
+    with pytest.raises(OverflowError):
+        (large.T @ large).persist()
+    a = np.where(a == a.max(), np.inf, a // 2**27)
+    A = ws.matrix(form(a), partitions=2)
+    with np.errstate(invalid="ignore"):
+        check(A.T @ A, form(a).T @ form(a))
