@@ -284,9 +284,12 @@ class Handle:
         array([1., 2.])
         """
         check_output(path, "matrix", any(names is not None for names in self.grid.labels))
+        self._write(os.fspath(path))
+
+    def _write(self, path: str) -> None:
         grid = self.persist().grid
         panels = arrays.panels(self.context.cluster, grid, "write")
-        if grid.ranked and not os.fspath(path).lower().endswith(".npz"):
+        if grid.ranked and not path.lower().endswith(".npz"):
             panels = map(best_first, panels)
         entries = sum(grid.entries.values())
         rows, columns = grid.labels

@@ -25,6 +25,7 @@ from hama_ops.parallel.column import PartitionedColumn, gathered, positions
 from hama_ops.parallel.exports import Exports
 from hama_ops.parallel.ids import as_ids, to_arrow
 from hama_ops.parallel.locating import Locator, NotFound, is_all, is_several, listed
+from hama_ops.parallel.output import write_tables
 from hama_ops.parallel.shuffle import Columns, owners_for, share_bytes
 
 
@@ -61,6 +62,12 @@ class Tabular(Handle, Exports):
         chosen = [_positions(self.grid, axis, each) for axis, each in enumerate(keys)]
         crossed = sum(isinstance(each, np.ndarray) for each in chosen) == 2
         return self[np.ix_(*chosen) if crossed else tuple(chosen)]
+
+    def _write(self, path: str) -> None:
+        if self.grid.ranked and any(names is not None for names in self.grid.labels):
+            write_tables(self.context.cluster, path, self._arrow_tables())  # the workers sort
+        else:
+            super()._write(path)
 
     def _arrow_tables(self) -> Sequence[Vertex]:
         grid, cluster = self.persist().grid, self.context.cluster
