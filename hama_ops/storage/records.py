@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from functools import lru_cache
 from typing import Any
 
 import xxhash
@@ -58,7 +58,7 @@ class Version:
     number: int
     kind: str
     meta: dict[str, Any]
-    blocks: dict[str, BlockRef] = field(repr=False)
+    blocks: Mapping[str, BlockRef] = field(repr=False)
     created: datetime
     owner: str
     purpose: str
@@ -90,10 +90,7 @@ class Version:
         fields = decode(data, what)
         fields["created"] = datetime.fromisoformat(fields["created"])
         fields["lineage"] = Lineage(**fields["lineage"])
-        fields["blocks"] = {
-            key: block_ref(key, checksum, arrays, fields["object_id"], what)
-            for key, checksum, arrays in fields["blocks"]
-        }
+        fields["blocks"] = _Listed(fields["blocks"], fields["object_id"], what)
         return cls(**fields)
 
 
@@ -141,16 +138,30 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be stored as JSON")
 
 
-@lru_cache
-def _numeric(dtype: str) -> bool:
-    return re.fullmatch(r"[<|][biufc][0-9]+", dtype) is not None
+class _Listed(Mapping[str, BlockRef]):
+    """A manifest's blocks. Each reference is made on first use, since a lookup needs just one."""
+
+    def __init__(self, blocks: list[Any], object_id: str, what: str) -> None:
+        # Bytes read into any other type, such as objects, would be taken for pointers.
+        types = {array[1] for _, _, arrays in blocks for array in arrays}
+        if not all(re.fullmatch(r"[<|][biufc][0-9]+", dtype) for dtype in types):
+            raise Damaged(f"{what} lists an array that is not numeric; restore it from a backup")
+        self._blocks: dict[str, Any] = {block[0]: block for block in blocks}
+        self._object_id = object_id
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._blocks)
+
+    def __getitem__(self, key: str) -> BlockRef:
+        if isinstance(block := self._blocks[key], BlockRef):
+            return block
+        layout = tuple((name, dtype, tuple(shape)) for name, dtype, shape in block[2])
+        ref = self._blocks[key] = BlockRef(key, block[1], layout, self._object_id)
+        return ref
 
 
 def block_ref(key: str, checksum: str, arrays: list[Any], object_id: str, what: str) -> BlockRef:
-    # Bytes read into any other type, such as objects, would be taken for pointers.
-    layout = tuple(
-        [(name, dtype, tuple(shape)) for name, dtype, shape in arrays if _numeric(dtype)]
-    )
-    if len(layout) < len(arrays):
-        raise Damaged(f"{what} lists an array that is not numeric; restore it from a backup")
-    return BlockRef(key, checksum, layout, object_id)
+    return _Listed([[key, checksum, arrays]], object_id, what)[key]
