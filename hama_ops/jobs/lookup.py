@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from hama_ops.errors import InputError
-from hama_ops.formats.arrays import text
+from hama_ops.formats.arrays import from_numpy, strings, text
 from hama_ops.parallel.ids import to_arrow
 from hama_ops.parallel.locating import listed
 from hama_ops.storage import Catalog, Reading, Version
@@ -39,7 +39,7 @@ class Found:
 
     def cells(self) -> list[tuple[Any, ...]]:
         """The table's rows, as numbers, booleans, text and None."""
-        columns = (c if pa.types.is_primitive(c.type) else text(c) for c in self.table.columns)
+        columns = (c if _fits_json(c.type) else text(c) for c in self.table.columns)
         return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
     def rows(self) -> list[dict[str, Any]]:
@@ -94,6 +94,10 @@ def look_up(catalog: Catalog, name: str, ids: Iterable[Any]) -> Found:
     return Found(version, table, [given[place] for place in missing])
 
 
+def _fits_json(kind: pa.DataType) -> bool:
+    return pa.types.is_primitive(kind) and not pa.types.is_temporal(kind)
+
+
 def _values(reading: Reading, given: list[Any]) -> Rows:
     from hama_ops.graph.tables import stored
     from hama_ops.graph.tables.shard import Request, id_kind, in_asked_order
@@ -142,8 +146,10 @@ def _matrix(reading: Reading, given: list[Any]) -> Rows:
 
 
 def _pairs(reading: Reading, given: list[Any]) -> Rows:
-    from hama_ops.engines import serialization
-    from hama_ops.programs import columns
+    from hama_ops.programs import columns, pairs
+
+    if "key_columns" in reading.version.meta:
+        return _aggregates(reading, given)
 
     def spelled(key: Any) -> str:
         plain = columns.jsonable(key)
@@ -151,7 +157,7 @@ def _pairs(reading: Reading, given: list[Any]) -> Rows:
 
     wanted: dict[str, list[Any]] = {spelled(key): [] for key in given}
     for ref in reading.version.blocks.values():
-        for pair in serialization.decode(reading.blocks.get(ref)["pairs"]):
+        for pair in pairs.decoded(reading.version.meta, reading.blocks.get(ref)):
             key = pair[0]
             if (name := key if type(key) is str else spelled(key)) in wanted:
                 wanted[name].append(pair)
@@ -159,6 +165,25 @@ def _pairs(reading: Reading, given: list[Any]) -> Rows:
     arrays = [to_arrow(columns.column(s, columns.common(columns.kinds_in(s)))) for s in sides]
     places = np.flatnonzero([bool(wanted[spelled(key)]) for key in given])
     return pa.Table.from_arrays(arrays, ["key", "value"]), places
+
+
+def _aggregates(reading: Reading, given: list[Any]) -> Rows:
+    """Pairs that are stored as columns. An id finds the rows whose key starts with it."""
+    from hama_ops.graph.tables.shard import rows_at
+    from hama_ops.programs.batches import deserialized
+
+    if any(isinstance(key, tuple) for key in given):
+        raise InputError("give the first column of a key, which finds all the rows that have it")
+    spelled = (strings([key]) if isinstance(key, str) else text(pa.array([key])) for key in given)
+    names, found, places = pa.concat_arrays([strings([]), *spelled]), [], []
+    for ref in reading.version.blocks.values():
+        table = deserialized(reading.blocks.get(ref)["table"])
+        at = rows_at(names, text(table[0]))
+        found.append(table.take(from_numpy(np.flatnonzero(at >= 0))))
+        places.append(at[at >= 0])
+    order = np.concatenate(places)
+    answered = np.flatnonzero(np.isin(rows_at(names, names), order))
+    return pa.concat_tables(found).take(from_numpy(np.argsort(order, kind="stable"))), answered
 
 
 KINDS: dict[str, Callable[[Reading, list[Any]], Rows]] = {

@@ -5,6 +5,7 @@ from decimal import Decimal
 from uuid import UUID
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import hama_ops as hama
@@ -109,3 +110,12 @@ def test_ids_of_other_types(stored, kind, monkeypatch):
     assert look_up(stored.catalog, "vector", [ids[9]]).table.to_pylist() == [
         {"id": ids[9], "value": 9}
     ]
+
+
+def test_sums_on_columns_are_found_by_their_first_column(ws):
+    sales = pa.table({"shop": [2, 1, 2, 2], "item": list("xxyx"), "price": [1, 2, 4, 8]})
+    hama.mapreduce(sales, lambda batch: batch, "sum", batches=True, workspace=ws, debug=True).save(
+        "sums"
+    )
+    found = look_up(ws.catalog, "sums", ["2", 3, 1])
+    assert (found.cells(), found.missing) == ([(2, "x", 9), (2, "y", 4), (1, "x", 2)], [3])
