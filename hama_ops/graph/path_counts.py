@@ -16,7 +16,7 @@ import numpy as np
 from numba import njit
 
 from hama_ops.errors import InputError
-from hama_ops.graph.frontier import distances_from
+from hama_ops.graph.buckets import distances_from
 from hama_ops.graph.part import Edges
 from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit

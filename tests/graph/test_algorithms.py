@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 
 import hama_ops as hama
 from hama_ops.engines.dag import compute
-from hama_ops.graph import frontier, running, traversal, union_find
+from hama_ops.graph import buckets, frontier, running, traversal, union_find
 from hama_ops.graph.adjacency import as_csr
 from hama_ops.graph.algorithms import __all__ as names
 from hama_ops.graph.algorithms import triangles
@@ -150,7 +150,7 @@ def test_pagerank_in_tiles_is_that_of_the_plain_method(ws):
 
 
 def test_long_searches_with_a_small_budget(ws, monkeypatch):
-    monkeypatch.setattr(frontier, "LEAST_BUDGET", 50)
+    monkeypatch.setattr(buckets, "LEAST_BUDGET", 50)
     for graph in (ws.rmat(10, weights=(0, 9), partitions=3), ws.grid(40, 40, weights=(0, 9))):
         matrix, source = graph.to_matrix().to_scipy(), graph.ids()[0].as_py()
         assert values(hama.bfs(graph, source)) == list(
@@ -301,3 +301,15 @@ def test_a_cycle_of_weight_zero_is_not_negative(ws, depth, weight):
     )
     assert values(found) == pytest.approx([0, *np.cumsum(weights[:-1])], rel=1e-14)
     assert found.to_arrow()["predecessor"].to_pylist() == [0, *chain]
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_paths_over_weights_of_every_size(ws, monkeypatch, partitions):
+    monkeypatch.setattr(buckets, "LEAST_BUDGET", 200)
+    random = np.random.default_rng(0)
+    matrix = sp.random_array((1500, 1500), density=0.003, format="csr", rng=random)
+    for exponents in ([-300, 0, 300], range(-12, 12), [0] * 99 + [200]):
+        matrix.data = 10.0 ** random.choice(exponents, matrix.nnz)
+        found = hama.sssp(ws.graph(matrix, partitions=partitions), 0)
+        assert values(found) == list(csgraph.dijkstra(matrix, indices=0))
+        assert found.supersteps < 600

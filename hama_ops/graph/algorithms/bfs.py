@@ -80,8 +80,12 @@ async def hops(
     start: np.ndarray | State,
     max_depth: int | None = None,
     saved: bool = False,
+    step: float = 1.0,
 ) -> State:
-    """Search from some rows, or go on from a state that was `saved`. The result has `distance`."""
+    """Search from some rows, or go on from a state that was `saved`. The result has `distance`.
+
+    With a `step` of 0 it only tells which rows are reached, and so expands none of them twice.
+    """
     layout = Layout(peer, shape.splits)
     depth = layout.size if max_depth is None else min(max_depth, layout.size)
     if isinstance(start, np.ndarray):
@@ -100,7 +104,7 @@ async def hops(
             return start
         start["rows"] = levels[-1].rows()
     frontier = await Frontier.start(
-        peer, shape.splits, outward.links, outward.needs, below=depth + 1
+        peer, shape.splits, outward.links, outward.needs, step=step, below=depth + 1
     )
     frontier.restore(start)
     await frontier.settle(saved)

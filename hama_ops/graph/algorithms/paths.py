@@ -11,8 +11,9 @@ from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.engines.bsp.loop import Program
 from hama_ops.errors import InputError, whole_number
 from hama_ops.graph.adjacency import keep_edges
+from hama_ops.graph.buckets import extended
 from hama_ops.graph.build import Shape
-from hama_ops.graph.frontier import Frontier, extended
+from hama_ops.graph.frontier import Frontier
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import NO_WEIGHTS, Edges, Part
 from hama_ops.graph.running import Sources, also_from, finish, require_room, run

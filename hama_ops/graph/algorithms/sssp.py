@@ -18,8 +18,9 @@ from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.errors import InputError
 from hama_ops.graph.algorithms.bfs import bfs
 from hama_ops.graph.algorithms.paths import NEGATIVE_CYCLE, Search, end, search, start_at
+from hama_ops.graph.buckets import extended
 from hama_ops.graph.convert import as_graph
-from hama_ops.graph.frontier import Frontier, extended
+from hama_ops.graph.frontier import Frontier
 from hama_ops.graph.part import Edges, Part
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit

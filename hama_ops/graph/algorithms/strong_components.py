@@ -55,11 +55,11 @@ async def _first(layout: Layout, part: Part, outward: Part, shape: Shape) -> np.
     own = (paths.max(), layout.first + int(paths.argmax())) if layout.rows else (-1.0, -1)
     _, pivot = await layout.peer.all_reduce(own, max)
     start = np.flatnonzero(layout.positions() == pivot).astype(np.uint32)
-    reached = [
-        (await hops(layout.peer, shape, *sides, start))["distance"] < np.inf
-        for sides in ((part, outward), (outward, part))
-    ]
-    return np.where(np.stack(reached, axis=1), pivot, NO_PIVOT)
+    colours = np.empty((layout.rows, 2), np.int64)
+    for side, parts in enumerate([(part, outward), (outward, part)]):
+        distance = (await hops(layout.peer, shape, *parts, start, step=0.0))["distance"]
+        colours[:, side] = np.where(distance < np.inf, pivot, NO_PIVOT[side])
+    return colours
 
 
 async def _within_colours(
