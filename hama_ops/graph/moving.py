@@ -74,8 +74,11 @@ def has_stalled(gain: float, before: float, least: float = LEAST_GAIN) -> bool:
     return gain < max(least, LEAST_SHARE * before)
 
 
-async def improve(layout: Layout, level: Level, state: State, scale: Scale, seed: int) -> None:
-    """Sweep over `state["labels"]`, or from every vertex alone, until that stops paying."""
+async def improve(layout: Layout, level: Level, state: State, scale: Scale, seed: int) -> float:
+    """Sweep over `state["labels"]`, or from every vertex alone, until that stops paying.
+
+    Returns the gain, as each partition saw it.
+    """
     peer, everyone = layout.peer, VertexSubset.everyone(layout)
     if "labels" not in state:
         state |= {"labels": layout.positions(), "totals": level.degree.copy()}
@@ -94,6 +97,7 @@ async def improve(layout: Layout, level: Level, state: State, scale: Scale, seed
         state["labels"] = books.labels[layout.size :][layout.first : layout.stop]
         state["totals"] = books.totals[layout.first : layout.stop]
         step = partial(books.move, layout, level, scale)
+    gain = 0.0
     while state["sweep"] < SWEEPS:
         state["step"] += 1
         random = np.random.default_rng([seed, peer.index, state["step"]])
@@ -108,7 +112,8 @@ async def improve(layout: Layout, level: Level, state: State, scale: Scale, seed
         state |= {"sweep": state["sweep"] + 1, "active": (beside or moved).bits}
         state["gain"] += gain
         await peer.tick(state, vertices=layout.size, gain=gain)
-    del state["sweep"], state["gain"], state["active"], state["totals"]
+    del state["sweep"], state["active"], state["totals"]
+    return state.pop("gain") + gain
 
 
 def _batches(rows: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:

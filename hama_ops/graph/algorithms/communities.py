@@ -141,14 +141,16 @@ async def _group(
     layout: Layout, level: Level, state: State, scale: Scale, seed: int
 ) -> tuple[np.ndarray, int, list[np.ndarray]]:
     """Each row's group, how many there are, and any `group_rows`: none if all rows stay alone."""
-    await improve(layout, level, state, scale, seed)
     indptr, others, weights = level.edges
-    halo = await Halo.of(layout, others)
-    edges = indptr, halo.local(others), weights
-    groups, count = await number_groups(layout, await pieces(halo, edges, state.pop("labels")))
-    if count == layout.size:
-        return groups, count, []
-    return groups, count, await group_rows(halo, edges, level.degree, groups, count)
+    while True:
+        gain = await improve(layout, level, state, scale, seed)
+        halo = await Halo.of(layout, others)
+        edges = indptr, halo.local(others), weights
+        groups, count = await number_groups(layout, await pieces(halo, edges, state.pop("labels")))
+        if count < layout.size:
+            return groups, count, await group_rows(halo, edges, level.degree, groups, count)
+        if not gain:  # else vertices of two partitions only swapped labels, and get another try
+            return groups, count, []
 
 
 async def _finish_alone(
