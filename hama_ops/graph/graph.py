@@ -105,6 +105,10 @@ class Graph:
                 self._cache[key] = make()
         return self._cache[key]
 
+    def has_cached(self, key: Any) -> bool:
+        """Whether `cached` has made this already."""
+        return key in self._cache
+
     def parts(self) -> list[Persisted]:
         """The resident `Part` of each partition."""
         return self.cached("parts", lambda: persist(self.context.cluster, self._parts))

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hama_ops.graph.part import Part
 from hama_ops.kernels.jit import jit
-from hama_ops.parallel.ids import Ids
-from hama_ops.parallel.layout import Layout
+from hama_ops.kernels.positions import renumber
+from hama_ops.parallel.ids import Ids, concatenate, take
+from hama_ops.parallel.layout import Layout, replicate
 
 NOBODY = np.iinfo(np.uint64).max
+FEW_LABELS = 1 << 15  # over all partitions
 
 
 class Groups(NamedTuple):
@@ -26,6 +28,10 @@ async def name_groups(
 ) -> Groups:
     """Row r is in the group `labels[members[r]]`. Labels are positions, and may repeat."""
     sent = _summarize(members, len(labels), part.order, layout.first)
+    few = len(labels) * layout.peer.count <= FEW_LABELS and bool(sent[1].all())
+    ids = take(part.ids, sent[0].astype(np.uint32) - layout.first) if few else None
+    if named := await replicate(layout.peer, (labels, *sent, ids) if few else None, _name_all):
+        return named[layout.peer.index]
     rows, *given = await layout.send(labels, *sent)
     del sent
     # The owner of a label adds up its group.
@@ -35,6 +41,18 @@ async def name_groups(
     leaders, sizes = (await layout.fetch(groups, labels)).T
     del groups
     return Groups(await layout.fetch(part.ids, leaders.copy()), sizes, sum(totals), max(largest))
+
+
+def _name_all(pieces: list[Any]) -> list[Groups]:
+    """If all partitions have few labels, one round names them: each comes with its leader's id."""
+    if any(piece is None for piece in pieces):
+        return []
+    labels, leaders, sizes, ids = map(concatenate, zip(*pieces, strict=True))
+    distinct, rows = renumber(labels)
+    leaders = leaders >> 32 << 32 | np.arange(len(leaders), dtype=np.uint64)
+    groups, total, largest = _add_up(len(distinct), rows, leaders, sizes)
+    shares = np.split(groups[rows], np.cumsum([len(piece[0]) for piece in pieces[:-1]], dtype=int))
+    return [Groups(take(ids, own[:, 0].copy()), own[:, 1], total, largest) for own in shares]
 
 
 async def sorted_positions(layout: Layout, part: Part) -> np.ndarray:

@@ -11,9 +11,12 @@ import numpy as np
 from hama_ops.engines.stages import all_to_all
 from hama_ops.engines.vertex import Vertex
 from hama_ops.graph.part import NO_WEIGHTS, Part, offsets, tally
+from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import distinct
 from hama_ops.parallel.layout import Splits
+
+AHEAD = np.uint64(16)  # edges whose places are asked for early
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,14 @@ def _scatter(
     targets: np.ndarray,
     weights: np.ndarray,
 ) -> None:
+    last = np.uint64(len(sources) - 1)
     for row in range(len(indptr) - 1):
-        for edge in range(indptr[row], indptr[row + 1]):
+        for edge in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            prefetch(cursor, sources[min(edge + AHEAD + AHEAD, last)])
+            soon = cursor[sources[min(edge + AHEAD, last)]]
+            prefetch(targets, soon)
+            if len(given):
+                prefetch(weights, soon)
             place = cursor[sources[edge]]
             cursor[sources[edge]] += 1
             targets[place] = first + row

@@ -68,21 +68,24 @@ class VertexSubset:
 
 
 async def edge_map(
-    inward: Edges, outward: Edges, frontier: VertexSubset, among: VertexSubset
+    inward: Edges, outward: Edges | None, frontier: VertexSubset, among: VertexSubset
 ) -> VertexSubset | None:
-    """The vertices of `among` that an edge leads to from `frontier`. None if it has no edges."""
+    """The vertices of `among` that an edge leads to from `frontier`. None if it has no edges.
+
+    Without `outward` edges every step pulls, which takes a bit for each vertex on each worker.
+    """
     layout, peer, shift = frontier.layout, frontier.layout.peer, frontier.layout.first % 64
-    own = _degree(frontier.bits, shift, outward[0]), _rough_degree(among.bits, shift, inward[0])
-    load, left = await peer.sum(own)
+    own = _degree(frontier.bits, shift, outward[0]) if outward else np.count_nonzero(frontier.bits)
+    load, left = await peer.sum((own, _rough_degree(among.bits, shift, inward[0])))
     if not load:
         return None
-    if not await layout.is_small(1):  # a bit for each of several threads
+    if outward and not await layout.is_small(1):  # a bit for each of several threads
         [rows] = await layout.send(others_of(outward, frontier.rows()))
         return VertexSubset(layout, VertexSubset.of(layout, rows).bits & among.bits)
     found, blank = np.zeros_like(among.bits), partial(np.zeros, -(-layout.size // 64), np.uint64)
     spans = [_words(*ends) for ends in pairwise(layout.splits)]
     # A pull also looks at every vertex, which a last few edges are not worth.
-    if PULL_SHARE * load > left + 2 * layout.size:
+    if not outward or PULL_SHARE * load > left + 2 * layout.size:
         whole = await replicate(peer, frontier.bits, partial(_join, blank, spans))
         _pull(among.bits, shift, inward[0], inward[1], whole, found)
         return VertexSubset(layout, found)

@@ -48,11 +48,11 @@ def unite(forest: np.ndarray, left: Any, right: Any) -> bool:
 
 
 @jit
-def roots(forest: np.ndarray, start: int, stop: int) -> np.ndarray:
-    found = np.empty(stop - start, np.uint32)
-    for index in range(len(found)):
-        found[index] = _root(forest, start + index)
-    return found
+def roots(forest: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Replace the items by their roots."""
+    for index in range(len(items)):
+        items[index] = _root(forest, items[index])
+    return items
 
 
 async def pieces(halo: Halo, edges: Edges, colours: np.ndarray) -> np.ndarray:
@@ -65,10 +65,11 @@ async def pieces(halo: Halo, edges: Edges, colours: np.ndarray) -> np.ndarray:
     own = await halo.resident()
     pairs = halo.positions(_unite_alike(edges, halo.owned.start, own, colours, forest))
     await peer.shared(tuple)  # waits for the others that write to this forest
-    labels = halo.positions(roots(forest, halo.owned.start, halo.owned.stop))
+    items = np.arange(halo.owned.start, halo.owned.stop, dtype=np.uint32)
+    labels = halo.positions(roots(forest, items))
     if halo.shared and (await peer.placement()).workers == 1:  # there is one forest
         return labels
-    del colours, forest
+    del colours, forest, items
     pairs = (await layout.gather(labels, pairs.ravel())).reshape(-1, 2)
     trees, members = renumber(labels)
     return (await merge(layout, trees, pairs)).take(members)

@@ -37,7 +37,7 @@ ALGORITHMS = {
     "clustering": hama.clustering_coefficient,
     "communities": partial(as_if_large(hama.communities, "GRAIN", 200), weighted=True),
     "components": hama.components,
-    "strong components": partial(hama.components, strong=True),
+    "strong components": partial(as_if_large(hama.components, "FEW_EDGES", 3), strong=True),
     "k-core": as_if_large(hama.k_core, "ALONE_EDGES", 0),
     "labels": hama.label_propagation,
     "pagerank": partial(hama.pagerank, weighted=True, iterations=6),

@@ -44,10 +44,10 @@ def test_traversals(ws, drawn):
     assert (connected.count, connected.largest) == (len(groups), max(map(len, groups)))
 
 
-@given(graphs(directed=True))
-def test_strong_components(ws, drawn):
+@given(graphs(directed=True), st.sampled_from([0, 5, 999]))
+def test_strong_components(ws, drawn, few):
     groups = list(nx.strongly_connected_components(drawn.networkx()))
-    found = hama.components(drawn.on(ws), strong=True)
+    found = as_if_large(hama.components, "FEW_EDGES", few)(drawn.on(ws), strong=True)
     assert found.to_dict() == {v: min(group) for group in groups for v in group}
     assert (found.count, found.largest) == (len(groups), max(map(len, groups)))
 

@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 
 import hama_ops as hama
 from hama_ops.engines.dag import compute
-from hama_ops.graph import buckets, frontier, running, traversal, union_find
+from hama_ops.graph import buckets, frontier, groups, running, traversal, union_find
 from hama_ops.graph.adjacency import as_csr
 from hama_ops.graph.algorithms import __all__ as names
 from hama_ops.graph.algorithms import triangles
@@ -220,19 +220,21 @@ def smallest_of(labels):
 @pytest.mark.parametrize("directed", [False, True])
 def test_components_with_and_without_a_giant_are_scipys(ws, monkeypatch, edges, directed):
     monkeypatch.setattr(union_find, "FEW_PAIRS", 5)
+    monkeypatch.setattr(groups, "FEW_LABELS", 5)
+    components = as_if_large(hama.components, "FEW_EDGES", 50)
     ends = (4000 * np.random.default_rng(edges).random((2, edges)) ** [[1], [2]]).astype(int)
     matrix = sp.coo_array((np.ones(edges), ends), shape=(4000, 4000))
     graph = ws.graph(*ends, vertices=np.arange(4000), directed=directed, partitions=7)
     for shared, kind in product((True, False), ("weak", "strong")):
         _, labels = csgraph.connected_components(matrix, directed, kind)
         with backing(ws, shared):
-            assert values(hama.components(graph, strong=kind == "strong")) == smallest_of(labels)
+            assert values(components(graph, strong=kind == "strong")) == smallest_of(labels)
 
 
 def test_a_long_chain_of_strong_components_takes_few_rounds(ws):
     chain = np.arange(29_999)
     sources, targets = np.append(chain, chain[::3] + 2), np.append(chain + 1, chain[::3])
-    found = hama.components(ws.graph(sources, targets, partitions=3), strong=True)
+    found = ALGORITHMS["strong components"](ws.graph(sources, targets, partitions=3))
     assert values(found) == [v - v % 3 for v in range(30_000)]
     assert found.supersteps <= 2 * np.log2(10_000)
 
@@ -242,12 +244,18 @@ def test_communities_whose_smaller_graphs_stay_split(ws):
     peer = nx.planted_partition_graph(20, 40, 0.25, 0.005, seed=0)
     graph, planted = ws.graph(peer, partitions=7), peer.graph["partition"]
     found = communities(graph)
-    groups = nx.utils.groups(found.to_dict()).values()
-    assert all(nx.is_connected(peer.subgraph(group)) for group in groups)
-    assert found.modularity == pytest.approx(nx.community.modularity(peer, groups))
+    members = nx.utils.groups(found.to_dict()).values()
+    assert all(nx.is_connected(peer.subgraph(group)) for group in members)
+    assert found.modularity == pytest.approx(nx.community.modularity(peer, members))
     assert found.modularity > nx.community.modularity(peer, planted) - 0.005
     with backing(ws, shared=False), restarting():
         assert communities(graph).to_arrow() == found.to_arrow()
+
+
+def test_ends_in_two_partitions_do_not_just_swap_communities(ws):
+    graph = ws.graph(range(3), range(3, 6), directed=False, partitions=2)
+    communities = as_if_large(hama.communities, "GRAIN", 1)
+    assert [communities(graph, seed=seed).count for seed in range(12)] == [3] * 12
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -313,3 +321,13 @@ def test_paths_over_weights_of_every_size(ws, monkeypatch, partitions):
         found = hama.sssp(ws.graph(matrix, partitions=partitions), 0)
         assert values(found) == list(csgraph.dijkstra(matrix, indices=0))
         assert found.supersteps < 600
+
+
+@pytest.mark.parametrize("depth", [5, 14, 15])
+def test_a_first_search_of_few_levels_needs_no_out_edges(ws, depth):
+    sources, targets, expected = layers(depth)
+    graph = ws.graph(sources, targets, partitions=3)
+    first = hama.bfs(graph, 1, predecessors=True)
+    assert (values(first), graph.has_cached("outward")) == (expected, depth == 15)
+    assert hama.bfs(graph, 1, predecessors=True).to_arrow() == first.to_arrow()
+    assert graph.has_cached("outward")

@@ -2,11 +2,15 @@
 
 Each level is one `edge_map`. In a road-like graph, which has few edges or many levels, partitions
 do not wait for each level to end, and use the `Frontier` of shortest paths. Weights are ignored.
+
+Turning a directed graph's edges round costs more than a search without them, in which every level
+pulls. So the first search of a graph with many edges tries that.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -63,20 +67,28 @@ def bfs(
     >>> hama.bfs(ws.graph([1, 2], [2, 3]), [1, 9], max_depth=1, missing_ok=True).to_dict()
     {1: 0.0, 2: 1.0, 3: inf}
     """
-    return search(as_graph(graph), "bfs", _search, source, predecessors, max_depth, missing_ok)
+    graph = as_graph(graph)
+    start = partial(search, graph, "bfs", _search, source, predecessors, max_depth, missing_ok)
+    first = graph.directed and not (graph.has_cached("outward") or graph.has_cached("searched"))
+    if first and graph.edge_count > SPARSE * graph.vertex_count:
+        graph.cached("searched", bool)
+        if (found := start(inward_only=True)).facts["supersteps"] < LEVELS:
+            return found
+    return start()
 
 
-async def _search(peer: Peer, part: Part, outward: Part, rules: Search) -> Outcome:
+async def _search(peer: Peer, part: Part, outward: Part | None, rules: Search) -> Outcome:
     start = peer.restored or await rules.sources.rows(peer, part)
     state = await hops(peer, rules.shape, part, outward, start, rules.max_depth, saved=True)
-    return await end(peer, part, outward, state, False, rules)
+    # Without weights, the tree of paths needs no out-edges.
+    return await end(peer, part, part, state, False, rules)
 
 
 async def hops(
     peer: Peer,
     shape: Shape,
     inward: Part,
-    outward: Part,
+    outward: Part | None,
     start: np.ndarray | State,
     max_depth: int | None = None,
     saved: bool = False,
@@ -85,6 +97,7 @@ async def hops(
     """Search from some rows, or go on from a state that was `saved`. The result has `distance`.
 
     With a `step` of 0 it only tells which rows are reached, and so expands none of them twice.
+    Without `outward` it stops after `LEVELS` steps.
     """
     layout = Layout(peer, shape.splits)
     depth = layout.size if max_depth is None else min(max_depth, layout.size)
@@ -100,9 +113,10 @@ async def hops(
         for number, level in enumerate(levels):
             level.fill(distance, number)
         start = {"distance": distance, "steps": len(levels) - 1}
-        if ended or depth <= LEVELS:
+        if ended or depth <= LEVELS or outward is None:
             return start
         start["rows"] = levels[-1].rows()
+    assert outward is not None
     frontier = await Frontier.start(
         peer, shape.splits, outward.links, outward.needs, step=step, below=depth + 1
     )
@@ -112,14 +126,15 @@ async def hops(
 
 
 async def _add_levels(
-    inward: Part, outward: Part, levels: list[VertexSubset], depth: int, saved: bool
+    inward: Part, outward: Part | None, levels: list[VertexSubset], depth: int, saved: bool
 ) -> bool:
     """Append further levels, up to `depth`. True if that ends the search."""
     unreached = VertexSubset.everyone(levels[0].layout)
     for level in levels:
         unreached -= level
+    links = None if outward is None else outward.links
     while len(levels) <= depth:
-        if (found := await edge_map(inward.links, outward.links, levels[-1], unreached)) is None:
+        if (found := await edge_map(inward.links, links, levels[-1], unreached)) is None:
             return True
         unreached -= found
         levels.append(found)

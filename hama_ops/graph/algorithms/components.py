@@ -24,6 +24,7 @@ from hama_ops.graph.part import Edges, Part
 from hama_ops.graph.running import GraphLike, finish, require_room, run
 from hama_ops.graph.union_find import merge, roots, unite
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.intrinsics import prefetch
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import renumber
 from hama_ops.parallel.halo import Halo
@@ -32,6 +33,8 @@ from hama_ops.parallel.layout import Layout, replicate
 
 HUB_FACTOR = 100  # times the mean degree
 SAMPLED_LABELS = 1000
+FEW_EDGES = 1 << 17  # among which every worker finds strong components sooner than rounds would
+AHEAD = 32  # rows whose first edges are asked for early
 
 
 def components(
@@ -77,7 +80,8 @@ def components(
     earlier = None if start is None else as_labels(graph.context, start)
     if strong and graph.directed:
         require_room(graph, "components", vertex=72, ghost=12)
-        found = run(graph, "strong-components", strong_components, graph.shape, graph.outward())
+        rules = graph.shape, FEW_EDGES
+        found = run(graph, "strong-components", strong_components, rules, graph.outward())
     else:
         require_room(graph, "components", vertex=40, ghost=8)
         found = run(graph, "components", _connect, graph.shape)
@@ -109,8 +113,9 @@ async def _label(layout: Layout, part: Part, directed: bool) -> tuple[np.ndarray
     await peer.shared(tuple)  # waits for the others that write to this forest
     pairs = halo.positions(_unite_pairs(pairs, own, forest))
     await peer.shared(tuple)
-    labels = halo.positions(roots(forest, first, halo.owned.stop))
-    if not halo.shared or (await peer.placement()).workers > 1:  # else there is one forest
+    labels = halo.positions(roots(forest, np.arange(first, halo.owned.stop, dtype=np.uint32)))
+    one_forest = halo.shared and (await peer.placement()).workers == 1
+    if not one_forest:
         trees, members = renumber(labels)
         labels = (await merged(trees, pairs)).take(members)
     await peer.tick(None, 0.5)
@@ -118,7 +123,7 @@ async def _label(layout: Layout, part: Part, directed: bool) -> tuple[np.ndarray
     giant = await replicate(peer, labels[:: 1 + layout.size // SAMPLED_LABELS].copy(), _commonest)
     rows = np.flatnonzero(labels != giant).astype(np.uint32)
     pairs = halo.positions(_link(edges, first, sampled, rows, forest))
-    del edges, forest, halo
+    del edges, halo
     if giant >= 0 and directed:
         # A row leads into the giant if it has more out-edges than the other rows have from it.
         def sources() -> Any:
@@ -134,7 +139,12 @@ async def _label(layout: Layout, part: Part, directed: bool) -> tuple[np.ndarray
     members[rows] = others
     if len(rows) < layout.rows:
         trees = np.append(trees, np.uint32(giant))
-    return await merged(trees, pairs), members
+    if not one_forest:
+        del forest
+        return await merged(trees, pairs), members
+    _unite_pairs(pairs, own, forest)
+    await peer.shared(tuple)
+    return roots(forest, trees), members
 
 
 def _commonest(samples: list[np.ndarray]) -> int:
@@ -152,6 +162,7 @@ def _sample(
     indptr, sources, _ = edges
     pairs, count = np.empty((sampled * (len(indptr) - 1), 2), np.uint32), 0
     for row in range(len(indptr) - 1):
+        prefetch(sources, indptr[min(row + AHEAD, len(indptr) - 1)])
         for edge in range(indptr[row], min(indptr[row] + sampled, indptr[row + 1])):
             source = sources[np.uint64(edge)]
             if edge == indptr[row] and own[0] <= source < first + row:
@@ -167,6 +178,7 @@ def _unite_pairs(pairs: np.ndarray, own: tuple[int, int], forest: np.ndarray) ->
     """Returns edges that tie in each source of another forest, which is a root when first met."""
     count = 0
     for index in range(len(pairs)):
+        prefetch(forest, pairs[min(index + AHEAD, len(pairs) - 1), 1])
         target, source = pairs[index, 0], pairs[index, 1]
         new = not own[0] <= source < own[1] and not forest[source]
         if unite(forest, target, source) and new:

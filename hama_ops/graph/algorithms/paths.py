@@ -42,6 +42,7 @@ def search(
     predecessors: bool,
     max_depth: int | None,
     missing_ok: bool,
+    inward_only: bool = False,
 ) -> VertexValues:
     depth = None if max_depth is None else whole_number("max_depth", max_depth)
     rules = Search(graph.shape, Sources.of(graph, source, missing_ok), bool(predecessors), depth)
@@ -49,7 +50,8 @@ def search(
     names = rules.sources.names
     settings = {"source": names[0]} if len(names) == 1 else {"sources": len(names)}
     settings |= {} if depth is None else {"max_depth": depth}
-    return also_from(run(graph, name, program, rules, graph.outward(), **settings), source)
+    outward = [None] * graph.partitions if inward_only else graph.outward()
+    return also_from(run(graph, name, program, rules, outward, **settings), source)
 
 
 def start_at(part: Part, rows: np.ndarray) -> State:
