@@ -190,6 +190,7 @@ def test_bfs_pushes_and_pulls_with_empty_partitions(ws, monkeypatch):
         monkeypatch.setattr(module, name, lambda *a, k=kernel: used.add(k.__name__) or k(*a))
     sources, targets, expected = layers(18)
     graph = ws.graph(sources, targets, partitions=150)
+    graph.outward()
     assert values(hama.bfs(graph, 1)) == expected
     assert used == {"_push", "_pull"}
     with backing(ws, shared=False):
@@ -200,7 +201,9 @@ def test_a_negative_cycle_is_found_long_before_the_last_round(ws, monkeypatch):
     chain, steps = np.arange(5000), []
     graph = ws.graph([*chain, 2], [*chain + 1, 1], [1] * 5000 + [-2])
     advance = frontier.Frontier.advance
-    monkeypatch.setattr(frontier.Frontier, "advance", lambda self: steps.append(1) or advance(self))
+    monkeypatch.setattr(
+        frontier.Frontier, "advance", lambda *a, **k: steps.append(1) or advance(*a, **k)
+    )
     with pytest.raises(hama.InputError, match="cycle of negative weight"):
         hama.sssp(graph, 0)
     assert 0 < len(steps) <= 16
