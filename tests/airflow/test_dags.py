@@ -7,6 +7,8 @@ from collections import Counter
 
 import networkx as nx
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
 
@@ -118,6 +120,14 @@ def test_word_count(run):
     [counts] = load(run("hama_word_count").summary("count")["output"])
     text = "a job is a graph of vertices a loop is one stage of the graph "
     assert counts == Counter((text + "workers keep the blocks of a matrix").split())
+
+
+def test_identity_finds_its_events_and_keeps_its_labels(run, tmp_path, monkeypatch):
+    assert run("hama_identity").summary("link")["vertices"] == 1000  # all but the kiosk
+    pq.write_table(pa.table({"user": [1], "device": [-5]}), file := tmp_path / "events.parquet")
+    monkeypatch.setenv("AIRFLOW_VAR_HAMA_IDENTITY_EVENTS", str(file))
+    [labels] = load(run("hama_identity", flagged=None).summary("link")["output"])
+    assert labels == {"device:-5": "device:0", "user:1": "device:0"}
 
 
 def test_garbage_collection_keeps_recent_versions_unless_told(run, catalog, dags, monkeypatch):

@@ -1,0 +1,1 @@
+../dags/pipelines/identity.py
