@@ -43,7 +43,22 @@ class BlockRef:
 
 @dataclass(frozen=True)
 class Lineage:
-    """What made a version. Inputs are exact versions (`hama://a@3`) or file paths."""
+    """What made a stored version.
+
+    Attributes
+    ----------
+    operation : str
+        The last operation.
+    parameters : dict
+        Its settings.
+    inputs : list of str
+        The exact versions, such as "hama://a@3", and the files that it came from.
+
+    Examples
+    --------
+    >>> ws.poisson(3).save("traced").lineage
+    Lineage(operation='poisson', parameters={'sides': [3]}, inputs=[])
+    """
 
     operation: str
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -52,7 +67,35 @@ class Lineage:
 
 @dataclass(frozen=True)
 class Version:
-    """One published state of a name. It never changes."""
+    """One published state of a name, as `save` gives it. It never changes.
+
+    Attributes
+    ----------
+    name : str
+        What it is stored under.
+    number : int
+        From 1. A name never uses a number twice.
+    kind : str
+        What it holds, such as "matrix" or "graph".
+    meta : dict
+        Its description, such as a matrix's shape and type.
+    blocks : dict
+        A reference to each block, by key.
+    created : datetime.datetime
+        When it was published.
+    owner : str
+        The account that published it.
+    purpose : str
+        The note that was given to `save`.
+    lineage : Lineage
+        What made it.
+
+    Examples
+    --------
+    >>> version = ws.identity(2).save("described", purpose="a test")
+    >>> version.number, version.kind, version.purpose
+    (1, 'matrix', 'a test')
+    """
 
     name: str
     number: int
@@ -67,18 +110,22 @@ class Version:
 
     @property
     def format(self) -> int:
+        """The number of the oldest stored format that can hold it."""
         names = {name for ref in self.blocks.values() for name, _, _ in ref.layout}
         return 2 if self.kind in ("svd", "kmeans") or any(map(_FORMAT_2.fullmatch, names)) else 1
 
     @property
     def uri(self) -> str:
+        """ "hama://NAME@NUMBER", which means this version for ever."""
         return f"{SCHEME}{self.name}@{self.number}"
 
     @property
     def nbytes(self) -> int:
+        """The size of its blocks."""
         return sum(ref.nbytes for ref in self.blocks.values())
 
     def encode(self) -> bytes:
+        """Internal: the bytes of its manifest."""
         fields = dict(vars(self))
         fields["created"] = self.created.isoformat()
         fields["lineage"] = asdict(self.lineage)
@@ -87,6 +134,7 @@ class Version:
 
     @classmethod
     def decode(cls, data: bytes | None, what: str) -> Version:
+        """Internal: from the bytes of a manifest."""
         fields = decode(data, what)
         fields["created"] = datetime.fromisoformat(fields["created"])
         fields["lineage"] = Lineage(**fields["lineage"])
