@@ -67,10 +67,12 @@ def aligned(
     """
     held = iter(persist(cluster, [shard for table in tables for shard in table]))
     tables = [[next(held) for _ in table] for table in tables]
-    choose = {"left": lambda _: counts[0], "inner": min, "outer": max}[how]
-    rows: Table = tables[counts.index(choose(counts))]
+    wanted = counts[0] if how == "left" else min(counts) if how == "inner" else max(counts)
+    rows: Table = tables[counts.index(wanted)]
     found = [t if same_rows(cluster, rows, t) else None for t in tables]
-    sides = [t or persist(cluster, matched(cluster, rows, tables[k])) for k, t in enumerate(found)]
+    sides: list[Sequence[Vertex]] = [
+        t or persist(cluster, matched(cluster, rows, tables[k])) for k, t in enumerate(found)
+    ]
     if how == "outer" and any(
         not same and sum(compute(cluster, pointwise(COUNT, _matches, side))) < count
         for same, side, count in zip(found, sides, counts, strict=True)

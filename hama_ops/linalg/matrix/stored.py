@@ -108,7 +108,8 @@ def read_rows(reading: Reading, positions: np.ndarray) -> Block:
         if ends[i] < ends[i + 1] and (ref := refs.get(f"{i}.{j}")):
             block = decode_block(layout.block_shape((i, j)), reading.blocks.get(ref))
             rows = block[rising[ends[i] : ends[i + 1]] - layout.rows[i]]
-            parts.append((rows, *(slice(0, n) for n in rows.shape), ends[i], layout.columns[j]))
+            height, width = rows.shape
+            parts.append((rows, slice(0, height), slice(0, width), ends[i], layout.columns[j]))
     whole = assemble_or_zeros(parts, (len(positions), meta["columns"]), dtype, sparse)
     return whole[inverse(order)]
 
