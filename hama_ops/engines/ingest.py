@@ -20,11 +20,15 @@ PIECES_PER_THREAD = 8  # sent ahead, so that a file that is streamed does not pi
 SPARE_BYTES = 1 << 20  # of spare copies, beyond a few times which they go to the driver's disk
 
 
+def streamed_place(number: int) -> float:
+    """Places for values of unknown number: however many there are, they lie evenly."""
+    return int(f"{number:032b}"[::-1], 2) / 2**32
+
+
 def scatter_streamed(cluster: Cluster, value: Any, number: int) -> Persisted:
     """Send one of an unknown number of values that cannot be read a second time."""
-    place = int(f"{number:032b}"[::-1], 2) / 2**32  # however many there are, they lie evenly
     spare = None if cluster.embedded else Frame(pickle.dumps(value, 5), 1, 0, SPARE_BYTES).load
-    return scatter(cluster, "input", [value], [place], spare)[0]
+    return scatter(cluster, "input", [value], [streamed_place(number)], spare)[0]
 
 
 def ingest(

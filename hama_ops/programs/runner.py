@@ -7,22 +7,19 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from typing import Any, cast
 
-import cloudpickle
-
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.bsp.loop import Program
 from hama_ops.engines.bsp.member import Member
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import Bound, compute, persist_and_compute, scatter
+from hama_ops.engines.ingest import scatter_streamed, streamed_place
 from hama_ops.engines.job import job_on
-from hama_ops.engines.mapreduce.runs import Frame
 from hama_ops.engines.shipping import Cargo, Packed, Portable
 from hama_ops.engines.user_errors import brief
 from hama_ops.engines.vertex import Persisted, Vertex, ancestry, find
 from hama_ops.errors import InputError
 from hama_ops.runtime.cluster import Cluster, WorkerInfo
 
-SPARE_BYTES = 16 << 20
 LIBRARY_BYTES = 1 << 20  # a larger one goes to each worker once, and not with each task
 Kept = tuple[Sequence[Vertex], list[Any]]  # resident results, and values for the driver
 
@@ -37,11 +34,6 @@ def context_for(workspace: Any, *data: Any) -> Context:
 
 def runner_for(context: Context, debug: bool, compiled: bool = False) -> Runner:
     return Here(context) if debug else Runner(context, compiled)
-
-
-def _even(index: int) -> float:
-    """Places for parts of unknown number: however many there are, they lie evenly."""
-    return int(f"{index:032b}"[::-1], 2) / 2**32
 
 
 class Runner:
@@ -90,8 +82,7 @@ class Runner:
 
     def hold_streamed(self, value: Any, index: int) -> Vertex:
         """One of an unknown number of inputs. The driver's spare copy goes to its disk."""
-        spare = Frame(cloudpickle.dumps(value), 1, 0, SPARE_BYTES)
-        return scatter(self.cluster, "input", [value], [_even(index)], spare.load)[0]
+        return scatter_streamed(self.cluster, value, index)
 
     def job(self, name: str) -> AbstractContextManager[Any]:
         """Makes several steps one job, to be listed and cancelled."""
@@ -141,7 +132,7 @@ class Here(Runner):
         return Vertex(stage, lambda: value, place=place)
 
     def hold_streamed(self, value: Any, index: int) -> Vertex:
-        return self.hold("input", value, _even(index))
+        return self.hold("input", value, streamed_place(index))
 
     def job(self, name: str) -> AbstractContextManager[Any]:
         return nullcontext()
