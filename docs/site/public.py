@@ -12,10 +12,12 @@ from typing import Any
 import hama_ops as hama
 from hama_ops.engines.job import JobReport
 from hama_ops.programs.bsp import UserPeer
+from hama_ops.programs.pregel.interpreted import CurrentVertex
+from hama_ops.programs.pregel.program import Master
 from hama_ops.storage import Lineage, open_catalog
 
 # Users import these from a subpackage, or meet them as arguments or attributes.
-OTHERS = [JobReport, Lineage, UserPeer, open_catalog]
+OTHERS = [CurrentVertex, JobReport, Lineage, Master, UserPeer, open_catalog]
 
 
 def function_of(member: Any) -> Any:

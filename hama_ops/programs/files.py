@@ -35,7 +35,18 @@ BLOCK_BYTES = 1 << 18  # of text, decoded at once
 
 @dataclass(frozen=True)
 class Files:
-    """Text or Parquet files, as `hama.files` describes them."""
+    """A source of `mapreduce`, from `files`.
+
+    Attributes
+    ----------
+    paths, encoding, named
+        As given to `files`.
+
+    Examples
+    --------
+    >>> hama.files("monday.txt", "tuesday.txt").paths
+    ('monday.txt', 'tuesday.txt')
+    """
 
     paths: tuple[str, ...]
     encoding: str | None = None

@@ -27,7 +27,7 @@ Reduce = Callable[..., Any] | str
 
 
 def mapreduce(
-    source: Any,
+    source: object,
     map: Callable[[Any], Any],
     reduce: Reduce | Mapping[str, Reduce] = list,
     *,

@@ -86,6 +86,7 @@ class Pairs(Exports):
         return f"<Pairs: {len(self):,} keys and values>"
 
     def splits(self) -> list[Vertex]:
+        """Internal: the vertices that give the pairs."""
         return list(chain(*self._partitions))
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
@@ -106,14 +107,46 @@ class Pairs(Exports):
         return self.runner.fetch([Vertex(stage, function, v, place=v.place) for v in self.splits()])
 
     def to_dict(self) -> dict[Any, Any]:
-        """The pairs, in no particular order. A key that `reduce` gave twice is an error."""
+        """Bring all the pairs to the driver, in no particular order.
+
+        Returns
+        -------
+        dict
+
+        Raises
+        ------
+        InputError
+            If `reduce` gave a key twice.
+
+        Examples
+        --------
+        >>> counts = hama.mapreduce(list("aba"), lambda x: [(x, 1)], sum, debug=True)
+        >>> counts.to_dict()["a"]
+        2
+        """
         found = dict(chain.from_iterable(self.runner.fetch(self.splits())))
         if len(found) < len(self):
             raise InputError("some keys have several values, which a dict would lose: use list()")
         return found
 
     def top(self, count: int = 10) -> list[tuple[Any, Any]]:
-        """The pairs with the largest values; among equals, the smallest keys."""
+        """Find the pairs with the largest values. Among equals, the smallest keys come first.
+
+        Parameters
+        ----------
+        count : int
+            How many.
+
+        Returns
+        -------
+        list of (key, value)
+
+        Examples
+        --------
+        >>> counts = hama.mapreduce(list("aba"), lambda x: [(x, 1)], sum, debug=True)
+        >>> counts.top(1)
+        [('a', 2)]
+        """
         best = partial(largest, whole_number("count", count))
         return best(chain.from_iterable(self._each("top", best)))
 
@@ -132,7 +165,7 @@ class Pairs(Exports):
         return _as_table(self._kinds, []).schema
 
     def arrow_partitions(self) -> Sequence[Vertex]:
-        """For `ws.graph` and `ws.matrix`: the rows as tables on the workers, reducer by reducer."""
+        """Internal: the rows as tables on the workers, for `ws.graph` and `ws.matrix`."""
         convert = partial(_as_table, self._kinds)
         tables = pointwise("to-arrow", convert, self.splits()) or [Vertex("to-arrow", convert, [])]
         return self.runner.step(tables, [])[0]
@@ -183,12 +216,53 @@ class Pairs(Exports):
         return self.to_dask_dataframe()
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_arrow()` in the format that the name ends in, whole or not at all."""
+        """Write the table of `to_arrow`, whole or not at all.
+
+        Parameters
+        ----------
+        path : str or path
+            A file, whose ending chooses the format, or a folder of parts if it ends in a slash.
+
+        Raises
+        ------
+        InputError
+            For an unknown ending.
+
+        Examples
+        --------
+        >>> counts = hama.mapreduce(list("aba"), lambda x: [(x, 1)], sum, debug=True)
+        >>> counts.write("counts.csv")
+        """
         check_table_output(path := os.fspath(path))
         write_in_turn(path, self._in_order())
 
     def save(self, name: str, purpose: str = "") -> Version:
-        """Publish as the next version of `name` in the workspace's store."""
+        """Publish the pairs as the next version of a name in the workspace's store.
+
+        Parameters
+        ----------
+        name : str
+            What `ws.load` and `hama://NAME` will find it by.
+        purpose : str
+            A note to keep with the version.
+
+        Returns
+        -------
+        Version
+
+        Raises
+        ------
+        InputError
+            If a key or a value is not plain: numbers, strings, arrays, or containers of those.
+        Unavailable
+            If the store does not answer.
+
+        Examples
+        --------
+        >>> counts = hama.mapreduce(list("aba"), lambda x: [(x, 1)], sum, debug=True)
+        >>> counts.save("letters").uri
+        'hama://letters@1'
+        """
         parts = {
             f"{reducer}.{index}": vertex
             for reducer, vertices in enumerate(self._partitions)

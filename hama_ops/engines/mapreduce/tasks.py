@@ -87,7 +87,27 @@ class Output:
 
 
 def count(name: str, amount: float = 1) -> None:
-    """In a map, combine or reduce function: add to a counter of the job."""
+    """Add to a counter of the MapReduce job, from inside its map, combine or reduce function.
+
+    A record is counted once even if its task runs twice.
+
+    Parameters
+    ----------
+    name : str
+        The counter's key in the result's `counters`.
+    amount : int or float
+        What to add.
+
+    Raises
+    ------
+    InputError
+        If it is called outside such a function.
+
+    Examples
+    --------
+    >>> hama.mapreduce(["a", "bc"], lambda x: hama.count("letters", len(x)), debug=True).counters
+    {'letters': 3}
+    """
     counters = _counters.get()
     if counters is None:
         raise InputError("count works inside the functions of a MapReduce job, not outside")

@@ -19,7 +19,7 @@ from hama_ops.parallel.shuffle import Columns
 from hama_ops.programs.copies import copier, is_frozen, private
 from hama_ops.programs.pregel.first_values import first_values
 from hama_ops.programs.pregel.known_ids import KnownIds, no_such_vertex
-from hama_ops.programs.pregel.program import Control, Program, Report
+from hama_ops.programs.pregel.program import Control, Program, Report, UserValue
 
 
 class Interpreted:
@@ -127,7 +127,23 @@ class Interpreted:
 
 
 class CurrentVertex:
-    """The vertex that `compute` is at. Only `value` and the `edge_values` can be set."""
+    """What the function of a `pregel` program gets as `vertex`.
+
+    Attributes
+    ----------
+    value : object
+        The vertex's value. Only it and the items of `edge_values` can be set.
+
+    Examples
+    --------
+    >>> def compute(vertex, messages):
+    ...     vertex.value = vertex.out_degree
+    ...     vertex.vote_to_halt()
+    >>> g = ws.graph([1, 1], [2, 3])
+    >>> result = hama.pregel(g, compute, value=0, debug=True)
+    >>> result.to_dict()
+    {1: 2, 2: 0, 3: 0}
+    """
 
     __slots__ = ("_control", "_halted", "_home", "_row", "value")
     value: Any
@@ -142,23 +158,28 @@ class CurrentVertex:
         return f"<vertex {self.id!r} in superstep {self.superstep}, value {brief(self.value)}>"
 
     @property
-    def id(self) -> Any:
+    def id(self) -> UserValue:
+        """The vertex's id."""
         return self._home.ids[self._row]
 
     @property
     def superstep(self) -> int:
+        """The number of this superstep, from 0."""
         return self._control.superstep
 
     @property
-    def phase(self) -> Any:
+    def phase(self) -> UserValue:
+        """What the master last set as `phase`."""
         return self._control.phase
 
     @property
     def vertex_count(self) -> int:
+        """The number of vertices in the graph."""
         return self._home.program.splits[-1]
 
     @property
     def out_degree(self) -> int:
+        """The number of distinct out-edges."""
         starts = self._home.starts
         return starts[self._row + 1] - starts[self._row]
 
@@ -190,30 +211,141 @@ class CurrentVertex:
         values = self._home.edge_values.get(self._row) or self._weights()
         return tuple(zip(self.neighbors, values, strict=True))
 
-    def send(self, target: Any, message: Any) -> None:
-        """Send to the vertex with this id, a neighbour or not."""
+    def send(self, target: UserValue, message: UserValue) -> None:
+        """Send a message to any vertex, a neighbour or not.
+
+        Parameters
+        ----------
+        target : id
+            A vertex of the graph. An unknown id ends the job with an error.
+        message : object
+            The receiver gets a copy in the next superstep.
+
+        Examples
+        --------
+        >>> def compute(vertex, messages):
+        ...     vertex.value += sum(messages)
+        ...     if vertex.superstep == 0 and vertex.id == 1:
+        ...         vertex.send(3, 7)
+        ...     vertex.vote_to_halt()
+        >>> g = ws.graph([1, 1], [2, 3])
+        >>> result = hama.pregel(g, compute, value=0, debug=True)
+        >>> result.to_dict()
+        {1: 0, 2: 0, 3: 7}
+        """
         key: Any = self._home.known.table.positions.get(target)
         if key is None:
             key = self._home.unknown(target, self._row)
         self._home.post((key,), message)
 
-    def send_along(self, edge: int, message: Any) -> None:
-        """Send along the out-edge at this position."""
+    def send_along(self, edge: int, message: UserValue) -> None:
+        """Send a message along one out-edge.
+
+        Parameters
+        ----------
+        edge : int
+            Its position in `neighbors` and `edges`.
+        message : object
+            The receiver gets a copy in the next superstep.
+
+        Examples
+        --------
+        >>> def compute(vertex, messages):
+        ...     vertex.value += sum(messages)
+        ...     if vertex.superstep == 0 and vertex.id == 1:
+        ...         vertex.send_along(vertex.neighbors.index(2), 7)
+        ...     vertex.vote_to_halt()
+        >>> g = ws.graph([1, 1], [2, 3])
+        >>> result = hama.pregel(g, compute, value=0, debug=True)
+        >>> result.to_dict()
+        {1: 0, 2: 7, 3: 0}
+        """
         start, stop = self._home.starts[self._row : self._row + 2]
         self._home.post((int(self._home.part.sources[range(start, stop)[edge]]),), message)
 
-    def send_to_neighbors(self, message: Any) -> None:
+    def send_to_neighbors(self, message: UserValue) -> None:
+        """Send a message along every out-edge.
+
+        Parameters
+        ----------
+        message : object
+            Each receiver gets a copy in the next superstep.
+
+        Examples
+        --------
+        >>> def compute(vertex, messages):
+        ...     vertex.value += sum(messages)
+        ...     if vertex.superstep == 0 and vertex.id == 1:
+        ...         vertex.send_to_neighbors(7)
+        ...     vertex.vote_to_halt()
+        >>> g = ws.graph([1, 1], [2, 3])
+        >>> result = hama.pregel(g, compute, value=0, debug=True)
+        >>> result.to_dict()
+        {1: 0, 2: 7, 3: 7}
+        """
         self._home.post(self._mine(self._home.part.sources), message)
 
     def vote_to_halt(self) -> None:
-        """Sleep until a message comes."""
+        """Sleep until a message comes. The job ends when all vertices sleep.
+
+        Examples
+        --------
+        >>> def compute(vertex, messages):
+        ...     vertex.value += 1
+        ...     vertex.vote_to_halt()
+        >>> g = ws.graph([1, 1], [2, 3])
+        >>> result = hama.pregel(g, compute, value=0, debug=True)
+        >>> result.to_dict()
+        {1: 1, 2: 1, 3: 1}
+        """
         self._halted = True
 
-    def aggregate(self, name: str, value: Any) -> None:
-        """Give a value to an aggregator. All vertices see the total in the next superstep."""
+    def aggregate(self, name: str, value: UserValue) -> None:
+        """Give a value to an aggregator. All vertices see the total in the next superstep.
+
+        Parameters
+        ----------
+        name : str
+            One of the job's `aggregators`.
+        value : object
+            What to add to it.
+
+        Examples
+        --------
+        >>> def compute(vertex, messages):
+        ...     vertex.aggregate("n", vertex.out_degree)
+        ...     vertex.vote_to_halt()
+        >>> g = ws.graph([1, 1], [2, 3])
+        >>> result = hama.pregel(g, compute, value=0, aggregators={"n": sum}, debug=True)
+        >>> result.aggregated
+        {'n': 2}
+        """
         combine, totals = self._home.program.aggregator(name)[0], self._home.totals
         totals[name] = combine(totals[name], private(value)) if name in totals else private(value)
 
-    def aggregated(self, name: str) -> Any:
+    def aggregated(self, name: str) -> UserValue:
+        """Read an aggregator's total of the last superstep.
+
+        Parameters
+        ----------
+        name : str
+            One of the job's `aggregators`.
+
+        Returns
+        -------
+        object
+
+        Examples
+        --------
+        >>> def compute(vertex, messages):
+        ...     vertex.value = vertex.aggregated("n")
+        ...     if vertex.superstep == 0:
+        ...         return vertex.aggregate("n", 1)
+        ...     vertex.vote_to_halt()
+        >>> g = ws.graph([1, 1], [2, 3])
+        >>> result = hama.pregel(g, compute, value=0, aggregators={"n": sum}, debug=True)
+        >>> result.to_dict()
+        {1: 3, 2: 3, 3: 3}
+        """
         self._home.program.aggregator(name)
         return self._control.aggregated[name]

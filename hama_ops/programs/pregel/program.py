@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from hama_ops.engines.fingerprint import ITERATION_LIMIT
 from hama_ops.engines.shipping import Portable
@@ -16,6 +16,8 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.matrix.layout import Splits
 
 Combine = Callable[[Any, Any], Any]
+
+UserValue: TypeAlias = Any  # an id, a value, a message or a phase, in the type that the user chose
 
 
 def _add(left: Any, right: Any) -> Any:
@@ -133,7 +135,22 @@ class Control:
 
 
 class Master:
-    """What `master(master)` sees before each superstep, and when all vertices have halted."""
+    """What the `master` function of a `pregel` program gets.
+
+    That function runs before each superstep, and once more when all vertices have halted.
+
+    Examples
+    --------
+    >>> def master(master):
+    ...     master.phase = 5
+    >>> def compute(vertex, messages):
+    ...     vertex.value = vertex.phase
+    ...     vertex.vote_to_halt()
+    >>> g = ws.graph([1], [2])
+    >>> options = {"value": 0, "master": master, "debug": True}
+    >>> hama.pregel(g, compute, **options).to_dict()
+    {1: 5, 2: 5}
+    """
 
     __slots__ = ("_control", "_program")
 
@@ -162,29 +179,100 @@ class Master:
         return self._control.memory
 
     @property
-    def phase(self) -> Any:
+    def phase(self) -> UserValue:
         """What vertices see as `vertex.phase`, until it is set again."""
         return self._control.phase
 
     @phase.setter
-    def phase(self, phase: Any) -> None:
+    def phase(self, phase: UserValue) -> None:
         self._control.phase = phase
 
-    def aggregated(self, name: str) -> Any:
+    def aggregated(self, name: str) -> UserValue:
+        """Read an aggregator's total of the last superstep.
+
+        Parameters
+        ----------
+        name : str
+            One of the job's `aggregators`.
+
+        Returns
+        -------
+        object
+
+        Examples
+        --------
+        >>> def master(master):
+        ...     if master.aggregated("n") >= 6:
+        ...         master.halt()
+        >>> def compute(vertex, messages):
+        ...     vertex.value += 1
+        ...     vertex.aggregate("n", vertex.value)
+        >>> g = ws.graph([1], [2])
+        >>> options = {"value": 0, "master": master, "aggregators": {"n": sum}, "debug": True}
+        >>> hama.pregel(g, compute, **options).to_dict()
+        {1: 3, 2: 3}
+        """
         self._program.aggregator(name)
         return self._control.aggregated[name]
 
-    def set(self, name: str, value: Any) -> None:
-        """Replace what vertices get from `aggregated(name)` in this superstep."""
+    def set(self, name: str, value: UserValue) -> None:
+        """Replace what vertices get from `aggregated(name)` in the coming superstep.
+
+        Parameters
+        ----------
+        name : str
+            One of the job's `aggregators`.
+        value : object
+            What they get.
+
+        Examples
+        --------
+        >>> def master(master):
+        ...     master.set("n", 9)
+        >>> def compute(vertex, messages):
+        ...     vertex.value = vertex.aggregated("n")
+        ...     vertex.vote_to_halt()
+        >>> g = ws.graph([1], [2])
+        >>> options = {"value": 0, "master": master, "aggregators": {"n": sum}, "debug": True}
+        >>> hama.pregel(g, compute, **options).to_dict()
+        {1: 9, 2: 9}
+        """
         self._program.aggregator(name)
         self._control.aggregated[name] = value
 
     def wake(self) -> None:
-        """Make every vertex active."""
+        """Make every vertex run in the coming superstep.
+
+        Examples
+        --------
+        >>> def master(master):
+        ...     if master.superstep < 3:
+        ...         master.wake()
+        >>> def compute(vertex, messages):
+        ...     vertex.value += 1
+        ...     vertex.vote_to_halt()
+        >>> g = ws.graph([1], [2])
+        >>> options = {"value": 0, "master": master, "debug": True}
+        >>> hama.pregel(g, compute, **options).to_dict()
+        {1: 3, 2: 3}
+        """
         self._control.woken = True
 
     def halt(self) -> None:
-        """End the job, before this superstep."""
+        """End the job, before the coming superstep.
+
+        Examples
+        --------
+        >>> def master(master):
+        ...     if master.superstep == 4:
+        ...         master.halt()
+        >>> def compute(vertex, messages):
+        ...     vertex.value += 1
+        >>> g = ws.graph([1], [2])
+        >>> options = {"value": 0, "master": master, "debug": True}
+        >>> hama.pregel(g, compute, **options).to_dict()
+        {1: 4, 2: 4}
+        """
         self._control.halted = True
 
 
