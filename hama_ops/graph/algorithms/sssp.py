@@ -10,7 +10,6 @@ cycle.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from hama_ops.graph.buckets import extended
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.frontier import Frontier
 from hama_ops.graph.part import Edges, Part
+from hama_ops.graph.running import GraphLike
 from hama_ops.graph.values import VertexValues
 from hama_ops.kernels.jit import jit
 from hama_ops.parallel.halo import Halo
@@ -29,7 +29,7 @@ from hama_ops.parallel.layout import Layout
 
 
 def sssp(
-    graph: Any,
+    graph: GraphLike,
     source: int | str | Iterable[int | str] | VertexValues,
     *,
     predecessors: bool = False,
