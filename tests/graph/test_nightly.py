@@ -2,6 +2,7 @@
 
 from collections import Counter
 from math import inf
+from uuid import UUID
 
 import networkx as nx
 import numpy as np
@@ -76,7 +77,10 @@ def test_labels_of_another_kind_than_the_ids(ws):
     }
     assert hama.components(graph, start={4: 2**63}).to_dict()[3] == 2**63
     assert hama.components(ws.graph([1, 2], [2, 1]), strong=True, start={2: 9}).top(1) == [(1, 9)]
-    for start, message in [({1: 0.5}, "an integer or"), ({1: 1, "1": 2}, "twice"), (3, "a dict")]:
+    a, b, c = (UUID(int=k) for k in range(3))
+    earlier = hama.components(ws.graph([b], [c]))
+    assert hama.components(ws.graph([a], [c]), start=earlier).to_dict() == {a: b, c: b}
+    for start, message in [({1: 0.5}, "start holds 0.5"), ({1: 1, "1": 2}, "twice"), (3, "a dict")]:
         with pytest.raises(hama.InputError, match=message):
             hama.components(graph, start=start)
 
