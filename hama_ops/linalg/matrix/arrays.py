@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
 from numbers import Integral
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
 from hama_ops.engines.dag import compute, persist, scatter, stream
@@ -28,11 +30,13 @@ from hama_ops.linalg.matrix.blocks import (
     zeros,
 )
 from hama_ops.linalg.matrix.grid import Grid
-from hama_ops.linalg.matrix.layout import BlockLayout, Shape, length
+from hama_ops.linalg.matrix.layout import BlockLayout, Index, Shape, length
 from hama_ops.linalg.matrix.numbers import cast, exactly, largest, overflow, storable
 from hama_ops.runtime.cluster import Cluster, new_token
 
 FETCH_BYTES = 256 << 20  # how much the driver fetches at a time
+THREADED_ENTRIES = 1 << 20  # a larger array is copied by several threads
+COPIERS = 8
 
 
 def as_array(value: Any) -> Block:
@@ -105,18 +109,33 @@ def _canonical(matrix: Any) -> Block:
 def from_array(cluster: Cluster, array: Block, layout: BlockLayout) -> Grid:
     """A resident copy of a 2-D array, so that the caller may go on changing its own."""
     grid = Grid(layout, array.dtype, sp.issparse(array))
-    blocks = {}
-    for i in range(layout.counts[0]):
-        panel = array[layout.ranges((i, 0))[0], :]
-        for j in range(layout.counts[1]):
-            block = panel if layout.counts[1] == 1 else panel[:, layout.ranges((i, j))[1]]
-            if entry_count(or_none(block)):
-                blocks[i, j] = _own(block)
+
+    def copy_row(i: int) -> dict[Index, Block]:
+        panel, across = _rows_of(array, layout.ranges((i, 0))[0]), range(layout.counts[1])
+        row = [panel] if len(across) == 1 else [panel[:, layout.ranges((i, j))[1]] for j in across]
+        return {(i, j): _own(row[j]) for j in across if entry_count(or_none(row[j]))}
+
+    with ThreadPoolExecutor(min(CPU_COUNT, COPIERS)) as copiers:
+        each = copiers.map if array.size > THREADED_ENTRIES else map
+        rows = list(each(copy_row, range(layout.counts[0])))
+    blocks = {index: block for row in rows for index, block in row.items()}
     held = scatter(cluster, "input", list(blocks.values()), list(map(layout.place, blocks)))
     for (index, block), vertex in zip(blocks.items(), held, strict=True):
         grid.set(index, vertex, entry_count(block), box_of(block))
     grid.longest_row = max(map(longest_row, blocks.values()), default=0)
     return grid
+
+
+def _rows_of(array: Block, rows: slice) -> Block:
+    """A view, where SciPy's slice would be a slow copy."""
+    if not sp.issparse(array):
+        return array[rows]
+    indptr = array.indptr[rows.start : rows.stop + 1]
+    view = sp.csr_array((length(rows), array.shape[1]), dtype=array.dtype)
+    view.indptr = indptr - indptr[0]  # assigned, as the constructor copies a small part of an array
+    stored = slice(indptr[0], indptr[-1])
+    view.data, view.indices = array.data[stored], array.indices[stored]
+    return view
 
 
 def _own(block: Block) -> Block:
