@@ -1,4 +1,4 @@
-"""A lost worker changes no bit of an eigenvector or of an exponential."""
+"""A lost worker changes no bit of an eigenvector, a singular vector or an exponential."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ FINDS = {
     "sigma": lambda A: hama.eigen(A, 2, sigma=0.1).vectors,
     "eigs": lambda A: hama.eigs(A, 1, tol=1e-4).vectors,
     "expm": lambda A: hama.expm_multiply(A, np.ones(144), 8j),
+    "svd": lambda A: hama.svd(A, 2, center=True).u,
 }
 
 

@@ -139,7 +139,7 @@ class Lanczos:
         state, sides = self.state, self.tall.sides
         size, short = state["size"], sides.short[-1]
         entries = short**2 if self._squares_at(state["steps"]) else sides.entries
-        step = 3e5 + (entries + short * size) * state["block"] / 8  # about nanoseconds
+        step = 3e5 + (entries + short * size) * state["block"] / 4  # about nanoseconds
         check = 1e5 + size**2 * (60 + size / 4)
         return math.ceil(math.sqrt(2 * state["steps"] * check / step))
 

@@ -53,6 +53,7 @@ class Sides:
 class Tall:
     """One partition's rows of B, times `2**exponent`."""
 
+    halo: Halo  # of the short side's vectors
     mean: np.ndarray  # of A's columns: this partition's range of them
     spread: float  # the sum of the squares of A less its means
     offset: float  # the norm of the means that products take out, which limits their accuracy
@@ -62,7 +63,6 @@ class Tall:
         self.layout = Layout(peer, sides.short)
         self.own = slice(self.layout.first, self.layout.stop)
         self.sparse = sp.issparse(panel)
-        self.halo = Halo(self.layout, np.empty(0, int), shared=True)
         self.transpose: Operator | None = None
         self.square: np.ndarray | None = None  # this partition's rows of BᵀB, once it is formed
         self._shift: np.ndarray | None = None  # what the tiles of a dense panel lose
@@ -137,9 +137,13 @@ class Tall:
         """B x, in float64."""
         block = await self._levelled(plain(block, np.float64))
         result = np.empty((self.panel.shape[0], block.shape[1]))
-        if self.sparse:
-            for span, some in _in_lanes(block):
-                result[:, span] = (await self._times(self, some))[:, : span.stop - span.start]
+        if self.sparse and block.shape[1] >= len(LANES):
+            spmv.wide_product(
+                LANES, *csr_arrays(self.panel), await self.halo.ghosted(block), result
+            )
+        elif self.sparse:
+            [(span, some)] = _in_lanes(block, np.float64)
+            result[:] = (await self._times(self, some))[:, span]
         else:
             whole = await self.halo.ghosted(block)
             for span, tile in self._tiles(np.float64, 8):
@@ -150,10 +154,9 @@ class Tall:
 
     async def back(self, block: np.ndarray) -> np.ndarray:
         """Bᵀ y, in float64."""
-        block = plain(block, np.float64)
         result = np.empty((self.layout.rows, block.shape[1]))
         if self.sparse:
-            for span, some in _in_lanes(block):
+            for span, some in _in_lanes(block, np.float64):
                 if self.transpose:
                     found = await self._times(self.transpose, some)
                 else:
@@ -162,10 +165,10 @@ class Tall:
         else:
             terms = np.zeros((block.shape[1], self.layout.size))
             for span, tile in self._tiles(np.float64, 8):
-                terms += block[span].T @ tile
+                terms += plain(block[span], np.float64).T @ tile
             result[:] = (await shared_sum(self.peer, terms))[0].T[self.own]
         if self._rest is not None:
-            result -= np.outer(self._rest, await self.peer.sum(block.sum(axis=0)))
+            result -= np.outer(self._rest, await self.peer.sum(block.sum(0, np.float64)))
         return await self._levelled(result)
 
     async def normal(self, block: np.ndarray) -> np.ndarray:
@@ -175,13 +178,12 @@ class Tall:
         if self.square is not None:
             result[:] = self.square @ await self.halo.spread(plain(block, np.float64))
         elif self.sparse:
-            for span, some in _in_lanes(block):
+            for span, some in _in_lanes(block, block.dtype):
                 if self.transpose:
                     found = await self._times(self.transpose, await self._times(self, some))
                 else:
-                    found = await self._summed(
-                        lanes.add_normal_product, await self._whole(self, some)
-                    )
+                    whole = await self._whole(self, some)
+                    found = await self._summed(lanes.add_normal_product, whole)
                 result[:, span] = found[:, : span.stop - span.start]
         else:
             whole = await self.halo.spread(block)
@@ -259,10 +261,10 @@ class Tall:
             yield span, tile
 
 
-def _in_lanes(block: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+def _in_lanes(block: np.ndarray, dtype: Any) -> Iterator[tuple[slice, np.ndarray]]:
     """The columns, as many at a time as a sparse product takes, with zeros to fill the last."""
     for start in range(0, block.shape[1], len(LANES)):
         some = block[:, start : start + len(LANES)]
         span = slice(start, start + some.shape[1])
         missing = len(LANES) - some.shape[1]
-        yield span, plain(np.pad(some, ((0, 0), (0, missing))) if missing else some)
+        yield span, plain(np.pad(some, ((0, 0), (0, missing))) if missing else some, dtype)
