@@ -8,6 +8,7 @@ time, and only the few that beat it are looked up among the excluded pairs.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,12 +20,12 @@ from numba.extending import intrinsic
 
 from hama_ops.errors import InputError, Overflow
 from hama_ops.kernels.intrinsics import prefetch, trailing_zeros
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays, frozen, plain, without_zeros
 from hama_ops.linalg.matrix.numbers import peak
 
 HEAP_ENTRIES = 1 << 23  # of one vertex
-STRIP = 1024  # columns of a dense product at a time
+TILE = 384  # rows and columns of a dense product at a time
 RUN = 32  # scores that are compared at once
 SCANNED = 12  # a sparse row is scanned whole if it has a term for every so many columns
 BLANK = -1  # in place of a column. It wins every tie
@@ -32,6 +33,8 @@ ONE, AHEAD, LINE = map(np.uint64, (1, 8, 16))
 
 Best = tuple[np.ndarray, np.ndarray]  # each row's heap of scores, and their columns
 Arrays = tuple[np.ndarray, ...]
+Panel = tuple[Block, int, Block]  # rows, the number of the first, and their skipped entries
+Tile = tuple[np.ndarray, tuple[int, int], int, int]  # flat, its shape, and its first row and column
 
 
 @dataclass(frozen=True)
@@ -43,39 +46,65 @@ class Ranking:
 
     def best(self, rows: Block, columns: Block, first: int, skipped: Block, k: int) -> Best:
         """The best k of `rows @ columns`, numbered from `first`, but for the `skipped` entries."""
-        height, width = rows.shape[0], columns.shape[1]
-        most = float(np.finfo(self.dtype).max)
-        if self.metric == "dot" and peak(rows) * peak(columns) * rows.shape[1] > most:
-            raise Overflow(f"a dot product may be too large for {self.dtype}: scale the rows down")
-        # What reaches the threshold but for rounding must beat the blanks.
-        floor = self.threshold - 4 * float(np.finfo(self.dtype).eps) * abs(self.threshold)
-        best = np.full((height, k), np.nextafter(floor, -np.inf)), np.full((height, k), BLANK)
-        skips = tuple(frozen(*(a.astype(np.int64) for a in (skipped.indptr, skipped.indices))))
-        sizes = np.empty(0), np.empty(0)
-        if self.metric == "jaccard":
-            sizes = rows.sum(axis=1, dtype=float), columns.sum(axis=0, dtype=float)
+        best, skips = self._heaps(skipped, k)
+        sizes, width = self._sizes(rows, columns), columns.shape[1]
         if sp.issparse(rows) and sp.issparse(columns):
             left, right = (tuple(frozen(*csr_arrays(block))) for block in (rows, columns))
             _sparse_best(left, right, *sizes, np.zeros(width + RUN), first, skips, best)
             return best
-        step = 256 if rows.shape[1] < 256 else 1024  # the cache, or else BLAS's packing, decides
-        buffer = np.zeros(min(step, height) * STRIP + RUN, self.dtype)
-        strips = [columns[:, left : left + STRIP] for left in range(0, width, STRIP)]
+        for tile, shape, top, start in self._tiles(rows, columns):
+            _dense_best(tile, shape, top, sizes[0], sizes[1][start:], first + start, skips, best)
+        return best
+
+    def both_ways(self, one: Panel, other: Panel, k: int) -> tuple[Best, Best]:
+        """`best` for each of two dense panels of a matrix among the other's rows, from one product.
+
+        They may be the same panel, and half of its product then gives one result.
+        """
+        (rows, first, skipped), same = one, one[1] == other[1]
+        best, skips = self._heaps(skipped, k)
+        theirs, their_skips = (best, skips) if same else self._heaps(other[2], k)
+        sizes = self._sizes(rows, columns := plain(other[0]).T)
+        bars = np.append(theirs[0][:, 0], np.zeros(RUN))
+        for tile, shape, top, start in self._tiles(rows, columns, same):
+            _dense_best(tile, shape, top, sizes[0], sizes[1][start:], other[1] + start, skips, best)
+            if not (same and top == start):
+                _best_down(tile, shape, start, bars, first + top, their_skips, theirs)
+        return best, theirs
+
+    def _heaps(self, skipped: Block, k: int) -> tuple[Best, Arrays]:
+        # What reaches the threshold but for rounding must beat the blanks.
+        floor = self.threshold - 4 * float(np.finfo(self.dtype).eps) * abs(self.threshold)
+        shape = skipped.shape[0], k
+        best = np.full(shape, np.nextafter(floor, -np.inf)), np.full(shape, BLANK)
+        return best, (skipped.indptr.astype(np.int64), skipped.indices.astype(np.int64))
+
+    def _sizes(self, rows: Block, columns: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Of the sets, for Jaccard's index. Dot products that may overflow are refused."""
+        most = float(np.finfo(self.dtype).max)
+        if self.metric == "dot" and peak(rows) * peak(columns) * rows.shape[1] > most:
+            raise Overflow(f"a dot product may be too large for {self.dtype}: scale the rows down")
+        if self.metric == "jaccard":
+            return rows.sum(axis=1, dtype=float), columns.sum(axis=0, dtype=float)
+        return np.empty(0), np.empty(0)
+
+    def _tiles(self, rows: Block, columns: Block, upper: bool = False) -> Iterator[Tile]:
+        """The product in squares, row by row. With `upper`, from the diagonal on."""
+        side = TILE if rows.shape[1] < TILE else 3 * TILE  # the cache, or else BLAS, decides
+        buffer, starts = np.zeros(side**2 + RUN, self.dtype), range(0, columns.shape[1], side)
+        strips = [columns[:, start : start + side] for start in starts]
         strips = list(map(plain, strips)) if sp.issparse(rows) else strips
-        for top in range(0, height, step):
-            band = rows[top : top + step]
+        for top in range(0, rows.shape[0], side):
+            band = rows[top : top + side]
             band = band if sp.issparse(band) else plain(band)
-            for left, strip in zip(range(0, width, STRIP), strips, strict=True):
+            for start, strip in list(zip(starts, strips, strict=True))[upper * top // side :]:
                 shape = band.shape[0], strip.shape[1]
                 tile = buffer[: math.prod(shape)].reshape(shape)
                 if sp.issparse(band) or sp.issparse(strip):
                     tile[:] = band @ strip
                 else:
                     np.matmul(band, strip, out=tile)
-                _dense_best(
-                    buffer, shape, top, sizes[0], sizes[1][left:], first + left, skips, best
-                )
-        return best
+                yield buffer, shape, top, start
 
     def every(self, rows: Block, columns: Block, first: int, skipped: Block) -> Block:
         """All that reach the threshold. Rows that fill their heaps get larger ones."""
@@ -129,23 +158,33 @@ def merged(parts: list[Best]) -> Best:
 
 
 @intrinsic
-def _reaching(_: Any, values: Any, start: Any, bar: Any) -> Any:
-    """A bit for each of the RUN values from `start` on, which is set if it is at least `bar`."""
+def _reaching(_: Any, values: Any, start: Any, bars: Any, at: Any) -> Any:
+    """A bit for each of the RUN values from `start` on, which is set if the value reaches its bar.
+
+    `bars` is one number for all, or else an array of float64 that is read from `at` on.
+    """
 
     def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        vector = ir.VectorType(context.get_value_type(values.dtype), RUN)
-        item = builder.gep(context.make_array(values)(context, builder, given[0]).data, [given[1]])
-        run = builder.load(builder.bitcast(item, vector.as_pointer()), align=1)
-        limit = context.cast(builder, given[2], types.float64, values.dtype)
-        limits = builder.insert_element(vector(None), limit, ir.IntType(32)(0))
-        limits = builder.shuffle_vector(limits, limits, ir.VectorType(ir.IntType(32), RUN)(None))
-        bits = builder.bitcast(builder.fcmp_ordered(">=", run, limits), ir.IntType(RUN))
+        def run(kind: Any, array: Any, index: Any) -> Any:
+            item = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+            vector = ir.VectorType(context.get_value_type(kind.dtype), RUN)
+            return builder.load(builder.bitcast(item, vector.as_pointer()), align=1)
+
+        scores, number = run(values, *given[:2]), ir.IntType(32)
+        if isinstance(bars, types.Array):
+            limits = run(bars, *given[2:])
+            limits = limits if values.dtype == bars.dtype else builder.fptrunc(limits, scores.type)
+        else:
+            limit = context.cast(builder, given[2], bars, values.dtype)
+            limits = builder.insert_element(scores.type(None), limit, number(0))
+            limits = builder.shuffle_vector(limits, limits, ir.VectorType(number, RUN)(None))
+        bits = builder.bitcast(builder.fcmp_ordered(">=", scores, limits), ir.IntType(RUN))
         return builder.zext(bits, ir.IntType(64))
 
-    return types.int64(values, types.intp, types.float64), generate
+    return types.int64(values, types.intp, bars, types.intp), generate
 
 
-@jit
+@inline
 def _offer(best: Best, row: int, score: float, column: int) -> None:
     """Replace the top of a row's heap, if this is better. Of equal scores the lower column is."""
     scores, chosen = best
@@ -166,7 +205,7 @@ def _offer(best: Best, row: int, score: float, column: int) -> None:
     scores[row, place], chosen[row, place] = score, column
 
 
-@jit
+@inline
 def _is_skipped(skips: Arrays, row: int, column: int) -> bool:
     indptr, indices = skips
     low, count = indptr[row], indptr[row + 1] - indptr[row]
@@ -205,7 +244,7 @@ def _dense_best(
                 at = np.uint64(start) + column
                 tile[at] /= size + column_sizes[column] - tile[at]
         for left in range(0, width, RUN):
-            hits = _reaching(tile, start + left, scores[row, 0])
+            hits = _reaching(tile, start + left, scores[row, 0], 0)
             while hits:
                 place = left + trailing_zeros(hits)
                 hits &= hits - 1
@@ -213,6 +252,31 @@ def _dense_best(
                 better = place < width and score > scores[row, 0]
                 if better and not _is_skipped(skips, row, first + place):
                     _offer(best, row, score, first + place)
+
+
+@jit
+def _best_down(
+    tile: np.ndarray,
+    shape: tuple[int, int],
+    start: int,
+    bars: np.ndarray,
+    first: int,
+    skips: Arrays,
+    best: Best,
+) -> None:
+    """`_dense_best` for the tile's columns. No bar is above the top of its column's heap."""
+    (height, width), scores = shape, best[0]
+    for row in range(height):
+        for left in range(0, width, RUN):
+            hits = _reaching(tile, row * width + left, bars, start + left)
+            while hits:
+                place = left + trailing_zeros(hits)
+                hits &= hits - 1
+                score, heap = np.float64(tile[row * width + place]), start + place
+                if place < width and score > scores[heap, 0]:
+                    if not _is_skipped(skips, heap, first + row):
+                        _offer(best, heap, score, first + row)
+                    bars[heap] = scores[heap, 0]
 
 
 @jit(error_model="numpy")

@@ -3,6 +3,7 @@
 Every metric is a product with the transpose: of rows scaled to length 1 for the cosine, and of ones
 for Jaccard's index. Each vertex keeps the best of a row as it forms them, and a tree merges those,
 so the full product never exists. Every panel of the second matrix travels once to each worker.
+A dense matrix against itself needs only one triangle of the product.
 A row of zeros scores 0 with every row, and a score of 0 is ranked but not stored.
 """
 
@@ -10,13 +11,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
+from itertools import combinations_with_replacement
 from numbers import Real
 from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
 
-from hama_ops.engines.stages import tree
+from hama_ops.engines.dag import fuse
+from hama_ops.engines.stages import pick, tree
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, whole_number
 from hama_ops.linalg.matrix.blocks import (
@@ -107,35 +111,93 @@ def similarity(
     ranking = Ranking(metric, _lowest(k, metric, threshold), dtype, left.context.room)
     width = right.shape[0]
     kept = None if k is None else min(whole_number("k", k, least=1), width)
-    layout = BlockLayout(_query_splits(left.grid, width, kept or 1), (0, width))
+    shrink, alone = left.context.shrink, other is None
+    halved = _halving_splits(left.grid, kept, shrink) if alone and kept else None
+    layout = BlockLayout(halved or _query_splits(left.grid, width, kept or 1), (0, width))
     grid = Grid(layout, dtype, True, labels=(left.grid.labels[0], targets.labels[0]), ranked=True)
-    skips = _skips(grid, None if exclude is None else others[-1], alone=other is None)
+    skips = _skips(grid, None if exclude is None else others[-1], alone)
 
     queries = _prepared(left.grid, layout.rows, ranking)
-    targets = queries if other is None else _prepared(targets, targets.layout.rows, ranking)
-    splits = _target_splits(targets, layout, left.context.shrink)
-    transposes = [
-        Vertex("transpose", _transpose, panel, place=panel.place, nbytes=panel.nbytes)
-        for panel in every_panel(reblock(targets, BlockLayout(splits, targets.layout.columns)))
-    ]
-    for i, query in enumerate(every_panel(queries) if width and left.shape[1] else []):
-        entries = layout.block_shape((i, 0))[0] * (kept or 1)
-        partials = [
-            Vertex(
-                "compare",
-                ranking.best if kept else ranking.every,
-                *(query, target, first, skips[i], *([kept] if kept else [])),
-                place=query.place if len(skips) > 1 else target.place,
-                nbytes=16 * entries,
-                note="multiply, keeping the best of each row",
-            )
-            for first, target in zip(splits, transposes, strict=False)
-        ]
-        best = tree("merge", merged if kept else ranking.joined, partials, fan_in=4)
+    if not (width and left.shape[1]):
+        partials = []
+    elif halved and kept:
+        partials = _each_pair_once(ranking, queries, skips, kept)
+    else:
+        targets = queries if alone else _prepared(targets, targets.layout.rows, ranking)
+        splits = _target_splits(targets, layout, shrink)
+        targets = reblock(targets, BlockLayout(splits, targets.layout.columns))
+        partials = _all_pairs(ranking, queries, targets, skips, kept)
+    for i, parts in enumerate(partials):
+        best = tree("merge", merged if kept else ranking.joined, parts, fan_in=4)
         finish = (ranking.block, best, width) if kept else (or_none, best)
-        grid.add((i, 0), "top-k", *finish, entries=entries)
+        block = Vertex("top-k", *finish, place=layout.place((i, 0)))
+        if not others and left.grid.resident and len(partials) == len(parts) == 1:
+            block = fuse(block)
+        grid.set((i, 0), block, layout.block_shape((i, 0))[0] * (kept or 1))
     settings = {"k": kept and int(k or 0), "metric": metric, "threshold": threshold}
     return left.derive(grid, "similarity", *others, **settings).persist()
+
+
+def _all_pairs(
+    ranking: Ranking, queries: Grid, targets: Grid, skips: list[Vertex], k: int | None
+) -> list[list[Vertex]]:
+    """For each panel of queries, its best among each panel of targets."""
+    transposes = [
+        Vertex("transpose", _transpose, panel, place=panel.place, nbytes=panel.nbytes)
+        for panel in every_panel(targets)
+    ]
+    compare = partial(ranking.best, k=k) if k else ranking.every
+    return [
+        [
+            Vertex(
+                "compare",
+                compare,
+                query,
+                target,
+                first,
+                skips[i],
+                place=query.place if len(skips) > 1 else target.place,
+                nbytes=16 * queries.layout.block_shape((i, 0))[0] * (k or 1),
+                note="multiply, keeping the best of each row",
+            )
+            for first, target in zip(targets.layout.rows, transposes, strict=False)
+        ]
+        for i, query in enumerate(every_panel(queries))
+    ]
+
+
+def _each_pair_once(
+    ranking: Ranking, rows: Grid, skips: list[Vertex], k: int
+) -> list[list[Vertex]]:
+    """`_all_pairs` of a dense matrix with itself, from one triangle of the product."""
+    panels = list(zip(every_panel(rows), rows.layout.rows, skips, strict=False))
+    partials: list[list[Vertex]] = [[] for _ in panels]
+    for i, j in combinations_with_replacement(range(len(panels)), 2):
+        both = Vertex(
+            "compare",
+            ranking.both_ways,
+            panels[i],
+            panels[j],
+            k,
+            place=panels[i if (i + j) % 2 else j][0].place,
+            nbytes=32 * rows.layout.block_shape((i, 0))[0] * k,
+            note="multiply, keeping the best of each row and column",
+        )
+        for side, index in enumerate(dict.fromkeys((i, j))):
+            partials[index].append(pick(both, side, "merge"))
+    return partials
+
+
+def _halving_splits(grid: Grid, k: int, shrink: int) -> Splits | None:
+    """Panels for `_each_pair_once`, if half the product costs more than their further heaps."""
+    height, width = grid.shape
+    work = height * (width + 8) / (40 if grid.dtype == np.float32 else 20)  # nanoseconds a row
+    size = max(height * width * 8 * shrink / TARGET_BYTES, 8 * height * k / HEAP_ENTRIES)
+    count = max(3 if height * work < 1e10 else BUSY_VERTICES, math.ceil(size))
+    heaps = 40 * count * k * (1 + math.log(max(1, height / count / k)))
+    if grid.sparse or count > BUSY_VERTICES or heaps > work / 2 or height**2 < 4 * VERTEX_PAIRS:
+        return None
+    return even_splits(height, count)
 
 
 def _lowest(k: int | None, metric: str, threshold: float | None) -> float:

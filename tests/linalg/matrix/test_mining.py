@@ -335,3 +335,17 @@ def test_the_commands_recommend_and_reuse_models(cli, tmp_path, monkeypatch):
     ]:
         status, _, errors = cli(*command.split())
         assert (status, message in errors) == (2, True), errors
+
+
+@pytest.mark.parametrize(("metric", "dtype"), [("dot", "float32"), ("jaccard", "float64")])
+def test_one_triangle_serves_a_dense_matrix_against_itself(three, monkeypatch, metric, dtype):
+    splits = 0, 100, 930, 1000  # the middle panel has several tiles
+    monkeypatch.setattr(
+        sys.modules[hama.similarity.__module__], "_halving_splits", lambda *_: splits
+    )
+    a, seen = sample((1000, 7), dtype), sample((1000, 1000), "bool", 0.3)
+    result = hama.similarity(three.matrix(a), k=4, metric=metric, exclude=sp.csr_array(seen))
+    scores = scores_of(a, a, metric).round(12)
+    scores[seen | np.eye(1000, dtype=bool)] = -np.inf
+    np.put_along_axis(scores, np.argsort(-scores, 1, "stable")[:, 4:], 0, 1)
+    check(result, scores.astype(dtype), rtol=1e-9)
