@@ -87,7 +87,7 @@ async def _checked(
     v = (vectors @ mix).astype(dtype, copy=False)
     product = await tall.forth(v)
     mix, lengths = await decide(peer, _in_turn, inner(product))
-    if mix is None:
+    if mix is None or lengths is None:
         return None, math.inf
     s = rounded(np.minimum.accumulate(lengths), dtype)
     u = (product @ mix).astype(dtype, copy=False)

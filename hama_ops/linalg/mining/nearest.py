@@ -118,7 +118,7 @@ class Nearest:
 
 
 @jit
-def _spend(costs: np.ndarray, labels: np.ndarray, slack: np.ndarray, spent: np.ndarray) -> int:
+def _spend(costs: np.ndarray, labels: np.ndarray, slack: np.ndarray, spent: np.ndarray) -> np.int64:
     """Take each row's cost from its slack, list the rows that have none left, and count them."""
     count = np.uint64(0)
     for row in range(len(labels)):

@@ -294,7 +294,7 @@ def _sparse_best(
     right_indptr, right_indices, right_values = right
     scores, width, entries = best[0], len(sums) - RUN, np.uint64(len(left_indices))
     for row in range(len(scores)):
-        terms = 0
+        terms = np.int64(0)
         for entry in range(left_indptr[row], left_indptr[row + 1]):
             if entry + AHEAD + AHEAD < entries:
                 prefetch(right_indptr, left_indices[entry + AHEAD + AHEAD])

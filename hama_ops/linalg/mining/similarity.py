@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -134,7 +134,7 @@ def similarity(
         if not others and left.grid.resident and len(partials) == len(parts) == 1:
             block = fuse(block)
         grid.set((i, 0), block, layout.block_shape((i, 0))[0] * (kept or 1))
-    settings = {"k": kept and int(k or 0), "metric": metric, "threshold": threshold}
+    settings: dict[str, Any] = {"k": kept and int(k or 0), "metric": metric, "threshold": threshold}
     return left.derive(grid, "similarity", *others, **settings).persist()
 
 
