@@ -123,7 +123,7 @@ def write(graph: Graph, path: str) -> None:
                 f"a table of edges would lose {alone:,} of the vertices, which have none: "
                 "write a file that ends in .e, which gets a list of vertices beside it"
             )
-        return write_tables(cluster, path, _tables(graph, once=False))
+        return write_tables(cluster, path, edge_tables(graph, once=False))
     for each in paths:
         require_writable(each)
     compute(cluster, pointwise(COUNT, partial(_check, path, ".e"), graph.parts()))
@@ -136,7 +136,7 @@ def write(graph: Graph, path: str) -> None:
             edges.write(b"source target" + b" weight" * shape.weighted + b"\n")
         for file, tables in (
             (vertices, sorted_ids(graph)),
-            (edges, _tables(graph, once=not shape.directed)),
+            (edges, edge_tables(graph, once=not shape.directed)),
         ):
             for table in stream(cluster, tables, "write", 1):
                 file.write(printing.table_lines(" ", table))
@@ -155,7 +155,7 @@ def _check(path: str, form: str, part: Part) -> int:
     return int(np.count_nonzero((np.diff(part.indptr) == 0) & (part.out_degree == 0)))
 
 
-def _tables(graph: Graph, once: bool) -> list[Vertex]:
+def edge_tables(graph: Graph, once: bool) -> list[Vertex]:
     """The edges, in tables that are small even where partitions are not."""
     cluster, shape = graph.context.cluster, graph.shape
     stored = (shape.edges + shape.repeats) * (1 if shape.directed else 2)

@@ -47,6 +47,8 @@ T = TypeVar("T")
 class Graph:
     """Vertices with users' ids, and edges with or without weights. It never changes."""
 
+    __networkx_backend__ = "hama"
+
     def __init__(
         self, context: Context, shape: Shape, parts: Sequence[Vertex], lineage: Lineage
     ) -> None:
@@ -63,6 +65,14 @@ class Graph:
     @property
     def weighted(self) -> bool:
         return self.shape.weighted
+
+    def is_directed(self) -> bool:
+        """The same as `directed`. NetworkX's functions ask for it by this name."""
+        return self.directed
+
+    def is_multigraph(self) -> bool:
+        """Whether NetworkX's functions see repeated edges, which count only by their weights."""
+        return self.weighted and self.shape.repeats > 0
 
     def use_weights(self, required: bool = False) -> bool:
         """`weighted`, for a job whose result depends on it. A table may have left it in doubt."""
