@@ -63,6 +63,16 @@ def fuse(output: Vertex) -> Vertex:
     return Vertex(output.stage, partial(_run_fused, calls), held, place=output.place)
 
 
+def evaluate(vertices: Sequence[Vertex]) -> list[Any]:
+    """Within a task, the results of vertices that need no resident result."""
+    return fuse(Vertex("evaluate", list, list(vertices))).function([])
+
+
+def constant(value: Any) -> Vertex:
+    """A result in hand, as an input of vertices that are to be evaluated."""
+    return Vertex("constant", _same, value, place=0.0)
+
+
 def _run_fused(calls: list[tuple[Bound, list[int]]], results: list[Any]) -> Any:
     for bound, inputs in calls:
         results.append(bound.function(*bound.filled([results[index] for index in inputs])))

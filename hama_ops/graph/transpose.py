@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from hama_ops.engines.dag import fuse
 from hama_ops.engines.stages import all_to_all
 from hama_ops.engines.vertex import Vertex
 from hama_ops.graph.part import NO_WEIGHTS, Part, offsets, tally
@@ -38,10 +39,11 @@ def transpose(parts: Sequence[Vertex], splits: Splits) -> list[Vertex]:
         Vertex("flip-edges", _flip, part, first, splits, place=part.place)
         for part, first in zip(parts, splits, strict=False)
     ]
-    return [
+    joined = [
         Vertex("join-edges", _join, part, inbox, place=part.place)
         for part, inbox in zip(parts, all_to_all(flipped, len(parts)), strict=True)
     ]
+    return joined if len(parts) > 1 else [fuse(joined[0])]
 
 
 def _flip(part: Part, first: int, splits: Splits) -> list[_Parcel]:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.engines.dag import persist_and_compute
+from hama_ops.engines.dag import constant, evaluate, persist_and_compute
 from hama_ops.engines.stages import FAN_IN, pointwise, tree
 from hama_ops.engines.vertex import COUNT, Vertex
 from hama_ops.formats.id_kinds import INTEGERS
@@ -96,22 +96,24 @@ class Directory:
     """`ranges` holds an `IdRange` each, and `summaries` what `summarize` says of each.
 
     `combine` joins the counts that several censuses have for an id, in the order of the censuses.
+    With no `cluster`, the directory of one small census is made within the caller's own task.
     """
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: Cluster | None,
         censuses: Sequence[Vertex],
         sketches: Sequence[Sketch],
         summarize: Callable[[IdRange], Any],
         combine: np.ufunc = np.add,
     ) -> None:
         self.kind = kind = common_kind(sketch.kind for sketch in sketches)
-        nbytes, share = sum(sketch.nbytes for sketch in sketches), shuffle.share_bytes(cluster)
+        nbytes = sum(sketch.nbytes for sketch in sketches)
+        share = shuffle.share_bytes(cluster) if cluster else math.inf
         count, table = owners_for(nbytes, share), partial(_columns, kind)
         self._listed = sum(sketch.count for sketch in sketches)
         self._censuses: Sequence[Vertex] = ()
-        if count > 1 and len(censuses) > 1 and _stays_whole(cluster, kind, sketches):
+        if cluster and count > 1 and len(censuses) > 1 and _stays_whole(cluster, kind, sketches):
             self._censuses, fan_in = censuses, FAN_IN if share == shuffle.SHARE_BYTES else 2
             ranges, owners = (
                 [tree("merge-ids", partial(_merge_whole, combine, kind), censuses, fan_in)],
@@ -123,6 +125,11 @@ class Directory:
             owners = pointwise("place-ids", partial(_owners, kind, splitters), censuses)
             self._shuffle = Shuffle("merge-ids", owners, count, nbytes)
             ranges = self._shuffle.send(table, list(zip(censuses)), partial(_merge, combine))
+        if cluster is None:
+            merged = evaluate(ranges)
+            self.ranges: Sequence[Vertex] = list(map(constant, merged))
+            self.summaries = list(map(summarize, merged))
+            return
         # With the owners at hand, the caller can drop the censuses.
         kept = [*ranges, *(owners if count > 1 else ())]
         held, self.summaries = persist_and_compute(

@@ -31,6 +31,9 @@ class Exports:
         """The rows in order, as one or more small Arrow tables of one schema."""
         raise NotImplementedError
 
+    def _fetched(self) -> pa.Table:
+        return pa.concat_tables(compute(self.context.cluster, self._arrow_tables(), "fetch"))
+
     def _any_table(self) -> Vertex:
         """The cheapest table that has the schema."""
         return self._arrow_tables()[0]
@@ -53,7 +56,7 @@ class Exports:
         >>> hama.degrees(ws.graph(["a"], ["b"])).to_arrow().to_pydict()
         {'id': ['a', 'b'], 'degree': [1, 1]}
         """
-        return pa.concat_tables(compute(self.context.cluster, self._arrow_tables(), "fetch"))
+        return self._fetched()
 
     def to_pandas(self) -> pd.DataFrame:
         """Bring all the rows to the driver, as a pandas DataFrame.

@@ -90,6 +90,7 @@ class Cluster:
         self._private = settings.scheduler is None
         self._token = new_token()
         self._named: set[str] = set()  # workers that we have warned of
+        self._embedded_worker: WorkerInfo | None = None  # it never changes, and each step asks
         self._futures: WeakSet[Future] | None = None
         with ExitStack() as cleanup:
             if self.embedded:
@@ -242,6 +243,8 @@ class Cluster:
 
     def workers(self, wait: bool = True) -> list[WorkerInfo]:
         """The workers in a fixed order. If there is none, ask for one and wait."""
+        if self._embedded_worker:
+            return [self._embedded_worker]
         began, waiting = time.monotonic(), Wait(self.address, self._worker_timeout)
         with self.demand() as ask_for:
             while not (found := self.ask("workers"))["willing"] and wait:
@@ -253,7 +256,10 @@ class Cluster:
         if new := {w: why for w, why in found["unfit"].items() if w not in self._named}:
             self._named.update(new)
             log.warning("left out of our jobs: %s", describe(new))
-        return [WorkerInfo(*worker) for worker in found["willing"]]
+        workers = [WorkerInfo(*worker) for worker in found["willing"]]
+        if self.embedded and workers:
+            self._embedded_worker = workers[0]
+        return workers
 
     @contextmanager
     def demand(self) -> Iterator[Callable[[int], None]]:

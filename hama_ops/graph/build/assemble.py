@@ -3,13 +3,13 @@
     read >> merge ids >> number >> look up -> route >> build -> count out-edges
 
 Each >> is a shuffle. A road-like graph whose ids have no locality is numbered again, by
-locality.py, and routed a second time.
+locality.py, and routed a second time. A small graph takes all the steps after reading in one task.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -19,14 +19,15 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.dag import fuse, persist, persist_and_compute
+from hama_ops.engines.dag import constant, evaluate, fuse, persist, persist_and_compute
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import room_in, shrink_for
 from hama_ops.engines.stages import all_to_all, pointwise
-from hama_ops.engines.vertex import Persisted, Vertex, place_of
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex, place_of
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, GraphFile
 from hama_ops.formats.bad_rows import BadRows
+from hama_ops.formats.id_kinds import common_kind
 from hama_ops.graph.build import locality
 from hama_ops.graph.build.chunks import Chunk, Ends, build_part, encode, route
 from hama_ops.graph.build.numbering import Degrees, Numbered, Numbering
@@ -42,6 +43,9 @@ ROAD_VERTICES = 256  # at least
 ROAD_CUT = 0.05  # a lower share of edges between partitions is not worth improving
 PARTITION_VERTICES = 1 << 20  # at most, by default
 EDGE_BYTES, WEIGHTED_EDGE_BYTES, VERTEX_BYTES = 24, 44, 20  # while a partition is built, at least
+BUILD = "build-partition"
+
+Figures = tuple[int, int, int, bool]  # of a partition: vertices, edges, repeats, a negative weight
 
 
 @dataclass(frozen=True)
@@ -110,10 +114,17 @@ def _assemble(
     options: BuildOptions,
 ) -> tuple[Shape, list[Persisted]]:
     _, _, sizes, sketches = zip(*facts, strict=True)
+    stored = sum(sizes) * (1 if options.directed else 2)
+    small = partition_count(_work(stored, sketches[0].count)) == 1
+    if small and len(chunks) == 1 and options.partitions in (None, 1):
+        part = Vertex(BUILD, _build_small, options, chunks[0], sketches[0], place=chunks[0].place)
+        figures = Vertex(COUNT, _figures, part, 0, options.directed, place=part.place)
+        parts, told = persist_and_compute(cluster, [part], [figures])
+        return _shape(common_kind([sketches[0].kind]), told, options), parts
     directory = Directory(cluster, chunks, sketches, Degrees.of)
     if len(directory.ranges) > 1:  # in place, or the caller's list would keep the ids in memory
         chunks[:] = persist(cluster, pointwise("drop-ids", Chunk.without_ids, chunks))
-    numbering, stored = Numbering(directory), sum(sizes) * (1 if options.directed else 2)
+    numbering = Numbering(directory)
     count = _partition_count(cluster, numbering, stored, options)
     numbered = numbering.by_degree_or_id(count)
     shape, parts, cut = _partition(cluster, chunks, numbered, directory.kind, options)
@@ -127,14 +138,28 @@ def _assemble(
     return shape, parts
 
 
+def _build_small(options: BuildOptions, chunk: Chunk, sketch: Sketch) -> Part:
+    """Rounds of tasks would take ten times as long as the work."""
+    chunks = [constant(chunk)]
+    numbered = Numbering(Directory(None, chunks, [sketch], Degrees.of)).by_degree_or_id(1)
+    [part] = evaluate(_parts(chunks, numbered, options))
+    out_degree = np.zeros(len(part), np.uint32)
+    out_degree[part.needs] = part.out_degree
+    return replace(part, out_degree=out_degree)
+
+
+def _work(stored: int, vertices: int) -> int:
+    """As many entries of a sparse matrix would get the same partitions."""
+    return max(stored // 2, 2 * vertices)
+
+
 def _partition_count(
     cluster: Cluster, numbering: Numbering, stored: int, options: BuildOptions
 ) -> int:
     """The option, or else the default. Refuses partitions that a worker could not build."""
     # Sorting a partition's edges takes several times their bytes, which a small worker lacks.
     shrink = 1 if (shrink := shrink_for(cluster)) == 1 else 2 * shrink
-    work = max(stored // 2, 2 * numbering.vertices)
-    count = partition_count(work, options.partitions, shrink)
+    count = partition_count(_work(stored, numbering.vertices), options.partitions, shrink)
     while options.partitions is None and numbering.vertices > count * PARTITION_VERTICES:
         count *= 2
     room = room_in(cluster)
@@ -160,6 +185,16 @@ def _partition(
     cluster: Cluster, chunks: list[Persisted], numbered: Numbered, kind: str, options: BuildOptions
 ) -> tuple[Shape, list[Persisted], int]:
     """Also gives the number of stored edges that lead from one partition to another."""
+    parts = _parts(chunks, numbered, options)
+    if len(chunks) == len(parts) == 1:
+        parts = [fuse(parts[0])]
+    finished = run_loop(cluster, "count-edges", _count, [(p, options.directed) for p in parts])
+    figures, cuts = zip(*finished.told, strict=True)
+    return _shape(kind, figures, options), finished.kept, sum(cuts)
+
+
+def _parts(chunks: Sequence[Vertex], numbered: Numbered, options: BuildOptions) -> list[Vertex]:
+    """Their `out_degree` counts the edges from each of their `needs`, and not yet from each row."""
     directed, splits, count = options.directed, numbered.splits, len(numbered.rows)
     routed = [
         Vertex("route-edges", route, directed, chunk, numbers, splits, place=chunk.place)
@@ -167,9 +202,9 @@ def _partition(
     ]
     inboxes = all_to_all(routed, count)
     building = partial(build_part, options.mirrored, options.repeats)
-    parts = [
+    return [
         Vertex(
-            "build-partition",
+            BUILD,
             building,
             index,
             own,
@@ -179,22 +214,14 @@ def _partition(
         )
         for index, own in enumerate(numbered.rows)
     ]
-    if len(chunks) == len(parts) == 1:
-        parts = [fuse(parts[0])]
-    finished = run_loop(cluster, "count-edges", _count, [(part, directed) for part in parts])
-    sizes, *figures = zip(*finished.told, strict=True)
-    edges, repeats, negative, cut = map(sum, figures)
+
+
+def _shape(kind: str, figures: Sequence[Figures], options: BuildOptions) -> Shape:
+    sizes, *counts = zip(*figures, strict=True)
+    edges, repeats, negative = map(sum, counts)
     described = kind, (0, *accumulate(sizes)), edges, repeats, bool(negative)
-    return (
-        Shape(
-            directed,
-            options.weighted or options.repeats == "sum",
-            *described,
-            options.weight_question,
-        ),
-        finished.kept,
-        cut,
-    )
+    weighted = options.weighted or options.repeats == "sum"
+    return Shape(options.directed, weighted, *described, options.weight_question)
 
 
 def _describe(chunk: Chunk) -> tuple[int, BadRows, int, Sketch]:
@@ -205,11 +232,14 @@ async def _count(peer: Peer, part: Part, directed: bool) -> Outcome:
     layout = await Layout.of_rows(peer, len(part))
     out_degree = np.zeros(len(part), np.uint32)
     await layout.reduce(out_degree, lambda: (part.needs, part.out_degree))
-    edges, repeats = len(part.sources), len(part.repeat_sources)
     first, stop = layout.first, layout.stop
+    cut = int(part.out_degree[(part.needs < first) | (part.needs >= stop)].sum())
+    return Outcome(replace(part, out_degree=out_degree), (_figures(part, first, directed), cut))
+
+
+def _figures(part: Part, first: int, directed: bool) -> Figures:
+    edges, repeats = len(part.sources), len(part.repeat_sources)
     if not directed:
         edges = int(np.count_nonzero(part.sources <= part.rows() + first))
         repeats = int(np.count_nonzero(part.repeat_sources <= part.repeat_rows + first))
-    cut = int(part.out_degree[(part.needs < first) | (part.needs >= stop)].sum())
-    negative = bool(part.costs.min(initial=0) < 0)
-    return Outcome(replace(part, out_degree=out_degree), (len(part), edges, repeats, negative, cut))
+    return len(part), edges, repeats, bool(part.costs.min(initial=0) < 0)

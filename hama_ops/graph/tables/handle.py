@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from hama_ops.engines.context import Context
+from hama_ops.engines.dag import compute
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import COUNT, Vertex
 from hama_ops.errors import whole_number
 from hama_ops.formats.folders import check_table_output
 from hama_ops.formats.pages import html_table
-from hama_ops.graph.tables.shard import Shard, tables_by_id
+from hama_ops.graph.tables.shard import Shard, sort, stacked, tables_by_id
 from hama_ops.graph.tables.stored import save_shards
 from hama_ops.graph.tables.top import DISTANCE, finite, top_rows
 from hama_ops.parallel.exports import Exports
@@ -63,6 +64,10 @@ class TableHandle(Exports):
         return tables_by_id(self.context.cluster, self.shards)
 
     _arrow_tables = arrow_partitions
+
+    def _fetched(self) -> pa.Table:
+        """The driver gets every row anyway, and sorting them here saves two rounds of tasks."""
+        return sort(stacked(compute(self.context.cluster, self.shards, "fetch"))).to_arrow()
 
     def _any_table(self) -> Vertex:
         return Vertex(COUNT, _no_rows, self.shards[0], place=self.shards[0].place)
