@@ -3,7 +3,8 @@
 The usual accumulator, as wide as the matrix, misses the cache at every term and leaves the columns
 in no order. Here a row's columns are marked in a bitmap, 64 times smaller. Two summary levels lead
 to the marks in rising order, and counting the marks below a column gives its place in the result.
-On a regular grid most rows are the row before, moved along, and reuse its places.
+On a regular grid most rows are the row before, moved along, and reuse its places. Where both
+factors' rows are, the terms' columns need not even be read.
 Terms are added in the order of the left row, as in SciPy, and sums that are zero are not stored.
 """
 
@@ -24,6 +25,7 @@ FIRST_ROOM = 1 << 24  # entries. Terms may far outnumber the entries, so the res
 
 ZERO, ONE, SHIFT, MASK = map(np.uint64, (0, 1, 6, 63))
 AHEAD, LINE = map(np.uint64, (12, 8))  # entries of the left block, and values in a cache line
+YES, NO = 1, 2  # whether a row of the right block is the row before, moved; 0 if not yet known
 Arrays = tuple[np.ndarray, ...]
 
 
@@ -40,6 +42,7 @@ def sparse_product(left: Block, right: Block, limit: float = math.inf) -> Block:
     terms, slots = np.empty((2, right.nnz), np.uint32 if width < 2**32 else np.uint64)
     words, places = np.empty((2, len(marks[0]) + 3), terms.dtype)
     scratch = terms, np.empty(right.nnz, left.dtype), slots, words, places
+    scratch += (np.zeros(right.shape[0], np.uint8),)
     indptr = np.zeros(height + 1, np.uint64)
     expected = left.nnz * right.nnz // right.shape[0] * 9 // 8
     most = limit / (left.dtype.itemsize + 4)
@@ -70,6 +73,18 @@ def sparse_product(left: Block, right: Block, limit: float = math.inf) -> Block:
 
 
 @jit
+def _is_moved(indptr: np.ndarray, indices: np.ndarray, row: np.uint64) -> bool:
+    """Whether a row, not the first, has the columns of the row before, each one further on."""
+    start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + ONE])
+    count = stop - start
+    if count != start - np.uint64(indptr[row - ONE]):
+        return False
+    while start < stop and indices[start] == indices[start - count] + ONE:
+        start += ONE
+    return start == stop
+
+
+@jit
 def _rows(
     left: Arrays,
     right: Arrays,
@@ -84,10 +99,34 @@ def _rows(
     left_indptr, left_indices, left_values = left
     right_indptr, right_indices, right_values = right
     low, middle, top = marks
-    columns, products, slots, words, places = scratch
+    columns, products, slots, words, places, moved = scratch
     entries = np.uint64(len(left_indices))
     terms = ZERO
     for row in range(first, len(indptr) - 1):
+        known = row > first and _is_moved(left_indptr, left_indices, np.uint64(row))
+        for entry in range(left_indptr[row], left_indptr[row + 1]):
+            inner = np.uint64(left_indices[entry])
+            if known and not moved[inner]:
+                moved[inner] = YES if _is_moved(right_indptr, right_indices, inner) else NO
+            if not (known := known and moved[inner] == YES):
+                break
+        if known:
+            start = indptr[row]
+            count = start - indptr[row - 1]
+            if start + count > len(values):
+                return row
+            for k in range(start, start + count):
+                indices[k], values[k] = indices[k - count] + ONE, 0
+            slot = ZERO
+            for entry in range(left_indptr[row], left_indptr[row + 1]):
+                inner, factor = np.uint64(left_indices[entry]), left_values[entry]
+                for term in range(right_indptr[inner], right_indptr[inner + ONE]):
+                    values[start + slots[slot]] += factor * right_values[term]
+                    slot += ONE
+            indptr[row + 1] = start + count
+            terms = ZERO  # `columns` no longer holds the last row's
+            continue
+
         terms, before = ZERO, terms
         some, every = ZERO, ~ZERO  # bits of the moves from the last row's terms
         for entry in range(left_indptr[row], left_indptr[row + 1]):

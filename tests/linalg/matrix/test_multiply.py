@@ -151,7 +151,8 @@ def test_rows_that_repeat_the_row_before_at_any_distance(moves, seed):
     rows = np.arange(columns.size) // 3
     values = random.choice([-1.0, 1], columns.size)
     left = sp.csr_array((values, (rows, columns.ravel())), shape=(len(moves), 200))
-    right = sp.diags_array(random.choice([-1.0, 1], (3, 200)), offsets=[0, 1, 70], shape=(200, 270))
+    diagonals = random.choice([-1.0, 1, 0], (3, 200), p=[0.49, 0.49, 0.02])  # with a few gaps
+    right = sp.diags_array(diagonals, offsets=[0, 1, 70], shape=(200, 270))
     check_kernel(left, right.tocsr())
 
 
