@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import logging
 import os
@@ -13,6 +14,7 @@ import typer
 from hama_ops.cli import jobs, stack, store
 from hama_ops.engines.drawing import printable
 from hama_ops.errors import HamaError
+from hama_ops.jobs import JOBS
 from hama_ops.settings import log
 
 app = typer.Typer(
@@ -35,7 +37,10 @@ class _Notices(logging.Handler):
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
-    sys.exit(run(sys.argv[1:] or ["--help"]))
+    arguments = sys.argv[1:] or ["--help"]
+    if arguments[0] in JOBS:
+        gc.disable()  # until the job has its libraries and its cluster
+    sys.exit(run(arguments))
 
 
 def run(arguments: list[str]) -> int:

@@ -1,5 +1,6 @@
 """A command for each job, built from its definition."""
 
+import gc
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -68,6 +69,11 @@ def _execute(
     cluster: dict[str, Any] = {"scheduler": scheduler, "workers": workers, "memory": memory}
     cluster["worker_timeout"] = worker_timeout
     with progress_bar(), hama.connect(store=store, locks=locks, **cluster) as workspace:
+        if not gc.isenabled():
+            # All that was imported lives on. Searching it for garbage, during the imports and
+            # again at the exit, took a fifth of a small job's time.
+            gc.freeze()
+            gc.enable()
         if explain:
             plan = jobs.plan(workspace, job, arguments)
         else:
