@@ -233,6 +233,23 @@ peer("kmeans", "scikit-learn Lloyd")(partial(_kmeans, "lloyd"))
 peer("kmeans", "scikit-learn Elkan")(partial(_kmeans, "elkan"))
 
 
+@peer("predict", "scikit-learn")
+def _predict_sklearn(a: np.ndarray, model: np.ndarray) -> Work:
+    from sklearn.cluster import KMeans
+
+    return partial(KMeans(len(model), init=model, n_init=1).fit(model).predict, a)
+
+
+@peer("predict", "SciPy")
+def _predict_scipy(a: np.ndarray, model: np.ndarray) -> Work:
+    return lambda: scipy.cluster.vq.vq(a, model, check_finite=False)[0]
+
+
+@peer("transform", "NumPy")
+def _transform(a: Any, model: np.ndarray) -> Work:
+    return lambda: a @ model
+
+
 def _units(a: Any) -> Any:
     scale = np.sqrt(1 / (a * a).sum(axis=1))
     return a * scale[:, None] if _dense(a) else scipy.sparse.diags_array(scale) @ a

@@ -63,12 +63,13 @@ class Case:
     output: Callable[[Any], Any] = _itself  # the part of the result that the command writes
     title: str = ""  # in place of the job's name
     group: str = LARGE
-    # Peers that lost on the large input by a third or more. Only `--all` times them there.
+    # Slow peers that are expected to lose on the large input. Only `--all` times them there.
     losers: tuple[str, ...] = ()
     # Peers whose answers rest on random choices of their own, so that they are only judged.
     unlike: tuple[str, ...] = ()
     # The reference, from the operands, where no peer gives it.
     truth: Callable[..., Any] | None = None
+    model: Callable[[Any], Any] | None = None  # ours, from the operand `model` that peers get
     command: bool = True  # whether a command can do this
     repeatable: bool = True  # false where a second call only finds the first one's result
 

@@ -18,10 +18,10 @@ from benchmarks.peers.operands import Edges
 from benchmarks.peers.registry import IMPORTS, PEERS, fetched
 from benchmarks.scoreboard import timing
 from benchmarks.scoreboard.case import Case, Input, Operands
-from benchmarks.scoreboard.timing import ONCE, Timed, python, timed
+from benchmarks.scoreboard.timing import ONCE, PROCESS, Timed, python, timed
 from hama_ops.jobs import JOBS
 
-STORED = "stored"  # the name of what `export` writes
+STORED = "stored"  # the name of a model, and of what `export` writes
 FIGURES = {"det": "logabsdet", "sparsity": "non_zeros"}  # the answers of jobs that write none
 
 
@@ -33,7 +33,7 @@ def _read(given: Input, size: float) -> Operands:
 
 @cache
 def _import_seconds(peer: str) -> float:
-    return timed(partial(python, "-c", f"import {IMPORTS[peer.split()[0]]}"), ONCE).seconds
+    return timed(partial(python, "-c", f"import {IMPORTS[peer.split()[0]]}"), PROCESS).seconds
 
 
 @dataclass
@@ -45,6 +45,7 @@ class Contest:
     left_out: dict[str, str] = field(default_factory=dict)
     reference: Any = None
     sparse: bool = False  # whether the answer is
+    _model: Any = None
     _used: Operands = field(default_factory=dict)  # the resident operands of our last call
 
     @property
@@ -117,7 +118,7 @@ class Contest:
         for name in sorted(least, key=least.__getitem__):
             if all(least[name] < run.seconds for run in done.values()):
                 given = self.case.job, name, operands.scratch(), json.dumps(self.settings), *files
-                run = timed(partial(python, "-m", "benchmarks.peers.script", *given), ONCE)
+                run = timed(partial(python, "-m", "benchmarks.peers.script", *given), PROCESS)
                 judged = self.judged(Path(run.answer.splitlines()[-1]))
                 if name not in self.case.unlike:
                     self.case.agree(judged, self.reference)
@@ -145,10 +146,12 @@ class Contest:
         return timed(partial(call, self._used), self.effort, kernels=kernels)
 
     def release(self) -> None:
-        self._used = {}
+        self._used, self._model = {}, None
 
     def _held(self, workspace: hama.Workspace) -> Operands:
         def resident(name: str, value: Any) -> Any:
+            if name == "model":
+                return self._model
             if isinstance(value, Edges):
                 columns = value.sources, value.targets, value.weights
                 return workspace.graph(*columns, directed=value.directed)
@@ -179,15 +182,20 @@ class Contest:
             matrix, as_graph = operands.read(self.files["name"]), self.settings["suffix"] == ".csv"
             held = workspace.graph(*matrix.tocoo().coords) if as_graph else workspace.matrix(matrix)
             held.save(STORED)
+        elif self.case.model:
+            self._model = self.case.model(self.operands["model"])
+            self._model.save(STORED)
 
     def by_command(self, workers: int | None) -> Timed:
         """The whole process, from the operands' files to the result's."""
         job, folder = JOBS[self.case.job], operands.scratch()
         arguments, named = self._split(self.files)
-        if job.name == "export":
+        if job.name == "export" or self.case.model:
             with hama.connect() as workspace:
                 self._store(workspace)
-            arguments = [STORED, output := folder / f"result{named.pop('suffix')}"]
+            arguments[0] = f"hama://{STORED}"
+        if job.name == "export":
+            arguments.append(output := folder / f"result{named.pop('suffix')}")
         elif job.name == "import":
             arguments.append(output := "hama://result")
         elif job.output == "any":
@@ -204,7 +212,7 @@ class Contest:
                 if each is not None and each is not False:
                     arguments += [flag] if each is True else [flag, each]
         command = partial(python, "-m", "hama_ops", job.name, *arguments, "--json")
-        run = timed(command, ONCE, kernels=timing.kernels_on_disk)
+        run = timed(command, PROCESS, kernels=timing.kernels_on_disk)
         if output is None:
             return run._replace(answer=json.loads(run.answer)[FIGURES[job.name]])
         if isinstance(output, Path):

@@ -119,10 +119,10 @@ def _on(shape: str) -> Iterator[Case]:
     )
     weighted, half = _input(shape, shape == "rmat", True), _input(shape, shape == "rmat", half=True)
     source, same, close = {"source": 0}, assert_array_equal, partial(assert_allclose, rtol=1e-9)
-    yield Case("pagerank", shape, usual, _values, _same_ranks)
+    yield Case("pagerank", shape, usual, _values, _same_ranks, losers=("igraph",))
     yield Case("bfs", shape, usual, _distances, same, source)
     yield Case("sssp", shape, weighted, _distances, same, source)
-    yield Case("components", shape, usual, _smallest_members, same)
+    yield Case("components", shape, usual, _smallest_members, same, losers=("igraph",))
     yield Case(
         "components",
         shape,
@@ -131,17 +131,26 @@ def _on(shape: str) -> Iterator[Case]:
         same,
         {"strong": True},
         title="strong-components",
+        losers=("igraph",),
     )
     yield Case(
         "label-propagation", shape, plain, _values, same, truth=_propagated, unlike=NETWORKIT
     )
-    yield Case("communities", shape, plain, _modularity, _as_modular, group=COMMUNITIES)
+    yield Case(
+        "communities",
+        shape,
+        plain,
+        _modularity,
+        _as_modular,
+        group=COMMUNITIES,
+        losers=("igraph Leiden",),
+    )
     yield Case("clustering-coefficient", shape, plain, _values, close)
     yield Case("triangle-count", shape, plain, _values, same)
     yield Case("k-core", shape, plain, _values, same)
+    yield Case("degrees", shape, usual, _values, same, call=_degrees)
     sample = {"source": SAMPLE}
     yield Case("betweenness", shape, usual, _shares, close, sample, _betweenness, unlike=NETWORKIT)
-    yield Case("degrees", shape, usual, _values, same, call=_degrees)
     yield Case(
         "reverse",
         shape,
@@ -179,7 +188,9 @@ def _generators() -> Iterator[Case]:
     alike = partial(assert_allclose, rtol=0.05)
     for shape, sizes in {"16-a-vertex": (19, 16), "4-a-vertex": (21, 4)}.items():
         settings, call = partial(rmat, *sizes), hama.Workspace.rmat
-        yield Case("rmat", shape, nothing, _skew, alike, settings, call, unlike=NETWORKIT)
+        yield Case(
+            "rmat", shape, nothing, _skew, alike, settings, call, losers=NETWORKIT, unlike=NETWORKIT
+        )
     for shape, sizes in {"square": (1500, 1500), "strip": (50, 40_000)}.items():
         settings = partial(grid, *sizes)
         yield Case(

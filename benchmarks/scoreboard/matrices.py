@@ -184,7 +184,11 @@ def _spectra() -> Iterator[Case]:
     mesh = _one("mesh", lambda size: inputs.mesh(_side(300_000, size), 12, mass=0.1), 1 / 60)
     yield eigen("eigen", "mesh", mesh, settings={"k": 6, "which": "largest"})
     yield eigen(
-        "eigen", "plate", Input("plate", plate, 0.025), settings={"k": 10, "which": "smallest"}
+        "eigen",
+        "plate",
+        Input("plate", plate, 0.025),
+        settings={"k": 10, "which": "smallest"},
+        losers=("pyamg LOBPCG",),
     )
     chain = _one("chain", lambda size: inputs.chain(_side(300_000, size)), 0.025)
     spiked = _one("spiked", lambda size: inputs.spiked((_side(4000, size, 2),) * 2), 0.005)
@@ -268,4 +272,46 @@ def _mining() -> Iterator[Case]:
     yield cosines("ratings", _one("items", items, 0.01), settings=count(50, 10))
 
 
-FAMILIES = [list(family()) for family in (_products, _systems, _spectra, _mining)]
+def _models() -> Iterator[Case]:
+    def with_centres(count: int, width: int, dtype: Any, size: float) -> dict[str, Any]:
+        points = inputs.blobs(_side(count, size), width, dtype)
+        return {"a": points, "model": points[:100].copy()}
+
+    def distances(labels: np.ndarray, a: np.ndarray, model: np.ndarray) -> np.ndarray:
+        return norm(a - model[labels.astype(int)], axis=1)
+
+    for shape, sizes, small in (
+        ("places", (2 * 10**6, 3, float), 0.01),
+        ("embeddings", (500_000, 64, "f4"), 0.003),
+    ):
+        yield Case(
+            "predict",
+            shape,
+            Input(f"{shape}-centres", partial(with_centres, *sizes), small),
+            distances,
+            partial(_close, tol=1e-5),
+            call=lambda _, model, a: model.predict(a).persist(),
+            model=lambda centres: hama.kmeans(centres, len(centres), start=centres),
+        )
+
+    def with_axes(make: Callable[[float], Any], size: float) -> dict[str, Any]:
+        axes = np.linalg.qr(normal(((a := make(size)).shape[1], 20)))[0]
+        return {"a": a, "model": axes.astype(a.dtype)}
+
+    for shape, make, small, group in (
+        ("ratings", inputs.ratings, 0.01, LARGE),
+        ("dense", lambda size: normal((_side(200_000, size), 200)), 0.002, BLAS),
+    ):
+        yield Case(
+            "transform",
+            shape,
+            Input(f"{shape}-axes", partial(with_axes, make), small),
+            lambda scores, **_: abs(scores),
+            partial(_close, tol=1e-3),
+            group=group,
+            call=lambda _, model, a: model.transform(a).persist(),
+            model=lambda axes: hama.svd((axes * np.linspace(2, 1, 20, dtype=axes.dtype)).T, 20),
+        )
+
+
+FAMILIES = [list(family()) for family in (_products, _systems, _spectra, _mining, _models)]

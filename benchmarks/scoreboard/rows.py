@@ -76,7 +76,7 @@ class Board:
         return small if row.size == "small" else max(self._size, small)
 
     def measure(self, rows: list[Row]) -> Iterator[Record]:
-        """Python's rows first, then the large commands, and last the small ones."""
+        """Python's rows first, and then the commands, those on the default cluster first."""
         in_python = sorted(
             (r for r in rows if r.route != "command"), key=lambda r: r.size == "large"
         )
@@ -86,7 +86,9 @@ class Board:
                 self._contest(row)
             for setup in WORKERS:
                 yield from self._in_python([row for row in mine if row.setup == setup])
-        for row in sorted((r for r in rows if r.route == "command"), key=attrgetter("size")):
+        for row in sorted(
+            (r for r in rows if r.route == "command"), key=attrgetter("setup", "size")
+        ):
             yield self._record(row, partial(self._by_command, row))
 
     def _contest(self, row: Row) -> Contest | Exception:

@@ -39,7 +39,8 @@ class Effort(NamedTuple):
     settle: bool = True
 
 
-ONCE, SMALL_EFFORT, LARGE_EFFORT = Effort(1, 0), Effort(9, 0.25, settle=False), Effort(5, 0.8)
+ONCE, PROCESS = Effort(1, 0), Effort(1, 0, settle=False)
+SMALL_EFFORT, LARGE_EFFORT = Effort(9, 0.2, settle=False), Effort(5, 0.6)
 
 
 def timed(
