@@ -71,6 +71,7 @@ nav:
       - solvers.md
       - factorisations.md
       - graphs.md
+      - networkx.md
       - tables.md
       - programs.md
       - formats.md
