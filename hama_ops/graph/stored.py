@@ -43,7 +43,7 @@ def save_graph(
 def load_graph(reading: Reading) -> tuple[Shape, list[Vertex]]:
     meta = {**reading.version.meta, "splits": tuple(reading.version.meta["splits"])}
     shape = Shape(**{f.name: meta[f.name] for f in fields(Shape) if f.name in meta})
-    return shape, saving.loaders(reading, _decode)
+    return shape, saving.loaders(reading, decode_part)
 
 
 def _encode(part: Part) -> Arrays:
@@ -51,7 +51,7 @@ def _encode(part: Part) -> Arrays:
     return pack("ids", part.ids) | {name: a for name, a in arrays.items() if a is not None}
 
 
-def _decode(arrays: Arrays) -> Part:
+def decode_part(arrays: Arrays) -> Part:
     optional: dict[str, Any] = dict.fromkeys(["weights", "repeat_weights"])
     given = {name: arrays[name] for name in ARRAYS if name in arrays}
     return Part(unpack("ids", arrays), **(optional | given))

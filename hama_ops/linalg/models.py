@@ -44,15 +44,22 @@ def save_model(
 
 
 def load_matrices(context: Context, reading: Reading, lineage: Lineage) -> dict[str, Matrix]:
-    version, matrices = reading.version, {}
+    return {
+        part: Matrix(
+            context, load_grid(context.cluster, view), view.version.meta["dimensions"], lineage
+        )
+        for part, view in matrix_readings(reading).items()
+    }
+
+
+def matrix_readings(reading: Reading) -> dict[str, Reading]:
+    """Each matrix of a stored model, as if it were stored by itself."""
+    version, views = reading.version, {}
     for part, meta in version.meta["matrices"].items():
         blocks = {ref.key: ref for ref in _blocks_of(part, list(version.blocks.values()))}
-        view = copy(reading)
-        view.version = replace(version, meta=meta, blocks=blocks)
-        matrices[part] = Matrix(
-            context, load_grid(context.cluster, view), meta["dimensions"], lineage
-        )
-    return matrices
+        views[part] = copy(reading)
+        views[part].version = replace(version, meta=meta, blocks=blocks)
+    return views
 
 
 def _blocks_of(part: str, refs: list[BlockRef]) -> list[BlockRef]:

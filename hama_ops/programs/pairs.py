@@ -153,11 +153,7 @@ class Pairs(Exports):
     @cached_property
     def _kinds(self) -> dict[str, str]:
         """By the name of each column, the type that holds all its values."""
-        found = [kinds for kinds in self._each("types", _kinds) if kinds]
-        spread = {len(kinds) for kinds in found}
-        names = [name for name in next(iter(found), ()) if name.startswith("key_")]
-        names = [*(names if names and len(spread) == 1 else ["key"]), "value"]
-        return {name: columns.common(set().union(*(k[name] for k in found))) for name in names}
+        return _common_kinds(self._each("types", _kinds))
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -341,6 +337,16 @@ def decoded(meta: Mapping[str, Any], arrays: Arrays) -> Iterable[tuple[Any, ...]
     return _Rows(meta["key_columns"], _table(arrays)) if "key_columns" in meta else _Stored(arrays)
 
 
+def stored_tables(
+    meta: Mapping[str, Any], blocks: Callable[[], Iterator[Arrays]]
+) -> Iterator[pa.Table]:
+    """A table for each stored block. Python values are read twice, first for their types."""
+    if "key_columns" in meta:
+        return map(_table, blocks())
+    kinds = _common_kinds(_kinds(_Stored(arrays)) for arrays in blocks())
+    return map(partial(_as_table, kinds), chain([[]], map(_Stored, blocks())))
+
+
 def largest(count: int, pairs: Any) -> list[tuple[Any, Any]]:
     try:
         return heapq.nsmallest(count, pairs, key=lambda pair: (_Falling(pair[1]), rank(pair[0])))
@@ -383,6 +389,14 @@ def _kinds(given: Iterable[Any]) -> dict[str, set[str]]:
     return {
         name: columns.kinds_in(_cells(pairs, name)) for name in [*names, "key", "value"] if pairs
     }
+
+
+def _common_kinds(each: Iterable[dict[str, set[str]]]) -> dict[str, str]:
+    found = [kinds for kinds in each if kinds]
+    spread = {len(kinds) for kinds in found}
+    names = [name for name in next(iter(found), ()) if name.startswith("key_")]
+    names = [*(names if names and len(spread) == 1 else ["key"]), "value"]
+    return {name: columns.common(set().union(*(k[name] for k in found))) for name in names}
 
 
 def _as_table(kinds: Mapping[str, str], given: Iterable[Any]) -> pa.Table:
