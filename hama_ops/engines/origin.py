@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from hama_ops.errors import without_secrets
+from hama_ops.settings import log
 from hama_ops.storage import Lineage
 
 Path = str | os.PathLike[str]
@@ -25,6 +26,8 @@ def input_name(path: Path) -> str:
 
 
 def imported(path: Path, summary: str) -> Lineage:
+    if summary:
+        log.info("Read %s", summary)
     return Lineage("import", {"read": summary}, [input_name(path)])
 
 

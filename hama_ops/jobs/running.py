@@ -114,11 +114,13 @@ class _Recorded(Inputs):
             name = self._attempt.exact(name, lambda n: self.workspace.context.read(n).version.uri)
         value = super().stored(name, kind)
         self.read += value.lineage.inputs
+        log.info("Read %s from the store %s", value.lineage.inputs[0], self.workspace.catalog.url)
         return value
 
     def opening(self, given: str, files: Sequence[str]) -> None:
         from hama_ops.engines.origin import input_name
 
+        log.info("Opening %s", input_name(given) + f" ({len(files):,} files)" * (len(files) > 1))
         protect_input(self._outputs, given, files)
         self.read.append(input_name(given))
 
