@@ -52,6 +52,7 @@ x-airflow: &airflow
     AIRFLOW__CORE__LOAD_EXAMPLES: "False"
     AIRFLOW__CORE__PARALLELISM: "4"
     AIRFLOW__CORE__PLUGINS_FOLDER: /plugins
+    AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS: ${HAMA_AIRFLOW_USERS:-admin:admin,viewer:viewer}
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN_CMD: cat /secrets/connection
   volumes:
     - *credentials

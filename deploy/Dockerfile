@@ -25,5 +25,5 @@ WORKDIR /data
 FROM hama AS airflow
 USER root
 RUN pip install --no-cache-dir --constraint /src/requirements.txt \
-    "/src[hbase,airflow]" "apache-airflow[postgres]"
+    "/src[hbase,airflow]" asyncpg psycopg2-binary
 USER hama

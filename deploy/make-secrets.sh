@@ -4,6 +4,8 @@ set -eu
 umask 077
 cd "$1"
 for name in database jwt api fernet; do
-    [ -s "$name" ] || head -c 32 /dev/urandom | base64 | tr '+/' '-_' | tr -d '\n' > "$name"
+    bytes=32
+    [ "$name" != jwt ] || bytes=66  # Airflow signs its tokens with SHA-512
+    [ -s "$name" ] || head -c "$bytes" /dev/urandom | base64 | tr '+/' '-_' | tr -d '\n' > "$name"
 done
-printf %s "postgresql+psycopg://airflow:$(cat database)@postgres/airflow" > connection
+printf %s "postgresql+psycopg2://airflow:$(cat database)@postgres/airflow" > connection

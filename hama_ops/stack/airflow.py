@@ -1,4 +1,4 @@
-"""Airflow for one user, on loopback. This runs its commands, and never imports it.
+"""Airflow on loopback. This runs its commands, and never imports it.
 
 `airflow standalone` would serve logs on every interface, so each part is started by itself.
 """
@@ -32,11 +32,13 @@ PARTS = {
     "airflow-triggerer": ["triggerer", "--skip-serve-logs"],
 }
 FIRST_SETTINGS = """\
-# Written once by `hama up`, and yours to change. It sets addresses, folders and login itself.
+# Written once by `hama up`, and yours to change. It sets addresses and folders itself.
 [core]
 fernet_key = {}
 load_examples = False
 parallelism = 4
+# NAME:ROLE, with commas between. The roles are viewer, user, op and admin. Keep the user admin.
+simple_auth_manager_users = admin:admin
 
 [api]
 secret_key = {}
@@ -110,11 +112,12 @@ class Airflow:
                 return False
             login = {"username": USER, "password": json.loads(self.password_file.read_text())[USER]}
             token = self.request("POST", "/auth/token", login)["access_token"]
-            found = self.request("GET", "/api/v2/dags?bundle_name=hama-ops", token=token)
+            found = self.request("GET", "/api/v2/dags?bundle_name=hama-ops&limit=100", token=token)
             failed = self.request("GET", "/api/v2/importErrors", token=token)["import_errors"]
         except (OSError, HTTPException):
             return False
-        read = found["total_entries"] + sum(error["bundle_name"] == "hama-ops" for error in failed)
+        read = len({dag["relative_fileloc"] for dag in found["dags"]})
+        read += sum(error["bundle_name"] == "hama-ops" for error in failed)
         return read >= len(list(bundled("dags").glob("*.py")))
 
     def request(self, method: str, path: str, body: object = None, token: str = "") -> Any:
@@ -159,7 +162,6 @@ class Airflow:
             "AIRFLOW__API__PORT": str(self.port),
             "AIRFLOW__API__BASE_URL": self.url,
             "AIRFLOW__CORE__PLUGINS_FOLDER": str(bundled("plugins")),
-            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin",
             "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(bundles),
         }
 
