@@ -29,7 +29,12 @@ with DAG(
         "a": Param(None, title="A", **SOURCE),
         "b": Param(None, title="b", **SOURCE),
         "side": Param(200, title="Side of the sample's grid", maximum=10_000, **COUNT),
-        "rtol": Param(1e-8, type="number", exclusiveMinimum=0, maximum=1, title="Tolerance"),
+        # As text, because Airflow's field for numbers would drop the e of 1e-8.
+        "rtol": Param(
+            "1e-8",
+            title="Tolerance",
+            anyOf=[{"type": "string"}, {"type": "number", "exclusiveMinimum": 0, "maximum": 1}],
+        ),
         "preconditioner": Param("auto", enum=["auto", "jacobi", "amg"], title="Preconditioner"),
         "round_iterations": Param(500, title="Iterations in a round", **COUNT),
         "max_iterations": Param(20_000, title="Iterations in all, at most", **COUNT),

@@ -33,6 +33,7 @@ def provider_info() -> dict[str, Any]:
         ],
         "extra-links": [
             "hama_ops.airflow.links.DashboardLink",
+            "hama_ops.airflow.links.ProgressLink",
             "hama_ops.airflow.links.ResultLink",
         ],
         "asset-uris": [{"schemes": ["hama"], "handler": "hama_ops.airflow.assets.normalized"}],

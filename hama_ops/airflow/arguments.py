@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from hama_ops.errors import InputError
-from hama_ops.jobs import Parameter
+from hama_ops.jobs import JobDefinition, Parameter
 from hama_ops.jobs.inputs import SCHEME
 
 FIELD_BYTES = 32_000
@@ -37,6 +37,19 @@ def convert(parameter: Parameter, value: Any, store: str | None = None) -> Any:
     except ValidationError as error:
         reason = error.errors()[0]["msg"]
         raise InputError(f"{parameter.name} cannot be {value!r:.200}: {reason}") from None
+
+
+def with_fields(job: JobDefinition, message: str) -> str:
+    """Adds the fields that a reader's message asks for."""
+    spellings = {
+        "the header option": "header or header_line",
+        "the source option": "source_column",
+        "the target option": "target_column",
+        "turn weights off": "weight, set to none",
+    }
+    fields = {f"the {option.name} option": option.name for option in job.options} | spellings
+    wanted = [field for phrase, field in fields.items() if phrase in message and job.options]
+    return f"{message} (in the form or operator: {'; '.join(wanted)})" if wanted else message
 
 
 def exact(value: Any, store: str | None) -> Any:

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import AssetAlias, BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from hama_ops import jobs
-from hama_ops.airflow.arguments import convert, reference, small, stamp
+from hama_ops.airflow.arguments import convert, reference, small, stamp, with_fields
 from hama_ops.airflow.assets import asset
 from hama_ops.airflow.connections import require_lasting
 from hama_ops.airflow.hooks import HamaHook
-from hama_ops.airflow.links import DashboardLink, ResultLink, page_url
-from hama_ops.errors import Cancelled, InputError, NotConverged
+from hama_ops.airflow.links import DashboardLink, ProgressLink, ResultLink, page_url
+from hama_ops.errors import Cancelled, InputError, NotConverged, without_secrets
 from hama_ops.jobs.attempts import Attempt
 from hama_ops.jobs.inputs import SCHEME
 from hama_ops.runtime.progress import Progress, watching
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 LOG_SECONDS = 5
 STATE = "hama"  # our key in the task's state store
-DASHBOARD, RESULT = DashboardLink(), ResultLink()
+DASHBOARD, PROGRESS, RESULT = DashboardLink(), ProgressLink(), ResultLink()
 TARGET = jobs.Parameter("target", str | None, "A file, or hama://NAME.", None, False)
 
 
@@ -39,12 +39,19 @@ class Killed(BaseException):
 
 
 @contextmanager
-def failing_fast() -> Iterator[None]:
+def failing_fast(job: jobs.JobDefinition | None = None) -> Iterator[None]:
     """Errors that no retry would mend end the task at once, with their one line."""
     try:
         yield
     except (InputError, NotConverged, Cancelled) as error:
-        raise AirflowFailException(str(error)) from None
+        raise AirflowFailException(with_fields(job, str(error)) if job else str(error)) from None
+
+
+def _in_full(place: str | None) -> str | None:
+    """Nobody knows a task's working folder. A slash at the end stays, as it asks for a folder."""
+    if not place or "://" in place:
+        return place
+    return os.path.join(os.getcwd(), os.path.expanduser(place))
 
 
 class Typed(BaseOperator):
@@ -65,7 +72,7 @@ class JobOperator(Typed):
 
     job: ClassVar[jobs.JobDefinition]
     template_fields: Sequence[str] = ("target", "purpose", "hama_conn_id")
-    operator_extra_links = (DASHBOARD, RESULT)
+    operator_extra_links = (DASHBOARD, PROGRESS, RESULT)
     ui_color = "#eef3fb"
 
     def __init__(
@@ -117,29 +124,35 @@ class JobOperator(Typed):
         cls.__doc__ = "\n".join([inspect.getdoc(cls.job.function) or "", "", *lines])
 
     def execute(self, context: Any) -> dict[str, Any]:
-        with failing_fast():
+        with failing_fast(self.job):
             hook = HamaHook(self.hama_conn_id)
             parameters = self.job.parameters + self.job.options
             arguments = {p.name: convert(p, getattr(self, p.name), hook.store) for p in parameters}
             target = self._target()
             if target is None and self.job.name in ("import", "export"):
                 raise InputError(f"{self.job.name} needs a target")
-            for place in filter(
-                None, [target, *(arguments[p.name] for p in parameters if p.writes)]
-            ):
+            further = {p.name: _in_full(arguments[p.name]) for p in parameters if p.writes}
+            arguments |= further
+            places = [place for place in (target, *further.values()) if place]
+            for place in places:
                 require_lasting(place)
             jobs.check_target(self.job, target)
             name = target if target and target.startswith(SCHEME) else None
             attempt = self._attempt(context, hook.store)
             which = {"name": name, "attempt": attempt.key, "since": int(attempt.since)}
-            RESULT.show(context, self._page("result", **(which if name else {})))
+            which = which if name else {}
+            RESULT.show(context, self._page("result", **which))
+            task = {key: str(value) for key, value in attempt.origin.items()}
+            PROGRESS.show(context, self._page("progress", **task, **which))
             with self._workspace(context, hook, attempt) as workspace, watching(self._watch):
                 summary = self.run_job(workspace, arguments, target, attempt) | {
                     "store": hook.store
                 }
                 attempt.recall(workspace.catalog)
+            for place in places:
+                if not place.startswith(SCHEME):
+                    self.log.info("Wrote %s", without_secrets(place))
             if target and not name:
-                self.log.info("Wrote %s", summary["output"])
                 summary["stamp"] = stamp(target)
             self._announce(context, attempt.published, summary)
             return small(summary)
@@ -157,9 +170,7 @@ class JobOperator(Typed):
         target = convert(TARGET, self.target)
         if target and self.job.name == "import":
             return SCHEME + target.removeprefix(SCHEME)
-        if target and "://" not in target:  # nobody knows a task's working folder
-            return str(Path(target).expanduser().absolute())
-        return target
+        return _in_full(target)
 
     def _page(self, route: str, **query: Any) -> str:
         """Naming a connection needs the right to it, which the default store's pages do not."""
@@ -211,7 +222,7 @@ class JobOperator(Typed):
         for uri in published:
             name, _, number = uri.rpartition("@")
             newest[name] = {"output": uri, "version": int(number), "store": summary["store"]}
-            self.log.info("Published %s", uri)
+            self.log.info("Published %s in the store %s", uri, summary["store"])
             self.urls[RESULT.name] = self._page("object", name=uri)
         # Airflow drops the event of an asset that no DAG declares, unless it comes by an alias.
         # It reads the outlets again after the task, so the alias is added only where it is needed.

@@ -69,6 +69,11 @@ class HamaHook(BaseHook):
         with self.catalog() as catalog:
             return catalog.url
 
+    @property
+    def locks(self) -> str | None:
+        """ZooKeeper's URL, or None if the store's own files are its locks."""
+        return self._store_and_locks[1]
+
     def get_conn(self) -> Workspace:
         """A workspace, to be closed by the caller."""
         from hama_ops.engines.context import Context

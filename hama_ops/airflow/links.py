@@ -30,5 +30,9 @@ class DashboardLink(_Shown):
     name = "Dask dashboard"
 
 
+class ProgressLink(_Shown):
+    name = "Progress"
+
+
 class ResultLink(_Shown):
     name = "Result"

@@ -115,6 +115,11 @@ _JOB_OF = {_class_name(job): job for job in JOBS}
 __all__ = ["HamaGcOperator", *_JOB_OF]
 
 
+def operator_of(job: str) -> type[JobOperator]:
+    name = _class_name(job)
+    return globals().get(name) or __getattr__(name)
+
+
 def __getattr__(name: str) -> Any:
     if name not in _JOB_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

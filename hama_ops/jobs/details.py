@@ -16,6 +16,8 @@ SHOWN = 10
 TEXT = 200
 READ_BYTES = 256 << 20  # a larger result is not read again just for a few entries
 MOST_STAGES = 40
+# A result whose first column has one of these names puts vertices in groups.
+GROUPS = {"community": "communities", "component": "components", "label": "groups"}
 
 
 class StageGraph:
@@ -62,10 +64,21 @@ def curve(history: Sequence[float]) -> list[list[float]]:
     return [[index, float(history[index])] for index in chosen]
 
 
+def group_noun(version: Version) -> str | None:
+    """What a result's groups are called, if its values are the labels of groups."""
+    return GROUPS.get(version.meta["columns"][0]) if version.kind == "values" else None
+
+
 def glimpse(workspace: Workspace, value: Any, version: Version) -> dict[str, Any]:
-    """A result's top values, or a dense matrix's corner."""
+    """A result's top values, the sizes of its groups, or a dense matrix's corner."""
     from hama_ops.programs.columns import jsonable
 
+    if group_noun(version):
+        if version.nbytes <= READ_BYTES:  # the page counts them itself
+            return {}
+        counts = value[value.columns[0]].value_counts()
+        largest = [[_short(label), size] for label, size in counts.top(SHOWN)]
+        return {"groups": {"largest": largest, "sizes": [*counts.value_counts().to_dict().items()]}}
     if version.kind in ("values", "pairs"):
         return {"top": [[_short(item) for item in pair] for pair in value.top(SHOWN)]}
     if version.meta.get("type") != "dense" or version.nbytes > READ_BYTES or not all(value.shape):

@@ -78,6 +78,27 @@ def catalog(tmp_path, monkeypatch):
         yield opened
 
 
+@pytest.fixture
+def visit(airflow, catalog):
+    """Gets an address as a browser would, with the login of a role or with none."""
+    from airflow.api_fastapi.app import init_auth_manager
+    from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
+    from fastapi import FastAPI
+    from fastapi.testclient import TestClient
+
+    from hama_ops.airflow.page.routes import app
+
+    manager, server = init_auth_manager(), FastAPI()
+    server.mount("/hama", app)
+    client = TestClient(server, follow_redirects=False, headers={"Accept": "text/html"})
+
+    def visit(url, role="viewer"):
+        token = role and manager.generate_jwt(SimpleAuthManagerUser(username=role, role=role))
+        return client.get(url, headers={"Cookie": f"_token={token}"} if role else {})
+
+    return visit
+
+
 class Run:
     """A finished run of a DAG."""
 

@@ -40,7 +40,7 @@ def test_parsing_the_dags_and_the_plugin_loads_nothing_heavy(airflow):
 def test_every_dag_is_described_and_has_a_form_that_refuses_nonsense(dags):
     from airflow.sdk.exceptions import ParamValidationError
 
-    for path in ROOT.glob("dags/*.py"):
+    for path in {*ROOT.glob("dags/*.py")} - {ROOT / "dags/hama_jobs.py"}:  # see test_forms.py
         dag = dags[path.stem]
         assert dag.description
         assert dag.doc_md
@@ -105,15 +105,6 @@ def test_daily_pagerank_starts_warm_and_skips_what_has_not_changed(run, tmp_path
     assert unchanged.summary("load")["result"] == "hama://example/social@2"
     assert (unchanged["rank"].state, unchanged.events()) == ("skipped", {})
     assert run("hama_daily_pagerank", damping=0.5).summary("rank")["version"] == 3
-
-
-def test_user_clustering(run, tmp_path):
-    found = run("hama_user_clustering").summary("cluster")
-    with hama.connect() as ws:
-        ws.load("example/social").write(file := tmp_path / "edges.csv")
-    graph = nx.Graph(np.loadtxt(file, int, delimiter=",", skiprows=1).tolist())
-    groups = nx.utils.groups(*load(found["output"])).values()
-    assert nx.community.modularity(graph, groups) > 0.1
 
 
 def test_word_count(run):

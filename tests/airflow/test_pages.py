@@ -27,27 +27,6 @@ def page(airflow, catalog):
     return page
 
 
-@pytest.fixture
-def visit(airflow, catalog):
-    """Gets an address as a browser would, with the login of a role or with none."""
-    from airflow.api_fastapi.app import init_auth_manager
-    from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
-    from fastapi import FastAPI
-    from fastapi.testclient import TestClient
-
-    from hama_ops.airflow.page.routes import app
-
-    manager, server = init_auth_manager(), FastAPI()
-    server.mount("/hama", app)
-    client = TestClient(server, follow_redirects=False, headers={"Accept": "text/html"})
-
-    def visit(url, role="viewer"):
-        token = role and manager.generate_jwt(SimpleAuthManagerUser(username=role, role=role))
-        return client.get(url, headers={"Cookie": f"_token={token}"} if role else {})
-
-    return visit
-
-
 def cells(html):
     return {(int(y), int(x)) for x, y in re.findall(r'x="(\d+)" y="(\d+)" width="1"', html)}
 
@@ -129,6 +108,26 @@ def test_whatever_python_saves_has_a_page(page, monkeypatch):
     assert all("version 2" in page(name) for name in saved)
 
 
+@pytest.mark.parametrize("large", [False, True])
+def test_a_page_of_groups_shows_their_sizes(page, monkeypatch, large):
+    if large:  # then the job counts them
+        for module in ("jobs.details", "airflow.page.previews"):
+            monkeypatch.setattr(f"hama_ops.{module}.READ_BYTES", 0)
+    stars = {0: 12, 100: 3, 200: 3, 300: 2}
+    edges = [(hub, hub + leaf) for hub, size in stars.items() for leaf in range(1, size)]
+    with hama.connect() as ws:
+        ws.graph(*map(list, zip(*edges, strict=True)), partitions=2).save("g")
+        jobs.run(ws, jobs.JOBS["components"], {"graph": "hama://g"}, "hama://parts")
+
+    def rows(section):
+        html = re.search(f'(?s)id="{section}".*?</table>', page("parts"))[0]
+        return re.findall(r"<td[^>]*>([^<]*?) ?<", html)
+
+    assert rows("sizes") == ["2 to 3", "3", "8", "12", "1", "12"]
+    assert rows("largest") == [str(number) for star in stars.items() for number in star]
+    assert "Top vertices" not in page("parts")
+
+
 def test_another_connections_store_needs_the_right_to_the_connection(visit, monkeypatch, tmp_path):
     from hama_ops.airflow.page.routes import app
 
@@ -146,6 +145,11 @@ def test_another_connections_store_needs_the_right_to_the_connection(visit, monk
 
 
 def test_a_visitor_is_sent_to_the_login_and_back(visit):
+    from hama_ops.airflow.page.routes import app
+
+    assert {visit(f"/hama{route.path}", None).status_code for route in app.routes} == {307}
+    for path in ("/docs", "/redoc", "/openapi.json"):
+        assert visit(f"/hama{path}").status_code == 404
     login = urlsplit(visit("/hama/object?name=a%26b", None).headers["location"])
     assert login.path == "/auth/login"
     assert parse_qs(login.query) == {"next": ["/hama/object?name=a%26b"]}

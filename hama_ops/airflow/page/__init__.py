@@ -1,5 +1,6 @@
 """The catalog's pages in Airflow's UI, as a plugin registers them."""
 
+import asyncio
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -9,10 +10,17 @@ from hama_ops.airflow.links import PREFIX, page_url
 class _OnDemand:
     """Every task loads the plugins too, and should not pay for importing the API server."""
 
+    _app: Any = None
+
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        # The import takes seconds, in which the server must go on answering its tasks.
+        await (self._app or await asyncio.to_thread(self._load))(scope, receive, send)
+
+    def _load(self) -> Any:
         from hama_ops.airflow.page.routes import app
 
-        await app(scope, receive, send)
+        self._app = app
+        return app
 
 
 def _icon(colour: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,17 @@ def convergence(version: Version, details: Mapping[str, Any]) -> Markup:
     """The residual by iteration, on a logarithmic axis. Empty if there is no curve to draw."""
     points = details.get("curve") or curve(version.meta.get("facts", {}).get("history", ()))
     first = 0 if details.get("curve") else 1  # a graph's history begins after one iteration
-    points = [(x + first, math.log10(y)) for x, y in points if 0 < y < math.inf]
-    if len(points) < 2:
+    return _residuals([(x + first, y) for x, y in points])
+
+
+def running_convergence(points: Sequence[Sequence[Any]]) -> Markup:
+    """From the record of a running job: its points are seconds, iteration and residual."""
+    return _residuals([(x, y) for _, x, y in points if y is not None])
+
+
+def _residuals(points: Sequence[tuple[float, float]]) -> Markup:
+    points = [(x, math.log10(y)) for x, y in points if 0 < y < math.inf]
+    if len(points) < 2 or points[-1][0] < 1:
         return Markup()
     last = int(points[-1][0])
     low, high = math.floor(min(y for _, y in points)), math.floor(max(y for _, y in points)) + 1

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlencode
 
 from airflow.api_fastapi.app import get_auth_manager
@@ -20,12 +20,17 @@ from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from hama_ops.airflow.forms import WITH_FORM, dag_id, purpose_of
 from hama_ops.airflow.hooks import HamaHook
-from hama_ops.airflow.page import pictures, wording
+from hama_ops.airflow.page import downloads, fetching, pictures, previews, wording
 from hama_ops.airflow.page.density import density
+from hama_ops.airflow.page.streaming import WrittenResponse
 from hama_ops.errors import HamaError, InputError
+from hama_ops.jobs import graphs
 from hama_ops.jobs.attempts import Attempt
+from hama_ops.jobs.details import group_noun
 from hama_ops.jobs.inputs import SCHEME
+from hama_ops.jobs.lookup import KINDS, look_up
 from hama_ops.storage import parse_name
 
 FOLDER = Path(__file__).parent / "templates"
@@ -52,8 +57,8 @@ app = FastAPI(dependencies=RIGHTS, openapi_url=None)
 templates = Environment(
     loader=FileSystemLoader(FOLDER), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
-templates.filters.update(wording.FILTERS)
-templates.globals.update(pictures=pictures)
+templates.filters.update(wording.FILTERS, dag_id=dag_id, purpose_of=purpose_of)
+templates.globals.update(pictures=pictures, previews=previews)
 
 
 def _page(template: str, connection: str, status: int = 200, /, **values: Any) -> HTMLResponse:
@@ -74,18 +79,66 @@ def listing(connection: str = "", search: str = "") -> HTMLResponse:
 
 @app.get("/object")
 def stored_object(name: str, connection: str = "") -> HTMLResponse:
-    with HamaHook(connection).catalog() as catalog:
-        about = {"store": catalog.url, "jobs": catalog.journal.jobs()}
+    hook = HamaHook(connection)
+    with hook.catalog() as catalog:
         exact = parse_name(name)[1] is not None
         try:
             reading = catalog.read(name)
         except InputError as error:
             told = {"name": name, "exact": exact, "reason": str(error)}
-            return _page("absent.html", connection, 404, **told, **about)
-        version, spread = reading.version, density(reading)
-        history, notes = catalog.history(version.uri), catalog.annotations(version.uri)
-    shown = {"version": version, "history": history[::-1], "notes": notes, "density": spread}
-    return _page("object.html", connection, details=notes.get("details", {}), **shown, **about)
+            return _page("absent.html", connection, 404, store=catalog.url, **told)
+        version = reading.version
+        notes, offered = catalog.annotations(version.uri), downloads.downloads_of(reading)
+        details = notes.get("details", {})
+        shown = {
+            "version": version,
+            "history": catalog.history(version.uri)[::-1],
+            "notes": notes,
+            "details": details,
+            "density": density(reading),
+            "groups": previews.groups(reading, details),
+            "group_noun": group_noun(version),
+            "first_rows": previews.first_rows(reading),
+            "can_look_up": version.kind in KINDS,
+            "downloads": offered,
+            "format_names": downloads.NAMES,
+            "fetching": {
+                "Command": fetching.command(
+                    version, offered[0].formats[0], catalog.url, hook.locks
+                ),
+                "Python": fetching.python(version, catalog.url, hook.locks),
+            },
+        }
+    return _page("object.html", connection, store=catalog.url, **shown)
+
+
+@app.get("/download")
+def download(name: str, part: str = "", format: str = "", connection: str = "") -> Response:
+    hook = HamaHook(connection)
+    with hook.catalog() as catalog, catalog.read(name) as reading:
+        version, (chosen, form) = reading.version, downloads.choose(reading, part, format)
+
+    def write(stream: IO[bytes]) -> None:
+        with hook.catalog() as catalog, catalog.read(version.uri) as reading:
+            downloads.choose(reading, part, form)[0].write(form, stream)
+
+    file = fetching.file_name(version, form, chosen.part)
+    headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{file}"'}
+    if form in ("csv", "mtx"):
+        headers["Content-Type"] = f"text/{'csv' if form == 'csv' else 'plain'}; charset=utf-8"
+    else:  # Airflow would spend its time on compressing these, for nothing
+        headers |= {"Content-Type": "application/octet-stream", "Content-Encoding": "identity"}
+    return WrittenResponse(write, headers)
+
+
+@app.get("/lookup")
+def lookup(name: str, id: str, connection: str = "") -> HTMLResponse:
+    with HamaHook(connection).catalog() as catalog:
+        found = look_up(catalog, name, [id])
+        if found.missing and id != id.strip():  # pasted, with a space
+            found = look_up(catalog, found.version.uri, [id.strip()])
+    shown = {"version": found.version, "id": id, "found": found}
+    return _page("lookup.html", connection, store=catalog.url, **shown)
 
 
 @app.get("/result")
@@ -101,6 +154,44 @@ def task_result(
             about = {"store": catalog.url, "jobs": catalog.journal.jobs()}
             return _page("no_result.html", connection, 404 if name else 200, name=name, **about)
     return stored_object(found[0].uri, connection)
+
+
+@app.get("/progress")
+def progress(
+    job: str = "",
+    dag: str = "",
+    run: str = "",
+    task: str = "",
+    index: int = -1,
+    name: str = "",
+    attempt: str = "",
+    since: float = 0,
+    connection: str = "",
+) -> HTMLResponse:
+    """How far a job is, given its id or its task. The rest finds the task's result, as above."""
+    origin = {"dag": dag, "run": run, "task": task, "index": index} if dag else None
+    hook = HamaHook(connection)
+    with hook.catalog() as catalog:
+        running = [
+            each
+            for each in catalog.journal.jobs()
+            if each["state"] != "resumable" and (each["id"] == job or each.get("origin") == origin)
+        ]
+        found = Attempt(attempt, since).finished(catalog, name) if name else None
+    # A try that was killed is listed for a while beside the next.
+    newest = max(running, key=lambda each: each["started"], default=None)
+    dashboard = hook.fields.get("dashboard", "")
+    dashboard = dashboard if dashboard.startswith(("http://", "https://")) else ""
+    shown = {"job": newest, "task": origin, "result": found and found[0], "dashboard": dashboard}
+    return _page("progress.html", connection, store=catalog.url, **shown)
+
+
+@app.get("/forms")
+def forms(connection: str = "") -> HTMLResponse:
+    on_graphs = [job for job in WITH_FORM if job.function.__module__ == graphs.__name__]
+    others = [job for job in WITH_FORM if job not in on_graphs]
+    groups = {"Graphs": on_graphs, "Matrices, and files in and out": others}
+    return _page("forms.html", connection, store=None, groups=groups)
 
 
 @app.get("/jobs")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -21,6 +22,9 @@ def size(version: Version) -> str:
         return f"vector of {meta['rows']:,}"
     if version.kind == "matrix":
         return f"{meta['rows']:,} \N{MULTIPLICATION SIGN} {meta['columns']:,}, {meta['type']}"
+    if "matrices" in meta:  # a model
+        parts = (replace(version, kind="matrix", meta=each) for each in meta["matrices"].values())
+        return "; ".join(map("{} {}".format, meta["matrices"], map(size, parts)))
     return ", ".join(f"{meta[u]:,} {u}" for u in ("vertices", "edges", "pairs") if u in meta)
 
 
@@ -45,10 +49,26 @@ def figure(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
+def cell(value: Any) -> str:
+    """A whole number in a table is often an id, so it gets no commas."""
+    return "" if value is None else figure(value) if isinstance(value, float) else str(value)
+
+
 def duration(seconds: float) -> str:
     if seconds < 0.999:
         return f"{seconds * 1000:.3g} ms"
     return f"{seconds:.3g} s" if seconds < 600 else f"{seconds / 60:,.0f} min"
+
+
+def percent(share: float) -> str:
+    return f"{min(max(share, 0), 1):.0%}"
+
+
+def iteration_seconds(curve: Sequence[Sequence[Any]]) -> float | None:
+    """Over the last few points of a running job's curve, which begin with seconds and iteration."""
+    if len(recent := curve[-5:]) < 2 or recent[-1][1] <= recent[0][1]:
+        return None
+    return (recent[-1][0] - recent[0][0]) / (recent[-1][1] - recent[0][1])
 
 
 def moment(time: datetime | str) -> str:
@@ -75,5 +95,8 @@ def task_link(mark: Mapping[str, Any]) -> str:
 
 FILTERS: dict[str, Any] = {
     function.__name__: function
-    for function in (size, maker, figure, duration, moment, link, is_version, task_link)
+    for function in (
+        *(size, maker, figure, cell, duration, percent, iteration_seconds, moment),
+        *(link, is_version, task_link),
+    )
 }

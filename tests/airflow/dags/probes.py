@@ -99,15 +99,11 @@ with DAG("probe_timeout"):
         execution_timeout=timedelta(seconds=12),
     )
 
-with DAG("probe_long", default_args=RETRIED):
-    ops.HamaPageRankOperator(
-        task_id="rank",
-        graph="hama://g",
-        iterations=10**9,
-        target="hama://never",
-    )
-
 with DAG("probe_halfway", default_args=RETRIED):
     Halfway(
-        task_id="rank", graph="hama://g", iterations="{{ params.iterations }}", target="hama://long"
+        task_id="rank",
+        graph="hama://g",
+        damping="{{ params.damping }}",
+        iterations=20,
+        target="hama://{{ params.name }}",
     )

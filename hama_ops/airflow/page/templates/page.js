@@ -18,18 +18,22 @@ if (parent !== window) {
   });
 }
 
+// The element `live` is renewed from its data-source, or else from the same element of this page.
 async function refresh() {
-  const jobs = document.getElementById("jobs");
-  if (!jobs) return;
+  const live = document.getElementById("live");
+  if (!live) return;
   try {
     if (!document.hidden) {
-      const answer = await fetch(jobs.dataset.source);
+      const answer = await fetch(live.dataset.source ?? location.href);
+      if (answer.status === 401) location.reload(); // which leads to the login
       if (!answer.ok) throw new Error(answer.statusText);
-      jobs.innerHTML = await answer.text(); // the server has escaped it
+      const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
+      const html = (fresh.getElementById("live") ?? fresh.body).innerHTML; // the server escaped it
+      if (html !== live.innerHTML) live.innerHTML = html;
       if (document.getElementById("awaited") && (await fetch(location.href)).ok) location.reload();
     }
   } catch (error) {
-    jobs.textContent = `The running jobs cannot be listed: ${error.message}`;
+    live.textContent = `The running jobs cannot be shown: ${error.message}`;
   }
   setTimeout(refresh, 2000);
 }

@@ -1,14 +1,11 @@
 """Airflow as its users reach it: by the REST API, and in a browser."""
 
 import json
-import shutil
 import time
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from hama_ops.stack.airflow import Airflow
-from tests.support import missing
 
 PATIENCE = 150
 # Chromium's own calls to other hosts.
@@ -32,9 +29,8 @@ def until(condition):
 
 
 class Api:
-    def __init__(self, status):
+    def __init__(self, status, user):
         file = Path(status["airflow_password_file"])
-        user = status["airflow_user"]
         self.url = status["airflow"]
         self.login = {"username": user, "password": json.loads(file.read_text())[user]}
         self._server = Airflow(file.parent, urlsplit(self.url).port)
@@ -48,6 +44,7 @@ class Api:
         self(f"/dags/{dag}", "PATCH", is_paused=False)
 
     def trigger(self, dag, **conf):
+        """It unpauses the DAG, as Airflow's form does."""
         self.unpause(dag)
         return Run(self, self(f"/dags/{dag}/dagRuns", "POST", logical_date=None, conf=conf))
 
@@ -67,6 +64,14 @@ class Run:
         ended = ("success", "failed")
         return until(lambda: (state := self.api(self.path)["state"]) in ended and state)
 
+    def jobs(self, workspace):
+        """The records of its running jobs."""
+        return [
+            job
+            for job in workspace.catalog.journal.jobs()
+            if job["origin"].get("run") == self.fields["dag_run_id"] and job["state"] == "running"
+        ]
+
     def task(self, name, rest=""):
         return self.api(f"{self.path}/taskInstances/{name}{rest}")
 
@@ -83,21 +88,3 @@ def log_in(page, api):
         page.fill(f"[name={field}]", text)
     page.press("[name=password]", "Enter")
     page.wait_for_url(lambda url: "/auth/" not in url)
-
-
-@contextmanager
-def logged_in(api):
-    """A page of Chromium, past the login form."""
-    from playwright.sync_api import sync_playwright
-
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        missing("Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
-        context = browser.new_context(viewport={"width": 1400, "height": 860}, locale="en-US")
-        context.set_default_timeout(PATIENCE * 1000)
-        page = context.new_page()
-        page.goto(api.url)
-        log_in(page, api)
-        yield page
-        browser.close()
