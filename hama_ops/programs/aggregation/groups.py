@@ -55,6 +55,7 @@ def ranks(keys: pa.Table) -> tuple[np.ndarray, int]:
 
 def _ranks(column: pa.Array) -> tuple[np.ndarray, int]:
     kind = column.type
+    codes: np.ndarray
     if column.null_count == len(column):
         return np.zeros(len(column), np.uint32), min(1, len(column))
     if isinstance(kind, pa.BaseExtensionType):

@@ -51,7 +51,7 @@ def as_function(reduce: Any) -> Any:
     """A named aggregation as a function of values, for a map that gives pairs."""
     if isinstance(reduce, Mapping):
         return list  # never called: such a job refuses pairs
-    return partial(_without_nulls, name_of(reduce)) if isinstance(reduce, str) else reduce
+    return partial(_without_nulls, reduce) if isinstance(reduce, str) else reduce
 
 
 def _without_nulls(name: str, values: Iterable[Any]) -> Any:
