@@ -43,7 +43,8 @@ def text(column: pa.Array | pa.ChunkedArray | np.ndarray) -> pa.Array:
     if isinstance(column, np.ndarray):
         column = from_numpy(column)
     if isinstance(column, pa.ChunkedArray):
-        return pa.concat_arrays([strings([]), *map(text, column.chunks)])
+        chunks = list(map(text, column.chunks))
+        return chunks[0] if len(chunks) == 1 else pa.concat_arrays([strings([]), *chunks])
     if column.type == pa.uuid():
         return _hyphenated(column)
     if column.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(

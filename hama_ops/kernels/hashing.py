@@ -1,11 +1,11 @@
-"""Hashing and comparing strings, given as Arrow's offsets and bytes, eight bytes at a time."""
+"""Hashing, comparing and moving strings, given as Arrow's offsets and bytes, a word at a time."""
 
 from __future__ import annotations
 
 import numpy as np
 from numba import njit
 
-from hama_ops.kernels.intrinsics import big_endian_word, prefetch
+from hama_ops.kernels.intrinsics import big_endian_word, copy_16_bytes, pick, prefetch
 from hama_ops.kernels.jit import jit
 
 Strings = tuple[np.ndarray, np.ndarray]  # offsets and bytes
@@ -106,12 +106,55 @@ def leading_words(strings: Strings, skipped: int, words: np.ndarray) -> None:
 
 
 @jit
-def bisect_strings(splitters: Strings, strings: Strings, found: np.ndarray) -> None:
-    """For each string, how many of the rising splitters are at or before it."""
+def bisect_strings(
+    splitters: Strings, words: np.ndarray, strings: Strings, skipped: int, found: np.ndarray
+) -> None:
+    """For each string, how many of the rising splitters are at or before it.
+
+    All start with the same `skipped` bytes. `words` has the splitters' next two `leading_words`,
+    which settle most comparisons without a branch.
+    """
+    offsets, data = strings
     for index in range(len(found)):
+        start, stop = offsets[index] + skipped, offsets[index + 1]
+        first, second = _word(data, start, stop), _word(data, start + 8, stop)
         low, span = 0, len(splitters[0])
         while span > 1:
             half = span // 2
-            low += half * (_compare(splitters, low + half - 1, strings, index) <= 0)
+            k = low + half - 1
+            tied = words[0, k] == first
+            before = (words[0, k] < first) | (tied & (words[1, k] < second))
+            if tied & (words[1, k] == second):
+                before = _compare(splitters, k, strings, index) <= 0
+            low = pick(before, low + half, low)
             span -= half
         found[index] = low
+
+
+@jit
+def find_strings(
+    offsets: np.ndarray, positions: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> None:
+    """Where each of the chosen strings starts, and their offsets once they are taken."""
+    ends[0] = total = 0
+    for index, position in enumerate(positions):
+        if index + AHEAD < len(positions):
+            prefetch(offsets, positions[index + AHEAD])
+        starts[index] = offsets[position]
+        total += offsets[position + 1] - offsets[position]
+        ends[index + 1] = total
+
+
+@jit
+def copy_strings(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, taken: np.ndarray) -> None:
+    """`taken` has 16 bytes to spare, since each copy runs on to a multiple of that."""
+    for index, start in enumerate(starts):
+        if index + AHEAD < len(starts):
+            prefetch(data, starts[index + AHEAD])
+            prefetch(data, starts[index + AHEAD] + 31)
+        to, stop = ends[index], ends[index + 1]
+        while to < stop and start + 16 <= len(data):
+            copy_16_bytes(taken, to, data, start)
+            to, start = to + 16, start + 16
+        for k in range(stop - to):  # at the end of the buffer
+            taken[to + k] = data[start + k]

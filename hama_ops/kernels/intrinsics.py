@@ -72,6 +72,21 @@ def big_endian_word(_: Any, array: Any, index: Any) -> Any:
     return types.uint64(array, types.intp), generate
 
 
+@intrinsic
+def copy_16_bytes(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    """`target[to : to + 16] = source[start : start + 16]`, for arrays of bytes."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
+        def address(kind: Any, array: Any, index: Any) -> Any:
+            item = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+            return builder.bitcast(item, ir.VectorType(ir.IntType(8), 16).as_pointer())
+
+        run = builder.load(address(source, *given[2:]), align=1)
+        builder.store(run, address(target, *given[:2]), align=1)
+
+    return types.void(target, types.intp, source, types.intp), generate
+
+
 def _run(context: Any, builder: Any, kind: Any, array: Any, index: Any, length: int) -> Any:
     """A pointer to the `index`-th run of so many float64 numbers in a contiguous array."""
     data = context.make_array(kind)(context, builder, array).data

@@ -34,6 +34,7 @@ from hama_ops.kernels import hashing
 from hama_ops.kernels.positions import BITMAP_SLACK, rank_in_bitmap
 
 ID_TYPES = str, Integral, bytes, UUID, Decimal  # of one id
+COMPILED_TAKE = 1 << 14  # strings, from which our kernel pays: Arrow's waits for each cache miss
 
 
 def as_ids(value: Any, name: str) -> Ids:
@@ -121,9 +122,23 @@ def concatenate(columns: Sequence[Ids]) -> Ids:
 
 
 def take(ids: Ids, positions: np.ndarray) -> Ids:
-    return (
-        ids.take(positions, 0) if isinstance(ids, np.ndarray) else ids.take(from_numpy(positions))
-    )
+    if isinstance(ids, np.ndarray):
+        return ids.take(positions, 0)
+    large = len(positions) >= COMPILED_TAKE and isinstance(ids, pa.LargeStringArray)
+    if not large or ids.null_count or not 0 <= positions.min() <= positions.max() < len(ids):
+        return ids.take(from_numpy(positions))
+    (offsets, data), count = _strings(ids), len(positions)
+    starts, (bounds, ends) = np.empty(count, np.int64), _allocated(count + 1, np.int64)
+    hashing.find_strings(offsets, np.require(positions, np.int64, ["C", "W"]), starts, ends)
+    content, taken = _allocated(int(ends[-1]) + 16, np.uint8)
+    hashing.copy_strings(data, starts, ends, taken)
+    return pa.Array.from_buffers(ids.type, count, [None, bounds, content[: int(ends[-1])]])
+
+
+def _allocated(count: int, dtype: Any) -> tuple[pa.Buffer, np.ndarray]:
+    """From Arrow's pool, which reuses pages where NumPy would ask the system for fresh ones."""
+    buffer = pa.allocate_buffer(count * np.dtype(dtype).itemsize)
+    return buffer, np.frombuffer(buffer, dtype)
 
 
 def to_arrow(ids: Ids) -> pa.Array:
@@ -219,7 +234,13 @@ def bisect(splitters: Ids, ids: Ids) -> np.ndarray:
         return np.searchsorted(plain(splitters), ids, "right").astype(np.uint16)
     found = np.zeros(len(ids), np.uint16)
     if len(ids) and len(splitters):
-        hashing.bisect_strings(_strings(splitters), _strings(ids), found)
+        splitters, words = _as_binary(splitters), np.empty((2, len(splitters)), np.uint64)
+        prefix = commonprefix([splitters[0].as_py(), splitters[-1].as_py()])  # noqa: RUF071
+        shared = len(prefix) > 8 and pc.all(pc.starts_with(_as_binary(ids), prefix)).as_py()
+        skipped = len(prefix) * shared
+        for k in (0, 1):
+            hashing.leading_words(_strings(splitters), skipped + 8 * k, words[k])
+        hashing.bisect_strings(_strings(splitters), words, _strings(ids), skipped, found)
     return found
 
 

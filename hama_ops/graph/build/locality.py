@@ -60,7 +60,10 @@ def _without_ids(part: Part) -> Part:
 
 async def _expands(peer: Peer, part: Part, splits: Splits, directed: bool) -> Outcome:
     """Tells whether a small search spreads exponentially, as in a random graph, which has no
-    locality to find. Twice as deep, a frontier in a mesh is at most four times as long."""
+    locality to find. Twice as deep, a frontier in a mesh is at most four times as long.
+
+    Nor is there any if the search dies out early: small components take few supersteps anyway.
+    """
     first, stop = splits[peer.index : peer.index + 2]
     frontiers = [np.unique(np.arange(PROBES) * GOLDEN % 1 * splits[-1] // 1).astype(np.uint32)]
     while len(frontiers) <= PROBE_DEPTH and 0 < len(frontiers[-1]) < PROBE_VERTICES:
@@ -74,7 +77,8 @@ async def _expands(peer: Peer, part: Part, splits: Splits, directed: bool) -> Ou
         telling = len(frontiers) > PROBE_DEPTH // 2 or len(frontiers[-1]) >= PROBE_VERTICES
         if telling and len(frontiers[-1]) > 6 * len(frontiers[len(frontiers) // 2]):
             return Outcome(told=True)
-    return Outcome(told=False)
+    confined = not len(frontiers[-1]) and 2 * sum(map(len, frontiers)) < splits[-1]
+    return Outcome(told=confined)
 
 
 def _targets(part: Part, sources: np.ndarray) -> np.ndarray:
