@@ -21,7 +21,7 @@ from hama_ops.formats.sources import Source, quoted, reported, title
 from hama_ops.formats.table import SAMPLE_ROWS, UNNAMED_INDEX, Table, is_numbering, is_numeric
 
 if TYPE_CHECKING:
-    from hama_ops.formats.frames import FrameReader
+    from hama_ops.formats.frame_readers import FrameReader
 
 FRAME = "the frame"
 
