@@ -126,18 +126,17 @@ def pandas_tables(
 class QueryReader(FrameReader):
     """`run(places)` gives batches of those columns, and is called once: a second run might give
     other rows, or use up a stream behind the query. So if its first rows are asked for before the
-    columns are chosen, it runs with all of them, unless it has a safe way to `peek`."""
+    columns are chosen, it runs with all of them."""
 
     def __init__(
         self,
         cluster: Cluster,
         schema: pa.Schema,
         run: Callable[[Sequence[int]], Any],
-        peek: Callable[[int], pa.Table] | None = None,
     ) -> None:
         super().__init__(cluster)
         self._take_schema(schema)
-        self._schema, self._run, self._peek = schema, run, peek
+        self._schema, self._run = schema, run
         self._places: list[int] = []
         self._first: list[pa.Table] = []
         self._rest: Iterator[pa.Table] | None = None
@@ -157,8 +156,6 @@ class QueryReader(FrameReader):
         return self._rest
 
     def head(self, k: int) -> pa.ChunkedArray:
-        if self._peek:
-            return unpacked(self._peek(k))[0]
         self._start(range(len(self.names)))
         return unpacked(
             pa.concat_tables(self._first).select([self._places.index(k)])[:SAMPLE_ROWS]
@@ -207,9 +204,16 @@ def open_dataset(dataset: Any, cluster: Cluster) -> QueryReader:
     options: dict[str, Any] = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
     if isinstance(getattr(dataset, "format", None), ParquetFileFormat):
         options["fragment_scan_options"] = ParquetFragmentScanOptions(pre_buffer=False)
-    return QueryReader(
-        cluster,
-        dataset.schema,
-        lambda places: dataset.to_batches([names[k] for k in places], **options),
-        lambda k: dataset.head(SAMPLE_ROWS, [names[k]], **options),
-    )
+
+    def run(places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        """A file at a time: a scan that an error leaves unfinished first reads to its end."""
+        columns = [names[k] for k in places]
+        try:
+            fragments = dataset.get_fragments()
+        except ValueError:  # of a filtered dataset
+            yield from dataset.to_batches(columns, **options)
+            return
+        for fragment in fragments:
+            yield from fragment.to_batches(dataset.schema, columns, **options)
+
+    return QueryReader(cluster, dataset.schema, run)

@@ -52,6 +52,7 @@ LIBRARIES = {
     "table": pa.table,
     "reader": lambda frame: pa.table(frame).to_reader(70),
     "dataset": lambda frame: ds.dataset(pa.table(frame)),
+    "filtered": lambda frame: ds.dataset(pa.table(frame)).filter(ds.field("stars") > 0),
     "scanner": lambda frame: ds.dataset(pa.table(frame)).scanner(),
     "stream": lambda frame: OnlyAStream(pa.table(frame)),
     "ours": lambda frame: Resident(pa.table(frame)),
@@ -87,6 +88,12 @@ def test_an_index_is_a_column_unless_it_numbers_the_rows(ws):
         assert pa.concat_tables(tables)["user"].to_pylist() == list(ROWS.user)
     with pytest.raises(hama.InputError, match=r"no column 'usr'.*'user', 'kind'"):
         fetched(ws, ROWS, ["usr"])
+
+
+def test_a_dataset_gives_the_columns_of_its_folders(ws, tmp_path):
+    ROWS.to_parquet(tmp_path, partition_cols=["kind"])
+    [table] = fetched(ws, ds.dataset(tmp_path, partitioning="hive"), ["kind"])
+    assert table["kind"].to_pylist() == sorted(ROWS.kind)
 
 
 def test_columns_and_matrices_are_no_frames(ws):

@@ -126,7 +126,7 @@ def test_other_labels_are_refused_until_reindexed(read):
 
 @pytest.mark.parametrize(
     ("names", "message"),
-    [(["a"], "1 labels for 2"), (["a", "a"], "differ"), ("ab", "strings"), ([1, 2], "strings")],
+    [(["a"], "1 labels for 2"), (["a", "a"], "differ"), ("ab", "of ids"), ([1.5, 2], "1.5")],
 )
 def test_bad_labels_are_named(ws, names, message):
     with pytest.raises(hama.InputError, match=message):
