@@ -18,7 +18,7 @@ from hama_ops.engines.stages import all_to_all, pointwise
 from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats import Edges, folders, printing
-from hama_ops.formats.arrays import text
+from hama_ops.formats.id_kinds import INTEGERS, stored_kind
 from hama_ops.formats.output import replacing, require_writable
 from hama_ops.formats.sources import ending, reported, shown
 from hama_ops.graph.adjacency import total_weights
@@ -73,7 +73,7 @@ def labels(graph: Graph) -> Any:
 
 
 def _id_column(table: pa.Table) -> Ids:
-    return text(table["id"])
+    return table["id"].combine_chunks()
 
 
 def _bare(part: Part) -> Shard:
@@ -131,7 +131,7 @@ def write(graph: Graph, path: str) -> None:
         edges, vertices, properties = (files.enter_context(replacing(each)) for each in paths)
         properties.write(f"graph.hama.directed = {str(shape.directed).lower()}\n".encode())
         # Names cannot be told from a header, so they get one. Numbers are plain LDBC.
-        if shape.id_kind == "string":
+        if shape.id_kind not in INTEGERS:
             vertices.write(b"vertex_id\n")  # a graph of words may well have a vertex "id"
             edges.write(b"source target" + b" weight" * shape.weighted + b"\n")
         for file, tables in (
@@ -145,10 +145,15 @@ def write(graph: Graph, path: str) -> None:
 def _check(path: str, form: str, part: Part) -> int:
     """Refuse ids that would not read back. Returns the number of vertices without an edge."""
     fault = None
-    if not isinstance(part.ids, np.ndarray):
+    kind = stored_kind(part.ids)
+    if kind == "string" or (kind == "binary" and form != ".parquet"):
         if pc.min(pc.binary_length(part.ids)).as_py() == 0:
             fault = "an empty id: rename that vertex, or save the graph in the store"
-        elif form != ".parquet" and pc.any(pc.match_substring(part.ids, "\0")).as_py():
+        elif (
+            kind == "string"
+            and form != ".parquet"
+            and pc.any(pc.match_substring(part.ids, "\0")).as_py()
+        ):
             fault = "an id with a NUL character: write a .parquet file"
     if fault:
         raise InputError(f"{shown(path)} cannot hold {fault}")

@@ -20,6 +20,8 @@ from hama_ops.engines.origin import derived
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
+from hama_ops.formats.bad_rows import BadRows
+from hama_ops.formats.id_kinds import INTEGERS
 from hama_ops.formats.nulls import without_nulls
 from hama_ops.formats.pages import html_table
 from hama_ops.graph import exporting
@@ -95,6 +97,11 @@ class Graph:
     def partitions(self) -> int:
         return len(self.shape.splits) - 1
 
+    @property
+    def bad_rows(self) -> BadRows:
+        """The `count` and the `first` few of the rows that `on_bad_rows="skip"` left out."""
+        return BadRows.of(self.lineage.parameters)
+
     def __repr__(self) -> str:
         return f"<Graph {self.describe()}, {self.partitions} partitions>"
 
@@ -140,7 +147,7 @@ class Graph:
         return pointwise(name, attrgetter(name), self.parts())
 
     def id_bytes(self) -> int:
-        if self.shape.id_kind != "string":
+        if self.shape.id_kind in INTEGERS:
             return 8 * self.vertex_count
         sizes = pointwise(COUNT, attrgetter("ids.nbytes"), self.parts())
         return self.cached("id_bytes", lambda: sum(compute(self.context.cluster, sizes)))
@@ -175,7 +182,7 @@ class Graph:
         """
         self.use_weights()
         grid = exporting.adjacency(self)
-        if self.shape.id_kind == "string":
+        if self.shape.id_kind not in INTEGERS:
             grid = replace(grid, labels=(ids := exporting.labels(self), ids))
         return Matrix(self.context, grid, 2, derived("adjacency", self.lineage))
 

@@ -85,7 +85,7 @@ def test_many_pieces_give_the_same_graph_as_one(ws, tmp_path, monkeypatch, direc
         (([1], [2], ["heavy"]), {}, "real numbers"),
         (([1], [2], [1, 2]), {}, "weights of shape"),
         (([1.5], [2]), {}, "holds 1.5"),
-        ((np.array([2.0**53]), [2]), {}, "an id is an integer or a string"),
+        ((np.array([2.0**53]), [2]), {}, "an id is an integer, a string"),
         ((pa.array(["a", None]), [1, 2]), {}, "holds None"),
         (([1], [2]), {"partitions": 0}, "partitions"),
         (([1], [2]), {"weight": [3]}, "did you mean weights"),
@@ -102,7 +102,7 @@ def test_many_pieces_give_the_same_graph_as_one(ws, tmp_path, monkeypatch, direc
         (([0], [1], np.ma.array([-9.0], mask=[1])), {}, "missing"),
         ((np.ma.array([-9], mask=[1]), [1]), {}, "masked"),
         ((nx.Graph([(7, "7")]),), {}, "written alike"),
-        ((nx.grid_2d_graph(2, 2),), {}, "an id is an integer or a string"),
+        ((nx.grid_2d_graph(2, 2),), {}, "an id is an integer, a string"),
         ((nx.path_graph(2),), {"weight": "km"}, "no edge has the attribute 'km'"),
     ],
 )
