@@ -17,8 +17,11 @@ OUTSIDE = {
     "README.md": "index.md",
     "CHANGELOG.md": "changelog.md",
     "CONTRIBUTING.md": "contributing.md",
-    **{f"examples/{path.name}": f"examples/{path.stem}.md" for path in ROOT.glob("examples/*.py")},
-    **{f"dags/{path.name}": f"dags/{path.stem}.md" for path in ROOT.glob("dags/*.py")},
+    **{
+        str(path.relative_to(ROOT)): str(path.relative_to(ROOT).with_suffix(".md"))
+        for folder in ("dags", "examples")
+        for path in (ROOT / folder).rglob("*.py")
+    },
 }
 SOURCE_OF = {page: source for source, page in OUTSIDE.items()}
 

@@ -42,10 +42,10 @@ def pages() -> dict[str, str]:
     things: dict[str, list[Any]] = {page: [] for page in PAGES}
     for thing in sorted(public.package(), key=_order):
         module = thing.__module__.removeprefix("hama_ops.")
-        page = next(
+        fitting = (
             p for p, (_, starts) in PAGES.items() if module.startswith(tuple(starts.split()))
         )
-        things[page].append(thing)
+        things[next(fitting, "workspace")].append(thing)
     texts = {
         page: "\n".join([f"# {PAGES[page][0]}\n\n{GIVEN}\n", *map(_entry, things[page])])
         for page in PAGES
