@@ -65,6 +65,7 @@ nav:
   - start.md
   - Guides:
       - guide-simulation.md
+      - guide-data.md
       - guide-cluster.md
   - Manual:
       - matrices.md
