@@ -139,7 +139,8 @@ degree_centrality, in_degree_centrality, out_degree_centrality = map(
 def _component_functions(strong: bool) -> tuple[Callable[[AnyGraph], Any], ...]:
     def each(G: AnyGraph) -> Iterator[Nodes]:
         given = Operand(G)
-        yield from given.groups(algorithms.components(given.graph, strong=strong))
+        labels = algorithms.components(given.graph, strong=strong)
+        yield from given.sinks_first(labels) if strong else given.groups(labels).values()
 
     def number(G: AnyGraph) -> int:
         return algorithms.components(Operand(G).graph, strong=strong).count
@@ -172,11 +173,10 @@ def leiden_communities(
     decline_if(max_level is not None, "max_level")
     (given := Operand(G, weight)).count_repeats()
     drawn = (seed or Random()).randint(0, 2**31 - 1)
-    return given.groups(
-        algorithms.communities(
-            given.graph, seed=drawn, resolution=resolution, weighted=given.weighted
-        )
+    found = algorithms.communities(
+        given.graph, seed=drawn, resolution=resolution, weighted=given.weighted
     )
+    return list(given.groups(found).values())
 
 
 # Paths

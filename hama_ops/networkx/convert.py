@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import cached_property
+from graphlib import TopologicalSorter
 from typing import Any
 
 import networkx as nx
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hama_ops.engines.context import Context
 from hama_ops.engines.dag import compute
@@ -114,12 +117,27 @@ class Operand:
         nodes = table[0].to_pylist() if self._ours else self.nodes
         return dict(zip(nodes, table[1].to_pylist(), strict=True))
 
-    def groups(self, labels: VertexValues) -> list[set[Hashable]]:
+    def groups(self, labels: VertexValues) -> dict[Any, set[Hashable]]:
         """The nodes of each label, in the order of their first nodes."""
         found: dict[Any, set[Hashable]] = {}
         for node, label in self.by_node(labels).items():
             found.setdefault(label, set()).add(node)
-        return list(found.values())
+        return found
+
+    def sinks_first(self, labels: VertexValues) -> list[set[Hashable]]:
+        """Strong components, each after all that it leads to, as Tarjan's method finds them."""
+        groups, (ids, values) = self.groups(labels), labels.to_arrow().columns[:2]
+        order: TopologicalSorter[Any] = TopologicalSorter(dict.fromkeys(groups, ()))
+        edges = pa.concat_tables(_edge_tables(self.graph))
+        ends = [values.take(pc.index_in(end, ids)) for end in edges.columns[:2]]
+        links = pa.table(ends, ["from", "to"]).filter(pc.not_equal(*ends))
+        for link in links.group_by(["from", "to"], use_threads=False).aggregate([]).to_pylist():
+            order.add(link["from"], link["to"])
+        return [groups[label] for label in order.static_order()]
+
+
+def _edge_tables(graph: Graph) -> list[pa.Table]:
+    return compute(graph.context.cluster, exporting.edge_tables(graph, once=not graph.directed))
 
 
 def _has_loops(part: Part, first: int) -> bool:
@@ -132,6 +150,6 @@ def to_networkx(graph: Graph) -> nx.Graph:
     result = kinds[graph.directed]()
     result.add_nodes_from(graph.ids().to_pylist())
     add = result.add_weighted_edges_from if graph.use_weights() else result.add_edges_from
-    for table in compute(graph.context.cluster, exporting.edge_tables(graph, not graph.directed)):
+    for table in _edge_tables(graph):
         add(zip(*(column.to_pylist() for column in table.columns), strict=True))
     return result

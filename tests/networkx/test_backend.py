@@ -76,6 +76,8 @@ def same_answers(given, graph, source, **backend):
     agree(nx.betweenness_centrality, normalized=False, weight="weight")
     each = nx.strongly_connected_components if graph.is_directed() else nx.connected_components
     assert set(map(frozenset, each(given, **backend))) == set(map(frozenset, each(graph)))
+    place = {node: k for k, nodes in enumerate(each(given, **backend)) for node in nodes}
+    assert all(place[u] >= place[v] for u, v in graph.edges())
     return agree
 
 
