@@ -41,7 +41,8 @@ class Operand:
 
     def __init__(self, given: nx.Graph | Graph, weight: Any = None) -> None:
         decline_if(callable(weight), "a function for the weights")
-        self._given, self._weight = given, weight
+        self._given: Any = given
+        self._weight = weight
         self._ours = isinstance(given, Graph)
         self.directed: bool = given.is_directed()
         self.multigraph: bool = given.is_multigraph()

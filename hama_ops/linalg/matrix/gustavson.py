@@ -41,8 +41,8 @@ def sparse_product(left: Block, right: Block, limit: float = math.inf) -> Block:
     # No row has more terms than `right` has entries, and untouched pages cost nothing.
     terms, slots = np.empty((2, right.nnz), np.uint32 if width < 2**32 else np.uint64)
     words, places = np.empty((2, len(marks[0]) + 3), terms.dtype)
-    scratch = terms, np.empty(right.nnz, left.dtype), slots, words, places
-    scratch += (np.zeros(right.shape[0], np.uint8),)
+    moved = np.zeros(right.shape[0], np.uint8)
+    scratch = terms, np.empty(right.nnz, left.dtype), slots, words, places, moved
     indptr = np.zeros(height + 1, np.uint64)
     expected = left.nnz * right.nnz // right.shape[0] * 9 // 8
     most = limit / (left.dtype.itemsize + 4)
