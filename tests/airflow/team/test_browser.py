@@ -149,7 +149,7 @@ def test_every_kind_of_link_works_inside_airflows_frame(page, api, on_stack):
     frame, tried = open_catalog(page), set()
 
     def visit(url):
-        if not page.url.endswith("/plugin/hama"):
+        if "/plugin/hama" not in page.url:  # Airflow adds the frame's own address to this
             open_catalog(page)
         page.frames[-1].goto(url)
 
