@@ -47,7 +47,16 @@ T = TypeVar("T")
 
 
 class Graph:
-    """Vertices with users' ids, and edges with or without weights. It never changes."""
+    """A graph in partitions on the workers, with your ids and optional weights. It never changes.
+
+    Get one from a workspace, as with `ws.graph` or `ws.read_graph`, and pass it to an algorithm.
+
+    Examples
+    --------
+    >>> g = ws.graph(["a", "b"], ["b", "c"])
+    >>> g.vertex_count, g.edge_count, g.directed
+    (3, 2, True)
+    """
 
     __networkx_backend__ = "hama"
 
@@ -62,22 +71,24 @@ class Graph:
 
     @property
     def directed(self) -> bool:
+        """Whether an edge leads one way only."""
         return self.shape.directed
 
     @property
     def weighted(self) -> bool:
+        """Whether the edges have weights."""
         return self.shape.weighted
 
     def is_directed(self) -> bool:
-        """The same as `directed`. NetworkX's functions ask for it by this name."""
+        """Internal: `directed`, by the name that NetworkX asks for."""
         return self.directed
 
     def is_multigraph(self) -> bool:
-        """Whether NetworkX's functions see repeated edges, which count only by their weights."""
+        """Internal: whether NetworkX sees repeated edges, which count only by their weights."""
         return self.weighted and self.shape.repeats > 0
 
     def use_weights(self, required: bool = False) -> bool:
-        """`weighted`, for a job whose result depends on it. A table may have left it in doubt."""
+        """Internal: `weighted`, for a job that depends on it. A table may leave it in doubt."""
         if self.shape.weight_question:
             raise InputError(self.shape.weight_question)
         if required and not self.weighted:
@@ -86,6 +97,7 @@ class Graph:
 
     @property
     def vertex_count(self) -> int:
+        """The number of vertices."""
         return self.shape.splits[-1]
 
     @property
@@ -95,6 +107,7 @@ class Graph:
 
     @property
     def partitions(self) -> int:
+        """The number of partitions."""
         return len(self.shape.splits) - 1
 
     @property
@@ -112,11 +125,12 @@ class Graph:
         return html_table("Graph", header, [row])
 
     def describe(self) -> str:
+        """Internal: the size and kind, for messages."""
         kind = ("directed" if self.directed else "undirected") + ", weighted" * self.weighted
         return f"{self.vertex_count:,} vertices, {self.edge_count:,} edges, {kind}"
 
     def cached(self, key: Any, make: Callable[[], T]) -> T:
-        """What algorithms prepare once, for as long as this graph lives."""
+        """Internal: what algorithms prepare once, for as long as this graph lives."""
         if key not in self._cache:
             with preparing():
                 self._cache[key] = make()
@@ -127,11 +141,11 @@ class Graph:
         return key in self._cache
 
     def parts(self) -> list[Persisted]:
-        """The resident `Part` of each partition."""
+        """Internal: the resident `Part` of each partition."""
         return self.cached("parts", lambda: persist(self.context.cluster, self._parts))
 
     def outward(self) -> list[Persisted]:
-        """Each partition's `Part` of the reversed graph, built on first need.
+        """Internal: each partition's `Part` of the reversed graph, built on first need.
 
         It has the same rows and numbers, so its `sources` are the targets of a row's out-edges.
         """
@@ -143,42 +157,115 @@ class Graph:
         return persist(self.context.cluster, transpose(self.parts(), self.shape.splits))
 
     def field(self, name: str) -> list[Vertex]:
-        """One array of each `Part`."""
+        """Internal: one array of each `Part`."""
         return pointwise(name, attrgetter(name), self.parts())
 
     def id_bytes(self) -> int:
+        """Internal: the size of all ids."""
         if self.shape.id_kind in INTEGERS:
             return 8 * self.vertex_count
         sizes = pointwise(COUNT, attrgetter("ids.nbytes"), self.parts())
         return self.cached("id_bytes", lambda: sum(compute(self.context.cluster, sizes)))
 
     def persist(self) -> Graph:
-        """Keep the partitions on the workers. Only a loaded graph is not there already."""
+        """Keep the partitions on the workers. Only a loaded graph is not there already.
+
+        Returns
+        -------
+        Graph
+            This graph.
+
+        Examples
+        --------
+        >>> version = ws.graph(["a", "b"], ["b", "c"]).save("short path")
+        >>> g = ws.load("short path").persist()
+        """
         self.parts()
         return self
 
     def save(self, name: str, purpose: str = "") -> Version:
-        """Publish as the next version of `name` in the workspace's store."""
+        """Publish the graph as the next version of a name in the workspace's store.
+
+        Parameters
+        ----------
+        name : str
+            What `ws.load` and `hama://NAME` will find it by.
+        purpose : str
+            A note to keep with the version.
+
+        Returns
+        -------
+        Version
+
+        Raises
+        ------
+        InputError
+            If the name is not allowed, or some workers cannot see the store.
+        Unavailable
+            If the store does not answer, or another writer holds the name for too long.
+
+        Examples
+        --------
+        >>> ws.graph(["a", "b"], ["b", "c"]).save("two edges").uri
+        'hama://two edges@1'
+        """
         return save_graph(self.context, name, self.shape, self.parts(), self.lineage, purpose)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the edges, repeats included, as a table of source, target and any weight.
 
-        An undirected edge is written both ways. A name that ends in .e gives LDBC's three files
-        instead, which also hold the direction and the vertices without edges. A name that ends in
-        a slash gives a folder of parts.
+        An undirected edge is written both ways.
+
+        Parameters
+        ----------
+        path : str or path
+            A file, whose ending chooses the format, or a folder of parts if it ends in a slash. The
+            ending .e gives LDBC's three files, which also hold direction and isolated vertices.
+
+        Raises
+        ------
+        InputError
+            For an unknown ending, or a vertex without edges in a format that cannot hold it.
+
+        Examples
+        --------
+        >>> ws.graph(["a"], ["b"]).write("edges.csv")
+        >>> ws.read_graph("edges.csv").edge_count
+        1
         """
         exporting.write(self, os.fspath(path))
 
     def ids(self) -> pa.Array:
-        """Every id, rising: the order of the rows of results and of `to_matrix`."""
+        """Bring every id to this process.
+
+        Returns
+        -------
+        pyarrow.Array
+            Rising, which is the order of the rows of results and of `to_matrix`.
+
+        Examples
+        --------
+        >>> ws.graph(["a", "b"], ["b", "c"]).ids().to_pylist()
+        ['a', 'b', 'c']
+        """
         ids = concatenate(compute(self.context.cluster, self.field("ids")))
         return to_arrow(take(ids, argsort(ids)))
 
     def to_matrix(self) -> Matrix:
-        """The lazy sparse matrix whose [i, j] is the weight from the i-th id to the j-th.
+        """Give the adjacency matrix, whose [i, j] is the weight from the i-th id to the j-th.
 
         Repeated weights add, and an edge without a weight is 1. String ids become its labels.
+
+        Returns
+        -------
+        Matrix
+            Lazy and sparse.
+
+        Examples
+        --------
+        >>> ws.graph(["a"], ["b"], [2.5]).to_matrix().to_numpy()
+        array([[0. , 2.5],
+               [0. , 0. ]])
         """
         self.use_weights()
         grid = exporting.adjacency(self)
@@ -187,7 +274,18 @@ class Graph:
         return Matrix(self.context, grid, 2, derived("adjacency", self.lineage))
 
     def reverse(self) -> Graph:
-        """The graph with every edge turned round. The two share their memory."""
+        """Turn every edge round.
+
+        Returns
+        -------
+        Graph
+            It shares its memory with this one.
+
+        Examples
+        --------
+        >>> hama.bfs(ws.graph(["a", "b"], ["b", "c"]).reverse(), "c").to_dict()
+        {'a': 2.0, 'b': 1.0, 'c': 0.0}
+        """
         # What is cached runs even in a dry run, and here it is the work to be explained.
         parts = self._turned() if is_dry_run() else self.outward()
         result = Graph(self.context, self.shape, parts, derived("reverse", self.lineage))
