@@ -18,6 +18,7 @@ from hama_ops.storage import Lineage, open_catalog
 
 # Users import these from a subpackage, or meet them as arguments or attributes.
 OTHERS = [CurrentVertex, JobReport, Lineage, Master, UserPeer, open_catalog]
+CALLED_BY_AIRFLOW = {"execute", "on_kill", "poke", "render_template", "test_connection"}
 
 
 def function_of(member: Any) -> Any:
@@ -42,7 +43,8 @@ def members(cls: type) -> dict[str, Any]:
     return {
         name: member
         for name, member in sorted(found.items())
-        if not (function_of(member).__doc__ or "").startswith("Internal:")
+        if name not in CALLED_BY_AIRFLOW
+        and not (function_of(member).__doc__ or "").startswith("Internal:")
     }
 
 
