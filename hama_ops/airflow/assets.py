@@ -8,7 +8,30 @@ from hama_ops.jobs.inputs import SCHEME
 
 
 def asset(name: str) -> Asset:
-    """The asset of a stored name. It equals `Asset("hama://NAME")`, and takes any name."""
+    """Make the Airflow asset of a stored name, to schedule a DAG by.
+
+    It equals `Asset("hama://NAME")`, and also takes names with characters that a URI reserves.
+
+    Parameters
+    ----------
+    name : str
+        A stored name.
+
+    Returns
+    -------
+    airflow.sdk.Asset
+
+    Raises
+    ------
+    InputError
+        If the name could not be stored.
+
+    Examples
+    --------
+    >>> from hama_ops.airflow.assets import asset
+    >>> asset("why?").uri
+    'hama://why%3F'
+    """
     name = _plain(name)
     return Asset(name=SCHEME + name, uri=_uri(name))
 

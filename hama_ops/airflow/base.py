@@ -11,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import AssetAlias, BaseOperator
+from airflow.sdk import AssetAlias, BaseOperator, XComArg
 from airflow.sdk.exceptions import AirflowFailException
 
 from hama_ops import jobs
 from hama_ops.airflow.arguments import convert, reference, small, stamp, with_fields
 from hama_ops.airflow.assets import asset
 from hama_ops.airflow.connections import require_lasting
+from hama_ops.airflow.docstrings import TARGET, of_operator
 from hama_ops.airflow.hooks import HamaHook
 from hama_ops.airflow.links import DashboardLink, ProgressLink, ResultLink, page_url
 from hama_ops.errors import Cancelled, InputError, NotConverged, without_secrets
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 LOG_SECONDS = 5
 STATE = "hama"  # our key in the task's state store
 DASHBOARD, PROGRESS, RESULT = DashboardLink(), ProgressLink(), ResultLink()
-TARGET = jobs.Parameter("target", str | None, "A file, or hama://NAME.", None, False)
 
 
 class Killed(BaseException):
@@ -78,7 +78,7 @@ class JobOperator(Typed):
     def __init__(
         self,
         *,
-        target: Any = None,
+        target: str | os.PathLike[str] | XComArg | None = None,
         purpose: str = "",
         hama_conn_id: str | None = None,
         **kwargs: Any,
@@ -114,14 +114,16 @@ class JobOperator(Typed):
         __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
             [
                 new("self", new.POSITIONAL_OR_KEYWORD),
-                *(new(p.name, new.KEYWORD_ONLY, default=p.default) for p in parameters),
+                *(
+                    new(p.name, new.KEYWORD_ONLY, default=p.default, annotation=p.type)
+                    for p in parameters
+                ),
                 new("kwargs", new.VAR_KEYWORD),
             ]
         )
         cls.__init__ = __init__  # type: ignore[method-assign]
         cls.template_fields = (*defaults, *cls.template_fields)
-        lines = [f":param {parameter.name}: {parameter.help}" for parameter in parameters]
-        cls.__doc__ = "\n".join([inspect.getdoc(cls.job.function) or "", "", *lines])
+        cls.__doc__ = of_operator(cls.__name__, cls.job)
 
     def execute(self, context: Any) -> dict[str, Any]:
         with failing_fast(self.job):
@@ -160,6 +162,7 @@ class JobOperator(Typed):
     def run_job(
         self, workspace: Workspace, arguments: dict[str, Any], target: str | None, attempt: Attempt
     ) -> dict[str, Any]:
+        """Internal: the work of `execute`, which a subclass may wrap."""
         return jobs.run(workspace, self.job, arguments, target, str(self.purpose or ""), attempt)
 
     def on_kill(self) -> None:

@@ -22,9 +22,20 @@ if TYPE_CHECKING:
 
 
 class HamaHook(BaseHook):
-    """With no `hama_conn_id` it takes the connection hama_default, if there is one.
+    """The workspace or the catalog of an Airflow connection, for tasks of your own.
 
-    What the connection leaves empty is chosen as by `hama.connect()`.
+    What the connection leaves empty is chosen as by `hama.connect()`. A connection that is named
+    must exist.
+
+    Parameters
+    ----------
+    hama_conn_id : str, optional
+        The connection. By default hama_default, if there is one.
+
+    Examples
+    --------
+    >>> from hama_ops.airflow.hooks import HamaHook
+    >>> hook = HamaHook("team_cluster")
     """
 
     conn_name_attr = "hama_conn_id"
@@ -75,7 +86,27 @@ class HamaHook(BaseHook):
         return self._store_and_locks[1]
 
     def get_conn(self) -> Workspace:
-        """A workspace, to be closed by the caller."""
+        """Open a workspace on the connection's cluster and store.
+
+        Returns
+        -------
+        Workspace
+            For the caller to close.
+
+        Raises
+        ------
+        InputError
+            If a field of the connection is wrong.
+        Unavailable
+            If the scheduler or the store does not answer.
+
+        Examples
+        --------
+        >>> from hama_ops.airflow.hooks import HamaHook
+        >>> with HamaHook().get_conn() as ws:
+        ...     print(ws.identity(3).trace())
+        3.0
+        """
         from hama_ops.engines.context import Context
         from hama_ops.workspace import Workspace
 
@@ -89,13 +120,47 @@ class HamaHook(BaseHook):
         return Workspace(Context(settings, dashboard=True))
 
     def catalog(self) -> Catalog:
-        """The stored names, with no cluster. To be closed by the caller."""
+        """Open the connection's catalog, with no cluster.
+
+        Returns
+        -------
+        Catalog
+            For the caller to close.
+
+        Examples
+        --------
+        >>> from hama_ops.airflow.hooks import HamaHook
+        >>> with HamaHook().catalog() as catalog:
+        ...     names = catalog.names()
+        """
         from hama_ops.storage import open_catalog
 
         return open_catalog(*self._store_and_locks)
 
     def stored(self, name: str) -> Version | None:
-        """The version that NAME or NAME@N stands for, if there is one."""
+        """Look a name up.
+
+        Parameters
+        ----------
+        name : str
+            "NAME" for the current version, or "NAME@VERSION".
+
+        Returns
+        -------
+        Version or None
+            None if there is no such version.
+
+        Raises
+        ------
+        InputError
+            If the name is not allowed, or its version cannot be read.
+
+        Examples
+        --------
+        >>> from hama_ops.airflow.hooks import HamaHook
+        >>> print(HamaHook().stored("never saved"))
+        None
+        """
         from hama_ops.storage import parse_name
 
         plain, number = parse_name(name)  # a name that could never be stored is an error
@@ -108,7 +173,31 @@ class HamaHook(BaseHook):
                 return None
 
     def made_from(self, result: Version, source: str, **parameters: Any) -> bool:
-        """Whether `result` came, by these parameters, from the same bytes as `source` holds."""
+        """Tell whether a result is up to date, so that a task can skip its work.
+
+        Parameters
+        ----------
+        result : Version
+            A stored result of one input, apart from earlier versions of itself.
+        source : str
+            The name of what the input is now.
+        **parameters
+            Settings that the result's lineage must have.
+
+        Returns
+        -------
+        bool
+            Whether it came, by these settings, from the same bytes as `source` holds.
+
+        Examples
+        --------
+        >>> from hama_ops.airflow.hooks import HamaHook
+        >>> with HamaHook().get_conn() as ws:
+        ...     first = ws.identity(3).save("input")
+        ...     result = (2 * ws.load("input")).save("twice")
+        >>> HamaHook().made_from(result, "input")
+        True
+        """
         if not parameters.items() <= result.lineage.parameters.items():
             return False
         earlier = f"{SCHEME}{result.name}@"  # a warm start does not change the answer

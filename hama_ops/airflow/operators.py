@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from hama_ops.airflow.arguments import convert, small
 from hama_ops.airflow.base import JobOperator, Typed, failing_fast
+from hama_ops.airflow.docstrings import of_operator
 from hama_ops.airflow.hooks import HamaHook
 from hama_ops.airflow.triggers import SchedulerLoopTrigger
 from hama_ops.errors import InputError, NotConverged, whole_number
@@ -19,29 +20,34 @@ from hama_ops.jobs.attempts import Attempt
 if TYPE_CHECKING:
     from hama_ops.workspace import Workspace
 
+ROUND_ITERATIONS = Parameter(
+    "round_iterations",
+    int | None,
+    "Give up the task's slot after each round of this many iterations, and go on from the "
+    "checkpoint, until it converges or reaches max_iterations. The task is deferred between "
+    "rounds, so Airflow needs a triggerer.",
+    None,
+    False,
+)
+
 
 class _Solve(JobOperator, job="solve"):
     pass
 
 
 class HamaSolveOperator(_Solve):
-    """Solve A x = b. It takes the parameters of `hama solve`.
-
-    :param round_iterations: Give up the task's slot after each round of this many iterations, and
-        go on from the checkpoint, until it converges or reaches max_iterations. The task is
-        deferred between rounds, so Airflow needs a triggerer.
-    """
-
+    __doc__ = of_operator("HamaSolveOperator", _Solve.job, ROUND_ITERATIONS)
     template_fields: Sequence[str] = (*_Solve.template_fields, "round_iterations")
 
-    def __init__(self, *, round_iterations: Any = None, **kwargs: Any) -> None:
+    def __init__(self, *, round_iterations: int | str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.round_iterations = round_iterations
 
     def run_job(
         self, workspace: Workspace, arguments: dict[str, Any], target: str | None, attempt: Attempt
     ) -> dict[str, Any]:
-        step = _setting(self, "round_iterations", int | None)
+        """Internal: one round, or the whole solve."""
+        step = convert(ROUND_ITERATIONS, self.round_iterations)
         if step is None:
             return super().run_job(workspace, arguments, target, attempt)
         if (most := arguments["max_iterations"]) is None:
@@ -69,20 +75,43 @@ class HamaSolveOperator(_Solve):
         return summary | totals
 
     def next_round(self, context: Any, event: Any = None) -> dict[str, Any]:
+        """Internal: where Airflow resumes the deferred task."""
         return self.execute(context)
 
 
 class HamaGcOperator(Typed):
-    """Remove old versions, and what failed jobs left behind, as `hama gc` does."""
+    """Remove old versions, and what failed jobs left behind, as `hama gc` does.
+
+    Every parameter is templated. The task returns how many it `removed`, their `bytes`, and how
+    many it left `in_use`.
+
+    Parameters
+    ----------
+    days : float
+        Remove a version only if it was replaced at least this long ago.
+    keep : int
+        How many of each name's newest versions always stay.
+    list_only : bool
+        Only log what would go.
+    hama_conn_id : str, optional
+        The connection. By default hama_default, if there is one.
+    **kwargs
+        Those of Airflow's `BaseOperator`.
+
+    Examples
+    --------
+    >>> from hama_ops.airflow.operators import HamaGcOperator
+    >>> task = HamaGcOperator(task_id="gc", days=30, keep=3)
+    """
 
     template_fields: Sequence[str] = ("days", "keep", "list_only", "hama_conn_id")
 
     def __init__(
         self,
         *,
-        days: Any = 7,
-        keep: Any = 1,
-        list_only: Any = False,
+        days: float | str = 7,
+        keep: int | str = 1,
+        list_only: bool | str = False,
         hama_conn_id: str | None = None,
         **kwargs: Any,
     ) -> None:

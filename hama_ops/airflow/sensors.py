@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow.sdk import BaseSensorOperator, PokeReturnValue
+from airflow.sdk import BaseSensorOperator, PokeReturnValue, XComArg
 
 from hama_ops.airflow.arguments import convert
 from hama_ops.airflow.base import Typed, failing_fast
@@ -17,16 +17,34 @@ AFTER = Parameter("after", datetime | None, "", None, False)
 
 
 class HamaSensor(Typed, BaseSensorOperator):
-    """Wait until a name is stored. Its summary hands that exact version to later tasks.
+    """Wait until a name is stored. Its `output` hands that exact version to later tasks.
 
-    :param name: NAME, NAME@VERSION or hama://NAME.
-    :param after: Wait for a version published after this time. Without a zone, it is UTC.
+    Parameters
+    ----------
+    name : str
+        "NAME", "NAME@VERSION" or "hama://NAME".
+    after : datetime or str, optional
+        Wait for a version published after this time. Without a zone, it is UTC.
+    hama_conn_id : str, optional
+        The connection. By default hama_default, if there is one.
+    **kwargs
+        Those of Airflow's `BaseSensorOperator`.
+
+    Examples
+    --------
+    >>> from hama_ops.airflow.sensors import HamaSensor
+    >>> task = HamaSensor(task_id="wait", name="ranks", after="{{ data_interval_start }}")
     """
 
     template_fields: Sequence[str] = ("name", "after", "hama_conn_id")
 
     def __init__(
-        self, *, name: Any, after: Any = None, hama_conn_id: str | None = None, **kwargs: Any
+        self,
+        *,
+        name: str | XComArg,
+        after: datetime | str | None = None,
+        hama_conn_id: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.name = name
