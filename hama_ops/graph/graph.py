@@ -137,7 +137,7 @@ class Graph:
         return self._cache[key]
 
     def has_cached(self, key: Any) -> bool:
-        """Whether `cached` has made this already."""
+        """Internal: whether `cached` holds this key already."""
         return key in self._cache
 
     def parts(self) -> list[Persisted]:
@@ -254,7 +254,8 @@ class Graph:
     def to_matrix(self) -> Matrix:
         """Give the adjacency matrix, whose [i, j] is the weight from the i-th id to the j-th.
 
-        Repeated weights add, and an edge without a weight is 1. String ids become its labels.
+        Repeated weights add, and an edge without a weight is 1. Ids other than integers become
+        its labels.
 
         Returns
         -------
