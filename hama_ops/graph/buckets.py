@@ -187,7 +187,7 @@ def _expand(
             prefetch(targets, soon)
             prefetch(weights, soon)
             here, start, stop = distance[row], indptr[row], indptr[row + _1]
-            work, farthest = work + np.int64(stop - start), max(farthest, here)
+            work, farthest = work + int(np.int64(stop - start)), max(farthest, here)
             again, expanded[row] = again + expanded[row] * np.int64(stop - start), 1
             for edge in range(start, stop):
                 numbers[listed] = targets[edge]

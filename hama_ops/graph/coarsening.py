@@ -117,8 +117,8 @@ def merge_rows(
     names = np.zeros(0, np.uint32)
     if count > len(others):  # an entry for each key would be more than this partition's share
         names, others = renumber(others)
-    distinct, lengths, *merged = _add_rows(order, (indptr, others, weights), names, count)
-    return distinct, (offsets(lengths), *merged)
+    distinct, lengths, others, weights = _add_rows(order, (indptr, others, weights), names, count)
+    return distinct, (offsets(lengths), others, weights)
 
 
 @jit

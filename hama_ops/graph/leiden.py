@@ -51,7 +51,8 @@ def _refine(
     """Each vertex's group, named by a vertex in it."""
     (indptr, others, weights), groups = level.edges, np.arange(len(labels), dtype=np.uint32)
     inside = labels.take(others) == np.repeat(labels, np.diff(indptr).astype(int))
-    edges = *keep_edges(indptr, inside, others), weights[inside] if len(weights) else weights
+    indptr, others = keep_edges(indptr, inside, others)
+    edges = indptr, others, weights[inside] if len(weights) else weights
     rows, books = random.permutation(groups), (groups, level.degree, np.zeros(len(groups)))
     move(edges, level.degree, rows, rows.astype(np.int64), books, scale, singles=True)
     return groups

@@ -148,8 +148,8 @@ def _levels(
         for index in range(low, high):
             row = order[index]
             counts[row] = sums[index]
-            load += np.int64(out[row + _1] - out[row])
-            left -= np.int64(indptr[row + _1] - indptr[row])
+            load += int(np.int64(out[row + _1] - out[row]))
+            left -= int(np.int64(indptr[row + _1] - indptr[row]))
         if 12 * load > left + size:
             for other in range(np.uint64(size)):
                 total = 0.0 if counts[other] else _row_sum(indptr, sources, other, counts)
@@ -175,7 +175,7 @@ def _credit_levels(
 ) -> None:
     (indptr, targets, _), credits, sums = outward, np.zeros(len(counts)), np.zeros(len(order))
     for depth in range(len(starts) - 2, 0, -1):
-        low, high = np.int64(starts[depth]), np.int64(starts[depth + 1])
+        low, high = int(np.int64(starts[depth])), int(np.int64(starts[depth + 1]))
         for index in range(low, high if high < len(order) else low):
             prefetch(targets, indptr[order[min(index + AHEAD, high - 1)]])
             sums[index] = _row_sum(indptr, targets, order[index], credits)

@@ -84,7 +84,7 @@ def _unite_alike(
     pairs, count = np.empty((len(others), 2), np.uint32), 0  # unused pages cost nothing
     lower = np.empty(BLOCK + 1, np.uint32)
     for row in range(len(indptr) - 1):
-        item, start, stop = np.uint64(first + row), np.int64(indptr[row]), np.int64(indptr[row + 1])
+        item, start, stop = np.uint64(first + row), indptr[row], int(np.int64(indptr[row + 1]))
         for block in range(start, stop, BLOCK):
             size = np.uint64(0)  # listed without a branch, so that the reads of colours overlap
             for edge in range(np.uint64(block), np.uint64(min(block + BLOCK, stop))):

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -96,7 +97,7 @@ def betweenness(
     count, given = graph.vertex_count, None if sources is None else Sources.of(graph, sources)
     samples = count if samples is None else min(count, whole_number("samples", samples, least=1))
     samples = len(given.names) if given else samples
-    settings = {
+    settings: dict[str, Any] = {
         "seed": whole_number("seed", seed),
         "weighted": bool(weighted) and graph.use_weights(required=True),
         "normalized": bool(normalized),

@@ -111,7 +111,8 @@ async def _cluster(peer: Peer, part: Part, outward: Part | None, rules: _Rules) 
             members, count, shares = await _group(present, level, state, scale, rules.seed)
             loss = _loss(level, scale)
             if shares:
-                level = state["coarse"] = None  # before the smaller graph is made
+                del level  # before the smaller graph is made
+                state["coarse"] = None
                 state["coarse"] = tuple(await contract(peer, shares, count, rules.grain))
                 state["groups"].append((members, state["coarse"][0]))
                 del members
@@ -119,7 +120,8 @@ async def _cluster(peer: Peer, part: Part, outward: Part | None, rules: _Rules) 
                 continue
         loss = float(await peer.sum(loss))
         last = state["pass"] == PASSES or not state["groups"] or loss < LEAST_LOSS
-        level = state["coarse"] = None
+        del level
+        state["coarse"] = None
         while state["groups"]:
             groups, splits = state["groups"].pop()
             members = await Layout(peer, splits).gather(members, groups)
@@ -164,7 +166,8 @@ async def _finish_alone(
         members, last = leiden(whole, scale, np.random.default_rng(seed))
         shares, loss = np.split(members, layout.splits[1:-1]), _loss(last, scale)
         answers = {index: (share, len(last.degree)) for index, share in enumerate(shares)}
-    return *(await peer.exchange(answers))[0], loss
+    members, count = (await peer.exchange(answers))[0]
+    return members, count, loss
 
 
 def _loss(level: Level, scale: Scale) -> float:

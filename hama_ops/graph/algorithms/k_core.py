@@ -65,8 +65,8 @@ async def _decompose(
     peer: Peer, part: Part, outward: Part | None, rules: tuple[Splits, int]
 ) -> Outcome:
     layout, most = Layout(peer, rules[0]), rules[1]
-    edges = *neighbours(part, outward, layout.first)[:2], NO_WEIGHTS
-    sample = edges[1][::SAMPLE_STEP]
+    indptr, others = neighbours(part, outward, layout.first)[:2]
+    edges, sample = (indptr, others, NO_WEIGHTS), others[::SAMPLE_STEP]
     cut = SAMPLE_STEP * int(np.count_nonzero(sample - np.uint32(layout.first) >= layout.rows))
     count, cut = await peer.sum((len(edges[1]), cut))
     alone = peer.count == 1 or cut >= ALONE_CUT * count
