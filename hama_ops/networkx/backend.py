@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import wraps
 from operator import itemgetter
 from random import Random
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import networkx as nx
 
@@ -22,7 +22,7 @@ from hama_ops.graph.graph import Graph
 from hama_ops.networkx.convert import WEIGHT, Operand, decline_if, to_networkx
 
 P, T = ParamSpec("P"), TypeVar("T")
-AnyGraph = nx.Graph | Graph
+AnyGraph: TypeAlias = nx.Graph | Graph
 Nodes = set[Hashable]
 ByNode = dict[Hashable, Any]
 
