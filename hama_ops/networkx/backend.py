@@ -21,7 +21,8 @@ from hama_ops.graph.algorithms.paths import NEGATIVE_CYCLE
 from hama_ops.graph.graph import Graph
 from hama_ops.networkx.convert import WEIGHT, Operand, decline_if, to_networkx
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 AnyGraph: TypeAlias = nx.Graph | Graph
 Nodes = set[Hashable]
 ByNode = dict[Hashable, Any]

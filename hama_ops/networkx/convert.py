@@ -87,11 +87,12 @@ class Operand:
         if isinstance(given := self._given, Graph):
             return given
         edges, ids = list(given.edges(data=True)), self._ids
-        ends = (np.array([ids[edge[end]] for edge in edges], np.int64) for end in (0, 1))
+        sources, targets = (np.array([ids[e[end]] for e in edges], np.int64) for end in (0, 1))
         weights = self._weights([edge[2].get(self._weight, 1) for edge in edges] * self.weighted)
         self.weighted = self.weighted and (self.multigraph or bool((weights != 1).any()))
         return Workspace(Context.current()).graph(
-            *ends,
+            sources,
+            targets,
             weights if self.weighted else None,
             directed=self.directed,
             vertices=np.arange(len(self)),
