@@ -15,6 +15,7 @@ from hama_ops.linalg.matrix.blocks import Block, plain
 from hama_ops.linalg.matrix.numbers import EPS
 
 T = TypeVar("T")
+Projection = Callable[[np.ndarray], Awaitable[np.ndarray]]  # `project_out`, given a basis
 NOISE = 64 * EPS  # what rounding leaves of a residual, relative to the terms of its sums
 BAND = 256  # rows at a time
 PASSES = 10  # of orthogonalisation; one or two are the rule
@@ -93,12 +94,12 @@ async def project_out(peer: Peer, basis: np.ndarray, dual: np.ndarray, block: np
 
 
 async def extension(
-    peer: Peer, basis: np.ndarray, block: np.ndarray, seed: int, state: State
+    peer: Peer, project: Projection, block: np.ndarray, seed: int, state: State
 ) -> np.ndarray:
     """As many further orthonormal vectors as `block` has columns, which cover it. It is used up."""
     eps = float(np.finfo(block.dtype).eps)
     for _ in range(PASSES):
-        lost = squares((await project_out(peer, basis, basis, block)).astype(np.float64))
+        lost = squares((await project(block)).astype(np.float64))
         mix, independence, kept = await decide(peer, _whitened, inner(block))
         if independence > 0.1 and (kept > lost).all():
             return block @ mix.astype(block.dtype)

@@ -17,12 +17,12 @@ from functools import partial
 import numpy as np
 
 from hama_ops.engines.bsp import State
+from hama_ops.kernels import skinny
 from hama_ops.linalg.direct.stripes import broadcast
-from hama_ops.linalg.eigen.basis import decide, extension, inner, project_out, random_block
+from hama_ops.linalg.eigen.basis import decide, extension, inner, random_block
 from hama_ops.linalg.eigen.stopping import Goal
-from hama_ops.linalg.eigen.tall import LANES, Tall
+from hama_ops.linalg.eigen.tall import Tall, in_lanes
 
-DENSE_BLOCK = 16  # BLAS is slow on fewer vectors
 SPARE_BLOCKS = 16  # in a full basis
 FIRST_BLOCKS = 4  # before any residual counts: see Goal.explored
 DIRECT = 320  # columns, up to which LAPACK is faster on a BᵀB that has been formed
@@ -42,15 +42,24 @@ class Lanczos:
     async def vectors(self) -> tuple[np.ndarray, str]:
         """This partition's rows of the vectors, and why the search ended."""
         state, count, tall = self.state, self.goal.count, self.tall
-        block = state.get("block") or (len(LANES) if tall.sparse else DENSE_BLOCK)
+        block = state.get("block") or self._lanes
         while True:
             state["block"], size = block, tall.layout.size
-            if size <= self._capacity + block or (size <= DIRECT and self._squares_at(0)):
+            if size <= self._capacity + block or (size <= DIRECT and self._square_pays(0)):
                 return await self._directly(), "converged"
             vectors, values, residuals, ending = await self._search()
             if ending != "converged" or not _may_lack_copies(values, residuals, block, self.goal):
                 return vectors, ending
-            block = min(4 * block, math.ceil(count / len(LANES)) * len(LANES))
+            block = min(4 * block, math.ceil(count / self._lanes) * self._lanes)
+
+    @property
+    def _lanes(self) -> int:
+        """Vectors in a pass over B. More need fewer passes, but a larger basis."""
+        sides = self.tall.sides
+        if not self.tall.sparse:
+            return 64 // self.dtype.itemsize
+        each = sides.entries / sides.short[-1]
+        return 8 if each > 100 else 4 if each > 25 else 2
 
     @property
     def _capacity(self) -> int:
@@ -61,18 +70,21 @@ class Lanczos:
     def _first_steps(self) -> int:
         return max(FIRST_BLOCKS, math.ceil(self.goal.count / self.state["block"]) + 2)
 
-    def _squares_at(self, steps: int) -> bool:
-        """Whether to use BᵀB itself. Costs are in operations for each entry of B."""
+    def _square_pays(self, steps: int) -> bool:
+        """Whether to form BᵀB, if a search is not half done after so many steps.
+
+        Costs are in operations for each entry of B.
+        """
         size = self.tall.layout.size
-        step = 6 * self.state["block"] * (1 - size / self.tall.sides.long[-1])  # what is saved
-        pays = (steps + 2 * self._first_steps) * step >= size
+        step = 4.5 * self.state["block"] * (1 - size / self.tall.sides.long[-1])  # what is saved
+        pays = (2 * steps + 3 * self._first_steps) * step >= size
         return pays and not self.tall.sparse and size <= LARGEST_SQUARE
 
     async def _directly(self) -> np.ndarray:
         tall, size = self.tall, self.tall.layout.size
         if not tall.sparse:
             await tall.form_square(self.dtype)
-        rows = await tall.normal(np.eye(tall.layout.rows, size, tall.own.start))
+        rows = await tall.normal(np.eye(tall.layout.rows, size, tall.own.start), 8)
         pieces, vectors = list((await tall.peer.exchange({0: rows})).values()), None
         if pieces:
             vectors = np.linalg.eigh(np.vstack(pieces))[1][:, : -self.goal.count - 1 : -1].copy()
@@ -99,6 +111,8 @@ class Lanczos:
                 del state["basis"], state["projected"]
                 vectors = basis[:, :size] @ mixes[:, :count]
                 return vectors, values[:count], residuals[:count], ending
+            if state["history"][-1] ** 2 > goal.tol and self._square_pays(state["steps"]):
+                state["squared"] = True
             if full:
                 basis[:, :keep] = basis[:, :size] @ mixes
                 basis[:, keep : keep + block] = basis[:, size : size + block]
@@ -113,33 +127,48 @@ class Lanczos:
         basis = np.zeros((rows, capacity + block), self.dtype)
         state.update(basis=basis, projected=np.zeros((capacity, capacity)))
         state.update(size=0, coupled=0, steps=0, best=[math.inf, math.inf])
+        state["squared"] = self._square_pays(0)
         first = random_block(rows, block, self.goal.seed, peer.index).astype(self.dtype)
-        basis[:, :block] = await extension(peer, basis[:, :0], first, self.goal.seed, state)
+        await self._append(first)
         await self._extend(self._first_steps)
 
     async def _extend(self, steps: int) -> None:
         """The next block always waits beyond the first `size` vectors."""
         state, tall, block, basis = self.state, self.tall, self.state["block"], self.state["basis"]
         for _ in range(steps):
-            if tall.square is None and self._squares_at(state["steps"]):
+            if tall.square is None and state["squared"]:
                 await tall.form_square(self.dtype)
             start, stop = state["size"], state["size"] + block
-            product = await tall.normal(basis[:, start:stop])
-            near = basis[:, state["coupled"] : stop]  # the others' shares are only rounding
-            shares = await project_out(tall.peer, near, near, product)
-            state["projected"][state["coupled"] : stop, start:stop] = shares
+            product = await tall.normal(basis[:, start:stop], self._lanes)
+            near = slice(state["coupled"], stop)  # the others' shares are only rounding
+            state["projected"][near, start:stop] = await self._project_out(near, product)
             state.update(size=stop, coupled=start, steps=state["steps"] + 1)
             state["coupling"] = inner(product)
-            basis[:, stop : stop + block] = await extension(
-                tall.peer, basis[:, :stop], product, self.goal.seed, state
-            )
+            await self._append(product)
+
+    async def _append(self, block: np.ndarray) -> None:
+        state, size = self.state, self.state["size"]
+        project = partial(self._project_out, slice(0, size))
+        further = await extension(self.tall.peer, project, block, self.goal.seed, state)
+        state["basis"][:, size : size + block.shape[1]] = further
+
+    async def _project_out(self, columns: slice, block: np.ndarray) -> np.ndarray:
+        """Take the share of those vectors of the basis out of `block`, and return it."""
+        basis, runs = self.state["basis"], list(in_lanes(block, self._lanes, self.dtype))
+        terms = [skinny.transposed_product(basis, columns, some) for _, some in runs]
+        shares = await self.tall.peer.sum(np.hstack(terms))
+        for span, some in runs:
+            skinny.subtract(basis, columns, shares[:, span].astype(self.dtype, order="C"), some)
+            if len(runs) > 1:  # a lone run is the block itself
+                block[:, span] = some
+        return shares
 
     def _steps_to_check(self) -> int:
         """Balances the small eigenproblems against the steps that come after convergence."""
         state, sides = self.state, self.tall.sides
         size, short = state["size"], sides.short[-1]
-        entries = short**2 if self._squares_at(state["steps"]) else sides.entries
-        step = 3e5 + (entries + short * size) * state["block"] / 4  # about nanoseconds
+        entries = short**2 if state["squared"] else sides.entries
+        step = 3e5 + (entries + short * size) * (2 if self.tall.sparse else 1)  # about nanoseconds
         check = 1e5 + size**2 * (60 + size / 4)
         return math.ceil(math.sqrt(2 * state["steps"] * check / step))
 

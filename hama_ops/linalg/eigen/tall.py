@@ -20,7 +20,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Peer
-from hama_ops.kernels import lanes, spmv
+from hama_ops.kernels import lanes, skinny, spmv
 from hama_ops.linalg.direct.stripes import broadcast
 from hama_ops.linalg.eigen.basis import shared_sum
 from hama_ops.linalg.eigen.stopping import safe_exponent
@@ -31,8 +31,8 @@ from hama_ops.linalg.operator import Operator, scaled
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout
 
-LANES = (0,) * 8  # vectors in a sparse product
-TILE_BYTES = 1 << 18  # of a dense panel, which both products of BᵀB x then find in the cache
+LANES = 8  # vectors in a product of `forth` or `back` with a sparse B
+TILE_BYTES = 1 << 18  # of a dense panel, that are converted at a time
 STRIPE = 512  # rows of BᵀB that are summed at a time
 
 
@@ -137,12 +137,11 @@ class Tall:
         """B x, in float64."""
         block = await self._levelled(plain(block, np.float64))
         result = np.empty((self.panel.shape[0], block.shape[1]))
-        if self.sparse and block.shape[1] >= len(LANES):
-            spmv.wide_product(
-                LANES, *csr_arrays(self.panel), await self.halo.ghosted(block), result
-            )
+        if self.sparse and block.shape[1] >= LANES:
+            whole = await self.halo.ghosted(block)
+            spmv.wide_product((0,) * LANES, *csr_arrays(self.panel), whole, result)
         elif self.sparse:
-            [(span, some)] = _in_lanes(block, np.float64)
+            [(span, some)] = in_lanes(block, LANES, np.float64)
             result[:] = (await self._times(self, some))[:, span]
         else:
             whole = await self.halo.ghosted(block)
@@ -156,7 +155,7 @@ class Tall:
         """Bᵀ y, in float64."""
         result = np.empty((self.layout.rows, block.shape[1]))
         if self.sparse:
-            for span, some in _in_lanes(block, np.float64):
+            for span, some in in_lanes(block, LANES, np.float64):
                 if self.transpose:
                     found = await self._times(self.transpose, some)
                 else:
@@ -171,30 +170,33 @@ class Tall:
             result -= np.outer(self._rest, await self.peer.sum(block.sum(0, np.float64)))
         return await self._levelled(result)
 
-    async def normal(self, block: np.ndarray) -> np.ndarray:
-        """BᵀB x in the type of x, times a power of two that makes its norm at most 1."""
+    async def normal(self, block: np.ndarray, width: int) -> np.ndarray:
+        """BᵀB x in the type of x, times a power of two that makes its norm at most 1.
+
+        A pass over B takes `width` vectors.
+        """
         block = await self._levelled(block * self._unit)
         result = np.empty_like(block)
         if self.square is not None:
             result[:] = self.square @ await self.halo.spread(plain(block, np.float64))
-        elif self.sparse:
-            for span, some in _in_lanes(block, block.dtype):
-                if self.transpose:
-                    found = await self._times(self.transpose, await self._times(self, some))
-                else:
-                    whole = await self._whole(self, some)
-                    found = await self._summed(lanes.add_normal_product, whole)
-                result[:, span] = found[:, : span.stop - span.start]
         else:
-            whole = await self.halo.spread(block)
-            terms = np.zeros(whole.shape[::-1], block.dtype)
-            for _, tile in self._tiles(block.dtype):
-                terms += (tile @ whole).T @ tile
-            result[:] = (await shared_sum(self.peer, terms))[0].T[self.own]
+            for span, some in in_lanes(block, width, block.dtype):
+                result[:, span] = (await self._normal_pass(some))[:, : span.stop - span.start]
         if self._rest is not None:
             shares = await self.peer.sum(self._rest @ block)
             result -= np.outer(self._rest, self.sides.samples * shares)
         return await self._levelled(result)
+
+    async def _normal_pass(self, block: np.ndarray) -> np.ndarray:
+        if self.transpose:
+            return await self._times(self.transpose, await self._times(self, block))
+        whole = await self._whole(self, block)
+        if self.sparse:
+            return await self._summed(lanes.add_normal_product, whole)
+        terms = np.zeros(whole.shape)
+        for _, tile in self._tiles(block.dtype, 8):
+            terms += skinny.transposed_product(tile, slice(0, len(whole)), whole, normal=True)
+        return (await shared_sum(self.peer, terms))[0][self.own]
 
     async def form_square(self, dtype: np.dtype) -> None:
         """Work BᵀB out for a dense B, in stripes from the diagonal on. `normal` then uses it."""
@@ -222,9 +224,9 @@ class Tall:
 
     async def _whole(self, side: Tall | Operator, block: np.ndarray) -> np.ndarray:
         """`Halo.spread`, into one array that lies on cache lines."""
-        halo, key = side.halo, (side is self, block.dtype)
+        halo, key = side.halo, (side is self, block.dtype, block.shape[1])
         if key not in self._buffers:
-            make = partial(lanes.aligned_zeros, (halo.size, len(LANES)), block.dtype)
+            make = partial(lanes.aligned_zeros, (halo.size, block.shape[1]), block.dtype)
             self._buffers[key] = await self.peer.shared(make) if halo.shared else make()
         await self.peer.barrier()  # others may still be reading it
         self._buffers[key][halo.owned] = block
@@ -233,13 +235,13 @@ class Tall:
 
     async def _times(self, side: Tall | Operator, block: np.ndarray) -> np.ndarray:
         whole = await self._whole(side, block)
-        result = np.empty((side.panel.shape[0], len(LANES)), block.dtype)
-        spmv.wide_product(LANES, *csr_arrays(side.panel), whole, result)
+        result = np.empty((side.panel.shape[0], block.shape[1]), block.dtype)
+        spmv.wide_product((0,) * block.shape[1], *csr_arrays(side.panel), whole, result)
         return result
 
     async def _summed(self, add_product: Any, block: np.ndarray) -> np.ndarray:
-        terms = lanes.aligned_zeros((self.layout.size, len(LANES)), block.dtype)
-        add_product(LANES, *csr_arrays(self.panel), block, terms)
+        terms = lanes.aligned_zeros((self.layout.size, block.shape[1]), block.dtype)
+        add_product((0,) * block.shape[1], *csr_arrays(self.panel), block, terms)
         return (await shared_sum(self.peer, terms))[0][self.own]
 
     def _tiles(
@@ -261,10 +263,10 @@ class Tall:
             yield span, tile
 
 
-def _in_lanes(block: np.ndarray, dtype: Any) -> Iterator[tuple[slice, np.ndarray]]:
-    """The columns, as many at a time as a sparse product takes, with zeros to fill the last."""
-    for start in range(0, block.shape[1], len(LANES)):
-        some = block[:, start : start + len(LANES)]
+def in_lanes(block: np.ndarray, width: int, dtype: Any) -> Iterator[tuple[slice, np.ndarray]]:
+    """The columns, so many at a time, with zeros to fill the last."""
+    for start in range(0, block.shape[1], width):
+        some = block[:, start : start + width]
         span = slice(start, start + some.shape[1])
-        missing = len(LANES) - some.shape[1]
+        missing = width - some.shape[1]
         yield span, plain(np.pad(some, ((0, 0), (0, missing))) if missing else some, dtype)

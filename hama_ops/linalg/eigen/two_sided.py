@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from hama_ops.engines.bsp import State
-from hama_ops.linalg.eigen.basis import NOISE, decide, extension, random_block, squares
+from hama_ops.linalg.eigen.basis import NOISE, decide, extension, project_out, random_block, squares
 from hama_ops.linalg.eigen.stopping import Goal
 from hama_ops.linalg.eigen.tall import Tall
 
@@ -76,13 +76,17 @@ class TwoSided:
         await self._grow(block)
 
     async def _grow(self, block: np.ndarray) -> None:
-        state, peer, seed = self.state, self.tall.peer, self.goal.seed
-        block = await extension(peer, state["v"], block, seed, state)
+        state, peer = self.state, self.tall.peer
+        block = await self._extension(state["v"], block)
         product = await self.tall.forth(block)
-        further = await extension(peer, state["u"], product.copy(), seed, state)
+        further = await self._extension(state["u"], product.copy())
         state["u"], state["v"] = np.hstack([state["u"], further]), np.hstack([state["v"], block])
         above = np.pad(state["small"], ((0, block.shape[1]), (0, 0)))
         state["small"] = np.hstack([above, await peer.sum(state["u"].T @ product)])
+
+    async def _extension(self, basis: np.ndarray, block: np.ndarray) -> np.ndarray:
+        project = partial(project_out, self.tall.peer, basis, basis)
+        return await extension(self.tall.peer, project, block, self.goal.seed, self.state)
 
     async def _restart(self, best: np.ndarray) -> None:
         """Keep the mixes `best` of V, first and in order, and the best of an iteration before."""

@@ -215,3 +215,11 @@ def test_a_model_is_stored_and_matches_columns_by_label(split):
     for wrong in (new, new.with_labels(None, ["d", "a", "z"]).to_sparse(), a[:, :3]):
         with pytest.raises(hama.InputError, match="do not fit"):
             model.transform(wrong)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_dense_matrix_with_clear_leaders_needs_no_square(ws, monkeypatch, dtype):
+    monkeypatch.delattr("hama_ops.linalg.eigen.tall.Tall.form_square")
+    a = (sample(0, (1003, 4)) @ sample(1, (4, 901)) + sample(2, (1003, 901))).astype(dtype)
+    found = hama.svd(ws.matrix(a, partitions=2), 3)
+    verify(a.astype(float), found, np.linalg.svdvals(a.astype(float))[:3])
