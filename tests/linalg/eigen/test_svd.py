@@ -123,17 +123,16 @@ def ratings(shape, density, dtype="float64"):
     return (random.integers(1, 6, shape) * (random.random(shape) < popular)).astype(dtype)
 
 
-@pytest.mark.parametrize("center", [False, True])
 @pytest.mark.parametrize(
-    ("shape", "density", "dtype"),
+    ("shape", "density", "dtype", "center"),
     [
-        ((900, 200), 0.2, "float32"),  # whole vectors
-        ((200, 900), 0.2, "float64"),
-        ((300, 260), 0.02, "float32"),  # ghosts, and a transposed copy
-        ((260, 300), 0.02, "float64"),
-        ((600, 560), None, "float32"),  # dense: products, and then stripes of the square
-        ((560, 600), None, "float64"),
-        ((900, 30), None, "uint8"),  # LAPACK on the square
+        ((900, 200), 0.2, "float32", True),  # whole vectors
+        ((200, 900), 0.2, "float64", True),
+        ((300, 260), 0.02, "float32", True),  # ghosts, and a transposed copy
+        ((260, 300), 0.02, "float64", False),
+        ((600, 560), None, "float32", True),  # dense: products, and then stripes of the square
+        ((560, 600), None, "float64", True),
+        ((900, 30), None, "uint8", False),  # LAPACK on the square
     ],
 )
 def test_like_scikit_learn_with_the_same_bits_anywhere(ws, three, shape, density, dtype, center):

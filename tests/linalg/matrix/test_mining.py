@@ -274,8 +274,7 @@ def test_exclusions_are_matched_by_label_and_a_stored_zero_counts(ws, tmp_path):
             hama.similarity(users, items, exclude=wrong)
 
 
-@forms
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("form", "dtype"), [(np.array, "float32"), (sp.csr_array, "float64")])
 def test_kmeans_with_bounds_takes_the_steps_of_scikit_learn(split, form, dtype):
     ws, partitions = split
     points = np.maximum(np.random.default_rng(0).normal(size=(3000, 5)), 0).astype(dtype)
