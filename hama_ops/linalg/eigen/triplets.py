@@ -14,6 +14,7 @@ import numpy as np
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.linalg.eigen.basis import NOISE, decide, inner, squares, upright
+from hama_ops.linalg.eigen.full_columns import join_levelled
 from hama_ops.linalg.eigen.lanczos import Lanczos
 from hama_ops.linalg.eigen.stopping import EigenVerdict, Goal, rounded
 from hama_ops.linalg.eigen.tall import Sides, Tall
@@ -37,7 +38,8 @@ async def find_triplets(
     peer: Peer, goal: Goal, sides: Sides, dtype: np.dtype, panel: Block, transposed: Block
 ) -> Outcome:
     """Keeps U, V and the means of A's columns. Tells the verdict, the variances and the scale."""
-    tall, state = await Tall.join(peer, sides, panel, transposed), peer.restored or {}
+    tall, mean = await join_levelled(peer, sides, panel, transposed)
+    state = peer.restored or {}
     found = await _search(tall, goal, dtype, state)
     u, v = (found.v, found.u) if sides.flipped else (found.u, found.v)
     signs = (await upright(peer, v)).astype(dtype)
@@ -52,8 +54,7 @@ async def find_triplets(
         shares[level] = await peer.sum(squares(u[:, level] - means[level]))
     verdict = EigenVerdict(found.s, found.residuals, state["history"], found.ending)
     told = verdict, shares * found.s**2, tall.spread, tall.exponent
-    mean = np.ldexp(tall.mean, -tall.exponent).astype(dtype)[:, None]
-    return Outcome((u, v, mean), None if peer.index else told)
+    return Outcome((u, v, mean.astype(dtype)[:, None]), None if peer.index else told)
 
 
 async def _search(tall: Tall, goal: Goal, dtype: np.dtype, state: State) -> _Found:
