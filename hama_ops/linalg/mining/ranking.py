@@ -29,6 +29,7 @@ TILE = 384  # rows and columns of a dense product at a time
 RUN = 32  # scores that are compared at once
 SCANNED = 12  # a sparse row is scanned whole if it has a term for every so many columns
 BLANK = -1  # in place of a column. It wins every tie
+NEAR_ONE = {"float32": 1e-5, "float64": 1e-10}  # what rounding takes from equal rows' cosine
 ONE, AHEAD, LINE = map(np.uint64, (1, 8, 16))
 
 Best = tuple[np.ndarray, np.ndarray]  # each row's heap of scores, and their columns
@@ -75,6 +76,8 @@ class Ranking:
     def _heaps(self, skipped: Block, k: int) -> tuple[Best, Arrays]:
         # What reaches the threshold but for rounding must beat the blanks.
         floor = self.threshold - 4 * float(np.finfo(self.dtype).eps) * abs(self.threshold)
+        if self.metric == "cosine":
+            floor = min(floor, 1 - NEAR_ONE[self.dtype.name])
         shape = skipped.shape[0], k
         best = np.full(shape, np.nextafter(floor, -np.inf)), np.full(shape, BLANK)
         return best, (skipped.indptr.astype(np.int64), skipped.indices.astype(np.int64))
