@@ -49,7 +49,6 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             extensions: [docs/site/reference.py:Docstrings]
-            inherited_members: true
             line_length: 76
             separate_signature: true
             show_bases: false

@@ -53,3 +53,8 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
         return posixpath.relpath(target, posixpath.dirname(here) or ".")
 
     return re.sub(r"(?<=\]\()[\w./-]+\.(?:md|py|png)(?=[)#])", moved, markdown)
+
+
+def on_page_content(html: str, **_: Any) -> str:
+    """A browser would break a line after the hyphens of a flag."""
+    return re.sub(r"<code>(?=--[\w-]+</code>)", '<code class="flag">', html)

@@ -64,6 +64,7 @@ def _entry(thing: Any, **options: Any) -> str:
     options["heading"] = f"hama.{name}" if name in hama.__all__ else name
     if inspect.isclass(thing):
         options["members"] = list(public.members(thing)) or False
+        options["inherited_members"] = bool(options["members"])  # or all of them would show
         # Only a class that users build themselves documents its parameters.
         options["merge_init_into_class"] = "\nParameters\n" in (inspect.getdoc(thing) or "")
     return f"::: {thing.__module__}.{name}\n    options: {json.dumps(options)}\n"
@@ -141,10 +142,7 @@ def _commands() -> str:
 
 
 def _table(rows: list[tuple[str, str]]) -> str:
-    lines = [
-        f"| `{flag.removesuffix(' <str>')}` | {_text(' '.join(text.split()))} |"
-        for flag, text in rows
-    ]
+    lines = [f"| `{flag}` | {_text(' '.join(text.split()))} |" for flag, text in rows]
     return "\n".join(["| Argument | Meaning |", "|---|---|", *lines]) if rows else ""
 
 
