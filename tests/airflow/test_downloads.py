@@ -136,3 +136,26 @@ def test_a_download_that_is_abandoned_stops_reading(airflow):
     with ThreadPoolExecutor(1) as pool:  # this thread may have a browser's event loop
         pool.submit(asyncio.run, WrittenResponse(write, {})({}, receive, send)).result()
     assert 0 < len(written) < 5
+
+
+def test_a_download_that_stands_still_gives_up_its_thread(airflow, monkeypatch):
+    from hama_ops.airflow.page import streaming
+
+    monkeypatch.setattr(streaming, "STALL_SECONDS", 0.05)
+    ended, bodies = [], []
+
+    def write(stream):
+        try:
+            stream.write(bytes(3 * streaming.CHUNK_BYTES))
+        finally:
+            ended.append(True)
+
+    async def send(message):
+        while "body" in message and not ended:
+            await asyncio.sleep(0.01)
+        bodies.append(message.get("body"))
+
+    response = streaming.WrittenResponse(write, {})({}, asyncio.Event().wait, send)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(TimeoutError):
+        pool.submit(asyncio.run, response).result()
+    assert any(isinstance(body, TimeoutError) for body in bodies)  # on which the server hangs up

@@ -11,6 +11,7 @@ from typing import IO, Any
 from fastapi.responses import Response
 
 CHUNK_BYTES = 1 << 20
+STALL_SECONDS = 600  # for one chunk. A paused download would keep its thread and its version
 # Threads of their own, so that slow downloads leave Airflow's to its API. Further downloads wait.
 _writers = ThreadPoolExecutor(8, "hama-download")
 
@@ -65,8 +66,11 @@ class WrittenResponse(Response):
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
             await send({"type": "http.response.body", "body": chunk, "more_body": more})
 
+        def hand_over(chunk: bytes) -> None:
+            asyncio.run_coroutine_threadsafe(put(chunk), loop).result(STALL_SECONDS)
+
         gone, headers = asyncio.ensure_future(disconnect()), self.raw_headers
-        sink: Any = _Sink(lambda chunk: asyncio.run_coroutine_threadsafe(put(chunk), loop).result())
+        sink: Any = _Sink(hand_over)
         try:
             await loop.run_in_executor(_writers, self._write, sink)
             await put(sink.rest(), more=False)
