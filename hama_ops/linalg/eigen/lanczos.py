@@ -26,6 +26,7 @@ from hama_ops.linalg.eigen.tall import Tall, in_lanes
 SPARE_BLOCKS = 16  # in a full basis
 FIRST_BLOCKS = 4  # before any residual counts: see Goal.explored
 DIRECT = 320  # columns, up to which LAPACK is faster on a BᵀB that has been formed
+SHORT = 4096  # columns, below which a step costs more than its vectors
 LARGEST_SQUARE = 8192  # columns
 MARGIN = 0.7  # of the tolerance. The rest is left for rounding
 
@@ -59,7 +60,7 @@ class Lanczos:
         if not self.tall.sparse:
             return 64 // self.dtype.itemsize
         each = sides.entries / sides.short[-1]
-        return 8 if each > 100 else 4 if each > 25 else 2
+        return 8 if each > 100 or sides.short[-1] < SHORT else 4 if each > 25 else 2
 
     @property
     def _capacity(self) -> int:

@@ -23,7 +23,9 @@ from hama_ops.linalg.mining.points import Points
 ROWS_EACH = 32  # in the sample, for each centre
 LEAST_ROWS = 2048
 SAMPLE_ENTRIES = 1 << 25
-TICK_WORK = 1 << 31  # multiply-adds
+MORE_TRIALS = 6  # times the usual number, where the iterations or a round of tasks cost more
+CHEAP_WORK = 1 << 27  # multiply-adds
+TICK_WORK = 1 << 31
 
 
 async def first_centres(
@@ -35,7 +37,8 @@ async def first_centres(
     row_entries = max(1.0, await peer.sum(values_of(points.rows).size) / height)
     size = max(min(max(LEAST_ROWS, ROWS_EACH * k), int(SAMPLE_ENTRIES / row_entries)), 64 + 8 * k)
     usual = 2 + int(math.log(k))
-    trials = int(min(4, max(1, height / size / 2)) * usual)
+    cheap = max(1, height / size / 2, CHEAP_WORK / (size * k * usual * row_entries))
+    trials = int(min(MORE_TRIALS, cheap) * usual)
 
     async def from_sample(chances: np.ndarray, size: int, trials: int) -> np.ndarray:
         drawn = np.flatnonzero(random.random(points.height) < chances)

@@ -182,7 +182,8 @@ def test_large_means_do_not_spoil_the_components(ws, form, shape):
     ],
     ids=["more copies than a block", "one huge", "one just larger", "rank 2", "steep"],
 )
-def test_spectra_that_mislead_lanczos(ws, values, dtype):
+def test_spectra_that_mislead_lanczos(ws, monkeypatch, values, dtype):
+    monkeypatch.setattr("hama_ops.linalg.eigen.lanczos.SHORT", 0)  # for the narrowest block
     a = sp.diags_array(np.random.default_rng(0).permutation(values), dtype=dtype)
     found = hama.svd(ws.matrix(a), 14)
     verify(a.toarray().astype(float), found, values[:14].astype(dtype))
