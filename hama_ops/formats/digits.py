@@ -8,10 +8,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 
 MOST_DIGITS = 18  # always fit int64
 _TENS = 10 ** np.arange(9, dtype=np.uint64)
@@ -31,7 +30,7 @@ def whole_numbers(data: bytes, width: int, separators: bytes) -> np.ndarray | No
     return numbers[:, :rows] if rows else None
 
 
-@njit(forceinline=True)
+@inline
 def _digits(words: np.ndarray, at: Any) -> tuple[Any, Any]:
     """The value of the digits among the eight bytes from `at`, and their count."""
     start = min(at, _u(len(words) - 1))

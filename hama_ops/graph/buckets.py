@@ -11,11 +11,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
 
 from hama_ops.graph.part import Edges
 from hama_ops.kernels.intrinsics import pick, prefetch
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 
 BUCKETS = 1024
 FIRST_STRIDE = 0.25  # of an edge of median weight
@@ -109,7 +108,7 @@ def distances_from(edges: Edges, source: int) -> np.ndarray:
     return buckets.distance
 
 
-@njit(forceinline=True)
+@inline
 def extended(distance: float, weight: float, upward: bool) -> float:
     """The sum. Rounded upward, no cycle can lower a distance unless it is truly negative."""
     total = distance + weight
@@ -138,7 +137,7 @@ def _offer(
     return size
 
 
-@njit(forceinline=True)
+@inline
 def _file(entries: np.ndarray, heads: np.ndarray, count: np.uint64, row: int, place: float) -> None:
     """Make entry `count` the head of its bucket's list. The last bucket is past the window."""
     bucket = np.uint64(min(place, BUCKETS) if place > 0 else 0.0)

@@ -10,11 +10,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from hama_ops.graph.part import Part, offsets
 from hama_ops.kernels.intrinsics import prefetch
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 from hama_ops.kernels.positions import locate
 from hama_ops.parallel.layout import Splits
 
@@ -104,7 +103,7 @@ def _deal(
                 other += 1
 
 
-@njit(forceinline=True)
+@inline
 def _four(sums: tuple[float, ...], near: np.ndarray, word: np.uint64) -> tuple[float, ...]:
     """One load gives four indices, as loads are what limits the speed."""
     low, bits = np.uint64(0xFFFF), np.uint64(16)

@@ -13,13 +13,12 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
 
 from hama_ops.errors import InputError
 from hama_ops.graph.buckets import distances_from
 from hama_ops.graph.part import Edges
 from hama_ops.kernels.intrinsics import prefetch
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 
 PLAIN = 2.0**900  # the largest count for plain floats
 POWER = 256  # the step of a wide number's exponent
@@ -116,12 +115,12 @@ def sweep(
     return finished
 
 
-@njit(forceinline=True)
+@inline
 def _scaled(value: float, power: float) -> float:
     return math.ldexp(value, int(power)) if power else value
 
 
-@njit(forceinline=True)
+@inline
 def _row_sum(indptr: np.ndarray, others: np.ndarray, row: int, values: np.ndarray) -> float:
     total = 0.0
     for edge in range(indptr[row], indptr[row + _1]):

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
 from hama_ops.graph.hubs import Hubs, split_off
 from hama_ops.graph.part import Part
 from hama_ops.kernels.intrinsics import prefetch
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Splits
 
@@ -78,7 +77,7 @@ def _deal(indptr: np.ndarray, sources: np.ndarray, starts: np.ndarray, edges: np
             starts[index] += 1
 
 
-@njit(forceinline=True)
+@inline
 def _add_edge(edge: np.uint32, given: np.ndarray, rows: np.ndarray) -> None:
     rows[edge & np.uint64(0xFFFF)] += given[edge >> np.uint64(16)]
 

@@ -17,12 +17,11 @@ from threading import get_ident
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.graph.adjacency import others_of
 from hama_ops.graph.part import Edges
 from hama_ops.kernels.intrinsics import ones, trailing_zeros
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 from hama_ops.parallel.layout import Layout, replicate
 
 PULL_SHARE = 4  # pull once the frontier has this fraction of the candidates' edges
@@ -115,7 +114,7 @@ def _join(blank: Any, spans: list[slice], pieces: list[np.ndarray]) -> np.ndarra
     return whole
 
 
-@njit(forceinline=True)
+@inline
 def _lowest(index: int, word: Any, shift: int) -> tuple[Any, Any]:
     """The row of a word's lowest bit, and the word without that bit."""
     return np.uint64(64 * index - shift + np.int64(trailing_zeros(word))), word & word - _1

@@ -9,11 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.graph.part import Edges
 from hama_ops.kernels.intrinsics import compare_and_swap, prefetch
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 from hama_ops.kernels.positions import distinct, locate, renumber
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout, replicate
@@ -22,7 +21,7 @@ BLOCK = 256  # edges
 FEW_PAIRS = 1 << 17  # every worker joins this many sooner than one more round would end
 
 
-@njit(forceinline=True)
+@inline
 def _root(forest: np.ndarray, item: Any) -> Any:
     """Halves the path on the way. Any ancestor is a right parent, so threads need no lock."""
     at = np.uint64(item)
@@ -36,7 +35,7 @@ def _root(forest: np.ndarray, item: Any) -> Any:
         at -= step + further
 
 
-@njit(forceinline=True)
+@inline
 def unite(forest: np.ndarray, left: Any, right: Any) -> bool:
     """Returns whether this call joined two sets."""
     while True:

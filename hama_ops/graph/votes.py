@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from hama_ops.kernels.jit import inline
 
 LEAST_SLOTS = 2048  # so that the labels of a short row seldom collide
 AHEAD = np.uint64(24)  # edges whose labels are asked for early
@@ -17,7 +18,7 @@ _1, _32, _LOW = map(np.uint64, (1, 32, 2**32 - 1))
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
-@njit(forceinline=True)
+@inline
 def slots_for(degree: Any) -> Any:
     """How much of the table a row uses: a power of 2."""
     slots = np.uint64(LEAST_SLOTS)
@@ -26,7 +27,7 @@ def slots_for(degree: Any) -> Any:
     return slots
 
 
-@njit(forceinline=True)
+@inline
 def blank_tags(indptr: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """A table for any of these rows."""
     most = np.uint64(0)
@@ -35,7 +36,7 @@ def blank_tags(indptr: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.zeros(slots_for(most + _1), np.uint64)
 
 
-@njit(forceinline=True)
+@inline
 def claim(tags: np.ndarray, slots: Any, turn: int, label: Any) -> tuple[Any, bool]:
     """The label's slot in this turn, and whether the label had it already."""
     tag, mask = np.uint64(turn + 1) << _32 | label, slots - _1

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from hama_ops.kernels.intrinsics import big_endian_word, copy_16_bytes, pick, prefetch
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 
 Strings = tuple[np.ndarray, np.ndarray]  # offsets and bytes
 AHEAD = 16  # items whose memory is asked for early
 ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-@njit(forceinline=True)
+@inline
 def _word(data: np.ndarray, start: int, stop: int) -> np.uint64:
     """The first eight of these bytes, padded with zeros."""
     if start < stop and start + 8 <= len(data):
@@ -25,13 +24,13 @@ def _word(data: np.ndarray, start: int, stop: int) -> np.uint64:
     return word
 
 
-@njit(forceinline=True)
+@inline
 def _mix(word: np.uint64) -> np.uint64:
     word = (word ^ word >> np.uint64(32)) * ODD
     return (word ^ word >> np.uint64(29)) * ODD
 
 
-@njit(forceinline=True)
+@inline
 def _compare(left: Strings, i: int, right: Strings, j: int) -> int:
     """Below, at or above 0 as string i sorts before, with or after string j."""
     a, a_stop, b, b_stop = left[0][i], left[0][i + 1], right[0][j], right[0][j + 1]

@@ -8,10 +8,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from hama_ops.kernels.intrinsics import ones, trailing_zeros
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import inline, jit
 
 BITMAP_SLACK = 64  # positions within this many times their count are marked, not sorted
 _1, _6, _63 = map(np.uint64, (1, 6, 63))  # with a plain integer, numba would make the result signed
@@ -103,7 +102,7 @@ def _locate(table: np.ndarray, positions: np.ndarray, found: np.ndarray) -> None
         found[index] = at + np.uint64(np.int64(table[at]) < position)
 
 
-@njit(forceinline=True)
+@inline
 def owner_of(splits: np.ndarray, position: Any) -> int:
     """The last range that starts at or before the position, so never an empty one."""
     owner, span = 0, len(splits) - 1
