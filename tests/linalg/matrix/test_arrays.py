@@ -71,7 +71,7 @@ def test_a_matrix_shares_no_memory_with_the_caller(ws, form):
     [
         ([[1, 2], [3]], {}, "not a matrix"),
         (np.zeros((2, 2, 2)), {}, "3 dimensions"),
-        ("a.mtx", {}, "got a str"),
+        ("absent.mtx", {}, "absent.mtx"),
         ([["a"]], {}, "holds bool"),
         (np.ma.masked_equal([1, 2], 2), {}, "masked"),
         ([1], {"block_size": 0}, "block_size"),
