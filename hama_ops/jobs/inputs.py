@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hama_ops.engines.dry_run import preparing
 from hama_ops.errors import InputError
 from hama_ops.jobs.definition import GRAPH_OPTIONS, MATRIX_OPTIONS, Parameter
+from hama_ops.settings import log
 
 if TYPE_CHECKING:
     from hama_ops.graph.graph import Graph
@@ -102,6 +103,7 @@ class Inputs:
 
     def _noted(self, value: Any) -> Any:
         self.notes.append(value.lineage.parameters["read"])
+        log.info("Read %s", self.notes[-1])
         return value
 
 
