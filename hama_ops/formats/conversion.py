@@ -15,7 +15,10 @@ def to_column(values: Any) -> pa.ChunkedArray:
     """From a pandas Series or Index, an array or a list. NaN and None become nulls."""
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         try:
-            values = pa.array(values, from_pandas=True)
+            try:
+                values = pa.array(values, from_pandas=True)
+            except OverflowError:  # Arrow takes Python's integers for int64
+                values = pa.array(values, pa.uint64(), from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError):  # mixed objects, or complex numbers
             missing = pa.array([_is_missing(item) for item in values], pa.bool_())
             values = pa.array([str(item) for item in values], pa.large_string(), mask=missing)

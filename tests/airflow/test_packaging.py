@@ -7,6 +7,10 @@ from tests.airflow.conftest import ROOT
 WHERE = "from hama_ops.stack.airflow import bundled; print(bundled('dags'), bundled('plugins'))"
 
 
+def files_in(folder):
+    return {f.relative_to(folder) for f in folder.rglob("*.*") if "__pycache__" not in f.parts}
+
+
 def test_the_wheel_holds_what_hama_up_needs(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
@@ -20,9 +24,7 @@ def test_the_wheel_holds_what_hama_up_needs(tmp_path):
         "hama_ops/bundled/plugins": "plugins",
         "hama_ops/airflow/page/templates": "hama_ops/airflow/page/templates",
     }.items():
-        assert {f.name for f in (site / there).iterdir()} == {
-            f.name for f in (ROOT / here).glob("*.*")
-        }
+        assert files_in(site / there) == files_in(ROOT / here)
     [entries] = site.glob("*.dist-info/entry_points.txt")
     assert "hama_ops.airflow:provider_info" in entries.read_text()
 

@@ -109,3 +109,8 @@ def test_a_dask_frame_is_computed_wherever_its_data_lies(ws, three):
         for workspace in (ws, three):
             found = pa.concat_tables(fetched(workspace, sums)).to_pydict()
             assert dict(zip(found["user"], found["stars"], strict=True)) == expected
+
+
+def test_pythons_integers_stay_integers_up_to_64_bits(ws):
+    edges = pd.DataFrame({"source": [2**63 + 1], "target": [5]}, dtype=object)
+    assert hama.degrees(ws.graph(edges)).to_dict() == {5: 1, 2**63 + 1: 1}

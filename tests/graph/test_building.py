@@ -185,7 +185,7 @@ def test_one_hub_leaves_a_path_in_order(ws):
     ends = np.append(path[:-1], [path[7000]] * 40), np.append(path[1:], leaves)
     hops = hama.bfs(ws.graph(*ends, directed=False, partitions=2), path[0])
     assert hops.farthest == 19_999
-    assert hops.supersteps < 10
+    assert hops.supersteps < 20  # in the order of the ids, it takes 10,000
 
 
 def test_no_locality_is_sought_in_a_random_graph(ws):

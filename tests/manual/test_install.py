@@ -132,5 +132,6 @@ def test_whatever_is_imported_is_declared():
                 imported.add(node.module.partition(".")[0])
     # These come with dask[distributed], apache-airflow and happybase.
     imported -= {"hama_ops", "distributed", "airflow", "Hbase_thrift", *sys.stdlib_module_names}
+    imported -= {"networkx", "polars"}  # imported only once the user has, to make what they pass
     makers = metadata.packages_distributions()
     assert [name for name in imported if not declared & set(map(str.lower, makers[name]))] == []

@@ -181,8 +181,17 @@ def test_the_ways_to_name_keys_and_values(here):
 )
 def test_a_map_may_return_another_librarys_frame(here, convert):
     table = pa.concat_tables([SALES[::-1]] * 20)
-    found = hama.mapreduce(table, convert, "sum", batches=True, **here).to_dict()
-    assert (found["a", "x"], found["b", "x"]) == (100, 40)
+    found = hama.mapreduce(table, convert, "sum", key=["shop", "item"], batches=True, **here)
+    assert (found.to_dict()["a", "x"], found.to_dict()["b", "x"]) == (100, 40)
+
+
+def test_the_names_of_a_frames_rows_are_neither_key_nor_value(here, tmp_path):
+    frame = pd.DataFrame({"event": [7, 9, 4], "k": ["a", "a", "b"], "v": [1, 2, 5]})
+    frame.set_index("event").to_parquet(file := tmp_path / "events.parquet")
+    job = partial(hama.mapreduce, file, lambda b: b.to_pandas(), "sum", batches=True, **here)
+    assert job(key="k").to_dict() == {"a": 3, "b": 5}
+    with pytest.raises(hama.HamaError, match="has the index event"):
+        job()
 
 
 def test_sources(three, tmp_path):

@@ -140,6 +140,8 @@ def _dtype(file: MatrixFile, facts: list[_Facts]) -> np.dtype:
     dtype = storable(np.result_type(*dtypes or [np.dtype(float)]))
     if dtype.kind == "c" and file.repeats in ("max", "min"):
         raise InputError(f"{file.summary}: complex values have no {file.repeats}")
+    if dtype.kind == "b" and file.repeats == "sum":
+        return np.dtype(np.int64)
     return np.dtype(float) if file.repeats == "mean" and dtype.kind in "biu" else dtype
 
 

@@ -108,7 +108,10 @@ def _positions(grid: Grid, axis: int, key: Any) -> Any:
     labels = grid.labels[axis]
     if labels is None:
         size = grid.shape[axis]
-        found = np.array([k if type(k) is int and 0 <= k < size else -1 for k in given], int)
+        whole = (
+            k if isinstance(k, int | np.integer) and type(k) is not bool else -1 for k in given
+        )
+        found = np.array([k if 0 <= k < size else -1 for k in whole], int)
     else:
         found = positions(to_arrow(as_ids(given, "the list of labels")), labels)
     if (found < 0).any():

@@ -102,7 +102,7 @@ class Aggregation:
 
     def arranged(self, returned: Any) -> pa.Table:
         """What a map returned, as a table of the key's columns and then the value's."""
-        table = _as_table(returned)
+        table = _as_table(returned, self.key)
         names = table.column_names
         if isinstance(self.how, dict):
             values = list(self.how)
@@ -163,11 +163,17 @@ class Aggregation:
         return pa.Table.from_arrays(columns, schema.names)
 
 
-def _as_table(returned: Any) -> pa.Table:
+def _as_table(returned: Any, key: tuple[str, ...]) -> pa.Table:
     if not hasattr(returned, "iloc"):  # `pyarrow.table` would import pandas
         return without_index(unpacked(pa.RecordBatchReader.from_stream(returned).read_all()))
-    # A named index of pandas, such as `groupby` makes, is the key.
-    frame = returned.reset_index(drop=not any(returned.index.names))
+    # An index may be the key that `groupby` made, or only the names of the input's rows.
+    levels = [name for name in returned.index.names if name is not None]
+    if levels and not key:
+        raise InputError(
+            f"a map's frame has the index {', '.join(map(str, levels))}: "
+            "name the key's columns with key=, which may be those of the index"
+        )
+    frame = returned.reset_index([name for name in levels if name in key])
     return from_pandas(frame, range(frame.shape[1]), list(map(str, frame.columns)))
 
 

@@ -76,3 +76,12 @@ def test_integer_labels_are_no_positions(ws):
     assert matrix.save("numbered").format == 2
     assert look_up(ws.catalog, "numbered", ["0"]).cells() == [(0, 10**12, 2), (0, 7, 3)]
     assert pa.table(matrix)["column"].to_pylist() == [7, 10**12, 7]
+
+
+def test_a_position_may_be_an_integer_of_numpy(ws):
+    assert ws.matrix(np.eye(3)).loc[np.int64(1)].to_numpy().tolist() == [0, 1, 0]
+
+
+def test_the_sum_of_true_entries_counts_them(ws):
+    seen = pd.DataFrame({"row": [0, 0, 1], "column": [1, 1, 0], "value": True})
+    assert ws.matrix(seen, repeats="sum").to_numpy().tolist() == [[0, 2], [1, 0]]
