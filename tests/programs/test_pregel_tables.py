@@ -1,5 +1,8 @@
 """A table as a Pregel program's first values, and named columns as its last."""
 
+from decimal import Decimal
+from uuid import UUID
+
 import networkx as nx
 import pyarrow as pa
 import pytest
@@ -78,3 +81,15 @@ def test_refusals(graph, inner):
         hama.pregel(graph, halt, 1, columns=["a", "b"], debug=True)
     with pytest.raises(hama.InputError, match="different names"):
         hama.pregel(graph, halt, 1, columns=["a", "id"])
+
+
+@pytest.mark.parametrize("as_id", [lambda n: UUID(int=n), lambda n: bytes([n]), Decimal])
+def test_a_named_column_of_ids_keeps_their_type(ws, as_id):
+    def first_neighbour(vertex, messages):
+        vertex.value = (min(vertex.neighbors, default=None), 1)
+        vertex.vote_to_halt()
+
+    a, b, c = map(as_id, (1, 20, 200))
+    graph = ws.graph([a, b], [b, c], partitions=3)
+    found = hama.pregel(graph, first_neighbour, 0, columns=["next", "one"], debug=True)
+    assert found["next"].to_dict() == {a: b, b: c, c: None}

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from operator import itemgetter
 from typing import Any
+from uuid import UUID
 
 import numpy as np
+import pyarrow as pa
 
 from hama_ops.engines.bsp import Peer
 from hama_ops.engines.stages import pointwise
 from hama_ops.engines.user_errors import brief
 from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError, whole_number
+from hama_ops.formats.id_kinds import type_of
 from hama_ops.formats.nulls import with_nulls
 from hama_ops.graph.values import Shard, VertexValues
-from hama_ops.parallel.ids import to_arrow
+from hama_ops.parallel.ids import as_ids, as_kind, common_kind, kind_of, to_arrow
 from hama_ops.parallel.locating import is_several, listed
 from hama_ops.programs import columns
 from hama_ops.programs.copies import private
@@ -25,6 +29,7 @@ from hama_ops.programs.pregel.program import Program
 from hama_ops.programs.runner import Runner
 from hama_ops.storage import Lineage
 
+ID_TYPES = UUID, bytes, Decimal
 OBJECTS = "objects"  # the kind of the values that `ObjectValues` holds
 
 
@@ -99,7 +104,7 @@ def _split(names: Sequence[str], values: np.ndarray | list[Any]) -> list[Any] | 
 async def _column(peer: Peer, values: np.ndarray | list[Any], named: bool) -> tuple[Any, str]:
     """The values in the one type that holds those of all partitions.
 
-    In a named column None is null, and objects are JSON. Otherwise they stay as they are.
+    In a named column None is null, and objects but ids are JSON. Otherwise they stay as they are.
     """
     if isinstance(values, np.ndarray) and not values.dtype.names:
         return values, values.dtype.name
@@ -109,11 +114,24 @@ async def _column(peer: Peer, values: np.ndarray | list[Any], named: bool) -> tu
     kind = columns.common(set().union(*(kinds for kinds, _ in told)))
     if kind == "json" and not named:
         return np.fromiter(values, object, len(values)), OBJECTS
-    column = columns.column(present, kind)
+    as_id = await _as_ids(peer, present) if kind == "json" else None
+    column, kind = as_id or (columns.column(present, kind), kind)
     if any(nulls for _, nulls in told):
         valid = np.array([value is not None for value in values], bool)
         column = to_arrow(column).take(with_nulls(np.cumsum(valid) - 1, valid))
     return column, kind
+
+
+async def _as_ids(peer: Peer, values: list[Any]) -> tuple[Any, str] | None:
+    """UUIDs, bytes and decimals keep their type, since they may be ids to match."""
+    types = {kind if kind in ID_TYPES else object for kind in map(type, values)}
+    types |= {object for value in values if isinstance(value, Decimal) and not value.is_finite()}
+    types = set().union(*await peer.all_gather(types))
+    if len(types) > 1 or object in types:
+        return None
+    own = as_ids(values, "a column") if values else None
+    kind = common_kind(filter(None, await peer.all_gather(kind_of(own) if values else "")))
+    return as_kind(own, kind) if values else pa.array([], type_of(kind)), kind
 
 
 def result_of(
