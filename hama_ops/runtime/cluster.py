@@ -243,7 +243,7 @@ class Cluster:
 
     def workers(self, wait: bool = True) -> list[WorkerInfo]:
         """The workers in a fixed order. If there is none, ask for one and wait."""
-        if self._embedded_worker:
+        if self._embedded_worker and not self._closed:
             return [self._embedded_worker]
         began, waiting = time.monotonic(), Wait(self.address, self._worker_timeout)
         with self.demand() as ask_for:
