@@ -150,7 +150,8 @@ def _on(shape: str) -> Iterator[Case]:
     yield Case("k-core", shape, plain, _values, same)
     yield Case("degrees", shape, usual, _values, same, call=_degrees)
     sample = {"source": SAMPLE}
-    yield Case("betweenness", shape, usual, _shares, close, sample, _betweenness, unlike=NETWORKIT)
+    slow = {"unlike": NETWORKIT, "losers": NETWORKIT}
+    yield Case("betweenness", shape, usual, _shares, close, sample, _betweenness, **slow)
     yield Case(
         "reverse",
         shape,

@@ -40,7 +40,7 @@ class Effort(NamedTuple):
 
 
 ONCE, PROCESS = Effort(1, 0), Effort(1, 0, settle=False)
-SMALL_EFFORT, LARGE_EFFORT = Effort(9, 0.2, settle=False), Effort(5, 0.6)
+SMALL_EFFORT, LARGE_EFFORT = Effort(9, 0.4, settle=False), Effort(5, 0.6)
 
 
 def timed(
