@@ -26,8 +26,7 @@ def input_name(path: Path) -> str:
 
 
 def imported(path: Path, summary: str) -> Lineage:
-    if summary:
-        log.info("Read %s", summary)
+    log.info("Read %s", summary)
     return Lineage("import", {"read": summary}, [input_name(path)])
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hama_ops.engines.origin import imported
+from hama_ops.engines.origin import input_name
 from hama_ops.engines.user_errors import brief
 from hama_ops.errors import InputError
 from hama_ops.formats.cells import is_plain
@@ -199,7 +199,7 @@ def file_splits(
         split = _FileSplit(group if seen else [p.loaded() for p in group], given.named, batches)
         loaded = split.__sizeof__()
         splits.append(runner.hold_streamed(split, len(splits)) if loaded else split)
-    inputs = [name for path in given.paths for name in imported(path, "").inputs]
+    inputs = list(map(input_name, given.paths))
     return splits, Lineage("import", {"read": title(sources)}, inputs)
 
 
