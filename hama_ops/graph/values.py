@@ -22,7 +22,7 @@ from hama_ops.graph.tables.handle import TableHandle
 from hama_ops.graph.tables.lineage import traced
 from hama_ops.graph.tables.operators import SHOWN, Operators
 from hama_ops.graph.tables.shard import (
-    Request,
+    RowRequest,
     id_kind,
     in_asked_order,
     settled,
@@ -234,10 +234,10 @@ class VertexValues(TableHandle, Operators):
         [first], [kind] = persist_and_compute(
             cluster, shards[:1], pointwise(COUNT, _id_kind, shards[:1])
         )
-        request = Request.of(given, kind)
+        request = RowRequest.of(given, kind)
         [sent] = scatter(cluster, "ids", [request])
         found = [
-            Vertex("look-up", Request.rows_in, sent, shard, place=shard.place)
+            Vertex("look-up", RowRequest.rows_in, sent, shard, place=shard.place)
             for shard in [first, *shards[1:]]
         ]
         rows = [Vertex("look-up", in_asked_order, found, place=0.5)]

@@ -100,13 +100,13 @@ def _fits_json(kind: pa.DataType) -> bool:
 
 def _values(reading: Reading, given: list[Any]) -> Rows:
     from hama_ops.graph.tables import stored
-    from hama_ops.graph.tables.shard import Request, id_kind, in_asked_order
+    from hama_ops.graph.tables.shard import RowRequest, id_kind, in_asked_order
 
     version, found, request = reading.version, [], None
     for number in stored.blocks_with(version, given):
         arrays = reading.blocks.get(version.blocks[str(number)])
         shard = stored.decode(version.meta["columns"], [arrays])
-        request = request or Request.of(given, id_kind(shard.ids))
+        request = request or RowRequest.of(given, id_kind(shard.ids))
         found.append(request.rows_in(shard))
         if sum(map(len, found)) == len(request.ids):  # a table that is not sorted may have more
             break
@@ -117,14 +117,14 @@ def _values(reading: Reading, given: list[Any]) -> Rows:
 
 def _matrix(reading: Reading, given: list[Any]) -> Rows:
     from hama_ops.formats.writers import column_names, dense_table, entry_table
-    from hama_ops.graph.tables.shard import Request, id_kind, rows_at
+    from hama_ops.graph.tables.shard import RowRequest, id_kind, rows_at
     from hama_ops.linalg.matrix import stored
     from hama_ops.linalg.matrix.tables import entries_of
     from hama_ops.parallel.ids import take
 
     meta = reading.version.meta
     rows, columns = stored.read_labels(reading)
-    request = Request.of(given, "int64" if rows is None else id_kind(rows))
+    request = RowRequest.of(given, "int64" if rows is None else id_kind(rows))
     if rows is None:
         positions = np.where(request.ids < meta["rows"], request.ids, -1)
     else:

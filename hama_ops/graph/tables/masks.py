@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from hama_ops.errors import InputError
 from hama_ops.formats.arrays import to_numpy
 from hama_ops.formats.nulls import with_nulls, without_nulls
-from hama_ops.graph.tables.shard import Request, Shard, holds_numbers, id_kind, rows_at
+from hama_ops.graph.tables.shard import RowRequest, Shard, holds_numbers, id_kind, rows_at
 from hama_ops.parallel.directory import Census
 from hama_ops.parallel.ids import factorize, sort_keys, take, to_arrow
 
@@ -154,7 +154,7 @@ def _like(column: pa.Array, values: Sequence[Any]) -> pa.Array:
     kind = id_kind(column)
     # As text, 10 would be less than 9.
     numbers = [] if kind.startswith("decimal") else [v for v in values if isinstance(v, NUMBER)]
-    ids, places = Request.of(values, kind)
+    ids, places = RowRequest.of(values, kind)
     if strays := numbers or [values[k] for k in np.setdiff1d(np.arange(len(values)), places)[:1]]:
         raise InputError(f"{strays[0]!r} does not fit a column of {_described(column)}")
     return ids

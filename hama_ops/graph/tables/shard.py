@@ -99,14 +99,14 @@ def rows_at(table: Ids, ids: Ids) -> np.ndarray:
     return to_numpy(pc.coalesce(found, from_numpy(np.array([-1], np.int32))[0]))
 
 
-class Request(NamedTuple):
+class RowRequest(NamedTuple):
     """The ids of a user's list that a table could hold, and their places in the list."""
 
     ids: Ids
     places: np.ndarray
 
     @classmethod
-    def of(cls, given: Sequence[Any], kind: str) -> Request:
+    def of(cls, given: Sequence[Any], kind: str) -> RowRequest:
         if kind != "float64":
             return cls(*convert(as_ids(given, "the list of ids"), kind))
         found = {}

@@ -24,7 +24,7 @@ from hama_ops.engines.vertex import Vertex, place_of
 from hama_ops.formats.arrays import text, to_numpy
 from hama_ops.formats.nulls import with_nulls, without_nulls
 from hama_ops.formats.packing import pack, unpack
-from hama_ops.graph.tables.shard import Request, Shard, holds_numbers, id_kind, in_order, stacked
+from hama_ops.graph.tables.shard import RowRequest, Shard, holds_numbers, id_kind, in_order, stacked
 from hama_ops.linalg.matrix.layout import even_splits
 from hama_ops.parallel import shuffle
 from hama_ops.parallel.ids import Ids, argsort, concatenate, inverse, take
@@ -118,10 +118,10 @@ def blocks_with(version: Version, given: Sequence[Any]) -> Sequence[int]:
     if "id_splits" not in version.meta:
         return range(len(version.blocks))
     kind, splits = version.meta["id_kind"], version.meta["id_splits"]
-    wanted = Request.of(given, kind).ids
+    wanted = RowRequest.of(given, kind).ids
     if isinstance(wanted, np.ndarray):
         numbers = np.searchsorted(np.array(splits, kind), wanted, "right")
     else:  # Python sorts bytes, text, UUIDs and decimals as the blocks are sorted
-        starts = Request.of(splits, kind).ids.to_pylist()
+        starts = RowRequest.of(splits, kind).ids.to_pylist()
         numbers = np.array([bisect_right(starts, id_) for id_ in wanted.to_pylist()], int)
     return np.unique(numbers).tolist() or [0]
