@@ -183,7 +183,8 @@ def measured(function: Callable[..., Any], *arguments: Any, room: int = 0) -> Me
     gc.collect()
     memory.warm(room)
     time.sleep(SETTLE_SECONDS)
-    grown = memory.growth([os.getpid(), *(child.pid for child in psutil.Process().children())])
+    children = psutil.Process().children(recursive=True)
+    grown = memory.growth([os.getpid(), *(child.pid for child in children)])
     start = time.perf_counter()
     answer = function(*arguments)
     seconds = time.perf_counter() - start

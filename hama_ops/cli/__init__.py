@@ -15,6 +15,7 @@ from hama_ops.cli import jobs, stack, store
 from hama_ops.engines.drawing import printable
 from hama_ops.errors import HamaError
 from hama_ops.jobs import JOBS
+from hama_ops.runtime.processes import start_early
 from hama_ops.settings import log
 
 app = typer.Typer(
@@ -40,6 +41,8 @@ def main() -> None:
     arguments = sys.argv[1:] or ["--help"]
     if arguments[0] in JOBS:
         gc.disable()  # until the job has its libraries and its cluster
+        if any(argument.partition("=")[0] == "--workers" for argument in arguments):
+            start_early()
     sys.exit(run(arguments))
 
 

@@ -24,6 +24,8 @@ import numpy as np
 from filelock import FileLock
 from numba.core import caching, serialize
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import builtin_registry
 
 from hama_ops.kernels.pipeline import KernelCompiler
@@ -43,6 +45,11 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     kernel._cache = _KernelCache(function, options)
     kernel.compile = partial(kernel._cache.in_turn, kernel.compile, kernel.targetctx)
     return kernel
+
+
+def start_runtime() -> None:
+    """All that a compiled kernel needs. numba's own cache would load the whole compiler too."""
+    rtsys.initialize(cpu_target.target_context)
 
 
 class _KernelCache(caching.NullCache):
@@ -88,7 +95,7 @@ class _KernelCache(caching.NullCache):
             return compile(signature)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        start_runtime()
         for path in self._files(signature, context):
             with suppress(OSError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
                 if pickle.load(file) == self._stamp:

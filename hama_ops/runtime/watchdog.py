@@ -15,7 +15,6 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-import psutil
 from distributed.comm import get_address_host
 from distributed.core import Status
 from distributed.metrics import time as dask_time
@@ -24,6 +23,7 @@ from distributed.scheduler import WorkerState
 from hama_ops.runtime import internals
 from hama_ops.runtime.cut_links import CutLinks
 from hama_ops.runtime.membership import PAUSED, SILENT, Membership, describe
+from hama_ops.runtime.processes import is_stopped
 from hama_ops.runtime.task_metrics import job_of
 
 SILENT_SECONDS = 2.0
@@ -41,15 +41,6 @@ def is_local(address: str) -> bool:
     if address.startswith(("unix:", "inproc:")):
         return True
     return get_address_host(address) in ("127.0.0.1", "localhost")
-
-
-def is_stopped(pid: int, kill: bool = False) -> bool:
-    """A nanny that kills its own worker then starts it again."""
-    with suppress(psutil.Error):
-        if (stopped := psutil.Process(pid).status() == psutil.STATUS_STOPPED) and kill:
-            psutil.Process(pid).kill()
-        return stopped
-    return False
 
 
 class Watchdog:

@@ -5,24 +5,37 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-import pickle
 import shutil
 import sys
-from contextlib import suppress
-from typing import Any
+import traceback
+from typing import Any, NoReturn
 
 import dask
+import numpy as np
 from distributed import Worker
 
 from hama_ops.runtime.internals import unix
-from hama_ops.runtime.processes import LEFT
 
+FAILED, LEFT, NEVER_JOINED = 1, 75, 76  # exit statuses; one that has left is not replaced
 # How Dask's reasons end when a worker closes itself, though nobody asked it to leave.
 FAULTS = "fail-hard", "heartbeat-error", "connection-broken"
 
 
-async def serve(options: dict[str, Any], pipe: int) -> None:
-    loop = asyncio.get_running_loop()
+def run(config: dict[str, Any], options: dict[str, Any], pipe: int) -> NoReturn:
+    """In a process that has just been forked."""
+    try:
+        np.random.seed()  # or all workers would draw the same numbers
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        dask.config.set(config)
+        unix.register()
+        asyncio.run(_serve(options, pipe))
+    except BaseException:
+        traceback.print_exc()
+    os._exit(NEVER_JOINED)
+
+
+async def _serve(options: dict[str, Any], pipe: int) -> None:
+    loop, status = asyncio.get_running_loop(), NEVER_JOINED
     reasons: list[str] = []
 
     class Telling(Worker):
@@ -31,7 +44,9 @@ async def serve(options: dict[str, Any], pipe: int) -> None:
             return await super().close(*arguments, **named)
 
     async def work() -> None:
+        nonlocal status
         worker = await Telling(**options)
+        status = LEFT
         await worker.finished()
 
     try:
@@ -41,19 +56,9 @@ async def serve(options: dict[str, Any], pipe: int) -> None:
         if error := ended.pop().exception():
             print(f"a worker process failed: {error}", file=sys.stderr)
         if driver.done():  # it may have been killed, with no time to clean up
+            status = LEFT
             shutil.rmtree(options["local_directory"], ignore_errors=True)
     finally:
         sys.stdout.flush()
         failed = reasons and reasons[0].endswith(FAULTS)
-        os._exit(1 if failed else LEFT)  # a running kernel would hold up an orderly exit
-
-
-if __name__ == "__main__":
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    with suppress(EOFError):  # the driver gave up before the scheduler was ready
-        config, options = pickle.load(sys.stdin.buffer)
-        dask.config.set(config)
-        unix.register()
-        pipe = os.dup(0)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a user's input() would wait for ever
-        asyncio.run(serve(options, pipe))
+        os._exit(FAILED if failed else status)  # a running kernel would hold up an orderly exit

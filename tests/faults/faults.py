@@ -118,7 +118,7 @@ def assert_nothing_left(workspace):
     for name in catalog.names():
         with catalog.write(name, timeout=0):
             pass
-    children = psutil.Process().children()
+    children = psutil.Process().children(recursive=True)
     eventually(lambda: "stopped" not in map(state, children))
 
 
