@@ -27,6 +27,8 @@ from hama_ops.runtime.cluster import Cluster, Future
 from hama_ops.runtime.progress import Progress, report
 from hama_ops.runtime.threads import single_threaded_blas
 
+FEW_PICKS = 128
+
 
 @dataclass(frozen=True)
 class _Slot:
@@ -56,8 +58,13 @@ class Bound:
 
 def fuse(output: Vertex) -> Vertex:
     """One vertex for all between resident results and `output`, to save tasks on small data."""
-    steps = [vertex for vertex in ancestry([output]) if not isinstance(vertex, Persisted)]
-    held = list(dict.fromkeys(v for step in steps for v in step.inputs if isinstance(v, Persisted)))
+    return _fused([vertex for vertex in ancestry([output]) if not isinstance(vertex, Persisted)])
+
+
+def _fused(steps: list[Vertex]) -> Vertex:
+    """Each step comes after its inputs, and the last gives the result."""
+    own, output = set(steps), steps[-1]
+    held = list(dict.fromkeys(v for step in steps for v in step.inputs if v not in own))
     slots = {vertex: index for index, vertex in enumerate([*held, *steps])}
     calls = [(Bound(step), [slots[source] for source in step.inputs]) for step in steps]
     return Vertex(output.stage, partial(_run_fused, calls), held, place=output.place)
@@ -111,8 +118,12 @@ def persist(cluster: Cluster, vertices: Sequence[Vertex], label: str = "") -> li
     if largest and peak_bytes(largest):
         require_fit(largest.stage, peak_bytes(largest), cluster.workers())
     recipes: dict[Vertex, Recipe] = {}
+    # Within one worker a pick saves no transfer. A few also save too little memory for their time.
+    picks = {vertex for vertex in graph if _is_pick(vertex) and not _is_pick(vertex.inputs[0])}
+    picks = picks - {*vertices} if cluster.embedded and len(picks) <= FEW_PICKS else set()
     for vertex in graph:
-        recipes[vertex] = _recipe(cluster, vertex, recipes)
+        own = [source for source in vertex.inputs if source in picks and not vertex.resumes]
+        recipes[vertex] = _recipe(cluster, _fused([*own, vertex]) if own else vertex, recipes)
     wanted = list(dict.fromkeys(vertices))
     made = make(cluster, [recipes[vertex] for vertex in wanted], label or wanted[0].stage)
     held = dict(zip(wanted, made, strict=True))
@@ -179,9 +190,13 @@ def _recipe(cluster: Cluster, vertex: Vertex, known: dict[Vertex, Recipe]) -> Re
         Bound(vertex),
         inputs,
         reads=vertex.reads,
-        cuts=vertex.function is getitem,
+        cuts=_is_pick(vertex),
         resumes=vertex.resumes,
     )
+
+
+def _is_pick(vertex: Vertex) -> bool:
+    return vertex.function is getitem and len(vertex.inputs) == 1
 
 
 def _sent_by_driver(cluster: Cluster, stage: str, place: float, make: Callable[[], Any]) -> Recipe:

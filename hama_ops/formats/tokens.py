@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from hama_ops.errors import InputError
-from hama_ops.formats.arrays import binaries, from_numpy, strings
+from hama_ops.formats.arrays import binaries, strings
 from hama_ops.formats.bad_rows import SHOWN, BadRows
 from hama_ops.formats.cells import Cells
 from hama_ops.formats.sources import quoted
@@ -232,7 +232,7 @@ class Dialect:
 
     def _split_whole(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
         marks = " \t" if self.separator == BLANKS else self.separator
-        simple = len(self.separator) == 1 and not re.search("[0-9]", marks + self.comment)
+        simple = len(self.separator) == 1 and not re.search("[0-9.eE+-]", marks + self.comment)
         if len(data) < COMPILED_BYTES or not simple:
             return None
         from hama_ops.formats.digits import whole_numbers
@@ -240,7 +240,7 @@ class Dialect:
         numbers = whole_numbers(data, self.width, marks.encode())
         if numbers is None:
             return None
-        return [pa.chunked_array([from_numpy(numbers[k])]) for k in columns]
+        return [pa.chunked_array([numbers[k]]) for k in columns]
 
     def _split_regular(self, data: bytes, columns: Sequence[int]) -> list[pa.ChunkedArray] | None:
         found = self._split_by_arrow(data, columns)

@@ -7,8 +7,9 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -103,7 +104,7 @@ class _Matrix:
                 block = block if isinstance(block, np.ndarray) else block.toarray()
                 yield row + start, np.ascontiguousarray(block, self.dtype)
 
-    def triplets(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def triplets(self, step: int = _STEP) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Runs of rows, columns and values, in the order of the rows."""
         for row, panel in self._placed():
             if isinstance(panel, np.ndarray):
@@ -112,8 +113,8 @@ class _Matrix:
             else:
                 entries = panel.tocsr().tocoo(copy=False)
                 rows, columns, values = entries.row, entries.col, entries.data
-            for start in range(0, len(values), _STEP):
-                run = slice(start, start + _STEP)
+            for start in range(0, len(values), step):
+                run = slice(start, start + step)
                 at = rows[run].astype(np.int64) + row, columns[run].astype(np.int64)
                 yield *at, values[run].astype(self.dtype, copy=False)
 
@@ -235,12 +236,16 @@ def _market_values(values: np.ndarray) -> list[pa.Array]:
 
 
 def _write_coordinate(stream: IO[bytes], matrix: _Matrix) -> None:
+    def lines(entries: Sequence[np.ndarray]) -> tuple[memoryview, int]:
+        rows, columns, values = entries
+        fields = [text(rows + 1), text(columns + 1), *_market_values(values)]
+        return printing.lines(fields, " "), len(values)
+
     count = 0
     with matrix.spool() as body:  # the header needs the count
-        for rows, columns, values in matrix.triplets():
-            fields = [text(rows + 1), text(columns + 1), *_market_values(values)]
-            body.write(printing.lines(fields, " "))
-            count += len(values)
+        for printed, entries in _in_threads(lines, matrix.triplets(_STEP // _PRINTERS // 3)):
+            body.write(printed)
+            count += entries
         stream.write(_market_header(matrix, "coordinate", count))
         body.seek(0)
         shutil.copyfileobj(body, stream, 1 << 20)
@@ -370,13 +375,21 @@ def write_tables_to(stream: IO[bytes], form: str, tables: Iterator[pa.Table]) ->
         separator = _SEPARATORS[form]
         names = printing.fields(strings(first.column_names), separator).to_pylist()
         stream.write(f"{separator.join(names)}\n".encode())
-        with ThreadPoolExecutor(_PRINTERS) as pool:
-            for table in tables:
-                batches = table.to_batches(max(1, _STEP // _PRINTERS // table.num_columns))
-                for start in range(0, len(batches), _PRINTERS):
-                    some = batches[start : start + _PRINTERS]
-                    for lines in pool.map(partial(printing.table_lines, separator), some):
-                        stream.write(lines)
+        rows = max(1, _STEP // _PRINTERS // first.num_columns)
+        batches = (batch for table in tables for batch in table.to_batches(rows))
+        for lines in _in_threads(partial(printing.table_lines, separator), batches):
+            stream.write(lines)
+
+
+def _in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map`, a few items ahead. An executor's own would take all the items at once."""
+    ahead: deque[Future[Any]] = deque()
+    with ThreadPoolExecutor(_PRINTERS) as pool:
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > _PRINTERS:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
 
 
 def _as_arrays(table: pa.Table) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from hama_ops.errors import InputError
 from hama_ops.graph.part import Edges, Part, offsets
-from hama_ops.kernels.intrinsics import prefetch
+from hama_ops.kernels.intrinsics import empty, prefetch
 from hama_ops.kernels.jit import jit
 
 NO_WAYS = np.zeros(0, np.uint8)
@@ -88,7 +88,7 @@ def _entries(indptr: np.ndarray, column: np.ndarray, rows: np.ndarray) -> np.nda
     count = np.uint64(0)
     for row in rows:
         count += np.uint64(indptr[row + _1] - indptr[row])
-    found, count = np.empty(count, column.dtype), np.uint64(0)
+    found, count = empty(count, column.dtype), np.uint64(0)
     for index, row in enumerate(rows):
         prefetch(column, indptr[rows[min(index + 8, len(rows) - 1)]])
         for edge in range(indptr[row], indptr[row + _1]):
@@ -100,7 +100,7 @@ def _entries(indptr: np.ndarray, column: np.ndarray, rows: np.ndarray) -> np.nda
 @jit
 def _loops(indptr: np.ndarray, sources: np.ndarray, first: int) -> np.ndarray:
     """Few edges come from a row near their own, so whole blocks are ruled out in vector steps."""
-    found, count, rows = np.empty(len(indptr) - 1, np.uint32), 0, len(indptr) - 1
+    found, count, rows = empty(len(indptr) - 1, np.uint32), 0, len(indptr) - 1
     for block in range(0, rows, 32):
         end, low, near = min(block + 32, rows), np.uint32(first + block), np.uint32(0)
         for edge in range(indptr[block], indptr[end]):
@@ -118,8 +118,8 @@ def _unite_rows(inward: Edges, outward: Edges, first: int) -> tuple[np.ndarray, 
     """Merge each row's two rising lists, without its loop, and without a branch to guess."""
     (indptr, sources, _), (out, targets, _) = inward, outward
     room, end = len(sources) + len(targets), np.uint32(2**32 - 1)  # which is no vertex
-    others, ways = np.empty(room, np.uint32), np.empty(room, np.uint8)  # unused pages cost nothing
-    lengths, size = np.empty(len(indptr) - 1, np.uint32), np.uint64(0)
+    others, ways = empty(room, np.uint32), empty(room, np.uint8)  # unused pages cost nothing
+    lengths, size = empty(len(indptr) - 1, np.uint32), np.uint64(0)
     for row in range(len(lengths)):
         left, right, start = np.uint64(indptr[row]), np.uint64(out[row]), size
         lefts, rights = np.uint64(indptr[row + 1]), np.uint64(out[row + 1])

@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from hama_ops.graph.part import Edges
-from hama_ops.kernels.intrinsics import pick, prefetch
+from hama_ops.kernels.intrinsics import pick, prefetch, zeros
 from hama_ops.kernels.jit import inline, jit
 
 BUCKETS = 1024
@@ -161,7 +161,7 @@ def _expand(
     (lowest, scale, step, below), first, rows = limits, np.uint64(own[0]), np.uint64(own[1])
     # A row has an entry for each time that its distance fell. Entry 0 ends a list.
     numbers, offers, entries = room
-    heads, count, zero = np.zeros(BUCKETS + 1, np.uint32), np.uint64(0), np.uint64(0)
+    heads, count, zero = zeros(BUCKETS + 1, np.uint32), np.uint64(0), np.uint64(0)
     for index in range(size):
         count += _1
         _file(entries, heads, count, queue[index], (distance[queue[index]] - lowest) * scale)

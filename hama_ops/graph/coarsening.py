@@ -9,7 +9,7 @@ import numpy as np
 from hama_ops.engines.bsp import Peer
 from hama_ops.graph.adjacency import as_csr, keep_edges, loops, neighbours, strengths
 from hama_ops.graph.part import NO_WEIGHTS, Edges, Part, offsets
-from hama_ops.kernels.intrinsics import prefetch
+from hama_ops.kernels.intrinsics import empty, prefetch, zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import locate, renumber
 from hama_ops.parallel.halo import Halo
@@ -127,11 +127,11 @@ def _add_rows(
 ) -> tuple[np.ndarray, ...]:
     """`order` has each row below its key. The edges lead to keys, or to indices of any `names`."""
     indptr, columns, weights = edges
-    others, sums = np.empty(len(columns) + 1, np.uint32), np.empty(len(columns) + 1)
-    keys, lengths = np.empty(len(order), np.uint32), np.empty(len(order), np.uint32)
+    others, sums = empty(len(columns) + 1, np.uint32), empty(len(columns) + 1, np.float64)
+    keys, lengths = empty(len(order), np.uint32), empty(len(order), np.uint32)
     width = len(names) if count > len(columns) else count
     # Of each column, its place in `others` from 1 up. Those of earlier keys are up to `start`.
-    places, size, start, found = np.zeros(width, indptr.dtype), np.uint64(0), np.uint64(0), 0
+    places, size, start, found = zeros(width, indptr.dtype), np.uint64(0), np.uint64(0), 0
     for index in range(len(order)):
         key, row = np.uint32(order[index] >> _32), np.uint32(order[index])
         prefetch(indptr, np.uint32(order[min(index + 2 * AHEAD, len(order) - 1)]))

@@ -30,8 +30,9 @@ from hama_ops.formats.graphs import lone_vertices, side_marks
 from hama_ops.formats.id_kinds import plain
 from hama_ops.formats.sources import is_paths
 from hama_ops.formats.tables import lineage_of
-from hama_ops.graph.build import BuildOptions, build, build_from
+from hama_ops.graph.build import BuildOptions, build, build_from, build_here
 from hama_ops.graph.graph import Graph
+from hama_ops.linalg.matrix.layout import SMALL
 from hama_ops.linalg.matrix.matrix import Matrix, from_value, in_order, size_of
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
 from hama_ops.parallel.column import PartitionedColumn
@@ -139,6 +140,11 @@ def from_edges(
         raise InputError(f"there are {len(sources)} sources and {len(targets)} targets")
     if weights is not None:
         weights = _as_weights(weights, len(sources))
+    directed, weighted = choices.directed is None or bool(choices.directed), weights is not None
+    if len(sources) + len(vertices) < SMALL:
+        options = BuildOptions(directed, weighted, choices.partitions, repeats=choices.repeats)
+        built = build_here(context.cluster, Edges(sources, targets, weights, vertices, 0), options)
+        return Graph(context, *built, Lineage("graph"))
 
     def piece(start: int) -> Piece[Edges]:
         run = slice(start, start + PIECE_EDGES)
@@ -149,8 +155,8 @@ def from_edges(
         pieces=partial(map, piece, range(0, max(1, len(sources), len(vertices)), PIECE_EDGES)),
         summary="columns",
         entries=len(sources),
-        directed=choices.directed is None or bool(choices.directed),
-        weighted=weights is not None,
+        directed=directed,
+        weighted=weighted,
         repeats=choices.repeats,
     )
     shape, parts, _ = build(context.cluster, file, choices.partitions)

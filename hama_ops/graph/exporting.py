@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from hama_ops.engines.dag import compute, persist, stream
+from hama_ops.engines.dag import compute, fuse, persist, stream
 from hama_ops.engines.stages import all_to_all, pointwise
 from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
@@ -179,31 +179,19 @@ def _table(part: Part, needed: Ids, *which: Any) -> pa.Table:
     return pa.Table.from_arrays(columns, ["source", "target", "weight"][: len(columns)])
 
 
-def among(
-    graph: Graph,
-    chosen: Sequence[Vertex] | None,
-    min_weight: float = -np.inf,
-    max_weight: float = np.inf,
-) -> list[Vertex]:
-    """The `Edges` of the subgraph on the rows that are marked true, or on all."""
-    marks = [] if chosen is None else [chosen, at_needs(graph, chosen, graph.vertex_count)]
-    keep = partial(_among, not graph.directed, (min_weight, max_weight))
-    given = zip(graph.shape.splits, graph.parts(), source_ids(graph), *marks, strict=False)
+def between(graph: Graph, min_weight: float = -np.inf, max_weight: float = np.inf) -> list[Vertex]:
+    """The `Edges` whose weights lie between these, with all vertices."""
+    keep = partial(_between, not graph.directed, (min_weight, max_weight))
+    given = zip(graph.shape.splits, graph.parts(), source_ids(graph), strict=False)
     return [Vertex("subgraph", keep, *inputs, place=inputs[1].place) for inputs in given]
 
 
-def _among(
-    once: bool, bounds: tuple[float, float], first: int, part: Part, needed: Ids, *marks: np.ndarray
-) -> Edges:
-    edges, own = edges_of(part, first, once), part.ids
-    if marks:
-        rows, needs = marks
-        edges = _only(edges, needs[edges[0]] & rows[edges[1]])
-        own = take(part.ids, np.flatnonzero(rows))
+def _between(once: bool, bounds: tuple[float, float], first: int, part: Part, needed: Ids) -> Edges:
+    edges = edges_of(part, first, once)
     if bounds != (-np.inf, np.inf):
         edges = _only(edges, (bounds[0] <= edges[2]) & (edges[2] <= bounds[1]))
     sources, targets, *weights = _named(part, needed, edges)
-    return Edges(sources, targets, weights[0] if weights else None, own, 0)
+    return Edges(sources, targets, weights[0] if weights else None, part.ids, 0)
 
 
 def adjacency(graph: Graph) -> Grid:
@@ -214,7 +202,9 @@ def adjacency(graph: Graph) -> Grid:
     orders = at_needs(graph, graph.field("order"), 4 * count)
     sent = pointwise("edges-to-rows", partial(_entries, layout), graph.parts(), orders)
     for i, inbox in enumerate(all_to_all(sent, down)):
-        grid.add((i, 0), "adjacency", _panel, layout, i, inbox, entries=max(1, entries / down))
+        panel = Vertex("adjacency", _panel, layout, i, inbox, place=layout.place((i, 0)))
+        alone = down == graph.partitions == 1
+        grid.set((i, 0), fuse(panel) if alone else panel, max(1, entries / down))
     return grid
 
 

@@ -10,7 +10,6 @@ from numbers import Real
 from operator import attrgetter
 from typing import Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from hama_ops.engines.context import Context
@@ -22,25 +21,19 @@ from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
 from hama_ops.formats.bad_rows import BadRows
 from hama_ops.formats.id_kinds import INTEGERS
-from hama_ops.formats.nulls import without_nulls
 from hama_ops.formats.pages import html_table
-from hama_ops.graph import exporting
+from hama_ops.graph import exporting, subgraph
 from hama_ops.graph.build import BuildOptions, Shape, build_from
-from hama_ops.graph.lookup import line_up, scattered
 from hama_ops.graph.stored import save_graph
-from hama_ops.graph.tables.alignment import same_rows
 from hama_ops.graph.transpose import transpose
-from hama_ops.graph.values import Shard, VertexValues
+from hama_ops.graph.values import VertexValues
 from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.parallel.ids import (
     argsort,
-    as_ids,
     concatenate,
-    first_appearances,
     take,
     to_arrow,
 )
-from hama_ops.parallel.shuffle import Columns
 from hama_ops.storage import Lineage, Version
 
 T = TypeVar("T")
@@ -343,37 +336,19 @@ class Graph:
             sources.append(vertices.lineage)
             if vertices.lineage.operation == "mask":
                 settings["where"] = vertices.expression()
-        with preparing():
-            chosen = None if vertices is None else self._chosen(vertices)
-        built = build_from(cluster, exporting.among(self, chosen, **bounds), options)
-        return Graph(self.context, *built, derived("subgraph", *sources, **settings))
-
-    def _chosen(self, vertices: VertexValues | Iterable[Any]) -> list[Persisted]:
-        """Booleans for each partition's rows."""
-        cluster = self.context.cluster
-        if isinstance(vertices, VertexValues):
-            shards = persist(cluster, vertices.shards)
-            if same_rows(cluster, self.parts(), shards):
-                return persist(cluster, pointwise("vertices", _marks, shards))
-        else:
-            ids = as_ids(vertices, "vertices")
-            ids = take(ids, first_appearances(ids)[0])
-            shards = scattered(cluster, "vertices", ids, np.ones(len(ids), bool))
-        return line_up(self, "vertices", shards, _marked, absent=False, strict=True)
+        graph, lineage = self, derived("subgraph", *sources, **settings)
+        if vertices is not None:
+            with preparing():
+                marks = subgraph.chosen(self, vertices)
+            graph = Graph(self.context, *subgraph.induced(self, marks), lineage)
+            suits = partitions is None and subgraph.is_well_split(graph.shape)
+            if (suits or partitions == graph.partitions) and not bounds:
+                return graph
+        built = build_from(cluster, exporting.between(graph, **bounds), options)
+        return Graph(self.context, *built, lineage)
 
 
 def _bound(name: str, weight: Any) -> float:
     if not isinstance(weight, Real | Decimal) or weight != weight:
         raise InputError(f"{name} must be a number, not {weight!r}")
     return float(weight)
-
-
-def _marks(shard: Shard) -> np.ndarray:
-    if to_arrow(shard.values[:0]).type != pa.bool_():
-        raise InputError("values that choose the vertices of a subgraph must be booleans")
-    return without_nulls(shard.values)[0]
-
-
-def _marked(shard: Shard) -> Columns:
-    rows = np.flatnonzero(_marks(shard))
-    return take(shard.ids, rows), np.ones(len(rows), bool)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hama_ops.graph.part import Part
+from hama_ops.kernels.intrinsics import empty, zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import renumber
 from hama_ops.parallel.ids import Ids, concatenate, take
@@ -68,7 +69,7 @@ def _summarize(
     members: np.ndarray, count: int, order: np.ndarray, first: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each label, its leader's place among the sorted ids above its position; and its size."""
-    leaders, sizes = np.full(count, NOBODY), np.zeros(count, np.uint32)
+    leaders, sizes = np.full(count, NOBODY), zeros(count, np.uint32)
     for row, label in enumerate(members):
         key = np.uint64(order[row]) << np.uint64(32) | np.uint64(first + row)
         if key < leaders[label]:
@@ -82,7 +83,7 @@ def _add_up(
     count: int, rows: np.ndarray, leaders: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, int, int]:
     """For each row, its group's leader's position and size; how many groups, and the largest."""
-    groups, places = np.zeros((count, 2), np.uint32), np.empty(count, np.uint32)
+    groups, places = zeros((count, 2), np.uint32), empty(count, np.uint32)
     total = largest = 0
     for index, row in enumerate(rows):
         if not groups[row, 1] or leaders[index] >> np.uint64(32) < places[row]:

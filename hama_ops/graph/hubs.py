@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hama_ops.graph.part import Part, offsets
-from hama_ops.kernels.intrinsics import prefetch
+from hama_ops.kernels.intrinsics import prefetch, zeros
 from hama_ops.kernels.jit import inline, jit
 from hama_ops.kernels.positions import locate
 from hama_ops.parallel.layout import Splits
@@ -125,7 +125,7 @@ def _add(
     values: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    near, flat, at = np.zeros(GROUP + 1), words.ravel(), np.uint64
+    near, flat, at = zeros(GROUP + 1, np.float64), words.ravel(), np.uint64
     for group in range(len(numbers)):
         for index in range(numbers.shape[1]):
             near[index] = values[numbers[group, index]]

@@ -2,26 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
+from hama_ops.engines.bsp import Peer
 from hama_ops.engines.dag import compute, persist, persist_and_compute, scatter
 from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import Persisted, Vertex
+from hama_ops.engines.vertex import COUNT, Persisted, Vertex
 from hama_ops.errors import InputError
+from hama_ops.graph.part import Part
+from hama_ops.graph.tables import masks
 from hama_ops.graph.tables.alignment import matched, same_rows
 from hama_ops.graph.tables.shard import Shard, converted
+from hama_ops.graph.values import VertexValues
 from hama_ops.parallel.directory import join
-from hama_ops.parallel.ids import Ids, as_kind, take
+from hama_ops.parallel.ids import Ids, as_ids, as_kind, concatenate, convert, search, take
 from hama_ops.parallel.shuffle import Columns, bytes_of, owners_for, share_bytes
 from hama_ops.runtime.cluster import Cluster
 
 if TYPE_CHECKING:
     from hama_ops.graph.graph import Graph
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A few vertices as the user named them, and as ids of the graph's kind."""
+
+    names: Ids
+    ids: Ids
+    places: np.ndarray  # in `names`, of the `ids`: a name that is no such id has none
+    refusal: str  # how to speak of a name that is no vertex, unless those are ignored
+
+    @classmethod
+    def of(cls, graph: Graph, source: Any, missing_ok: bool = False) -> Sources:
+        """From one id, several, or a mask."""
+        if isinstance(source, VertexValues):
+            chosen = compute(source.context.cluster, pointwise(COUNT, _chosen, source.shards))
+            source = concatenate(chosen) if chosen else []
+        several = isinstance(source, Iterable) and not isinstance(source, str | bytes)
+        given = as_ids(source if several else [source], "source")
+        if not len(given) and not missing_ok:
+            raise InputError("source is empty: give at least one vertex to start from")
+        return cls.among(graph, given, "" if missing_ok else "the source {!r} is")
+
+    @classmethod
+    def among(cls, graph: Graph, names: Ids, refusal: str) -> Sources:
+        return cls(names, *convert(names, graph.shape.id_kind), refusal)
+
+    def __sizeof__(self) -> int:
+        return 2 * self.names.nbytes + self.places.nbytes
+
+    async def rows(self, peer: Peer, part: Part) -> np.ndarray:
+        """Those that are in this partition. Looking here saves a round of tasks."""
+        rows, found = search(part.ids, self.ids), np.zeros(len(self.names), bool)
+        found[self.places] = rows >= 0
+        if self.refusal and not (found := await peer.max(found)).all():
+            [name] = self.names[found.argmin() :][:1].tolist()
+            raise InputError(f"{self.refusal.format(name)} not a vertex of the graph")
+        return rows[rows >= 0].astype(np.uint32)
+
+
+def _chosen(mask: Shard) -> Ids:
+    return take(mask.ids, masks.chosen(mask.values))
 
 
 def scattered(cluster: Cluster, name: str, ids: Ids, values: np.ndarray) -> list[Persisted]:

@@ -23,7 +23,7 @@ from hama_ops.graph.coarsening import Level
 from hama_ops.graph.part import Edges
 from hama_ops.graph.traversal import VertexSubset, edge_map
 from hama_ops.graph.votes import AHEAD, blank_tags, claim, slots_for
-from hama_ops.kernels.intrinsics import pick, prefetch
+from hama_ops.kernels.intrinsics import empty, pick, prefetch, zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import renumber
 from hama_ops.parallel.layout import Layout, replicate
@@ -197,8 +197,8 @@ def _move(
     first, count, shift = np.uint64(window[0]), np.uint64(window[1]), np.uint64(window[2])
     tags, last = blank_tags(indptr, rows), np.uint64(len(others) - 1)
     nothing = np.uint64(len(tags))  # a slot whose pull stays 0
-    pulls, seen = np.zeros(len(tags) + 1), np.empty(len(tags), np.uint32)
-    turns, left = np.empty(len(rows), np.uint32), np.empty(len(rows), np.uint32)
+    pulls, seen = zeros(len(tags) + 1, np.float64), empty(len(tags), np.uint32)
+    turns, left = empty(len(rows), np.uint32), empty(len(rows), np.uint32)
     moved, gained = 0, 0.0
     for turn in range(len(rows)):
         row, own = rows[turn], labels[np.uint64(selves[turn])]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import FEW_ITEMS, jit
 from hama_ops.kernels.positions import locate
 from hama_ops.parallel.ids import Ids
 
@@ -96,6 +96,8 @@ def join_edges(pieces: list[Edges]) -> Edges:
 
 def tally(numbers: np.ndarray, length: int) -> np.ndarray:
     """How often each number occurs. NumPy's `bincount` would widen them all first."""
+    if len(numbers) < FEW_ITEMS:
+        return np.bincount(numbers.astype(np.intp), minlength=length).astype(np.uint32)
     counts = np.zeros(length, np.uint32)
     _tally(numbers, counts)
     return counts

@@ -17,7 +17,7 @@ import numpy as np
 from hama_ops.errors import InputError
 from hama_ops.graph.buckets import distances_from
 from hama_ops.graph.part import Edges
-from hama_ops.kernels.intrinsics import prefetch
+from hama_ops.kernels.intrinsics import empty, prefetch, zeros
 from hama_ops.kernels.jit import inline, jit
 
 PLAIN = 2.0**900  # the largest count for plain floats
@@ -138,8 +138,8 @@ def _levels(
     A large level is found by summing for all unreached rows, in order (Beamer et al., 2012).
     """
     (indptr, sources, _), (out, targets, _), size = inward, outward, len(counts)
-    order, starts = np.empty(size, np.uint32), np.empty(size + 2, np.uint32)
-    sums, depth, low, high, left = np.empty(size), 0, 0, 1, len(sources)
+    order, starts = empty(size, np.uint32), empty(size + 2, np.uint32)
+    sums, depth, low, high, left = empty(size, np.float64), 0, 0, 1, len(sources)
     order[0], starts[0], sums[0], distance[source] = source, 0, 1.0, 0.0
     while low < high:
         depth, end, load = depth + 1, high, 0
@@ -172,7 +172,8 @@ def _levels(
 def _credit_levels(
     outward: Edges, order: np.ndarray, starts: np.ndarray, counts: np.ndarray, totals: np.ndarray
 ) -> None:
-    (indptr, targets, _), credits, sums = outward, np.zeros(len(counts)), np.zeros(len(order))
+    indptr, targets, _ = outward
+    credits, sums = zeros(len(counts), np.float64), zeros(len(order), np.float64)
     for depth in range(len(starts) - 2, 0, -1):
         low, high = int(np.int64(starts[depth])), int(np.int64(starts[depth + 1]))
         for index in range(low, high if high < len(order) else low):

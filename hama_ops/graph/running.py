@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -14,14 +14,11 @@ from hama_ops.engines.bsp.loop import Program
 from hama_ops.engines.dag import compute
 from hama_ops.engines.origin import derived
 from hama_ops.engines.placement import USABLE, room_in
-from hama_ops.engines.stages import pointwise
-from hama_ops.engines.vertex import COUNT, Vertex
+from hama_ops.engines.vertex import Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph.graph import Graph
 from hama_ops.graph.part import Part
-from hama_ops.graph.tables import masks
 from hama_ops.graph.values import Shard, VertexValues
-from hama_ops.parallel.ids import Ids, as_ids, concatenate, convert, search, take
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -123,38 +120,3 @@ def finish(peer: Peer, part: Part, columns: Mapping[str, Any], **facts: Any) -> 
     """The end of a program: this partition's columns, and the facts of the whole result."""
     told = None if peer.index else (list(columns), facts)
     return Outcome(Shard(part.ids, part.order, columns), told)
-
-
-@dataclass(frozen=True)
-class Sources:
-    """Vertices as the user named them, and as ids of the graph's kind."""
-
-    names: list[int | str]
-    ids: Ids
-    places: np.ndarray  # in `names`, of the `ids`: a name that is no such id has none
-    missing_ok: bool
-
-    @classmethod
-    def of(cls, graph: Graph, source: Any, missing_ok: bool = False) -> Sources:
-        """From one id, several, or a mask."""
-        if isinstance(source, VertexValues):
-            chosen = compute(source.context.cluster, pointwise(COUNT, _chosen, source.shards))
-            source = concatenate(chosen) if chosen else []
-        several = isinstance(source, Iterable) and not isinstance(source, str | bytes)
-        given = as_ids(source if several else [source], "source")
-        if not len(given) and not missing_ok:
-            raise InputError("source is empty: give at least one vertex to start from")
-        return cls(given.tolist(), *convert(given, graph.shape.id_kind), bool(missing_ok))
-
-    async def rows(self, peer: Peer, part: Part) -> np.ndarray:
-        """Those that are in this partition. Looking here saves a round of tasks."""
-        rows, found = search(part.ids, self.ids), np.zeros(len(self.names), bool)
-        found[self.places] = rows >= 0
-        if not self.missing_ok and not (found := await peer.max(found)).all():
-            name = self.names[found.argmin()]
-            raise InputError(f"the source {name!r} is not a vertex of the graph")
-        return rows[rows >= 0].astype(np.uint32)
-
-
-def _chosen(mask: Shard) -> Ids:
-    return take(mask.ids, masks.chosen(mask.values))

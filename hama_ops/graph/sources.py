@@ -221,9 +221,11 @@ class GraphSources:
         (6, 7)
         """
         pieces = generators.grid(rows, columns, shuffle, weights, seed)
-        built = build_from(
-            self.context.cluster, pieces, BuildOptions(False, bool(weights), partitions)
-        )
+        cluster, options = self.context.cluster, BuildOptions(False, bool(weights), partitions)
+        if weights or shuffle:
+            built = build_from(cluster, pieces, options)
+        else:
+            built = generators.plain_grid(cluster, int(rows), int(columns), options)
         size = {"rows": int(rows), "columns": int(columns), "shuffle": bool(shuffle)}
         return Graph(self.context, *built, _made("grid", weights, seed, **size))
 

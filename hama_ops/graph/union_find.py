@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.graph.part import Edges
-from hama_ops.kernels.intrinsics import compare_and_swap, prefetch
+from hama_ops.kernels.intrinsics import compare_and_swap, empty, prefetch, zeros
 from hama_ops.kernels.jit import inline, jit
 from hama_ops.kernels.positions import distinct, locate, renumber
 from hama_ops.parallel.halo import Halo
@@ -80,8 +80,8 @@ def _unite_alike(
 ) -> np.ndarray:
     """Returns the edges into other forests than that of the range `own`, which the caller joins."""
     indptr, others, _ = edges
-    pairs, count = np.empty((len(others), 2), np.uint32), 0  # unused pages cost nothing
-    lower = np.empty(BLOCK + 1, np.uint32)
+    pairs, count = empty((len(others), 2), np.uint32), 0  # unused pages cost nothing
+    lower = empty(BLOCK + 1, np.uint32)
     for row in range(len(indptr) - 1):
         item, start, stop = np.uint64(first + row), indptr[row], int(np.int64(indptr[row + 1]))
         for block in range(start, stop, BLOCK):
@@ -131,10 +131,10 @@ def _stars(pairs: np.ndarray) -> np.ndarray:
 
 @jit
 def _span(positions: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    forest, count = np.zeros(len(positions), np.uint32), 0
+    forest, count = zeros(len(positions), np.uint32), 0
     for index in range(0, len(ends), 2):
         count += unite(forest, ends[index], ends[index + 1])
-    stars, count = np.empty((count, 2), np.uint32), 0
+    stars, count = empty((count, 2), np.uint32), 0
     for item, position in enumerate(positions):
         if forest[item]:
             stars[count, 0], stars[count, 1] = position, positions[_root(forest, item)]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hama_ops.kernels.intrinsics import zeros
 from hama_ops.kernels.jit import inline
 
 LEAST_SLOTS = 2048  # so that the labels of a short row seldom collide
@@ -33,7 +34,7 @@ def blank_tags(indptr: np.ndarray, rows: np.ndarray) -> np.ndarray:
     most = np.uint64(0)
     for row in rows:
         most = max(most, np.uint64(indptr[row + _1] - indptr[row]))
-    return np.zeros(slots_for(most + _1), np.uint64)
+    return zeros(slots_for(most + _1), np.uint64)
 
 
 @inline

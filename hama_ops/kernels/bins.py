@@ -18,10 +18,17 @@ def edges_in(span: slice, side: int, bins: int) -> tuple[slice, np.ndarray]:
 def count_in(block: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The non-zeros of an array or a CSR array between these edges."""
     counts = np.zeros((len(rows) - 1, len(columns) - 1), np.int64)
+    if sp.issparse(block):
+        bins = np.arange(len(columns) - 1, dtype=np.min_scalar_type(len(columns)))
+        # A table of each column's bin, unless it would outweigh the block.
+        table = bins.repeat(np.diff(columns)) if columns[-1] <= 8 * block.nnz else None
     for line, top, bottom in zip(counts, rows, rows[1:], strict=False):
-        band = block[top:bottom]
-        if sp.issparse(band):
-            np.add.at(line, np.searchsorted(columns[1:], band.indices[band.data != 0], "right"), 1)
+        if sp.issparse(block):
+            run = slice(block.indptr[top], block.indptr[bottom])
+            at, stored = block.indices[run], block.data[run] != 0
+            at = at if stored.all() else at[stored]
+            found = np.searchsorted(columns[1:], at, "right") if table is None else table.take(at)
+            line += np.bincount(found, minlength=len(line))
         else:
-            line += np.add.reduceat((band != 0).sum(axis=0), columns[:-1])
+            line += np.add.reduceat((block[top:bottom] != 0).sum(axis=0), columns[:-1])
     return counts

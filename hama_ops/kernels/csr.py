@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hama_ops.kernels.intrinsics import add_run, load_run
+from hama_ops.kernels.intrinsics import add_run, empty, load_run, zeros
 from hama_ops.kernels.jit import row_kernel
 
 INDEX = np.uint32
@@ -85,11 +85,11 @@ def stacked(parts: Sequence[Csr]) -> Csr:
 def _take(
     indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    ends = np.zeros(len(rows) + 1, INDEX)
+    ends = zeros(len(rows) + 1, INDEX)
     for at, row in enumerate(rows):
         ends[at + 1] = ends[at] + indptr[row + ONE] - indptr[row]
     width = np.uint64(values.shape[1])
-    columns, taken = np.empty(ends[-1], INDEX), np.empty((ends[-1], values.shape[1]))
+    columns, taken = empty(ends[-1], INDEX), empty((ends[-1], values.shape[1]), np.float64)
     source, target = values.ravel(), taken.ravel()
     for at, row in enumerate(rows):
         here, there, count = np.uint64(ends[at]), np.uint64(indptr[row]), ends[at + 1] - ends[at]
@@ -104,12 +104,12 @@ def _take(
 def _transposed(
     indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, columns: int
 ) -> tuple[np.ndarray, ...]:
-    ends = np.zeros(columns + 2, INDEX)
+    ends = zeros(columns + 2, INDEX)
     for column in indices:
         ends[column + ONE + ONE] += 1
     for column in range(columns):
         ends[column + 2] += ends[column + 1]
-    rows, moved = np.empty(len(indices), INDEX), np.empty(values.shape)
+    rows, moved = empty(len(indices), INDEX), empty(values.shape, np.float64)
     for row in range(len(indptr) - 1):
         for entry in range(indptr[row], indptr[row + 1]):
             at = ends[indices[entry] + ONE]
@@ -125,8 +125,8 @@ def _expanded(
     indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, height: int
 ) -> tuple[np.ndarray, ...]:
     width, at = values.shape[1] // height, np.uint64(0)
-    ends = np.zeros((len(indptr) - 1) * height + 1, INDEX)
-    columns, numbers = np.empty(values.size, INDEX), np.empty((values.size, 1))
+    ends = zeros((len(indptr) - 1) * height + 1, INDEX)
+    columns, numbers = empty(values.size, INDEX), empty((values.size, 1), np.float64)
     for row in range(len(ends) - 1):
         for entry in range(indptr[row // height], indptr[row // height + 1]):
             for item in range(width):

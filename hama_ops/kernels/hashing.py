@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hama_ops.kernels.intrinsics import big_endian_word, copy_16_bytes, pick, prefetch
+from hama_ops.kernels.intrinsics import big_endian_word, copy_16_bytes, empty, pick, prefetch
 from hama_ops.kernels.jit import inline, jit
 
 Strings = tuple[np.ndarray, np.ndarray]  # offsets and bytes
@@ -68,7 +68,7 @@ def number_hashes(hashes: np.ndarray, slots: np.ndarray, codes: np.ndarray) -> n
     `slots` is an empty table for linear probing, with a power of two of entries.
     """
     shift, mask = np.uint64(64 - np.log2(len(slots))), np.uint64(len(slots) - 1)
-    seen, firsts, count = np.empty_like(hashes), np.empty(len(hashes), np.uint32), 0
+    seen, firsts, count = empty(hashes.shape, hashes.dtype), empty(len(hashes), np.uint32), 0
     for index, key in enumerate(hashes):
         if index + 2 * AHEAD < len(hashes):
             prefetch(slots, hashes[index + 2 * AHEAD] >> shift)

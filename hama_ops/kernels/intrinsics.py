@@ -1,4 +1,4 @@
-"""Processor instructions for compiled kernels, which numba has no public name for."""
+"""Processor instructions and allocations for compiled kernels, as numba's own code generators."""
 
 from __future__ import annotations
 
@@ -7,7 +7,28 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
+
+
+def _allocator(zeroed: bool) -> Any:
+    def typed(_: Any, shape: Any, dtype: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+            from numba.np import arrayobj  # slow to import, and needed only to compile
+
+            parsed = arrayobj._parse_empty_args(context, builder, signature, given)
+            array = arrayobj._empty_nd_impl(context, builder, *parsed)
+            if zeroed:
+                cgutils.memset(builder, array.data, builder.mul(array.itemsize, array.nitems), 0)
+            return array._getvalue()
+
+        return types.Array(dtype.dtype, getattr(shape, "count", 1), "C")(shape, dtype), generate
+
+    return intrinsic(typed)
+
+
+# As NumPy's, which numba would compile as functions of their own, in 0.1 s for each type.
+empty, zeros = _allocator(False), _allocator(True)
 
 
 @intrinsic

@@ -30,6 +30,7 @@ from numba.core.typing.templates import builtin_registry
 
 from hama_ops.kernels.pipeline import KernelCompiler
 
+FEW_ITEMS = 1 << 14  # for which a library's call will do, and spares a first run the compiling
 TURN_SECONDS = 10  # after which a process gives up waiting for another, which may be frozen
 
 _compiled = partial(numba.njit, pipeline_class=KernelCompiler, no_cfunc_wrapper=True)

@@ -21,8 +21,12 @@ class _KernelLibrary(codegen.JITCodeLibrary):
         super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
-        """The passes over the whole module repeat these."""
+        """numba would set its passes up anew for each function, even one that is only declared."""
         module.data_layout = self.codegen._data_layout
+        for function in module.functions if module.name != "wrapper" else ():
+            if not function.is_declaration:
+                passes, builder = self.codegen._function_pass_manager()
+                passes.run(function, builder)
 
 
 class _HelperLibrary(_KernelLibrary):

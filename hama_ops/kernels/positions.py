@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hama_ops.kernels.intrinsics import ones, trailing_zeros
+from hama_ops.kernels.intrinsics import empty, ones, trailing_zeros, zeros
 from hama_ops.kernels.jit import inline, jit
 
 BITMAP_SLACK = 64  # positions within this many times their count are marked, not sorted
@@ -51,11 +51,11 @@ def rank_in_bitmap(values: np.ndarray, low: Any, span: int, ranks: np.ndarray) -
 
     With a bit for each of the `span` values from `low` up, the table fits the cache.
     """
-    words, base = np.zeros(span // 64 + 1, np.uint64), np.uint64(low)
+    words, base = zeros(span // 64 + 1, np.uint64), np.uint64(low)
     for index in range(len(values)):
         offset = np.uint64(values[index]) - base
         words[offset >> _6] |= _1 << (offset & _63)
-    before, count = np.empty(len(words), np.uint32), 0
+    before, count = empty(len(words), np.uint32), 0
     for index, word in enumerate(words):
         before[index] = count
         count += int(ones(word))
@@ -64,7 +64,7 @@ def rank_in_bitmap(values: np.ndarray, low: Any, span: int, ranks: np.ndarray) -
         ranks[index] = before[offset >> _6] + ones(
             words[offset >> _6] & (_1 << (offset & _63)) - _1
         )
-    found, count = np.empty(count, values.dtype), 0
+    found, count = empty(count, values.dtype), 0
     for index, word in enumerate(words):
         while word:
             found[count] = base + np.uint64(64 * index) + trailing_zeros(word)
@@ -87,7 +87,7 @@ def _locate(table: np.ndarray, positions: np.ndarray, found: np.ndarray) -> None
     low, high, shift = np.int64(table[0]), np.int64(table[-1]), 0
     while (high - low) >> shift > 2 * len(table):
         shift += 1
-    starts = np.zeros(((high - low) >> shift) + 2, np.uint32)
+    starts = zeros(((high - low) >> shift) + 2, np.uint32)
     for position in table:
         starts[np.uint64((np.int64(position) - low) >> shift) + _1] += 1
     for bucket in range(1, len(starts)):
@@ -116,7 +116,7 @@ def owner_of(splits: np.ndarray, position: Any) -> int:
 @jit
 def group_by_owner(splits: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, ...]:
     """A stable counting sort: the order, the rows at their owners, and each owner's first."""
-    owners, starts = np.empty(len(positions), np.uint16), np.zeros(len(splits) + 1, np.int64)
+    owners, starts = empty(len(positions), np.uint16), zeros(len(splits) + 1, np.int64)
     owner = 0
     for index, position in enumerate(positions):
         if not splits[owner] <= position < splits[owner + 1]:  # positions often come in runs
@@ -125,7 +125,7 @@ def group_by_owner(splits: np.ndarray, positions: np.ndarray) -> tuple[np.ndarra
         starts[owner + 2] += 1
     for owner in range(len(splits)):
         starts[owner + 1] += starts[owner]
-    order, rows = np.empty(len(positions), np.intp), np.empty_like(positions)
+    order, rows = empty(len(positions), np.intp), empty(positions.shape, positions.dtype)
     for index, home in enumerate(owners):
         place = np.uint64(starts[home + 1])
         starts[home + 1] += 1

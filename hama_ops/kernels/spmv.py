@@ -10,12 +10,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from hama_ops.kernels.intrinsics import empty
 from hama_ops.kernels.jit import row_kernel
 
 
 @row_kernel
 def row_peaks(indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
-    peaks = np.empty(len(indptr) - 1)
+    peaks = empty(len(indptr) - 1, np.float64)
     for row in range(len(peaks)):
         peak = 0.0
         for entry in range(indptr[row], indptr[row + 1]):
@@ -79,7 +80,7 @@ def row_sums(_: Any, lanes: Any, *given: Any) -> Any:
 
 def lanes_for(width: int) -> tuple[int, ...]:
     """As many lanes as fit so many vectors. A kernel is compiled for each such length."""
-    return (0,) * min(16, 1 << width.bit_length() - 1)
+    return (0,) * min(16, width // 4 * 4 or 2)
 
 
 @row_kernel

@@ -8,22 +8,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from hama_ops.kernels.jit import row_kernel
+from hama_ops.kernels.intrinsics import empty, zeros
+from hama_ops.kernels.jit import inline, row_kernel
 
 LANES = 256
 
 
-@row_kernel
+@inline
 def lanes_of(coefficients: np.ndarray) -> np.ndarray:
     width = len(coefficients)
-    lanes = np.empty(width * max(1, LANES // width))
+    lanes = empty(width * max(1, LANES // width), np.float64)
     for start in range(0, len(lanes), width):
         for column in range(width):
             lanes[start + column] = coefficients[column]
     return lanes
 
 
-@row_kernel
+@inline
 def add_lanes(lanes: np.ndarray, sums: np.ndarray) -> None:
     for start in range(0, len(lanes), len(sums)):
         for column in range(len(sums)):
@@ -33,7 +34,7 @@ def add_lanes(lanes: np.ndarray, sums: np.ndarray) -> None:
 @row_kernel
 def dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The inner product of each pair of columns."""
-    sums = np.zeros(left.shape[1])
+    sums = zeros(left.shape[1], np.float64)
     x, y, lanes = left.ravel(), right.ravel(), lanes_of(sums)
     for start in range(0, len(x), len(lanes)):
         for lane in range(min(len(lanes), len(x) - start)):

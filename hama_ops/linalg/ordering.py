@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.vertex import Persisted
 from hama_ops.kernels.csr import INDEX, Csr
+from hama_ops.kernels.intrinsics import empty, zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays, to_dense, unsigned
 from hama_ops.linalg.matrix.grid import Grid
@@ -187,7 +188,7 @@ def _both_ways(indptr: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.n
 @jit
 def _taken(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """NumPy would first widen the indices."""
-    result = np.empty(len(indices), table.dtype)
+    result = empty(len(indices), table.dtype)
     for at, index in enumerate(indices):
         result[at] = table[index]
     return result
@@ -199,7 +200,7 @@ def _node_links(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A node's links are those of its first row."""
     rows = range(first_row, len(indptr) - 1, block)
-    ends, others, count = np.zeros(len(rows) + 1, INDEX), np.empty(len(indices), INDEX), 0
+    ends, others, count = zeros(len(rows) + 1, INDEX), empty(len(indices), INDEX), 0
     for node, row in enumerate(rows):
         for entry in range(indptr[row], indptr[row + 1]):
             others[count] = indices[entry] // INDEX(block)
@@ -213,7 +214,7 @@ def _search(indptr: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, int]:
     """Each node's place, and the greatest depth. A component is searched from any node, and then
     from the last one that this reaches."""
     size = len(indptr) - 1
-    queue, passes = np.empty(size + 1, INDEX), np.zeros(size, np.uint8)
+    queue, passes = empty(size + 1, INDEX), zeros(size, np.uint8)
     done = deepest = 0
     unplaced = 0
     while done < size:  # a link may be one way, so a search need not come back to its start
@@ -234,7 +235,7 @@ def _search(indptr: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, int]:
                     level_end, depth = tail, depth + 1
             start = int(queue[tail - 1])
         done, deepest = tail, max(deepest, depth)
-    places = np.empty(size, INDEX)
+    places = empty(size, INDEX)
     for place in range(size):
         places[queue[place]] = place
     return places, deepest

@@ -17,7 +17,8 @@ import scipy.sparse as sp
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dag import compute
 from hama_ops.errors import InputError
-from hama_ops.kernels.jit import kernel, row_kernel
+from hama_ops.kernels.intrinsics import empty
+from hama_ops.kernels.jit import inline, kernel, row_kernel
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays
 from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.linalg.matrix.matrix import Matrix
@@ -172,7 +173,7 @@ def _probe_dense(panel: np.ndarray, first_row: int, exponent: int, sums: np.ndar
         sums += np.vdot(band, band), mixed[0, 1] - mixed[1, 0], mixed[2, 3] - mixed[3, 2]
 
 
-@kernel
+@inline
 def _hashed(position: int) -> tuple[float, float, float, float]:
     """Four numbers in [-1, 1) from one SplitMix64 hash."""
     z = (np.uint64(position) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -189,7 +190,7 @@ def _hashed(position: int) -> tuple[float, float, float, float]:
 
 @kernel
 def _all_hashed(count: int) -> np.ndarray:
-    table = np.empty((count, 2 * PROBES))
+    table = empty((count, 2 * PROBES), np.float64)
     for position in range(count):
         for column, number in enumerate(_hashed(position)):
             table[position, column] = number
@@ -217,7 +218,7 @@ def _probe(
             own += values[entry] - value
             total += values[entry]
             others += abs(value)
-            reach = np.maximum(reach, abs(column - first_row - row))
+            reach = max(reach, abs(column - first_row - row))
             squares += value * value
             first += value * (u * other_v - other_u * v)
             second += value * (s * other_t - other_s * t)

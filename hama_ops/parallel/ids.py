@@ -31,6 +31,7 @@ from hama_ops.formats.id_kinds import common_kind as common_kind
 from hama_ops.formats.id_kinds import convert as convert
 from hama_ops.formats.id_kinds import kind_of as kind_of
 from hama_ops.kernels import hashing
+from hama_ops.kernels.jit import FEW_ITEMS
 from hama_ops.kernels.positions import BITMAP_SLACK, rank_in_bitmap
 
 ID_TYPES = str, Integral, bytes, UUID, Decimal  # of one id
@@ -181,25 +182,27 @@ def hashes(ids: Ids) -> np.ndarray:
 def first_appearances(ids: Ids) -> tuple[np.ndarray, np.ndarray]:
     """Where each distinct id first appears, rising, and each id's position among those."""
     ids = ids if isinstance(ids := plain(ids), np.ndarray) else _as_binary(ids)
-    codes = np.empty(len(ids), np.uint32)
-    slots = np.zeros(2 << (len(ids) * 3 // 4).bit_length(), np.uint32)
-    firsts = hashing.number_hashes(hashes(ids), slots, codes)
-    certain = isinstance(ids, np.ndarray) or len(firsts) == len(ids)
-    if certain or hashing.all_equal(_strings(ids), firsts.take(codes)):
-        return firsts, codes
-    codes = to_numpy(pc.dictionary_encode(ids).indices).view(np.uint32)  # two share a hash
-    return np.unique(codes, return_index=True)[1], codes
+    if len(ids) >= FEW_ITEMS:
+        codes = np.empty(len(ids), np.uint32)
+        slots = np.zeros(2 << (len(ids) * 3 // 4).bit_length(), np.uint32)
+        firsts = hashing.number_hashes(hashes(ids), slots, codes)
+        certain = isinstance(ids, np.ndarray) or len(firsts) == len(ids)
+        if certain or hashing.all_equal(_strings(ids), firsts.take(codes)):
+            return firsts, codes
+    # There are few, or two share a hash.
+    codes = to_numpy(pc.dictionary_encode(to_arrow(ids)).indices).astype(np.uint32)
+    return np.unique(codes, return_index=True)[1].astype(np.uint32), codes
 
 
 def argsort(ids: Ids) -> np.ndarray:
     """Strings sort by the eight bytes after their common prefix, and whole only where those tie."""
     if isinstance(ids := plain(ids), np.ndarray):
         return np.argsort(ids)
-    ids, words = _as_binary(ids), np.empty(len(ids), np.uint64)
-    if len(ids):
-        ends = [end.as_py() for end in pc.min_max(ids).values()]
-        prefix = commonprefix(ends)  # noqa: RUF071 - these are no paths
-        hashing.leading_words(_strings(ids), len(prefix), words)
+    if len(ids := _as_binary(ids)) < FEW_ITEMS:
+        return to_numpy(pc.sort_indices(ids)).astype(np.int64)
+    ends, words = [end.as_py() for end in pc.min_max(ids).values()], np.empty(len(ids), np.uint64)
+    prefix = commonprefix(ends)  # noqa: RUF071 - these are no paths
+    hashing.leading_words(_strings(ids), len(prefix), words)
     order = np.argsort(words)
     same = np.diff(words[order]) == 0
     if same.any():
@@ -217,7 +220,7 @@ def inverse(order: np.ndarray) -> np.ndarray:
 
 def factorize(ids: Ids) -> tuple[Ids, np.ndarray]:
     """The distinct ids in rising order, and each id's position among them."""
-    if isinstance(ids, np.ndarray) and len(ids):
+    if isinstance(ids, np.ndarray) and len(ids) >= FEW_ITEMS:
         least = ids.min()
         if (span := int(ids.max()) - int(least) + 1) <= BITMAP_SLACK * len(ids):
             positions = np.empty(len(ids), np.uint32)
@@ -258,6 +261,12 @@ def search(table: Ids, ids: Ids) -> np.ndarray:
         else:
             equal = to_numpy(pc.equal(sort_keys(table), sort_keys(ids)[0]))
         return np.append(np.flatnonzero(equal), -1)[:1]
+    if isinstance(ids, np.ndarray) and len(table):
+        least = table.min()
+        if (span := int(table.max()) - int(least) + 1) <= 4 * (len(table) + len(ids)):
+            rows = np.full(span + 1, -1)  # by id, and a last one for all that lie outside
+            rows[(table - least)[::-1]] = np.arange(len(table))[::-1]
+            return rows.take(np.minimum((ids - least).astype(np.uint64), span).view(np.int64))
     firsts, codes = first_appearances(concatenate([table, ids]))
     found = firsts.take(codes[len(table) :]).astype(np.int64)
     return np.where(found < len(table), found, -1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hama_ops.kernels.csr import INDEX, Csr, stacked
+from hama_ops.kernels.intrinsics import empty
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import distinct, renumber
 from hama_ops.parallel.halo import Halo
@@ -31,7 +32,7 @@ def _foreign(columns: np.ndarray, first: int, count: int) -> np.ndarray:
     total = 0
     for column in columns:
         total += 1 if INDEX(column - first) >= INDEX(count) else 0
-    places, total = np.empty(total, INDEX), 0
+    places, total = empty(total, INDEX), 0
     for place, column in enumerate(columns):
         if INDEX(column - first) >= INDEX(count):
             places[total] = place

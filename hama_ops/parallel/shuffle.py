@@ -16,7 +16,7 @@ import numpy as np
 from hama_ops.engines.placement import shrink_for
 from hama_ops.engines.stages import all_to_all, pick
 from hama_ops.engines.vertex import Persisted, Vertex, place_of
-from hama_ops.kernels.jit import jit
+from hama_ops.kernels.jit import FEW_ITEMS, jit
 from hama_ops.kernels.positions import owner_of
 from hama_ops.parallel.ids import concatenate, inverse, take
 from hama_ops.runtime.cluster import Cluster
@@ -121,6 +121,8 @@ def as_table(*columns: Any) -> Columns:
 
 
 def owners_by_range(splits: Sequence[int], positions: np.ndarray) -> np.ndarray:
+    if len(positions) < FEW_ITEMS:
+        return np.searchsorted(splits[1:-1], positions, "right").astype(np.uint16)
     owners = np.empty(len(positions), np.uint16)
     _find_owners(np.array(splits, np.int64), positions, owners)
     return owners

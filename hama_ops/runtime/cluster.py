@@ -203,10 +203,15 @@ class Cluster:
         poll = poll or partial(self._answers_by, time.monotonic() + ANSWER_SECONDS)
         with self._talking():
             try:
-                handler = getattr(self.client.scheduler, PLUGIN)
+                handler = self._here if self._private else getattr(self.client.scheduler, PLUGIN)
                 return self._await(partial(handler, operation=operation, **named), poll)
             except OSError as error:
                 raise self._gone() from error
+
+    async def _here(self, **named: Any) -> Any:
+        """A private scheduler shares the client's event loop, so no message is needed."""
+        handler = self.client.cluster.scheduler.handlers.get(PLUGIN)
+        return handler and await handler(**named)
 
     def ask(self, operation: str, poll: Callable[[], None] | None = None, **arguments: Any) -> Any:
         """Call our plugin of the scheduler. An operation that may take long needs a `poll`."""

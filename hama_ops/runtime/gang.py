@@ -74,7 +74,7 @@ class Gang:
         calls: dict[Key, Call] = {}
         for rank, (worker, (function, needs)) in enumerate(zip(self._workers, work, strict=True)):
             key = (f"{self._stage}-{label}-{self._token}", self._epoch * len(work) + rank)
-            ticket = Ticket(self._name, rank, self._epoch)
+            ticket = Ticket(self._name, len(work), rank, self._epoch)
             calls[key] = Call(partial(run_epoch, ticket, function), needs, worker)
         needs = [key for _, keys in work for key in keys]
         if not self._cluster.ask(

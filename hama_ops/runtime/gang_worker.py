@@ -26,6 +26,7 @@ _members: dict[tuple[str, str], GangWorker] = {}
 @dataclass(frozen=True)
 class Ticket:
     gang: str  # job and attempt
+    size: int
     rank: int
     epoch: int
 
@@ -43,6 +44,7 @@ class GangWorker:
         self.cleanup.enter_context(unpaused(worker))
         self._worker = worker
         self._gang = ticket.gang
+        self._alone = ticket.size == 1
         self._next_epoch = 0
         self._ended = False
         self._busy = threading.Lock()
@@ -94,7 +96,7 @@ class GangWorker:
     def _run(self, epoch: int, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         async def whole() -> Any:
             self.check()
-            if epoch == 0:
+            if epoch == 0 and not self._alone:
                 await self._meet()
             return await work()
 

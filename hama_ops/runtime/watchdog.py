@@ -13,7 +13,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from contextlib import suppress
 
 from distributed.comm import get_address_host
 from distributed.core import Status

@@ -23,9 +23,10 @@ from hama_ops.graph.algorithms.paths import start_at
 from hama_ops.graph.build import Shape
 from hama_ops.graph.convert import as_graph
 from hama_ops.graph.frontier import Frontier
+from hama_ops.graph.lookup import Sources
 from hama_ops.graph.part import Edges, Part, join_edges
 from hama_ops.graph.path_counts import NO_COUNTS, add_shares, by_distance, sweep, unknown
-from hama_ops.graph.running import GraphLike, Sources, finish, require_room, run
+from hama_ops.graph.running import GraphLike, finish, require_room, run
 from hama_ops.graph.values import VertexValues
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout, replicate

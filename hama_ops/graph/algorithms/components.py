@@ -24,7 +24,7 @@ from hama_ops.graph.part import Edges, Part
 from hama_ops.graph.running import GraphLike, finish, require_room, run
 from hama_ops.graph.union_find import merge, roots, unite
 from hama_ops.graph.values import VertexValues
-from hama_ops.kernels.intrinsics import prefetch
+from hama_ops.kernels.intrinsics import empty, prefetch
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import renumber
 from hama_ops.parallel.halo import Halo
@@ -160,7 +160,7 @@ def _sample(
     """Hang each row below its first source, if that is lower and in this forest's `own` range.
     Returns the other sampled edges. Only a row's own entry changes, so no step need be atomic."""
     indptr, sources, _ = edges
-    pairs, count = np.empty((sampled * (len(indptr) - 1), 2), np.uint32), 0
+    pairs, count = empty((sampled * (len(indptr) - 1), 2), np.uint32), 0
     for row in range(len(indptr) - 1):
         prefetch(sources, indptr[min(row + AHEAD, len(indptr) - 1)])
         for edge in range(indptr[row], min(indptr[row] + sampled, indptr[row + 1])):
@@ -200,7 +200,7 @@ def _lead_in(
 
     Returns the other rows, and those of them that lead into the giant too.
     """
-    others, leading = np.empty_like(rows), np.empty_like(rows)
+    others, leading = empty(rows.shape, rows.dtype), empty(rows.shape, rows.dtype)
     kept = listed = 0
     for row in rows:
         leads_in = out_degree[row] > outside[row]
@@ -218,7 +218,7 @@ def _link(
 ) -> np.ndarray:
     """Unite the rows with their other sources. Returns the edges that joined two trees."""
     indptr, sources, _ = edges
-    pairs, count = np.empty((min(len(sources), len(forest)), 2), np.uint32), 0
+    pairs, count = empty((min(len(sources), len(forest)), 2), np.uint32), 0
     for row in rows:
         for edge in range(indptr[row] + sampled, indptr[row + 1]):
             if unite(forest, first + row, sources[edge]):

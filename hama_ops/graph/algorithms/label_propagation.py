@@ -22,7 +22,7 @@ from hama_ops.graph.running import GraphLike, finish, other_side, require_room, 
 from hama_ops.graph.traversal import VertexSubset, edge_map
 from hama_ops.graph.values import VertexValues
 from hama_ops.graph.votes import AHEAD, blank_tags, claim, slots_for
-from hama_ops.kernels.intrinsics import prefetch
+from hama_ops.kernels.intrinsics import empty, prefetch, zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout, Splits
@@ -108,7 +108,7 @@ def _vote(
 ) -> np.ndarray:
     """Set the `own` labels of these rows. Returns the rows that changed."""
     tags, last = blank_tags(indptr, rows), np.uint64(len(others) - 1)
-    votes, changed, count = np.zeros(len(tags), np.uint64), np.empty(len(rows), np.uint32), 0
+    votes, changed, count = zeros(len(tags), np.uint64), empty(len(rows), np.uint32), 0
     for turn, row in enumerate(rows):
         start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + _1])
         # The votes above the inverted label, so that the smaller label wins a tie.

@@ -34,6 +34,7 @@ from hama_ops.graph.running import GraphLike, also_from, finish, require_room, r
 from hama_ops.graph.tiles import Tiles, tile
 from hama_ops.graph.values import VertexValues
 from hama_ops.graph.vertex_weights import weights_by_row
+from hama_ops.kernels.intrinsics import zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout, Splits
@@ -306,7 +307,8 @@ def _update(
 
     Returns how much the ranks changed, and the rank of the sinks.
     """
-    change, sunk = np.zeros(LANES), np.zeros(LANES)  # so that it is vectorised, in a fixed order
+    # Summed by lane, so that it is vectorised, in a fixed order.
+    change, sunk = zeros(LANES, np.float64), zeros(LANES, np.float64)
     for start in range(0, len(rank), LANES):
         for lane in range(min(LANES, len(rank) - start)):
             row = np.uint64(start + lane)
@@ -316,4 +318,7 @@ def _update(
             share = value / outgoing[row]
             sums[row] = share if outgoing[row] else 0.0
             sunk[lane] += 0.0 if outgoing[row] else value
-    return change.sum(), sunk.sum()
+    for lane in range(1, LANES):
+        change[0] += change[lane]
+        sunk[0] += sunk[lane]
+    return change[0], sunk[0]

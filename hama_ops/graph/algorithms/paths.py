@@ -15,9 +15,11 @@ from hama_ops.graph.buckets import extended
 from hama_ops.graph.build import Shape
 from hama_ops.graph.frontier import Frontier
 from hama_ops.graph.graph import Graph
+from hama_ops.graph.lookup import Sources
 from hama_ops.graph.part import NO_WEIGHTS, Edges, Part
-from hama_ops.graph.running import Sources, also_from, finish, require_room, run
+from hama_ops.graph.running import also_from, finish, require_room, run
 from hama_ops.graph.values import VertexValues
+from hama_ops.kernels.intrinsics import empty
 from hama_ops.kernels.jit import jit
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout
@@ -48,7 +50,7 @@ def search(
     rules = Search(graph.shape, Sources.of(graph, source, missing_ok), bool(predecessors), depth)
     require_room(graph, name, vertex=40, ghost=12)
     names = rules.sources.names
-    settings = {"source": names[0]} if len(names) == 1 else {"sources": len(names)}
+    settings = {"source": names.tolist()[0]} if len(names) == 1 else {"sources": len(names)}
     settings |= {} if depth is None else {"max_depth": depth}
     outward = [None] * graph.partitions if inward_only else graph.outward()
     return also_from(run(graph, name, program, rules, outward, **settings), source)
@@ -130,7 +132,7 @@ def _extent(distance: np.ndarray) -> tuple[float, float, int]:
 def _tight(out: Edges, own: np.ndarray, distances: np.ndarray, upward: bool) -> np.ndarray:
     """Which out-edges lie on a shortest path."""
     indptr, targets, weights = out
-    tight = np.empty(len(targets), np.bool_)
+    tight = empty(len(targets), np.bool_)
     for row, here in enumerate(own):
         for edge in range(indptr[row], indptr[row + 1]):
             tight[edge] = extended(here, weights[edge], upward) == distances[targets[edge]] < np.inf

@@ -19,7 +19,7 @@ from hama_ops.graph.convert import as_graph
 from hama_ops.graph.part import Part, join_edges, offsets
 from hama_ops.graph.running import GraphLike, finish, other_side, require_room, run
 from hama_ops.graph.values import VertexValues
-from hama_ops.kernels.intrinsics import prefetch
+from hama_ops.kernels.intrinsics import empty, prefetch, zeros
 from hama_ops.kernels.jit import jit
 from hama_ops.kernels.positions import renumber
 from hama_ops.parallel.halo import Halo
@@ -148,8 +148,9 @@ async def _orient(
 def _higher(lists: Lists, first: int, degree: np.ndarray) -> Lists:
     """Keep the neighbours of higher degree, or else of higher number. Gives each row's length."""
     (indptr, others, ways), size, half = lists, np.uint64(0), np.uint64(32)
-    kept, their_ways = np.empty_like(others), np.empty_like(ways)  # unused pages cost nothing
-    lengths = np.empty(len(indptr) - 1, np.uint32)
+    kept = empty(len(others), others.dtype)  # unused pages cost nothing
+    their_ways = empty(len(ways), ways.dtype)
+    lengths = empty(len(indptr) - 1, np.uint32)
     for row in range(len(lengths)):
         start, rank = size, degree[first + row] << half | np.uint64(first + row)
         for edge in range(indptr[row], indptr[row + 1]):
@@ -176,8 +177,8 @@ def _intersect(
     mask, last = np.uint64(slots - 1), np.uint64(len(others) - 1)
     their_rows = np.uint64(len(their_indptr) - 1)
     # By the low bits of a neighbour, its place in the row from 1 up; and the next in that slot.
-    marks, chain = np.zeros(slots, np.uint32), np.empty(len(others) + 1, np.uint32)
-    likely = np.empty(len(their_others) + 1, np.uint32)  # unused pages cost nothing
+    marks, chain = zeros(slots, np.uint32), empty(len(others) + 1, np.uint32)
+    likely = empty(len(their_others) + 1, np.uint32)  # unused pages cost nothing
     for row in range(span[0], span[1]):
         start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         if stop - start <= _1:

@@ -3,7 +3,8 @@
     read >> merge ids >> number >> look up -> route >> build -> count out-edges
 
 Each >> is a shuffle. A road-like graph whose ids have no locality is numbered again, by
-locality.py, and routed a second time. A small graph takes all the steps after reading in one task.
+locality.py, and routed a second time. A small graph takes all the steps after reading in one task,
+or on the driver if its edges are there.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
-from hama_ops.engines.dag import constant, evaluate, fuse, persist, persist_and_compute
+from hama_ops.engines.dag import constant, evaluate, fuse, persist, persist_and_compute, scatter
 from hama_ops.engines.ingest import ingest
 from hama_ops.engines.placement import room_in, shrink_for
 from hama_ops.engines.stages import all_to_all, pointwise
@@ -32,6 +33,7 @@ from hama_ops.graph.build import locality
 from hama_ops.graph.build.chunks import Chunk, Ends, build_part, encode, route
 from hama_ops.graph.build.numbering import Degrees, Numbered, Numbering
 from hama_ops.graph.part import Part
+from hama_ops.kernels.jit import jit
 from hama_ops.kernels.repeats import require_rule
 from hama_ops.linalg.matrix.layout import Splits, partition_count
 from hama_ops.parallel.directory import Directory, Sketch
@@ -46,6 +48,7 @@ EDGE_BYTES, WEIGHTED_EDGE_BYTES, VERTEX_BYTES = 24, 44, 20  # while a partition 
 BUILD = "build-partition"
 
 Figures = tuple[int, int, int, bool]  # of a partition: vertices, edges, repeats, a negative weight
+Facts = tuple[int, BadRows, int, Sketch]  # of a chunk: its file's rows, the bad ones, edges, ids
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,19 @@ def build_from(
     return _assemble(cluster, held, facts, options)
 
 
+def build_here(
+    cluster: Cluster, edges: Edges, options: BuildOptions
+) -> tuple[Shape, list[Persisted]]:
+    """From a few edges on the driver, where the work takes less than a round of tasks."""
+    chunk = _encode(options.directed, edges)
+    *_, sketch = facts = _describe(chunk)
+    if not _is_small([facts], options):
+        return _assemble(cluster, scatter(cluster, "read-edges", [chunk]), [facts], options)
+    part = _build_small(options, chunk, sketch)
+    shape = _shape(common_kind([sketch.kind]), [_figures(part, 0, options.directed)], options)
+    return shape, scatter(cluster, BUILD, [part])
+
+
 def _ends(pieces: Callable[[], Iterator[Any]]) -> Iterator[Any]:
     return (piece.then(Ends.of) for piece in pieces())
 
@@ -110,13 +126,12 @@ def _encode(directed: bool, edges: Edges) -> Chunk:
 def _assemble(
     cluster: Cluster,
     chunks: list[Persisted],
-    facts: list[tuple[int, BadRows, int, Sketch]],
+    facts: list[Facts],
     options: BuildOptions,
 ) -> tuple[Shape, list[Persisted]]:
     _, _, sizes, sketches = zip(*facts, strict=True)
     stored = sum(sizes) * (1 if options.directed else 2)
-    small = partition_count(_work(stored, sketches[0].count)) == 1
-    if small and len(chunks) == 1 and options.partitions in (None, 1):
+    if _is_small(facts, options):
         part = Vertex(BUILD, _build_small, options, chunks[0], sketches[0], place=chunks[0].place)
         figures = Vertex(COUNT, _figures, part, 0, options.directed, place=part.place)
         parts, told = persist_and_compute(cluster, [part], [figures])
@@ -125,7 +140,8 @@ def _assemble(
     if len(directory.ranges) > 1:  # in place, or the caller's list would keep the ids in memory
         chunks[:] = persist(cluster, pointwise("drop-ids", Chunk.without_ids, chunks))
     numbering = Numbering(directory)
-    count = _partition_count(cluster, numbering, stored, options)
+    sizes = numbering.id_bytes, numbering.most_incoming
+    count = checked_partitions(cluster, numbering.vertices, stored, options, *sizes)
     numbered = numbering.by_degree_or_id(count)
     shape, parts, cut = _partition(cluster, chunks, numbered, directory.kind, options)
     sparse = numbering.vertices >= max(ROAD_VERTICES, stored / ROAD_DEGREE)
@@ -136,6 +152,12 @@ def _assemble(
             del parts, keys
             shape, parts, _ = _partition(cluster, chunks, numbered, directory.kind, options)
     return shape, parts
+
+
+def _is_small(facts: list[Facts], options: BuildOptions) -> bool:
+    *_, edges, sketch = facts[0]
+    count = partition_count(_work(edges * (2 - options.directed), sketch.count))
+    return count == len(facts) == 1 and options.partitions in (None, 1)
 
 
 def _build_small(options: BuildOptions, chunk: Chunk, sketch: Sketch) -> Part:
@@ -153,22 +175,32 @@ def _work(stored: int, vertices: int) -> int:
     return max(stored // 2, 2 * vertices)
 
 
-def _partition_count(
-    cluster: Cluster, numbering: Numbering, stored: int, options: BuildOptions
+def default_partitions(shape: Shape) -> int:
+    stored = (shape.edges + shape.repeats) * (2 - shape.directed)
+    return partition_count(_work(stored, shape.splits[-1]))
+
+
+def checked_partitions(
+    cluster: Cluster,
+    vertices: int,
+    stored: int,
+    options: BuildOptions,
+    id_bytes: int,
+    most_incoming: int,
 ) -> int:
     """The option, or else the default. Refuses partitions that a worker could not build."""
     # Sorting a partition's edges takes several times their bytes, which a small worker lacks.
     shrink = 1 if (shrink := shrink_for(cluster)) == 1 else 2 * shrink
-    count = partition_count(_work(stored, numbering.vertices), options.partitions, shrink)
-    while options.partitions is None and numbering.vertices > count * PARTITION_VERTICES:
+    count = partition_count(_work(stored, vertices), options.partitions, shrink)
+    while options.partitions is None and vertices > count * PARTITION_VERTICES:
         count *= 2
     room = room_in(cluster)
     per_edge = WEIGHTED_EDGE_BYTES if options.weighted else EDGE_BYTES
-    hub = per_edge * numbering.most_incoming
-    need = per_edge * stored + numbering.id_bytes + VERTEX_BYTES * numbering.vertices
+    hub = per_edge * most_incoming
+    need = per_edge * stored + id_bytes + VERTEX_BYTES * vertices
     if hub > room:
         raise InputError(
-            f"one vertex has {numbering.most_incoming:,} edges into it, which stay in one "
+            f"one vertex has {most_incoming:,} edges into it, which stay in one "
             f"partition and need about {format_bytes(hub)}, and a worker has room for "
             f"{format_bytes(int(room))}: give the workers more memory, or leave that vertex out"
         )
@@ -188,7 +220,7 @@ def _partition(
     parts = _parts(chunks, numbered, options)
     if len(chunks) == len(parts) == 1:
         parts = [fuse(parts[0])]
-    finished = run_loop(cluster, "count-edges", _count, [(p, options.directed) for p in parts])
+    finished = run_loop(cluster, "count-edges", count_edges, [(p, options.directed) for p in parts])
     figures, cuts = zip(*finished.told, strict=True)
     return _shape(kind, figures, options), finished.kept, sum(cuts)
 
@@ -217,18 +249,23 @@ def _parts(chunks: Sequence[Vertex], numbered: Numbered, options: BuildOptions) 
 
 
 def _shape(kind: str, figures: Sequence[Figures], options: BuildOptions) -> Shape:
-    sizes, *counts = zip(*figures, strict=True)
-    edges, repeats, negative = map(sum, counts)
-    described = kind, (0, *accumulate(sizes)), edges, repeats, bool(negative)
-    weighted = options.weighted or options.repeats == "sum"
-    return Shape(options.directed, weighted, *described, options.weight_question)
+    weighted, question = options.weighted or options.repeats == "sum", options.weight_question
+    return Shape(options.directed, weighted, kind, **summed(figures), weight_question=question)
 
 
-def _describe(chunk: Chunk) -> tuple[int, BadRows, int, Sketch]:
+def summed(figures: Sequence[Figures]) -> dict[str, Any]:
+    """The fields of a `Shape` that follow from its partitions."""
+    sizes, edges, repeats, negative = zip(*figures, strict=True)
+    counts = {"edges": sum(edges), "repeats": sum(repeats), "negative": any(negative)}
+    return {"splits": (0, *accumulate(sizes)), **counts}
+
+
+def _describe(chunk: Chunk) -> Facts:
     return chunk.count, chunk.bad, len(chunk.sources), Sketch.of(chunk)
 
 
-async def _count(peer: Peer, part: Part, directed: bool) -> Outcome:
+async def count_edges(peer: Peer, part: Part, directed: bool) -> Outcome:
+    """Keeps the part with its rows' out-degrees. Tells its `Figures`, and its edges from others."""
     layout = await Layout.of_rows(peer, len(part))
     out_degree = np.zeros(len(part), np.uint32)
     await layout.reduce(out_degree, lambda: (part.needs, part.out_degree))
@@ -240,6 +277,16 @@ async def _count(peer: Peer, part: Part, directed: bool) -> Outcome:
 def _figures(part: Part, first: int, directed: bool) -> Figures:
     edges, repeats = len(part.sources), len(part.repeat_sources)
     if not directed:
-        edges = int(np.count_nonzero(part.sources <= part.rows() + first))
+        edges = _count_lower(part.indptr, part.sources, first)
         repeats = int(np.count_nonzero(part.repeat_sources <= part.repeat_rows + first))
     return len(part), edges, repeats, bool(part.costs.min(initial=0) < 0)
+
+
+@jit
+def _count_lower(indptr: np.ndarray, sources: np.ndarray, first: int) -> int:
+    """The edges from a number at or below their target's."""
+    count = 0
+    for row in range(len(indptr) - 1):
+        for edge in range(indptr[row], indptr[row + 1]):
+            count += sources[edge] <= first + row
+    return count

@@ -142,7 +142,7 @@ def build_part(
     indptr = np.searchsorted(keys, np.arange(first, stop + 1, dtype=np.uint64) << 32)
     sources = keys.astype(np.uint32)
     del keys
-    needs, uses = _distinct(sources, splits[-1])
+    needs, uses = needs_of(sources, splits[-1])
     return Part(
         ids=own.ids,
         order=own.order,
@@ -168,7 +168,7 @@ def _combine_copies(rule: str, keys: np.ndarray, weights: np.ndarray | None) -> 
     return keys[starts], weights
 
 
-def _distinct(sources: np.ndarray, vertices: int) -> tuple[np.ndarray, np.ndarray]:
+def needs_of(sources: np.ndarray, vertices: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct sources, rising, and how often each occurs."""
     if vertices > 4 * len(sources):  # a counter for each vertex would outweigh the edges
         needs, uses = np.unique(sources, return_counts=True)

@@ -8,11 +8,18 @@ from numbers import Integral
 
 import numpy as np
 
+from hama_ops.engines.dag import persist
 from hama_ops.engines.stages import clone
-from hama_ops.engines.vertex import Vertex
+from hama_ops.engines.vertex import Persisted, Vertex
 from hama_ops.errors import InputError, whole_number
 from hama_ops.formats import Edges
+from hama_ops.graph.build.assemble import BuildOptions, Shape, checked_partitions
 from hama_ops.graph.build.numbering import MAX_VERTICES
+from hama_ops.graph.part import Part, offsets
+from hama_ops.kernels.jit import jit
+from hama_ops.kernels.positions import distinct
+from hama_ops.parallel.layout import Splits
+from hama_ops.runtime.cluster import Cluster
 
 PIECE = 1 << 20
 MAX_EDGES = 1 << 36
@@ -33,6 +40,44 @@ def grid(rows: int, columns: int, shuffle: bool, weights: Weights, seed: int) ->
     if count > MAX_VERTICES:
         raise InputError(f"a graph can have at most {MAX_VERTICES:,} vertices, not {count:,}")
     return _pieces("grid", partial(_grid, count, int(columns), shuffle), count, weights, seed)
+
+
+def plain_grid(
+    cluster: Cluster, rows: int, columns: int, options: BuildOptions
+) -> tuple[Shape, list[Persisted]]:
+    """Without weights or shuffled ids, a partition knows its own edges."""
+    size = rows * columns
+    edges, id_bytes = 2 * size - rows - columns, 8 * size
+    count = checked_partitions(cluster, size, 2 * edges, options, id_bytes, most_incoming=4)
+    splits = tuple(size * index // count for index in range(count + 1))
+    parts = persist(cluster, clone("grid", _grid_part, count, splits, columns))
+    return Shape(False, False, "int64", splits, edges, 0, False), parts
+
+
+def _grid_part(index: int, splits: Splits, columns: int) -> Part:
+    first, stop, size = *splits[index : index + 2], splits[-1]
+    own, none = np.arange(first, stop, dtype=np.uint32), np.zeros(0, np.uint32)
+    degrees, sources = np.empty_like(own), np.empty(4 * len(own), np.uint32)
+    sources = sources[: _lattice(first, columns, size, degrees, sources)]
+    edges = offsets(degrees), sources, None, none, none, None
+    return Part(own.astype(np.int64), own, *edges, distinct(sources), degrees)
+
+
+@jit
+def _lattice(first: int, columns: int, size: int, degrees: np.ndarray, into: np.ndarray) -> int:
+    count, column = 0, first % columns
+    for row in range(len(degrees)):
+        before, own = count, first + row
+        for step, exists in (
+            (-columns, own >= columns),
+            (-1, column > 0),
+            (1, column < columns - 1),
+            (columns, own < size - columns),
+        ):
+            into[np.uint64(count)] = own + step
+            count += exists
+        degrees[row], column = count - before, (column + 1) * (column < columns - 1)
+    return count
 
 
 def _pieces(stage: str, make: Callable, count: int, weights: Weights, seed: int) -> list[Vertex]:

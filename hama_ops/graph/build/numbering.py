@@ -23,6 +23,7 @@ from hama_ops.engines.stages import pick, pointwise
 from hama_ops.engines.vertex import COUNT, Vertex
 from hama_ops.errors import InputError
 from hama_ops.graph.part import Part, tally
+from hama_ops.kernels.intrinsics import empty
 from hama_ops.kernels.jit import jit
 from hama_ops.parallel.directory import Directory, IdRange
 from hama_ops.parallel.ids import Ids, factorize, inverse, take
@@ -166,7 +167,7 @@ def _queue_starts(histograms: list[Histogram]) -> list[np.ndarray]:
 @jit
 def _queue(codes: np.ndarray, weights: np.ndarray, cursors: np.ndarray) -> np.ndarray:
     """The weight of the queue up to and with each vertex."""
-    reached = np.empty(len(codes), np.int64)
+    reached = empty(len(codes), np.int64)
     for index, code in enumerate(codes):
         cursors[code] += weights[index]
         reached[index] = cursors[code]

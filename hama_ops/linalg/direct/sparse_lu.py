@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hama_ops.errors import InputError
+from hama_ops.kernels.intrinsics import empty
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays, unsigned
 from hama_ops.linalg.matrix.matrix import Matrix
@@ -153,7 +154,7 @@ def _substitute(
     b: np.ndarray,
     x: np.ndarray,
 ) -> None:
-    one, y = np.uint64(1), np.empty(b.shape)
+    one, y = np.uint64(1), empty(b.shape, np.float64)
     for row in range(len(b)):
         for side in range(b.shape[1]):
             total = weights[rows[row]] * b[rows[row], side]

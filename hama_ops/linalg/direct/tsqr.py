@@ -7,6 +7,7 @@ way back down. Only triangles travel. Q is orthonormal whatever the rank or the 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,7 +27,8 @@ from hama_ops.linalg.matrix.numbers import not_finite
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
 
 MAX_COLUMNS = 4096
-REFLECTORS = 32  # applied together
+TALL = 8  # rows of a panel for each column, below which the triangles take much of the work
+REFLECTORS = 32  # applied together; a tenth of the columns if that is more
 BAND = 512  # rows that change their order in memory at a time, within the cache
 
 
@@ -90,10 +92,13 @@ def qr(A: MatrixLike) -> QR:
         raise InputError(
             f"qr takes up to {MAX_COLUMNS} columns, as r comes back whole, and A is {size_of(A)}"
         )
-    require_memory(A, height * width * dtype.itemsize, "the QR factorisation")
+    require_memory(A, nbytes := height * width * dtype.itemsize, "the QR factorisation")
     rows = A.grid.layout.rows
     if A.sparse and (needed := choose_layout((height, width), False).counts[0]) > A.partitions:
         rows = even_splits(height, needed)
+    tall = max(2, height // max(1, TALL * width), math.ceil(8 * nbytes / A.context.room))
+    if tall < len(rows) - 1:
+        rows = even_splits(height, tall)
     q = Grid(BlockLayout(rows, (0, min(height, width))), dtype, sparse=False)
     if not height * width:
         return QR(A.derive(q, "qr"), np.zeros((q.shape[1], width), dtype))
@@ -131,7 +136,7 @@ def _reduce(blocks: list[Block], dtype: np.dtype) -> tuple[_Reflections, np.ndar
         raise not_finite("A")
     height = len(stack)
     vectors = _reordered(stack, dtype, "F")
-    step = min(REFLECTORS, height, width)
+    step = min(max(REFLECTORS, width // 10), height, width)
     weights = np.zeros((step, min(height, width)), dtype, "F")
     work = np.empty(step * width, dtype)
     lapack("geqrt", dtype, height, width, step, vectors, height, weights, step, work)

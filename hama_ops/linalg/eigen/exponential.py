@@ -4,6 +4,7 @@ A basis of powers of A covers a part of t, as large as its error estimate allows
 Sidje, 1998), so the work grows with the norm of t A. For a stiff A, a basis of powers of the
 inverse of `I - t A / 10` covers all of t in a few tens of solves, whatever that norm is (van den
 Eshof and Hochbruck, 2006). Where that does not converge, as for waves, the first way takes over.
+Diffusion that is not very stiff needs neither: see series.py.
 """
 
 from __future__ import annotations
@@ -19,10 +20,12 @@ import scipy.linalg
 
 from hama_ops.engines.bsp import Outcome, Peer, run_loop
 from hama_ops.engines.dry_run import preparing
+from hama_ops.engines.vertex import Persisted
 from hama_ops.errors import InputError, NotConverged, Overflow, positive_number, whole_number
 from hama_ops.kernels.vectors import ratio
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square, working_dtype
 from hama_ops.linalg.eigen.basis import NOISE, decide
+from hama_ops.linalg.eigen.series import series_for, sum_series
 from hama_ops.linalg.eigen.stopping import safe_exponent
 from hama_ops.linalg.krylov.arnoldi import arnoldi_step, for_complex, multiplier
 from hama_ops.linalg.krylov.inner import inner_cg
@@ -109,24 +112,36 @@ def expm_multiply(
     if not size * width:
         return v.astype(dtype)
     require_memory(A, SOLVES * working_dtype(dtype).itemsize * size * min(width, COLUMNS), "expm")
+    for start in range(0, width, COLUMNS):
+        part = v if width <= COLUMNS else split_like(A, v[:, start : start + COLUMNS], "v")
+        panels = _columns(A, part, t, tol, limit, dtype, width)
+        results.append(A.derive(column_grid(splits, part.grid.shape[1], dtype, panels), "expm"))
+    grid = (block_array([results]) if len(results) > 1 else results[0]).grid
+    return A.derive(grid, "expm", v, ndim=v.ndim, labels=(A.labels[0], v.labels[1]), t=str(t))
+
+
+def _columns(
+    A: Matrix, v: Matrix, t: complex, tol: float, limit: int, dtype: np.dtype, width: int
+) -> list[Persisted]:
+    """The panels of the result for these columns, which are some of `width`."""
+    cluster, splits = A.context.cluster, A.grid.layout.rows
+    with preparing():
+        series, given = series_for(A, t), (panels_of(A), every_panel(v.grid))
+    if series:
+        arguments = [(series, splits, tol, dtype, *own) for own in zip(*given, strict=True)]
+        if (finished := run_loop(cluster, "expm", sum_series, arguments)).told[0]:
+            return finished.kept
     with preparing():
         symmetric, solvers = _solvers(A, t, width)
     plan = _Plan(splits, t, tol, limit, dtype, symmetric)
-    for start in range(0, width, COLUMNS):
-        part = v if width <= COLUMNS else split_like(A, v[:, start : start + COLUMNS], "v")
-        given = zip(panels_of(A), every_panel(part.grid), *solvers, strict=True)
-        finished = run_loop(A.context.cluster, "expm", _advance, [(plan, *own) for own in given])
-        if (reached := finished.told[0]) < 1:
-            raise NotConverged(
-                f"expm_multiply would take more than {limit} steps, and stopped at {reached:.2g} "
-                "of t: raise max_iterations or tol",
-                None,
-            )
-        results.append(
-            A.derive(column_grid(splits, part.grid.shape[1], dtype, finished.kept), "expm")
+    arguments = [(plan, *own) for own in zip(*given, *solvers, strict=True)]
+    if (finished := run_loop(cluster, "expm", _advance, arguments)).told[0] < 1:
+        raise NotConverged(
+            f"expm_multiply would take more than {limit} steps, and stopped at "
+            f"{finished.told[0]:.2g} of t: raise max_iterations or tol",
+            None,
         )
-    grid = (block_array([results]) if len(results) > 1 else results[0]).grid
-    return A.derive(grid, "expm", v, ndim=v.ndim, labels=(A.labels[0], v.labels[1]), t=str(t))
+    return finished.kept
 
 
 def _solvers(A: Matrix, t: complex, width: int) -> tuple[bool, tuple[Any, Any]]:

@@ -19,6 +19,7 @@ import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Outcome, Peer, State
 from hama_ops.kernels.blas import gemm
+from hama_ops.kernels.intrinsics import zeros
 from hama_ops.kernels.jit import kernel
 from hama_ops.kernels.vectors import ratio
 from hama_ops.linalg.eigen.basis import (
@@ -185,7 +186,7 @@ def _residuals(
     x: np.ndarray, ax: np.ndarray, mx: np.ndarray, values: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """They overwrite `ax`. With them, the squared norms of each, of M x, and of its rounding."""
-    terms = np.zeros((3, len(values)))
+    terms = zeros((3, len(values)), np.float64)
     for i in range(len(x)):
         for j in range(len(values)):
             ax[i, j] -= values[j] * mx[i, j]

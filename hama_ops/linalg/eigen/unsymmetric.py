@@ -123,7 +123,8 @@ def eigs(
 
 async def _krylov_schur(peer: Peer, plan: _Plan, panel: Block) -> Outcome:
     goal, most, rows, dtype = plan.goal, plan.most, panel.shape[0], working_dtype(panel.dtype)
-    if not math.isfinite(largest := await peer.max(peak(abs(panel)))):
+    sizes = abs(panel) if dtype.kind == "c" else panel
+    if not math.isfinite(largest := await peer.max(peak(sizes))):
         raise not_finite("A")
     exponent, whole = safe_exponent(largest), most == plan.splits[-1]
     multiply = await multiplier(peer, panel, plan.splits, exponent)
@@ -174,7 +175,8 @@ async def _krylov_schur(peer: Peer, plan: _Plan, panel: Block) -> Outcome:
         return np.sqrt(await peer.sum((abs(await multiply(x) - x * values) ** 2).sum(axis=0)))
 
     # One stiff row must not excuse the errors of vectors that keep clear of it.
-    terms = await peer.sum(await row_weights(peer, abs(panel) * 2.0**exponent) @ abs(x) ** 2)
+    weights = await row_weights(peer, sizes * 2.0**exponent if exponent else sizes)
+    terms = await peer.sum(weights @ abs(x) ** 2)
     noise = NOISE * math.sqrt(most) * np.minimum(norm, UNEVEN * np.sqrt(terms))
     worst = float(goal.errors(norms := await residuals(x), abs(values), noise).max())
     if ending == "converged":

@@ -1,5 +1,7 @@
 """Arnoldi's process, by classical Gram-Schmidt done twice: two sums a step.
 
+The second measurement shares the first subtraction's pass over the basis, and is acted on only if
+it finds more than rounding.
 Several processes may run side by side. A basis has the axes (process, vector, row).
 """
 
@@ -8,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from hama_ops.engines.bsp import Peer
+from hama_ops.kernels.jit import kernel
 from hama_ops.kernels.vectors import ratio
 from hama_ops.linalg.matrix.blocks import Block, values_of, with_values
 from hama_ops.linalg.matrix.layout import Splits
@@ -16,6 +19,7 @@ from hama_ops.linalg.operator import Operator
 from hama_ops.linalg.preconditioners.interface import Apply
 
 INVARIANT = 16 * EPS  # what is left of a product that lies within the basis
+TILE = 1024  # rows of the basis, which stay in the cache
 
 
 async def extend(peer: Peer, basis: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -23,13 +27,38 @@ async def extend(peer: Peer, basis: np.ndarray, image: np.ndarray) -> tuple[np.n
     known, fresh = basis[:, :-1], basis[:, -1:]
     fresh[:, 0] = image.T
     first = (await peer.sum(fresh.conj() @ known.mT)).conj()
-    fresh -= first @ known
-    dual = fresh.conj()
-    second, squares = await peer.sum(((dual @ known.mT).conj(), dual @ fresh.mT))
-    fresh -= second @ known
+    second, squares = np.zeros_like(first), np.empty((len(basis), 1, 1))
+    for index, vectors in enumerate(basis):
+        squares[index] = _subtract(vectors, first[index, 0], second[index, 0])
+    second, squares = await peer.sum((second, squares))
+    if (abs(second) <= INVARIANT * np.sqrt(squares)).all():
+        second = np.zeros_like(first)
+    else:
+        fresh -= second @ known
     length = np.sqrt(abs(squares - second.conj() @ second.mT))
     fresh *= ratio(1, length)
     return (first + second)[:, 0], length.ravel()
+
+
+@kernel
+def _subtract(basis: np.ndarray, shares: np.ndarray, left: np.ndarray) -> float:
+    """Take the `shares` of the other vectors out of the last, and add what is `left` of them.
+    Returns its squared length."""
+    last, squares = len(basis) - 1, 0.0
+    for start in range(0, basis.shape[1], TILE):
+        fresh = basis[last, start : start + TILE]
+        for vector in range(last):
+            known, share = basis[vector, start : start + TILE], shares[vector]
+            for row in range(len(fresh)):
+                fresh[row] -= share * known[row]
+        for vector in range(last):
+            known, total = basis[vector, start : start + TILE], left[vector] * 0
+            for row in range(len(fresh)):
+                total += known[row].conjugate() * fresh[row]
+            left[vector] += total
+        for row in range(len(fresh)):
+            squares += (fresh[row].conjugate() * fresh[row]).real
+    return squares
 
 
 async def arnoldi_step(

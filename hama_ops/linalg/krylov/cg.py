@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from hama_ops.kernels.intrinsics import zeros
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.kernels.vectors import add_lanes, dots, lanes_of
 from hama_ops.linalg.krylov.iteration import CONDITION, Run
@@ -84,9 +85,10 @@ def _descend(
     residual: np.ndarray, product: np.ndarray, alpha: np.ndarray, scaling: np.ndarray | None
 ) -> np.ndarray:
     """r -= alpha q. Returns r.r and r.z, where z is the scaled residual."""
-    r, q, a, sums = residual.ravel(), product.ravel(), lanes_of(alpha), np.zeros((2, len(alpha)))
+    r, q, a = residual.ravel(), product.ravel(), lanes_of(alpha)
+    sums = zeros((2, len(alpha)), np.float64)
     d = r if scaling is None else scaling.ravel()
-    squares, rho = np.zeros(len(a)), np.zeros(len(a))
+    squares, rho = zeros(len(a), np.float64), zeros(len(a), np.float64)
     for start in range(0, len(r), len(a)):
         for lane in range(min(len(a), len(r) - start)):
             at = np.uint64(start + lane)

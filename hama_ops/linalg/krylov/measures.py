@@ -21,6 +21,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from hama_ops.kernels.intrinsics import zeros
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.kernels.vectors import dots, ratio
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays
@@ -152,7 +153,7 @@ def _sparse_subtract(
 def _flows(
     indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, x: np.ndarray, first: int
 ) -> np.ndarray:
-    flows = np.zeros((len(indptr) - 1, x.shape[1]))
+    flows = zeros((len(indptr) - 1, x.shape[1]), np.float64)
     for row in range(len(flows)):
         for side in range(x.shape[1]):
             own, total = x[first + row, side], 0.0

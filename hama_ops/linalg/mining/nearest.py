@@ -166,15 +166,30 @@ def _two_lowest(
     second: np.ndarray,
     winners: np.ndarray,
 ) -> None:
-    """`products` has a row for each centre, so that one instruction serves several points."""
-    for centre in range(len(lows)):
-        low, number = lows[centre], np.uint32(centre)
+    """`products` has a row for each centre, so that one instruction serves several points.
+
+    Four centres share each load and store of the results.
+    """
+    last, never = len(lows) - 1, lows.dtype.type(np.inf)
+    for centre in range(0, len(lows), 4):
+        b, c, d = min(centre + 1, last), min(centre + 2, last), min(centre + 3, last)
+        added = (
+            lows[centre],
+            lows[b] if b > centre else never,
+            lows[c] if c > b else never,
+            lows[d] if d > c else never,
+        )
+        for_a, for_b, for_c, for_d = products[centre], products[b], products[c], products[d]
         for at in range(len(first)):
-            score, best, next_best = products[centre, at] + low, first[at], second[at]
-            loser = score if score > best else best
-            second[at] = loser if loser < next_best else next_best
-            first[at] = score if score < best else best
-            winners[at] = max(winners[at], np.uint32(number * (score < best)))
+            found = for_a[at], for_b[at], for_c[at], for_d[at]
+            best, next_best, winner = first[at], second[at], winners[at]
+            for step in range(4):
+                score = found[step] + added[step]
+                loser = score if score > best else best
+                next_best = loser if loser < next_best else next_best
+                winner = np.uint32(centre + step) if score < best else winner
+                best = score if score < best else best
+            first[at], second[at], winners[at] = best, next_best, winner
 
 
 @jit(error_model="numpy")

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from hama_ops.engines.dag import persist
 from hama_ops.engines.shipping import Cargo
 from hama_ops.errors import InputError
+from hama_ops.kernels.intrinsics import zeros
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.linalg.direct.factors import square
 from hama_ops.linalg.direct.sparse_lu import SparseFactors, TooLarge, entry_budget, factorise
@@ -169,7 +170,7 @@ def _incomplete(block: Block) -> SparseFactors:
 def _eliminate(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> None:
     """ILU(0) in place (Saad, Iterative Methods for Sparse Linear Systems, 10.3.2)."""
     size = len(indptr) - 1
-    pivots, place = np.zeros(size, np.int64), np.full(size, -1)
+    pivots, place = zeros(size, np.int64), np.full(size, -1)
     for row in range(size):
         first, last = np.int64(indptr[row]), np.int64(indptr[row + 1])
         for entry in range(first, last):

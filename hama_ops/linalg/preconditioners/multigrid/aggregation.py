@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from hama_ops.kernels.csr import INDEX, Csr
+from hama_ops.kernels.intrinsics import empty, zeros
 from hama_ops.kernels.jit import row_kernel
 
 STRONG = (
@@ -24,7 +25,7 @@ def diagonal_of(
     indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, first: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's diagonal entry, and whether that holds the row in place."""
-    diagonal, held = np.zeros(len(indptr) - 1), np.empty(len(indptr) - 1, np.bool_)
+    diagonal, held = zeros(len(indptr) - 1, np.float64), empty(len(indptr) - 1, np.bool_)
     for row in range(len(diagonal)):
         own = others = 0.0
         for entry in range(indptr[row], indptr[row + 1]):
@@ -41,7 +42,7 @@ def strengths(
 ) -> tuple[np.ndarray, np.ndarray]:
     """How hard each entry pulls its row along, with the diagonal scaled to one, and each row's
     strongest. `scales` is one over the root of each diagonal entry, or 0 for a held row."""
-    links, tops = np.empty(len(indices), np.float32), np.zeros(len(indptr) - 1, np.float32)
+    links, tops = empty(len(indices), np.float32), zeros(len(indptr) - 1, np.float32)
     for row in range(len(tops)):
         scale, top = -scales[first + row], np.float32(0)
         for entry in range(indptr[row], indptr[row + 1]):
@@ -65,8 +66,8 @@ def node_strengths(
     Returns a CSR matrix of the links, and each node's strongest.
     """
     rows, count = len(nodes), np.int64(nodes[-1]) + 1 if len(nodes) else 0
-    ends, sums, tops = np.zeros(count + 1, INDEX), np.zeros(count), np.zeros(count, np.float32)
-    others, links = np.empty(len(indices) + 1, INDEX), np.empty(len(indices), np.float32)
+    ends, sums, tops = zeros(count + 1, INDEX), zeros(count, np.float64), zeros(count, np.float32)
+    others, links = empty(len(indices) + 1, INDEX), empty(len(indices), np.float32)
     filled = np.uint64(0)
     for row in range(rows):
         node = nodes[row]
@@ -141,16 +142,16 @@ def aggregate(
 def orthonormalise(modes: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
     """Make the modes orthonormal within each aggregate, in place. Returns the coarse modes."""
     width = modes.shape[1]
-    coarse, before = np.zeros((count, width, width)), np.zeros((count, width))
+    coarse, before = zeros((count, width, width), np.float64), zeros((count, width), np.float64)
     for row, group in enumerate(groups):
         for mode in range(width if group != NONE else 0):
             before[group, mode] += modes[row, mode] ** 2
     for mode in range(width):
-        shares = np.zeros((count, width))
+        shares = zeros((count, width), np.float64)
         for row, group in enumerate(groups):
             for later in range(mode, width if group != NONE else 0):
                 shares[group, later] += modes[row, mode] * modes[row, later]
-        inverse = np.zeros(count)
+        inverse = zeros(count, np.float64)
         for group in range(count):
             if shares[group, mode] > DEPENDENT * before[group, mode]:
                 inverse[group] = 1 / np.sqrt(shares[group, mode])
@@ -185,7 +186,7 @@ def filtered_jacobi(
 ) -> np.ndarray:
     """The entries of `I - damping inv(D) A`, where weak links have moved into the diagonal so that
     A still treats the one `mode` alike, and D holds the rows' sums of magnitudes."""
-    result = np.zeros((len(indices), 1))
+    result = zeros((len(indices), 1), np.float64)
     for row in range(len(tops)):
         if not (tops[row] and mode[first + row]):
             for entry in range(indptr[row], indptr[row + 1]):
@@ -209,7 +210,7 @@ def jacobi(
     indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, first: int, factors: np.ndarray
 ) -> np.ndarray:
     """The entries of `I - diag(factors) A`."""
-    result = np.empty((len(indices), 1))
+    result = empty((len(indices), 1), np.float64)
     for row in range(len(factors)):
         for entry in range(indptr[row], indptr[row + 1]):
             result[entry, 0] = (indices[entry] == first + row) - factors[row] * values[entry, 0]

@@ -16,6 +16,7 @@ import numpy as np
 from numba import njit
 
 from hama_ops.kernels.csr import INDEX, Csr
+from hama_ops.kernels.intrinsics import empty, zeros
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.kernels.spmv import row_sums
 from hama_ops.linalg.matrix.layout import Splits
@@ -122,8 +123,8 @@ def _split(
     """A diagonal is raised where other partitions would outweigh it, so that the sweeps still
     converge (Baker, Falgout, Kolev and Yang, 2011)."""
     rows = len(diagonal)
-    below, above = np.zeros(rows + 1, INDEX), np.zeros(rows + 1, INDEX)
-    inverse, excess = np.zeros(rows), np.zeros(rows, np.float32)
+    below, above = zeros(rows + 1, INDEX), zeros(rows + 1, INDEX)
+    inverse, excess = zeros(rows, np.float64), zeros(rows, np.float32)
     for row in range(rows):
         earlier, other, foreign, total, size = 0, 0, 0.0, 0.0, abs(diagonal[row])
         if size >= floors[row]:
@@ -142,8 +143,8 @@ def _split(
         if not inverse[row]:
             earlier = other = 0
         below[row + 1], above[row + 1] = below[row] + earlier, above[row] + other
-    lower, lower_values = np.empty(below[-1], INDEX), np.empty(below[-1], np.float32)
-    upper, upper_values = np.empty(above[-1], INDEX), np.empty(above[-1], np.float32)
+    lower, lower_values = empty(below[-1], INDEX), empty(below[-1], np.float32)
+    upper, upper_values = empty(above[-1], INDEX), empty(above[-1], np.float32)
     for row in range(rows):
         if not inverse[row]:
             continue

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 
 from hama_ops.engines.bsp import Outcome, Peer
 from hama_ops.kernels.csr import INDEX, Csr
+from hama_ops.kernels.intrinsics import zeros
 from hama_ops.kernels.jit import row_kernel
 from hama_ops.linalg.matrix.blocks import Block, csr_arrays, to_dense, to_sparse
 from hama_ops.linalg.matrix.layout import Splits
@@ -181,7 +182,7 @@ def _sweeps(rows: LevelRows, symmetric: bool) -> Smoother:
 def _coarse_weights(
     indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, weights: np.ndarray, size: int
 ) -> np.ndarray:
-    coarse = np.zeros(size)
+    coarse = zeros(size, np.float64)
     for row, weight in enumerate(weights):
         for entry in range(indptr[row], indptr[row + 1]):
             coarse[indices[entry]] += weight * values[entry] * values[entry]
