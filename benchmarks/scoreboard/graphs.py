@@ -21,7 +21,7 @@ from hama_ops.engines.dag import persist
 SHAPES = {"rmat": inputs.power_law, "planted": inputs.planted, "road": inputs.road}
 SMALL = {"rmat": 1 / 128, "planted": 0.007, "road": 0.035}
 SAMPLE = list(range(0, 1600, 100))  # the sources of betweenness
-NETWORKIT = ("NetworKit",)
+NETWORKIT, IGRAPH = ("NetworKit",), ("igraph",)
 PLM_VARIES = 0.002  # in modularity, from run to run
 
 
@@ -119,10 +119,10 @@ def _on(shape: str) -> Iterator[Case]:
     )
     weighted, half = _input(shape, shape == "rmat", True), _input(shape, shape == "rmat", half=True)
     source, same, close = {"source": 0}, assert_array_equal, partial(assert_allclose, rtol=1e-9)
-    yield Case("pagerank", shape, usual, _values, _same_ranks, losers=("igraph",))
-    yield Case("bfs", shape, usual, _distances, same, source)
+    yield Case("pagerank", shape, usual, _values, _same_ranks, losers=IGRAPH + NETWORKIT)
+    yield Case("bfs", shape, usual, _distances, same, source, losers=NETWORKIT)
     yield Case("sssp", shape, weighted, _distances, same, source)
-    yield Case("components", shape, usual, _smallest_members, same, losers=("igraph",))
+    yield Case("components", shape, usual, _smallest_members, same, losers=IGRAPH)
     yield Case(
         "components",
         shape,
@@ -131,7 +131,7 @@ def _on(shape: str) -> Iterator[Case]:
         same,
         {"strong": True},
         title="strong-components",
-        losers=("igraph",),
+        losers=IGRAPH,
     )
     yield Case(
         "label-propagation", shape, plain, _values, same, truth=_propagated, unlike=NETWORKIT
@@ -145,9 +145,9 @@ def _on(shape: str) -> Iterator[Case]:
         group=COMMUNITIES,
         losers=("igraph Leiden",),
     )
-    yield Case("clustering-coefficient", shape, plain, _values, close)
-    yield Case("triangle-count", shape, plain, _values, same)
-    yield Case("k-core", shape, plain, _values, same)
+    yield Case("clustering-coefficient", shape, plain, _values, close, losers=IGRAPH)
+    yield Case("triangle-count", shape, plain, _values, same, losers=IGRAPH)
+    yield Case("k-core", shape, plain, _values, same, losers=IGRAPH)
     yield Case("degrees", shape, usual, _values, same, call=_degrees)
     sample = {"source": SAMPLE}
     slow = {"unlike": NETWORKIT, "losers": NETWORKIT}

@@ -214,6 +214,7 @@ def _spectra() -> Iterator[Case]:
             partial(_close, tol=1e-9),
             {"t": t},
             lambda _, a, v, t: hama.expm_multiply(a, v, t).persist(),
+            losers=("SciPy Taylor",) * (shape == "heat"),
         )
 
 
@@ -246,10 +247,23 @@ def _mining() -> Iterator[Case]:
 
     svd = partial(Case, "svd", judge=_singular_values, output=attrgetter("u"))
     ratings = _one("ratings", inputs.ratings, 0.01)
-    yield svd("dense", _one("low-rank", dense, 0.002), agree=_close, settings={"k": 10})
+    yield svd(
+        "dense",
+        _one("low-rank", dense, 0.002),
+        agree=_close,
+        settings={"k": 10},
+        losers=("SciPy Gram",),
+    )
     yield svd("ratings", ratings, agree=partial(_close, tol=1e-5), settings=count(50, 6))
 
-    kmeans = partial(Case, "kmeans", judge=_inertia, agree=_as_tight, output=attrgetter("labels"))
+    kmeans = partial(
+        Case,
+        "kmeans",
+        judge=_inertia,
+        agree=_as_tight,
+        output=attrgetter("labels"),
+        losers=("scikit-learn Elkan",),
+    )
     places = _one("places", lambda size: inputs.blobs(_side(10**6, size), 3, float), 0.02)
     embeddings = _one(
         "embeddings", lambda size: inputs.blobs(_side(300_000, size), 64, "f4"), 0.005
@@ -268,7 +282,7 @@ def _mining() -> Iterator[Case]:
         Case, "similarity", judge=_cosine_sums, agree=partial(_close, tol=1e-5), call=similar
     )
     points = _one("points", lambda size: normal((_side(20_000, size), 64)), 0.07)
-    yield cosines("dense", points, settings={"k": 10})
+    yield cosines("dense", points, settings={"k": 10}, losers=("NumPy",))
     yield cosines("ratings", _one("items", items, 0.01), settings=count(50, 10))
 
 

@@ -88,7 +88,7 @@ def is_well_split(shape: Shape) -> bool:
     """Whether a subgraph that has kept its graph's partitions is about as good as a new one."""
     sizes, count = np.diff(shape.splits), default_partitions(shape)
     few = len(sizes) <= (SLACK * count if count > 1 else 1)
-    return few and 0 < sizes.max() * min(len(sizes), count) <= 1.5 * sizes.sum()
+    return few and 0 < sizes.max() <= 1.5 * sizes.mean()
 
 
 async def _select(

@@ -17,6 +17,11 @@ WORDS = st.lists(
 )
 
 
+@pytest.fixture(autouse=True, params=[1, 10**6], ids=["compiled", "by libraries"])
+def few_items(request, monkeypatch):
+    monkeypatch.setattr(columns, "FEW_ITEMS", request.param)
+
+
 def assert_ranked(column, items):
     distinct, positions = factorize(column)
     assert distinct.tolist() == sorted(set(items))
@@ -30,7 +35,13 @@ def assert_ranked(column, items):
 )
 def test_integers_are_ranked(offsets, least, step):
     items = [least + step * offset for offset in offsets]
-    assert_ranked(np.array(items, np.int64 if least < 0 else np.uint64), items)
+    assert_ranked(column := np.array(items, np.int64 if least < 0 else np.uint64), items)
+    table, wanted = (
+        items[::2],
+        [*items, *np.iinfo(column.dtype).max - np.arange(2, dtype=column.dtype)],
+    )
+    found = search(column[::2], np.array(wanted, column.dtype))
+    assert found.tolist() == [table.index(item) if item in table else -1 for item in wanted]
 
 
 @settings(max_examples=200)

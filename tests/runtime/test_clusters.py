@@ -2,6 +2,7 @@ import asyncio
 import ipaddress
 import logging
 import os
+import random
 import stat
 import subprocess
 import sys
@@ -104,6 +105,27 @@ def test_workers_end_with_a_driver_that_is_killed():
         driver.kill()
     eventually(lambda: not living(workers))
     assert not os.path.exists(address.removeprefix("unix://").rpartition(":")[0])
+
+
+def test_forked_workers_draw_different_numbers(three):
+    for draw in (lambda: random.random(), lambda: np.random.rand()):
+        assert len(set(three.client.run(draw).values())) == 3
+
+
+def test_workers_come_back_after_their_fork_server_is_killed():
+    with hama.connect(workers=2) as workspace:
+        held = workspace.matrix(np.eye(4), partitions=2).persist()
+        workers = list(map(psutil.Process, workspace.client.run(os.getpid).values()))
+        workers[0].parent().kill()
+        eventually(lambda: not living(workers))
+        assert held.sum() == 4
+        eventually(lambda: len(workspace.context.cluster.workers()) == 2)
+
+
+def test_workers_that_cannot_start_are_reported_at_once(monkeypatch):
+    monkeypatch.setattr("hama_ops.runtime.local_cluster._as_limit", lambda _: "no size")
+    with pytest.raises(hama.Unavailable, match="could not start 2 worker"):
+        hama.connect(workers=2, memory="1GB")
 
 
 def test_connect_works_inside_an_event_loop_as_in_a_notebook():

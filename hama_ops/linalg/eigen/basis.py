@@ -54,10 +54,15 @@ def squares(block: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->j", block, block)
 
 
+def cross_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left.T @ right`. For a result of up to 500 entries, that would hold the GIL."""
+    return np.dot(left.T, right)
+
+
 def inner(block: np.ndarray) -> np.ndarray:
     """This partition's part of the columns' inner products, in float64."""
     block = plain(block, np.float64)
-    return block.T @ block
+    return cross_products(block, block)
 
 
 async def row_weights(peer: Peer, panel: Block) -> np.ndarray:
@@ -88,7 +93,7 @@ def whitening(gram: np.ndarray) -> tuple[np.ndarray, float]:
 
 async def project_out(peer: Peer, basis: np.ndarray, dual: np.ndarray, block: np.ndarray) -> Any:
     """Take the basis's share out of `block`, in place, and return it. `dual.T @ basis` is I."""
-    shares = await peer.sum(dual.T @ block)
+    shares = await peer.sum(cross_products(dual, block))
     gemm(basis, shares, block, -1.0)
     return shares
 

@@ -24,6 +24,7 @@ from hama_ops.kernels.jit import kernel
 from hama_ops.kernels.vectors import ratio
 from hama_ops.linalg.eigen.basis import (
     NOISE,
+    cross_products,
     decide,
     project_out,
     random_block,
@@ -105,10 +106,10 @@ async def lobpcg(
     while True:
         x = state["x"]
         ax, mx = await for_x.times_a(x), await for_x.times_m(x)
-        xax, xmx = await peer.sum((x.T @ ax, x.T @ mx))
+        xax, xmx = await peer.sum((cross_products(x, ax), cross_products(x, mx)))
         values = ranks = xax.diagonal() / xmx.diagonal()
         if interior:
-            xax = await peer.sum(x.T @ await pencil.ranking(x, mx))
+            xax = await peer.sum(cross_products(x, await pencil.ranking(x, mx)))
             ranks = -abs(xax.diagonal())
         residuals, terms = _residuals(x, ax, mx, values, weights)
         norms, lengths, noise = np.sqrt(await peer.sum(terms))
@@ -138,12 +139,14 @@ async def lobpcg(
                 basis = np.hstack([basis, state["steps"].take(active, axis=1)])
         basis, grams, gram, white = await _apart(pencil, x, mx, basis)
         products = await pencil.ranking(basis, grams)
-        across = x.T @ products
+        across = cross_products(x, products)
         if not interior:
             _handicap(products, basis, weights)
         width = _next_width(state, problem.size)
         best = partial(_best_mix, xax, xmx, gram, white, width, accuracy, interior)
-        mix = await decide(peer, best, across, basis.T @ products, x.T @ grams)
+        mix = await decide(
+            peer, best, across, cross_products(basis, products), cross_products(x, grams)
+        )
         state["steps"] = basis @ mix[x.shape[1] :]
         state["x"] = state["steps"].copy()
         gemm(x, mix[: x.shape[1]], state["x"])
@@ -236,13 +239,15 @@ async def _start(
     if pencil.inverse is not None and not whole:
         # It clears stiff rows too, unless a null space swamps all else.
         smooth = await pencil.precondition({}, await pencil.times_m(x))
-        mix, independence = await decide(peer, whitening, smooth.T @ await pencil.times_m(smooth))
+        mix, independence = await decide(
+            peer, whitening, cross_products(smooth, await pencil.times_m(smooth))
+        )
         x = smooth @ mix if independence > APART**4 else x
     if pencil.mass or not whole:
         x = await _whitened(pencil, x, least=NOISE)
     x = np.hstack([x, guessed])
     mx = await pencil.times_m(x)
-    terms = x.T @ await pencil.ranking(x, mx), x.T @ mx
+    terms = cross_products(x, await pencil.ranking(x, mx)), cross_products(x, mx)
     error = goal.tol * (await peer.min(weights.min(initial=np.inf))) ** 0.5 if whole else np.inf
     outer = problem.centre is not None
     best = partial(ritz_vectors, known=width, wanted=width, error=error, outer=outer)
@@ -257,7 +262,9 @@ def _next_width(state: State, size: int) -> int:
 
 
 async def _whitened(pencil: Pencil, block: np.ndarray, least: float = ROUNDED) -> np.ndarray:
-    mix, independence = await decide(pencil.peer, whitening, block.T @ await pencil.times_m(block))
+    mix, independence = await decide(
+        pencil.peer, whitening, cross_products(block, await pencil.times_m(block))
+    )
     require_definite(independence > least)
     return block @ mix
 
@@ -272,7 +279,7 @@ async def _apart(
     for first in (True, False):
         shares = await project_out(pencil.peer, x, mx, basis)
         grams = await pencil.times_m(basis)
-        gram = await pencil.peer.sum(basis.T @ grams)
+        gram = await pencil.peer.sum(cross_products(basis, grams))
         if first:
             white, independence = await decide(pencil.peer, partial(whitening, gram))
             require_definite(independence > ROUNDED)

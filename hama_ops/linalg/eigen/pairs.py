@@ -14,6 +14,7 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square
 from hama_ops.linalg.eigen.basis import NOISE
 from hama_ops.linalg.eigen.keeping import keep_with
+from hama_ops.linalg.eigen.krylov_schur import krylov_schur
 from hama_ops.linalg.eigen.lobpcg import block_width
 from hama_ops.linalg.eigen.mass import high_value, is_singular
 from hama_ops.linalg.eigen.search import PRECONDITIONERS, Eigenpairs, EigenSearch
@@ -38,6 +39,8 @@ SIGNS = {"largest": -1.0, "smallest": 1.0}
 BLOCKS = 20  # of vectors that the loop holds at its peak
 HEADROOM = 16  # of the cap on a singular pencil's values, over the wanted ones
 INFINITE = 1e-11  # a value that is so close to the cap
+LANCZOS_ROWS = 2000  # from which it is tried
+LANCZOS_ITERATIONS = 40  # before which it has ended or given up
 
 
 def eigen(
@@ -55,7 +58,7 @@ def eigen(
     max_iterations: int = 2000,
     seed: int = 0,
 ) -> Eigenpairs:
-    """Find a few eigenpairs of a symmetric matrix, A x = value * M x, by LOBPCG.
+    """Find a few eigenpairs of a symmetric matrix, A x = value * M x, by LOBPCG or Lanczos.
 
     Each pair meets ``norm(A x - value * M x) <= tol * abs(value) * norm(M x)``, unless its value
     is so near zero that the residual is down to the rounding of A x. If the masses differ much,
@@ -133,7 +136,10 @@ def eigen(
             "let the preconditioner be auto"
         )
 
-    pairs = _with_any_mass(search) if sigma is None else _nearest(search, float(sigma))
+    if sigma is None:
+        pairs = _by_lanczos(search) or _with_any_mass(search)
+    else:
+        pairs = _nearest(search, float(sigma))
     settings: dict[str, Any] = {"k": goal.count, "which": which, "tol": goal.tol}
     vectors = A.derive(pairs.vectors.grid, "eigen", *masses, labels=(A.labels[0], None), **settings)
     goal.require(pairs := replace(pairs, vectors=vectors), "eigen")
@@ -168,6 +174,18 @@ def _checked_preconditioner(A: Matrix, given: Any) -> str | Preconditioner:
         names = ", ".join(PRECONDITIONERS)
         raise InputError(f"preconditioner must be one of {names}, not {given!r}")
     return name
+
+
+def _by_lanczos(search: EigenSearch) -> Eigenpairs | None:
+    """Values that stand out take a fraction of LOBPCG's products. On others it soon gives up."""
+    plain = search.M is None and search.free is None and search.start is None and search.A.sparse
+    if not plain or search.preconditioner != "auto" or search.may_be_definite:
+        return None
+    if search.size < LANCZOS_ROWS or search.goal.max_iterations < LANCZOS_ITERATIONS:
+        return None
+    goal = replace(search.goal, max_iterations=LANCZOS_ITERATIONS)
+    pairs = krylov_schur(search.A, goal, "sr" if search.sign > 0 else "lr", search.dtype)
+    return pairs if pairs.converged else None
 
 
 def _nearest(search: EigenSearch, sigma: float) -> Eigenpairs:

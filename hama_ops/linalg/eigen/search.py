@@ -56,7 +56,7 @@ class Eigenpairs:
     stored : str or None
         If A came from the store, the URI of the vectors that `eigen` kept with it.
     preconditioners : tuple of str
-        Those that `eigen` used, in turn.
+        Those that `eigen` used, in turn. Lanczos uses none.
 
     Examples
     --------

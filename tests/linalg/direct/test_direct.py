@@ -202,3 +202,10 @@ def test_labels(ws):
     inverse = hama.inv(A).reindex(["a", "b"], ["a", "b"])
     assert_array_equal(inverse.to_numpy(), np.diag([0.5, 0.25]))
     assert hama.det(A.with_labels(["a", "b"], ["x", "y"])) == -8
+
+
+@pytest.mark.parametrize("shift", [1000, 20], ids=["definite", "indefinite"])
+def test_a_large_symmetric_determinant(ws, shift):
+    a = np.random.default_rng(0).standard_normal((1000, 1000))
+    a = a + a.T + shift * np.eye(1000)
+    np.testing.assert_allclose(hama.slogdet(ws.matrix(a)), np.linalg.slogdet(a), 1e-11)

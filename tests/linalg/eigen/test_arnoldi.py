@@ -119,6 +119,18 @@ def test_heat_however_stiff(split, t):
     close(found / [1e200, 1], expected / [1e200, 1], 1e-7)
 
 
+@pytest.mark.parametrize("mode", [0, 150])
+@pytest.mark.parametrize(("sign", "t"), [(-1, 1e-3), (-1, 300), (1, -300)])
+def test_diffusion_keeps_its_digits_even_where_it_fades(split, sign, t, mode):
+    """Mode 150 fades to 1e-8 of its length, far below what a series could resolve."""
+    ws, partitions = split
+    v = np.sin(np.pi * (mode + 1) * np.arange(1, 2001) / 2001)
+    with ws.job("diffusion") as job:
+        found = hama.expm_multiply(ws.matrix(sign * line(2000), partitions=partitions), v, t)
+    close(found, np.exp(-abs(t) * line_values(2000)[mode]) * v, 1e-6 if mode else 1e-11)
+    assert mode or job.report.supersteps <= 20 + 7 * (4 * abs(t)) ** 0.5
+
+
 def test_heat_by_multigrid_where_factors_do_not_fit(ws, monkeypatch):
     def refuse(*_, **__):
         raise hama.InputError("too large")

@@ -270,3 +270,30 @@ def test_a_store_that_refuses_does_not_fail_the_job(ws, monkeypatch, caplog):
     assert_allclose(pairs.values, line_values(9)[:2])
     assert pairs.stored is None
     assert "not kept" in caplog.text
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("which", ["largest", "smallest"])
+def test_lanczos_finds_every_copy_of_values_that_stand_out(split, which, dtype):
+    ws, partitions = split
+    entries = sp.random_array((800, 800), density=0.01, rng=0)
+    block = entries + entries.T + sp.diags_array(np.pad([9.0, -9, 12, -12], (0, 796)))
+    a = sp.block_diag([block] * 3, "csr").astype(dtype)
+    values = np.linalg.eigvalsh(a[:800, :800].toarray().astype(float)).repeat(3)
+    pairs = hama.eigen(ws.matrix(a, partitions=partitions), 5, which)
+    x, tol = pairs.vectors.to_numpy().astype(float), 1e-8 if dtype is np.float64 else 1e-6
+    assert (pairs.preconditioners, pairs.vectors.dtype) == ((), dtype)
+    np.testing.assert_allclose(
+        pairs.values, values[:5] if which == "smallest" else values[:-6:-1], tol
+    )
+    np.testing.assert_allclose(x.T @ x, np.eye(5), atol=tol)
+    residuals = np.linalg.norm(a @ x - x * pairs.values, axis=0)
+    np.testing.assert_allclose(pairs.residuals, residuals, 1e-3, 1e-13)
+    assert (residuals <= tol * abs(pairs.values)).all()
+
+
+def test_lanczos_leaves_crowded_values_to_lobpcg(ws):
+    pairs = hama.eigen(ws.poisson((50, 50)), 3)
+    line = 2 - 2 * np.cos(np.pi * np.arange(1, 51) / 51)
+    np.testing.assert_allclose(pairs.values, np.sort(np.add.outer(line, line), None)[:-4:-1])
+    assert pairs.preconditioners == ("chebyshev",)

@@ -3,13 +3,17 @@
 An iteration fills an Arnoldi basis, and shrinks it to the best Schur vectors. One starting vector
 leads to only one copy of a repeated value. So converged vectors are locked, and the search goes on
 from a new random one, until the best value that it finds is clearly not wanted.
+
+On a symmetric matrix this is thick-restart Lanczos, which `hama.eigen` tries first. It then
+gives up as soon as it is slow.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -19,12 +23,12 @@ from hama_ops.errors import InputError
 from hama_ops.linalg.direct.factors import answer_dtype, require_memory, square, working_dtype
 from hama_ops.linalg.eigen.basis import NOISE, decide, random_block, row_weights, upright
 from hama_ops.linalg.eigen.search import Eigenpairs
-from hama_ops.linalg.eigen.stopping import EigenVerdict, Goal, safe_exponent
+from hama_ops.linalg.eigen.stopping import EigenVerdict, Goal, rounded, safe_exponent
 from hama_ops.linalg.krylov.arnoldi import arnoldi_step, extend, multiplier
 from hama_ops.linalg.matrix.blocks import Block
 from hama_ops.linalg.matrix.grid import column_grid
 from hama_ops.linalg.matrix.layout import Splits
-from hama_ops.linalg.matrix.matrix import MatrixLike, in_order
+from hama_ops.linalg.matrix.matrix import Matrix, MatrixLike, in_order
 from hama_ops.linalg.matrix.numbers import EPS, not_finite, peak
 from hama_ops.linalg.operator import panels_of
 from hama_ops.linalg.properties import UNEVEN
@@ -40,7 +44,11 @@ class _Plan:
     splits: Splits
     which: str
     most: int  # vectors in the basis
-    dtype: np.dtype  # of the results
+    dtype: np.dtype  # of the results, which is real only for a symmetric matrix
+
+    @property
+    def symmetric(self) -> bool:
+        return self.dtype.kind == "f"
 
     def scores(self, values: np.ndarray) -> np.ndarray:
         if self.which == "lm":
@@ -98,27 +106,36 @@ def eigs(
     if (end := ENDS.get(str(which).lower(), str(which).lower())) not in ENDS.values():
         raise InputError(f"which must be largest, rightmost or leftmost, not {which!r}")
     A = in_order(square(A))
-    size, splits = A.shape[0], A.grid.layout.rows
+    size = A.shape[0]
     goal = Goal.of(min(6, size) if k is None else k, size, tol, seed, max_iterations)
-    most = max(40, 3 * goal.count + 10)
-    most = size if size <= 2 * most else most
-    require_memory(A, 2 * working_dtype(A.dtype).itemsize * size * most, f"{goal.count} eigenpairs")
-    plan = _Plan(goal, splits, end, most, np.result_type(answer_dtype(A.dtype), np.complex64))
-    arguments = [(plan, panel) for panel in panels_of(A)]
-    finished = run_loop(A.context.cluster, "eigs", _krylov_schur, arguments)
+    nbytes = 2 * working_dtype(A.dtype).itemsize * size * _basis_size(goal, size)
+    require_memory(A, nbytes, f"{goal.count} eigenpairs")
+    pairs = krylov_schur(A, goal, end, np.result_type(answer_dtype(A.dtype), np.complex64))
+    settings: dict[str, Any] = {"k": goal.count, "which": which, "tol": goal.tol}
+    vectors = A.derive(pairs.vectors.grid, "eigs", labels=(A.labels[0], None), **settings)
+    goal.require(pairs := replace(pairs, vectors=vectors), "eigs")
+    return pairs
 
+
+def _basis_size(goal: Goal, size: int) -> int:
+    most = max(40, 3 * goal.count + 10)
+    return size if size <= 2 * most else most
+
+
+def krylov_schur(A: Matrix, goal: Goal, end: str, dtype: np.dtype) -> Eigenpairs:
+    splits, stage = A.grid.layout.rows, "eigen" if dtype.kind == "f" else "eigs"
+    plan = _Plan(goal, splits, end, _basis_size(goal, splits[-1]), dtype)
+    arguments = [(plan, panel) for panel in panels_of(A)]
+    finished = run_loop(A.context.cluster, stage, _krylov_schur, arguments)
     verdict, exponent = finished.told[0]
-    grid = column_grid(splits, goal.count, plan.dtype, finished.kept)
-    pairs = Eigenpairs(
-        verdict.unscaled(exponent, np.finfo(plan.dtype).dtype).view(plan.dtype),
-        A.derive(grid, "eigs", labels=(A.labels[0], None), k=goal.count, which=which, tol=goal.tol),
+    return Eigenpairs(
+        verdict.unscaled(exponent, np.finfo(dtype).dtype).view(dtype),
+        A.derive(column_grid(splits, goal.count, dtype, finished.kept), stage, labels=(None, None)),
         np.ldexp(verdict.residuals, -exponent),
         len(verdict.history) - 1,
         verdict.history,
         verdict.reason,
     )
-    goal.require(pairs, "eigs")
-    return pairs
 
 
 async def _krylov_schur(peer: Peer, plan: _Plan, panel: Block) -> Outcome:
@@ -141,7 +158,8 @@ async def _krylov_schur(peer: Peer, plan: _Plan, panel: Block) -> Outcome:
 
     while True:
         for step in range(state["kept"], most):
-            if await arnoldi_step(peer, multiply, basis, h, step) and step + 1 < most:
+            near = step - 1 if plan.symmetric and step > state["kept"] else 0
+            if await arnoldi_step(peer, multiply, basis, h, step, near) and step + 1 < most:
                 await _draw(peer, state, goal.seed, step + 1)
         t, q, values, (wanted, spare, kept) = await decide(peer, partial(_schur, plan, h[0, :most]))
         misses, scores, norm = h[0, most] @ q * (not whole), plan.scores(values), abs(t).max()
@@ -154,7 +172,8 @@ async def _krylov_schur(peer: Peer, plan: _Plan, panel: Block) -> Outcome:
             doubt = np.linalg.norm(misses[wanted:spare])
             error = max(error, goal.errors(doubt, abs(values[wanted]), max(gap / 100, EPS * norm)))
         errors, sure = np.array([error]), whole or not better
-        if ending := await goal.judge(peer, state, errors, -float(least.sum()), sure):
+        ending = await goal.judge(peer, state, errors, -float(least.sum()), sure)
+        if ending := ending or "slow" * (plan.symmetric and _is_slow(state["history"])):
             break
         if lock := error <= goal.tol:
             kept, state["locked"] = wanted, least.sum()
@@ -177,14 +196,22 @@ async def _krylov_schur(peer: Peer, plan: _Plan, panel: Block) -> Outcome:
     # One stiff row must not excuse the errors of vectors that keep clear of it.
     weights = await row_weights(peer, sizes * 2.0**exponent if exponent else sizes)
     terms = await peer.sum(weights @ abs(x) ** 2)
-    noise = NOISE * math.sqrt(most) * np.minimum(norm, UNEVEN * np.sqrt(terms))
+    noise = (
+        NOISE * math.sqrt(most) * np.minimum(norm, UNEVEN * np.sqrt(terms)) * (not plan.symmetric)
+    )
     worst = float(goal.errors(norms := await residuals(x), abs(values), noise).max())
     if ending == "converged":
         ending, state["history"][-1] = "stagnation" if worst > goal.tol else ending, worst
     if plan.dtype != x.dtype:
-        norms = await residuals((x := x.astype(plan.dtype)).astype(complex))
+        values = rounded(values, plan.dtype) if plan.symmetric else values
+        norms = await residuals((x := x.astype(plan.dtype)).astype(values.dtype))
     verdict = EigenVerdict(values.view(float), norms, state["history"], ending)
     return Outcome(x, None if peer.index else (verdict, exponent))
+
+
+def _is_slow(history: list[float]) -> bool:
+    """Less than a digit for two iterations, after the first three."""
+    return len(history) > 3 and max(min(history), EPS) > 10 ** (1 - len(history) / 2)
 
 
 async def _draw(peer: Peer, state: State, seed: int, place: int) -> None:
@@ -213,6 +240,10 @@ def _schur(plan: _Plan, h: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 def _pairs(plan: _Plan, t: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
     """The wanted eigenpairs of a Schur form. Copies of a value get orthonormal vectors, if any."""
+    if plan.symmetric:
+        values, vectors = np.linalg.eigh((t + t.T) / 2)
+        order = np.argsort(-plan.scores(values), kind="stable")[: plan.goal.count]
+        return values[order], vectors[:, order]
     values, vectors = (each.astype(complex) for each in np.linalg.eig(t))
     order = np.lexsort((-values.imag, -plan.scores(values)))
     values, vectors = values[order], vectors[:, order]
