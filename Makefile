@@ -4,8 +4,11 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 # Tests and benchmarks start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
+# Idle BLAS threads would spin, and short-lived JVMs would optimise, on cores that tests need.
+test test-all chaos: export OPENBLAS_THREAD_TIMEOUT = 4
+test test-all chaos: export JAVA_TOOL_OPTIONS = -XX:TieredStopAtLevel=1
 
-.PHONY: setup demo test lint docs bench bench-paper bench-faults bench-memory bench-cases chaos up lock
+.PHONY: setup demo test test-all lint docs bench bench-paper bench-faults bench-memory bench-cases chaos up lock
 
 setup: .venv/.ready
 
@@ -25,7 +28,10 @@ demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: setup
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m "not long" $(ARGS)
+
+test-all: setup
+	HAMA_EXAMPLES=40 $(PYTEST) $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

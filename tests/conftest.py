@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -17,7 +19,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=30,
+    max_examples=int(os.environ.get("HAMA_EXAMPLES", 15)),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
@@ -109,9 +111,29 @@ def group_of(item):
     return "guests" if parts[-1] in GUESTS else SAME_PROCESS.get(folder, folder)
 
 
+def function_of(item):
+    return item.nodeid.partition("[")[0]
+
+
+def mark_unsampled(variants):
+    """Of a `sampled(n)` test, n evenly spread variants stay in `make test`, with the last."""
+    if marker := variants[0].get_closest_marker("sampled"):
+        [count] = marker.args
+        kept = {-1 - step * len(variants) // count for step in range(count)}
+        for index, item in enumerate(variants, -len(variants)):
+            if index not in kept:
+                item.add_marker(pytest.mark.long)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through Airflow and every other import
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """With several test processes, a folder's tests stay together, and so start servers once."""
+    for _, variants in groupby(sorted(items, key=function_of), function_of):
+        mark_unsampled(list(variants))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
     items.sort(key=lambda item: [*SLOWEST, group_of(item)].index(group_of(item)))

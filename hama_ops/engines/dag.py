@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from operator import getitem
@@ -137,7 +138,9 @@ def make(
 ) -> list[Persisted]:
     """The recipes' results, from their holders where those still have them."""
     holders = {recipe: recipe.holder() for recipe in recipes}  # which must live through the run
-    with job_on(cluster, label) as job:
+    # Held for the whole run, the limit need not be set and lifted around each vertex.
+    limit = single_threaded_blas() if cluster.embedded else nullcontext()
+    with job_on(cluster, label) as job, limit:
         futures = GraphRun(cluster, job, recipes, label).finish(doubt)
     held = {
         recipe: holder or Persisted(recipe.stage, cluster, future, recipe.place, recipe=recipe)

@@ -104,8 +104,9 @@ class _Matrix:
                 block = block if isinstance(block, np.ndarray) else block.toarray()
                 yield row + start, np.ascontiguousarray(block, self.dtype)
 
-    def triplets(self, step: int = _STEP) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def triplets(self, step: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Runs of rows, columns and values, in the order of the rows."""
+        step = step or _STEP
         for row, panel in self._placed():
             if isinstance(panel, np.ndarray):
                 rows, columns = np.nonzero(panel)

@@ -21,12 +21,10 @@ class _KernelLibrary(codegen.JITCodeLibrary):
         super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
-        """numba would set its passes up anew for each function, even one that is only declared."""
+        """Without these passes, a loop over views of arrays may not be vectorised."""
         module.data_layout = self.codegen._data_layout
-        for function in module.functions if module.name != "wrapper" else ():
-            if not function.is_declaration:
-                passes, builder = self.codegen._function_pass_manager()
-                passes.run(function, builder)
+        if module.name != "wrapper":
+            super()._optimize_functions(module)
 
 
 class _HelperLibrary(_KernelLibrary):

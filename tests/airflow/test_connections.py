@@ -22,6 +22,7 @@ def other(monkeypatch, tmp_path):
         yield ws
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "broken",
     [

@@ -86,6 +86,7 @@ def test_cg_solve(run):
     assert np.linalg.norm(b - sp.kronsum(line, line) @ x) <= 1e-8 * np.linalg.norm(b)
 
 
+@pytest.mark.long
 def test_daily_pagerank_starts_warm_and_skips_what_has_not_changed(run, tmp_path, capfd):
     first = run("hama_daily_pagerank").summary("rank")
     assert run("hama_daily_pagerank")["rank"].state == "skipped"

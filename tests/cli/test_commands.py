@@ -65,6 +65,7 @@ def test_explain_prints_the_plan_and_writes_nothing(cli, command, engine):
     assert json.loads(cli("ls", "--json")[1])["objects"] == []
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("command", "status", "cause"),
     [
@@ -182,7 +183,7 @@ def test_ctrl_c_stops_the_work_and_leaves_no_process(cluster):
         os.close(terminal)
     assert job.returncode == 130
     assert b"Traceback" not in shown
-    assert len(children) == (2 if cluster else 0)
+    assert len(children) == (3 if cluster else 0)  # with their fork server
     eventually(lambda: not any(child.is_running() for child in children))
     assert not Path("r.csv").exists()
 

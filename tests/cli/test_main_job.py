@@ -31,7 +31,7 @@ def test_pagerank_matches_networkx(cli, data, tmp_path, where):
     assert sum(abs(float(rank) - expected[id_]) for id_, rank in rows) < 1e-7
 
 
-@pytest.mark.parametrize("name", ["1138_bus", "bcsstk13"])
+@pytest.mark.parametrize("name", ["1138_bus", pytest.param("bcsstk13", marks=pytest.mark.long)])
 def test_solve_reaches_a_true_residual(cli, data, tmp_path, where, name):
     path = data / f"systems/{name}.mtx"
     matrix = scipy.io.mmread(path)

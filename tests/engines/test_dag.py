@@ -63,6 +63,7 @@ def test_the_dashboard_groups_tasks_by_stage(ws):
     assert key_split(held.future.key) == "read-edges"
 
 
+@pytest.mark.long
 def test_a_shared_input_runs_once_and_a_long_chain_needs_no_recursion(ws):
     vertex = Vertex("draw", os.urandom, 8)
     chain = functools.reduce(lambda last, _: Vertex("copy", bytes, last), range(1050), vertex)

@@ -16,6 +16,7 @@ from hama_ops.runtime import local_cluster
 LIMIT = 400 << 20
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads the peak from /proc")
 def test_a_shuffle_larger_than_memory(monkeypatch):
     monkeypatch.setattr(local_cluster, "MEMORY_LIMIT", 2 * LIMIT)

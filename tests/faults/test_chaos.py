@@ -24,7 +24,7 @@ from tests.faults.faults import (
 from tests.faults.team import adapt, count, resize
 from tests.support import eventually
 
-SCHEDULES = int(os.environ.get("HAMA_CHAOS", 6))
+SCHEDULES = int(os.environ.get("HAMA_CHAOS", 3))
 # The kinds of schedule, with their workers. With 5 jobs, 35 seeds give every pair.
 KINDS = [
     ("our own", 3),

@@ -167,6 +167,7 @@ def test_checkpoints_pass_through_the_driver_if_workers_cannot_see_the_store(
     assert (ranks, resumed["iteration"]) == (rank(ws)[0], 4)
 
 
+@pytest.mark.long
 def test_a_damaged_checkpoint_or_a_failing_store_costs_no_result(local, ws, tmp_path, caplog):
     with interrupted_at(5):
         rank(local)

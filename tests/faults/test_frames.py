@@ -16,6 +16,7 @@ NUMBERS = np.random.default_rng(0).integers(0, 300, (900, 2))
 EDGES = pd.DataFrame(NUMBERS, columns=["src", "dst"]).astype(str)
 
 
+@pytest.mark.long
 def test_frames_are_made_again_for_lost_workers(frail, monkeypatch):
     monkeypatch.setattr(spans, "PIECE_BYTES", 4000)
     lazy = dd.from_pandas(EDGES, 5)

@@ -219,6 +219,7 @@ def test_a_worker_that_lacks_a_package_of_a_task_is_named_and_lives(two, request
     assert pids(two) == before
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("job", "event", "nth"), [("multiply", "multiply", 2), ("cg", "exchange", 100)]
 )
@@ -241,6 +242,7 @@ def hold_gil(seconds):
     return ctypes.PyDLL(None).sleep(seconds)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("holds_gil", [False, True])
 def test_a_worker_taken_by_another_tenant_is_left_out(two, tmp_path, steady, holds_gil):
     def task():
@@ -277,6 +279,7 @@ def test_our_own_silent_kernel_ends_even_if_no_witness_vouches_for_it(two, monke
     assert job.report.retries > 0
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("workers", "job", "event", "nth"),
     [(1, "multiply", "multiply", 2), (2, "mapreduce", "reduce", 1), (2, "cg", "exchange", 100)],

@@ -193,6 +193,7 @@ def lose_a_host(hosts, workspace):
     return answer
 
 
+@pytest.mark.long
 @pytest.mark.timeout(240)
 def test_our_own_cluster_survives_a_host_that_is_cut_off(hosts, start, undisturbed, tmp_path):
     start(1, *DAEMONS, "scheduler", "--host", "10.77.0.1")

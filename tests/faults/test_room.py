@@ -53,6 +53,7 @@ def test_a_multiply_larger_than_memory(cramped):
     np.testing.assert_allclose(product @ probe, (A @ (B @ probe).to_numpy()).to_numpy())
 
 
+@pytest.mark.long
 def test_a_solve_streams_its_matrix(cramped):
     size = 8000  # the matrix alone would fill a worker
     ones = cramped.random((size, 1), seed=0, partitions=32)

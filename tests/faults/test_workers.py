@@ -34,6 +34,7 @@ from tests.faults.faults import (
 from tests.support import eventually, restarting
 
 
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize(
     ("job", "event", "nth", "how"),
     [
@@ -193,6 +194,7 @@ def test_partitions_leave_a_slow_worker(frail):
     assert all(began > 0 and where != pid for began, where in told)
 
 
+@pytest.mark.long
 def test_a_worker_that_joins_is_used_and_one_that_retires_loses_nothing(tmp_path):
     with hama.connect(workers=2, store=tmp_path) as workspace, eager_checkpoints(0.5):
         cluster, client = workspace.context.cluster, workspace.client

@@ -58,6 +58,7 @@ def outcome(opener, path):
         return f"refused: {error}"
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.filterwarnings("ignore")  # NumPy's, about odd headers
 @pytest.mark.parametrize("name", SAMPLES)
 def test_damage_never_crashes_and_both_splits_agree(file, monkeypatch, name):

@@ -59,6 +59,7 @@ KINDS = {
 }
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("kind", KINDS)
 def test_ids_come_back_as_written(three, tmp_path, kind):
     ids, names = KINDS[kind], KINDS[kind].to_pylist()

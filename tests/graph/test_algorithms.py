@@ -169,6 +169,7 @@ def layers(depth):
     return sources, targets, [inf, *shuffled[1:]]
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("depth", [15, 16, 17, 22])
 def test_bfs_hands_its_levels_over_to_the_frontier(split, depth):
     workspace, partitions = split
@@ -189,7 +190,8 @@ def test_bfs_pushes_and_pulls_with_empty_partitions(ws, monkeypatch):
         kernel = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, k=kernel: used.add(k.__name__) or k(*a))
     sources, targets, expected = layers(18)
-    graph = ws.graph(sources, targets, partitions=150)
+    graph = ws.graph(sources, targets, partitions=70)
+    assert 0 in np.diff(graph.shape.splits)
     graph.outward()
     assert values(hama.bfs(graph, 1)) == expected
     assert used == {"_push", "_pull"}

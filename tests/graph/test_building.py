@@ -203,6 +203,7 @@ def _shapes():
     yield "road", np.array([path[:-1], path[1:]])
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("ends", [pytest.param(ends, id=name) for name, ends in _shapes()])
 @pytest.mark.parametrize("kind", [int, str])
 def test_a_split_directory_gives_the_same_graph(ws, three, monkeypatch, ends, kind):

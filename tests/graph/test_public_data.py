@@ -36,6 +36,7 @@ def test_graphalytics(split, data, number):
     assert got == pytest.approx(expected, rel=1e-4 * (case["compare"] == "epsilon"), abs=0)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("number", range(8))
 def test_the_counts_of_the_index(split, data, number):
     workspace, partitions = split

@@ -150,6 +150,7 @@ def test_no_task_and_no_fetch_handles_most_of_the_ids(ws, tmp_path, monkeypatch)
         table = pa.table([names[run_of], names[run_of - 1]], ["source", "target"])
         parquet.write_table(table, tmp_path / f"{k}.parquet")
     with small_shares(250_000), monkeypatch.context() as patch:
+        patch.setattr("hama_ops.engines.dag.FEW_PICKS", 0)  # as between workers
         patch.setattr("hama_ops.engines.stages.BAND_BYTES", 100_000)
         patch.setattr("hama_ops.parallel.directory.SAMPLE_STEP", 16)
         graph = ws.read_graph(tmp_path, partitions=8)

@@ -85,6 +85,7 @@ def test_an_error_is_a_line_and_ctrl_c_leaves_the_workspace_working(terminal):
     assert ": 12" in terminal.enter("int(ws.identity(12).sum())")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("leave", ["exit", "SIGTERM"])
 def test_typed_functions_run_on_workers_which_end_with_the_shell(tmp_path, leave):
     terminal = Terminal(tmp_path, "--workers", "1")

@@ -27,6 +27,7 @@ def ring(ws, count=4, partitions=2):
     return ws.graph(range(count), [*range(1, count), 0], partitions=partitions)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("compiled", [False, True])
 def test_programs_match_the_built_in_algorithms(split, data, compiled):
     ws, partitions = split

@@ -181,6 +181,7 @@ def test_a_loop_keeps_its_settings_while_other_jobs_run_between_its_epochs(one, 
     assert part.LIMIT == 2
 
 
+@pytest.mark.long
 def test_each_driver_of_a_shared_cluster_gets_its_own_modules_and_files(apart, tmp_path):
     script = f"""
 import hama_ops as hama, utils

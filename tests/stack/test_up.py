@@ -190,6 +190,7 @@ def test_doctor_finds_another_version_on_the_workers(stack, cli, monkeypatch, tm
     assert (status, "numba is 0.1 here and" in out) == (1, True)
 
 
+@pytest.mark.long
 def test_a_save_goes_on_across_a_restart_of_the_gateway(stack, ask, monkeypatch):
     killed, publish = threading.Event(), Draft.publish
 
@@ -217,6 +218,7 @@ def test_a_save_goes_on_across_a_restart_of_the_gateway(stack, ask, monkeypatch)
         assert np.array_equal(ws.load(saving.result().uri).to_numpy(), values)
 
 
+@pytest.mark.long
 def test_a_crash_misleads_nobody_and_down_ends_exactly_the_stack(stack, ask, cli, tmp_path):
     np.save(tmp_path / "m.npy", np.eye(3))
     ask("import", tmp_path / "m.npy", "kept")

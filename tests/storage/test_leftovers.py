@@ -18,6 +18,7 @@ from tests.storage.support import fill, load, save, wait_for_go
 from tests.support import eventually
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("cluster", ["ws", "three"])
 def test_a_loaded_version_is_held_as_long_as_something_needs_it(cluster, request, tmp_path):
     def locks():

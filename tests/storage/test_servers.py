@@ -113,6 +113,7 @@ def test_zookeeper_is_left_clean(hbase_place, zookeeper):
         assert catalog.locks.client.get_children("/team/locks") == []
 
 
+@pytest.mark.long
 def test_a_dead_server_gives_a_clear_error_in_time_and_loses_nothing(
     catalog, hbase, zookeeper, tmp_path
 ):

@@ -128,8 +128,8 @@ def _columns(
     with preparing():
         series, given = series_for(A, t), (panels_of(A), every_panel(v.grid))
     if series:
-        arguments = [(series, splits, tol, dtype, *own) for own in zip(*given, strict=True)]
-        if (finished := run_loop(cluster, "expm", sum_series, arguments)).told[0]:
+        summing = [(series, splits, tol, dtype, *own) for own in zip(*given, strict=True)]
+        if (finished := run_loop(cluster, "expm", sum_series, summing)).told[0]:
             return finished.kept
     with preparing():
         symmetric, solvers = _solvers(A, t, width)

@@ -67,6 +67,7 @@ def test_runs_that_are_stopped_halfway_resume_when_retried_or_cleared(api, on_st
         assert on_stack.load(name).to_dict() == expected
 
 
+@pytest.mark.long
 def test_two_runs_that_write_one_name_leave_whole_results_and_clearing_runs_again(api, on_stack):
     b = on_stack.load("b").to_numpy()
     for scale in (2, 4):

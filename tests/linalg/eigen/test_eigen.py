@@ -82,6 +82,7 @@ def test_like_lapack(ws, seed, size, share, which, dtype, density, weighted, cut
     verify(a, pairs, end(scipy.linalg.eigvalsh(a.astype(float), mass), k, which), mass)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("which", ["largest", "smallest"])
 @pytest.mark.parametrize(
     "name",
@@ -272,6 +273,7 @@ def test_a_store_that_refuses_does_not_fail_the_job(ws, monkeypatch, caplog):
     assert "not kept" in caplog.text
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("which", ["largest", "smallest"])
 def test_lanczos_finds_every_copy_of_values_that_stand_out(split, which, dtype):

@@ -27,6 +27,7 @@ def membrane(side, free=False):
     return sp.kronsum(string, string, "csr"), np.sort(np.add.outer(values, values), axis=None)
 
 
+@pytest.mark.sampled(2)
 @INVERSES
 def test_a_beam_with_mass(split, preconditioner):
     ws, partitions = split
@@ -39,6 +40,7 @@ def test_a_beam_with_mass(split, preconditioner):
     assert pairs.iterations < 50
 
 
+@pytest.mark.sampled(3)
 @INVERSES
 @pytest.mark.parametrize("kind", ["free", "penalty", "shuffled", "negative", "units"])
 def test_an_inverse_keeps_the_hard_cases(ws, preconditioner, kind):
@@ -126,6 +128,7 @@ def test_a_sigma_below_the_values_needs_no_factors(ws, monkeypatch):
         hama.eigen(ws.matrix(a), 4, sigma=1)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("preconditioner", ["chebyshev", "amg", "sparse-lu"])
 @pytest.mark.parametrize("free", [False, True])
 def test_massless_unknowns_still_carry_load(ws, preconditioner, free):

@@ -90,6 +90,7 @@ def test_the_seed_alone_decides_the_bits(ws, three):
     assert_allclose(one, reseeded, atol=1e-6)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "values", [np.linspace(1, 0.5, 180), np.r_[1e7, np.linspace(1, 0, 179)]], ids=["flat", "steep"]
 )
@@ -123,6 +124,7 @@ def ratings(shape, density, dtype="float64"):
     return (random.integers(1, 6, shape) * (random.random(shape) < popular)).astype(dtype)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("shape", "density", "dtype", "center"),
     [

@@ -89,6 +89,7 @@ def test_bad_settings_are_named(ws, settings, message):
         hama.solve(ws.matrix(line(4)), np.ones(4), **settings)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("settings", [{}, {"preconditioner": "amg"}])
 def test_x_is_at_right_angles_to_the_null_space(split, settings):
     workspace, partitions = split

@@ -19,6 +19,7 @@ NONSINGULAR = [
 NONSINGULAR += ["tumorAntiAngiogenesis_2"]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", NONSINGULAR)
 def test_default_settings_solve_every_nonsingular_system(split, data, name):
     workspace, partitions = split
