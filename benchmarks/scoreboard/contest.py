@@ -226,10 +226,11 @@ def _afresh(given: Operands) -> Operands:
     return {name: replace(v) if isinstance(v, Edges) else v for name, v in given.items()}
 
 
-def _kernels(workspace: hama.Workspace) -> Any:
-    if workspace.context.cluster.embedded:
-        return timing.kernels_in_memory()
-    return timing.kernels_in_memory(), workspace.client.run(timing.kernels_in_memory)
+def _kernels(workspace: hama.Workspace) -> float:
+    apart = (
+        {} if workspace.context.cluster.embedded else workspace.client.run(timing.kernel_seconds)
+    )
+    return timing.kernel_seconds() + sum(apart.values())
 
 
 def _plain(answer: Any) -> Any:

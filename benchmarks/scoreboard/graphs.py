@@ -18,8 +18,12 @@ from benchmarks.peers.operands import Edges, scratch
 from benchmarks.scoreboard.case import COMMUNITIES, Case, Input
 from hama_ops.engines.dag import persist
 
-SHAPES = {"rmat": inputs.power_law, "planted": inputs.planted, "road": inputs.road}
-SMALL = {"rmat": 1 / 128, "planted": 0.007, "road": 0.035}
+SHAPES = {
+    "rmat": inputs.power_law,
+    "planted": lambda size: inputs.planted(size / 2),
+    "road": inputs.road,
+}
+SMALL = {"rmat": 1 / 128, "planted": 0.014, "road": 0.035}
 SAMPLE = list(range(0, 1600, 100))  # the sources of betweenness
 NETWORKIT, IGRAPH = ("NetworKit",), ("igraph",)
 PLM_VARIES = 0.002  # in modularity, from run to run

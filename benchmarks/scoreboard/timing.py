@@ -47,10 +47,10 @@ def timed(
     work: Callable[..., Any],
     effort: Effort,
     prepare: Callable[[], tuple[Any, ...]] = tuple,
-    kernels: Callable[[], Any] = tuple,
+    kernels: Callable[[], float] = float,
     hopeless: float = float("inf"),
 ) -> Timed:
-    """Times `work(*prepare())`. A run that changes `kernels()` is done again.
+    """Times `work(*prepare())`. A run in which `kernels()` grew by a twentieth of it is done again.
 
     It stops early once every run has taken over `hopeless` seconds.
     """
@@ -65,7 +65,7 @@ def timed(
         answer = work(*given)
         wall, cpu = time.perf_counter() - start, time.process_time() - cpu
         answer, seconds = answer[:2] if isinstance(answer, Measured) else (answer, wall)
-        if kernels() == before:
+        if kernels() - before <= wall / 20:
             runs.append((seconds, cpu, wall))
             spent = sum(run[2] for run in runs)
             if len(runs) == effort.runs or spent >= effort.seconds or min(runs)[0] > hopeless:
@@ -73,10 +73,12 @@ def timed(
         del answer, given
 
 
-def kernels_in_memory() -> int:
+def kernel_seconds() -> float:
+    """A generous guess at what this process has spent on loading and compiling kernels."""
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("hama_ops.")]
     values = (value for module in modules for value in list(vars(module).values()))
-    return sum(len(value.overloads) for value in values if type(value).__name__ == "CPUDispatcher")
+    kernels = [value for value in values if type(value).__name__ == "CPUDispatcher"]
+    return sum(0.01 * len(k.overloads) + 10 * k.stats.cache_misses.total() for k in kernels)
 
 
 def kernels_on_disk() -> float:
