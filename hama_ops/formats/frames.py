@@ -11,13 +11,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from hama_ops.engines.vertex import Persisted
 from hama_ops.errors import InputError
 from hama_ops.formats import spans
 from hama_ops.formats.frame_readers import (
     ArrowTableReader,
     FrameReader,
     PandasReader,
+    Partition,
     open_dataset,
     open_duckdb,
     open_polars,
@@ -45,7 +45,7 @@ def arrow_partitions(
     value: Any,
     columns: Sequence[str] | None = None,
     piece_bytes: int | None = None,
-) -> list[Persisted]:
+) -> list[Partition]:
     """The frame's rows in order, as at least one pa.Table of at most about `piece_bytes`.
 
     By default it has every column, and then any index that does more than number the rows.
@@ -59,7 +59,7 @@ def arrow_partitions(
         for k, name in enumerate(frame.names)
         if not (UNNAMED_INDEX.fullmatch(name) and pa.types.is_integer(frame.type(k)))
     ]
-    return [table for table, _ in frame.partitions(places, piece_bytes or spans.PIECE_BYTES)]
+    return list(frame.partitions(places, piece_bytes or spans.PIECE_BYTES))
 
 
 def _reader_of(value: Any) -> Callable[[Any, Cluster], FrameReader] | None:

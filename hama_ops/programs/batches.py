@@ -35,6 +35,10 @@ def _share(table: pa.Table, share: int, shares: int, batches: bool) -> ArrowSpli
     return ArrowSplit(copied(table.slice(share * step, step)), batches)
 
 
+def no_rows(table: pa.Table) -> list[pa.RecordBatch]:
+    return [pa.record_batch([pa.nulls(0, kind) for kind in table.schema.types], table.schema.names)]
+
+
 def without_index(batch: pa.RecordBatch) -> pa.RecordBatch:
     """The row numbers that pandas and Dask add are no part of a row. An index of names is."""
     added = (field for field in batch.schema if UNNAMED_INDEX.fullmatch(field.name))

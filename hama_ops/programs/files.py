@@ -23,6 +23,7 @@ from hama_ops.programs.batches import (
     SPLIT_RANGE,
     SPLITS,
     deserialized,
+    no_rows,
     records_in,
     serialized,
     without_index,
@@ -92,7 +93,7 @@ def files(
 @dataclass(frozen=True)
 class _RowGroup:
     source: Source
-    number: int
+    number: int | None  # None gives a batch without rows
     nbytes: int
     partition: list[tuple[str, pa.Scalar]]  # the columns that the file's folders name
     columns: list[str] | None
@@ -103,7 +104,11 @@ class _RowGroup:
         with self.source.open() as stream:
             file = parquet.ParquetFile(stream)
             names = self.columns and [n for n in self.columns if n in file.schema_arrow.names]
-            for batch in file.iter_batches(BATCH_ROWS, [self.number], names, use_threads=False):
+            for batch in (
+                no_rows(file.schema_arrow.empty_table())
+                if self.number is None
+                else file.iter_batches(BATCH_ROWS, [self.number], names, use_threads=False)
+            ):
                 for name, value in self.partition:
                     if name not in batch.schema.names:
                         batch = batch.append_column(name, pa.repeat(value, len(batch)))
@@ -183,7 +188,7 @@ def _blocks(span: Lines) -> Iterator[list[str]]:
 
 
 def file_splits(
-    runner: Runner, given: Files, batches: bool, columns: list[str] | None
+    runner: Runner, given: Files, batches: bool, columns: list[str] | None, blank: bool
 ) -> tuple[list[Any], Lineage]:
     sources = [source for path in given.paths for source in resolve(path)]
     least, most = SPLIT_RANGE
@@ -199,6 +204,9 @@ def file_splits(
         split = _FileSplit(group if seen else [p.loaded() for p in group], given.named, batches)
         loaded = split.__sizeof__()
         splits.append(runner.hold_streamed(split, len(splits)) if loaded else split)
+    if blank and not splits:
+        first = list(_pieces(sources[0], given, size, text_keys, columns, blank=True))
+        splits = [list(_FileSplit(first, given.named, batches))]
     inputs = list(map(input_name, given.paths))
     return splits, Lineage("import", {"read": title(sources)}, inputs)
 
@@ -221,7 +229,12 @@ def _grouped(pieces: Iterable[Any], size: int) -> Iterator[list[Any]]:
 
 
 def _pieces(
-    source: Source, given: Files, size: int, text_keys: set[str], columns: list[str] | None
+    source: Source,
+    given: Files,
+    size: int,
+    text_keys: set[str],
+    columns: list[str] | None,
+    blank: bool = False,
 ) -> Iterator[Any]:
     if source.kind == "parquet":
         from pyarrow import parquet
@@ -236,6 +249,8 @@ def _pieces(
         names = [*about.schema.to_arrow_schema().names, *dict(source.partition)]
         if absent := [name for name in columns or () if name not in names]:
             raise source.error(f"there is no column {absent[0]!r}, only {', '.join(names)}")
+        if blank:
+            yield _RowGroup(source, None, 0, partition, columns)
         for number in range(about.num_row_groups):
             if (group := about.row_group(number)).num_rows:
                 yield _RowGroup(source, number, group.total_byte_size, partition, columns)

@@ -111,7 +111,7 @@ def mapreduce(
     least = 1 if partitions is None else whole_number("partitions", partitions, least=1)
     with runner.job("mapreduce"):
         chosen = list(column_names("columns", columns)) or None
-        splits, origin = splits_of(runner, source, batches, chosen)
+        splits, origin = splits_of(runner, source, batches, chosen, blank=threaded)
         usual = min(len(splits), max(FEW_REDUCERS, len(splits) // 4), MANY_REDUCERS)
         reducers = max(1, usual) if partitions is None else least
         workers = runner.workers()

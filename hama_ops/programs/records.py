@@ -23,7 +23,7 @@ from hama_ops.graph.values import Shard, VertexValues
 from hama_ops.kernels.positions import locate
 from hama_ops.linalg.matrix.matrix import Matrix
 from hama_ops.parallel.ids import Ids, take
-from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, table_splits
+from hama_ops.programs.batches import BATCH_ROWS, OBJECT_SPLIT_BYTES, SPLITS, no_rows, table_splits
 from hama_ops.programs.copies import private
 from hama_ops.programs.files import Files, file_splits, files
 from hama_ops.programs.pairs import Pairs, TablePairs
@@ -33,22 +33,28 @@ from hama_ops.storage import Lineage
 
 
 def splits_of(
-    runner: Runner, source: Any, batches: bool, columns: list[str] | None
+    runner: Runner, source: Any, batches: bool, columns: list[str] | None, blank: bool
 ) -> tuple[list[Any], Lineage]:
-    """Iterables of records, or vertices that give them, and where they come from."""
+    """Iterables of records, or vertices that give them, and where they come from.
+
+    With `blank` an empty table gives a batch without rows, so that the map still names its columns.
+    """
     if isinstance(source, str) and source.startswith("hama://"):
         raise InputError(f"load what is stored first: pass workspace.load({source!r})")
     if isinstance(source, str | os.PathLike) or _lists_files(source, batches):
         source = files(source)
     if isinstance(source, Files):
-        return file_splits(runner, source, batches, columns)
+        return file_splits(runner, source, batches, columns, blank)
     if isinstance(source, Pairs | ObjectValues):
         runner.inherit(source.runner)
     resident = isinstance(source, Pairs | Matrix | Graph | VertexValues)
     as_rows = columns or not resident or (batches and isinstance(source, TablePairs))
     if as_rows and is_frame(source):
-        tables = arrow_partitions(runner.cluster, source, columns, OBJECT_SPLIT_BYTES)
-        return table_splits(tables, batches), source.lineage if resident else Lineage("records")
+        parts = arrow_partitions(runner.cluster, source, columns, OBJECT_SPLIT_BYTES)
+        lineage = source.lineage if resident else Lineage("records")
+        if blank and not any(rows for _, rows in parts):
+            return [Vertex("rows", no_rows, parts[0][0])], lineage
+        return table_splits([table for table, _ in parts], batches), lineage
     if columns:
         raise InputError(f"columns chooses among a table's, and {brief(source)} is no table")
     kind = type(source)

@@ -61,7 +61,7 @@ LIBRARIES = {
 
 def fetched(workspace, frame, *arguments):
     cluster = workspace.context.cluster
-    return compute(cluster, arrow_partitions(cluster, frame, *arguments))
+    return compute(cluster, [table for table, _ in arrow_partitions(cluster, frame, *arguments)])
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

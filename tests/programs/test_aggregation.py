@@ -237,6 +237,16 @@ def test_nothing_left_keeps_its_columns(here):
     assert (list(result), result.top(), result.schema.names) == ([], [], SALES.column_names)
 
 
+def test_an_empty_input_keeps_its_columns(ws, tmp_path):
+    pq.write_table(SALES[:0], file := tmp_path / "none.parquet")
+    schema = fold(SALES, "sum", workspace=ws).schema
+    for source in (SALES[:0], file, fold(SALES[:0], "sum", workspace=ws)):
+        assert fold(source, "sum", workspace=ws).to_arrow() == schema.empty_table()
+    chosen = ["item", "price"]
+    assert fold(file, "sum", columns=chosen, workspace=ws).schema.names == chosen
+    assert not hama.mapreduce(file, lambda _: 1 / 0, sum, batches=True, workspace=ws, debug=True)
+
+
 @pytest.mark.parametrize(
     ("job", "message"),
     [
