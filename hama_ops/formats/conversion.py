@@ -41,6 +41,16 @@ def from_pandas(frame: Any, places: Sequence[int], names: Sequence[str]) -> pa.T
     return unpacked(pa.Table.from_arrays(list(map(to_column, series)), list(names)))
 
 
+def from_polars(frame: Any) -> pa.Table:
+    """Arrow has no 128-bit integers. They go as text, since Polars' decimals are too short."""
+    wide = [name for name, kind in frame.schema.items() if str(kind) in ("Int128", "UInt128")]
+    table = pa.table(frame.cast(dict.fromkeys(wide, str)) if wide else frame)
+    for name in wide:
+        decimals = table[name].cast(pa.large_string()).cast(pa.decimal256(39))
+        table = table.set_column(table.column_names.index(name), name, decimals)
+    return table
+
+
 def is_list(kind: pa.DataType) -> bool:
     return (
         pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)

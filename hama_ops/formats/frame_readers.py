@@ -16,6 +16,7 @@ from hama_ops.errors import InputError
 from hama_ops.formats.conversion import (
     copied,
     from_pandas,
+    from_polars,
     index_levels,
     plain_type,
     regrouped,
@@ -179,11 +180,11 @@ def open_polars(query: Any, cluster: Cluster) -> QueryReader:
     import polars
 
     def run(places: Sequence[int]) -> Any:
-        return query.select(polars.nth(places)).collect_batches(chunk_size=BATCH_ROWS)
+        chosen = query.select(polars.nth(places))
+        return map(from_polars, chosen.collect_batches(chunk_size=BATCH_ROWS))
 
-    return QueryReader(
-        cluster, pa.table(polars.DataFrame(schema=query.collect_schema())).schema, run
-    )
+    schema = from_polars(polars.DataFrame(schema=query.collect_schema())).schema
+    return QueryReader(cluster, schema, run)
 
 
 def open_duckdb(relation: Any, cluster: Cluster) -> QueryReader:

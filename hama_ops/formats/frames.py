@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from hama_ops.errors import InputError
 from hama_ops.formats import spans
+from hama_ops.formats.conversion import from_polars
 from hama_ops.formats.frame_readers import (
     ArrowTableReader,
     FrameReader,
@@ -82,9 +83,9 @@ def _reader_of(value: Any) -> Callable[[Any, Cluster], FrameReader] | None:
         return open_dataset
     if has("projected_schema"):
         return lambda scanner, cluster: open_stream(scanner.to_reader(), cluster)
-    if isinstance(value, pa.Table | pa.RecordBatch) or has(
-        "__arrow_c_stream__", "estimated_size", "columns"
-    ):
+    if has("__arrow_c_stream__", "estimated_size", "columns"):
+        return lambda frame, cluster: ArrowTableReader(from_polars(frame), cluster)
+    if isinstance(value, pa.Table | pa.RecordBatch):
         return ArrowTableReader
     # A column exports the same stream as a table.
     return open_stream if has("__arrow_c_stream__") and not (has("dtype") or has("type")) else None

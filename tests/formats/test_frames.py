@@ -111,6 +111,14 @@ def test_a_dask_frame_is_computed_wherever_its_data_lies(ws, three):
             assert dict(zip(found["user"], found["stars"], strict=True)) == expected
 
 
+def test_the_widest_integers_of_polars_are_no_obstacle(ws):
+    wide = pl.Series([2**127 - 1, -(2**127)], dtype=pl.Int128)
+    eager = pl.DataFrame({"source": [1, 2], "target": [2, 3], "hash_id": wide})
+    for frame in (eager, eager.lazy()):
+        assert hama.degrees(ws.graph(frame)).to_dict() == {1: 1, 2: 2, 3: 1}
+        assert fetched(ws, frame, ["hash_id"])[0][0].to_pylist() == wide.to_list()
+
+
 def test_pythons_integers_stay_integers_up_to_64_bits(ws):
     edges = pd.DataFrame({"source": [2**63 + 1], "target": [5]}, dtype=object)
     assert hama.degrees(ws.graph(edges)).to_dict() == {5: 1, 2**63 + 1: 1}
