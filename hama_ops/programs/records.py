@@ -48,7 +48,9 @@ def splits_of(
     if isinstance(source, Pairs | ObjectValues):
         runner.inherit(source.runner)
     resident = isinstance(source, Pairs | Matrix | Graph | VertexValues)
-    as_rows = columns or not resident or (batches and isinstance(source, TablePairs))
+    # A job's own result has facts, and its first column is its value.
+    joined = isinstance(source, VertexValues) and len(source.columns) > 1 and not source.facts
+    as_rows = columns or joined or not resident or (batches and isinstance(source, TablePairs))
     if as_rows and is_frame(source):
         parts = arrow_partitions(runner.cluster, source, columns, OBJECT_SPLIT_BYTES)
         lineage = source.lineage if resident else Lineage("records")

@@ -200,6 +200,20 @@ def test_our_own_objects_are_sources(split):
     assert records(first) == [("x", 1), ("y", 2)]
 
 
+def test_a_joined_table_gives_its_rows(ws):
+    def records(source):
+        return hama.mapreduce(source, lambda record: [(0, record)], debug=True).to_dict()[0]
+
+    graph = ws.graph(["a"], ["b"])
+    hops = hama.bfs(graph, "a", predecessors=True)
+    table = hama.join(degree=hama.degrees(graph), hops=hops)
+    table.save("joined for mapreduce")
+    rows = [{"id": "a", "degree": 1, "hops": 0}, {"id": "b", "degree": 1, "hops": 1}]
+    assert records(table) == records(ws.load("joined for mapreduce")) == rows
+    assert records(table[table.hops > 0]) == rows[1:]
+    assert records(hops) == records(table["hops"]) == [("a", 0), ("b", 1)]
+
+
 def test_counters_and_a_reduce_that_yields(where):
     def map_(n):
         hama.count("odd" if n % 2 else "even")
