@@ -1,4 +1,4 @@
-"""Users' Python values as the columns of a table: numbers and strings as such, the rest as JSON."""
+"""Users' Python values as the columns of a table: numbers, strings and UUIDs, or else JSON."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import dataclasses
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
+from uuid import UUID
 
 import numpy as np
+import pyarrow as pa
 
-from hama_ops.formats.arrays import strings
+from hama_ops.formats.arrays import from_rows, strings
 
 _DTYPES = {"bool": np.bool_, "int64": np.int64, "uint64": np.uint64, "float64": np.float64}
 _EXACT = 2**53
@@ -26,6 +28,8 @@ def kinds_in(values: Sequence[Any]) -> set[str]:
         elif issubclass(kind, int | np.integer):
             whole = [int(value) for value in values if type(value) is kind]
             kinds |= {_integer_kind(min(whole)), _integer_kind(max(whole))}
+        elif issubclass(kind, UUID):
+            kinds.add("uuid")
         else:
             kinds.add("string" if issubclass(kind, str) else "json")
     return kinds
@@ -46,15 +50,19 @@ def common(kinds: Iterable[str]) -> str:
         "float64": {"float", "small", "negative"},
         "bool": {"bool"},
         "string": {"string"},
+        "uuid": {"uuid"},
     }
     needed = set(kinds)
     return next((kind for kind, held in holds.items() if needed <= held), "json")
 
 
 def column(values: Sequence[Any], kind: str) -> Any:
-    """A NumPy array, or Arrow strings."""
+    """A NumPy array, or Arrow strings or UUIDs."""
     if kind in _DTYPES:
         return np.array(values, _DTYPES[kind])
+    if kind == "uuid":
+        raw = np.frombuffer(b"".join(value.bytes for value in values), np.uint8)
+        return from_rows(raw.reshape(-1, 16), pa.uuid())
     if kind == "json":
         values = [json.dumps(jsonable(value), ensure_ascii=False) for value in values]
     return strings(values)

@@ -46,7 +46,8 @@ class Pairs(Exports):
     Iterating gives (key, value) by rising key, or reducer by reducer if `reduce` yields pairs. As a
     table, it has the columns of the map's tables or else `key` and `value`. Keys that are all
     tuples of one length become `key_0`, `key_1` and so on, and a column of Python values that are
-    not all numbers or all text is JSON. `ws.graph` and `ws.matrix` take that table where it lies.
+    not all numbers, all text or all UUIDs is JSON. `ws.graph` and `ws.matrix` take that table where
+    it lies.
 
     Attributes
     ----------

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from importlib import import_module
+from uuid import UUID
 
 import dask
 import numpy as np
@@ -247,6 +248,16 @@ def test_results_are_written_and_stored(where, tmp_path):
     assert list(where["workspace"].load("pairs")) == list(values.items())
     with pytest.raises(hama.InputError, match="cannot store a range"):
         hama.mapreduce([1], itself, lambda _: range(3), **where).save("pairs")
+
+
+def test_uuids_stay_ids(ws, here, tmp_path):
+    a, b = UUID(int=1), UUID(int=2)
+    result = hama.mapreduce({a: b}, pair, min, **here)
+    assert result.to_arrow().to_pylist() == [{"key": a, "value": b}]
+    result.write(tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().split() == ["key,value", f"{a},{b}"]
+    edges = hama.mapreduce([(a, b)], itself, sum, partitions=3, **here)
+    assert hama.degrees(ws.graph(edges)).to_dict() == {a: 1, b: 1}
 
 
 def stop(record):

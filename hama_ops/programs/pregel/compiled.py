@@ -103,7 +103,7 @@ def _dtype(what: str, shapes: Sequence[tuple[bool, list[set[str]]]]) -> np.dtype
     forms = {(tupled, len(fields)) for tupled, fields in shapes}
     positions = zip(*(fields for _, fields in shapes), strict=False)
     kinds = [columns.common(set().union(*found)) for found in positions]
-    if len(forms) > 1 or {"json", "string"} & set(kinds) or len(kinds) * 8 > SLOT:
+    if len(forms) > 1 or {"json", "string", "uuid"} & set(kinds) or len(kinds) * 8 > SLOT:
         raise InputError(
             f"in a compiled program {what} is a number, or a tuple of up to {SLOT // 8} numbers, "
             "of one type for all vertices. Without compiled=True it can be anything"

@@ -7,7 +7,6 @@ from dataclasses import replace
 from decimal import Decimal
 from operator import itemgetter
 from typing import Any
-from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +28,7 @@ from hama_ops.programs.pregel.program import Program
 from hama_ops.programs.runner import Runner
 from hama_ops.storage import Lineage
 
-ID_TYPES = UUID, bytes, Decimal
+ID_TYPES = bytes, Decimal
 OBJECTS = "objects"  # the kind of the values that `ObjectValues` holds
 
 
@@ -112,7 +111,7 @@ async def _column(peer: Peer, values: np.ndarray | list[Any], named: bool) -> tu
     present = [value for value in values if value is not None] if named else values
     told = await peer.all_gather((columns.kinds_in(present), len(present) < len(values)))
     kind = columns.common(set().union(*(kinds for kinds, _ in told)))
-    if kind == "json" and not named:
+    if kind in ("json", "uuid") and not named:
         return np.fromiter(values, object, len(values)), OBJECTS
     as_id = await _as_ids(peer, present) if kind == "json" else None
     column, kind = as_id or (columns.column(present, kind), kind)
@@ -123,7 +122,7 @@ async def _column(peer: Peer, values: np.ndarray | list[Any], named: bool) -> tu
 
 
 async def _as_ids(peer: Peer, values: list[Any]) -> tuple[Any, str] | None:
-    """UUIDs, bytes and decimals keep their type, since they may be ids to match."""
+    """Bytes and decimals keep their type, since they may be ids to match."""
     types = {kind if kind in ID_TYPES else object for kind in map(type, values)}
     types |= {object for value in values if isinstance(value, Decimal) and not value.is_finite()}
     types = set().union(*await peer.all_gather(types))
