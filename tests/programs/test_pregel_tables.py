@@ -71,6 +71,15 @@ def test_named_columns_have_types_and_nulls_of_their_own(graph):
         hama.pregel(graph, describe, objects)
 
 
+def test_a_default_of_zero_is_false_among_booleans(ws):
+    graph = ws.graph(["a", "b"], ["b", "c"])
+    inner = hama.degrees(graph.subgraph(["a", "b"]))
+    table = hama.join(degree=inner, seen=inner > 0)
+    result = hama.pregel(graph, lambda v, _: v.vote_to_halt(), table, default=0, debug=True)
+    assert result.to_arrow()["seen"] == pa.chunked_array([[True, True, False]])
+    assert result.to_arrow()["degree"] == pa.chunked_array([[1, 1, 0]])
+
+
 def test_refusals(graph, inner):
     def halt(vertex, _):
         vertex.vote_to_halt()

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
+
+import pyarrow as pa
 
 from hama_ops.engines.user_errors import blaming, brief
 from hama_ops.errors import InputError
@@ -27,7 +30,7 @@ def first_values(program: Program, ids: Sequence[Any], given: Columns = ()) -> l
                 "give default=, as a value or a function of the id"
             )
         for k, default in zip(gaps, _own(program, [ids[k] for k in gaps]), strict=True):
-            rows[k] = _filled(rows[k], default)
+            rows[k] = _filled(rows[k], default, arrays)
     return rows if len(given) > 1 else [value for [value] in rows]
 
 
@@ -39,8 +42,15 @@ def _own(program: Program, ids: Sequence[Any]) -> list[Any]:
         return [private(program.value) for _ in ids]
 
 
-def _filled(row: tuple[Any, ...], default: Any) -> tuple[Any, ...]:
+def _filled(row: tuple[Any, ...], default: Any, arrays: Sequence[pa.Array]) -> tuple[Any, ...]:
     defaults = default if len(row) > 1 and isinstance(default, tuple) else (default,) * len(row)
     if len(defaults) != len(row):
         raise InputError(f"default gives {brief(default)}, and the table has {len(row)} columns")
-    return tuple(other if own is None else own for own, other in zip(row, defaults, strict=True))
+    cells = zip(row, defaults, arrays, strict=True)
+    return tuple(_like(array, other) if own is None else own for own, other, array in cells)
+
+
+def _like(array: pa.Array, default: Any) -> Any:
+    """As in `fillna`, 0 and 1 are booleans among booleans: no type of column holds a mix."""
+    fits = pa.types.is_boolean(array.type) and isinstance(default, Real) and default in (0, 1)
+    return bool(default) if fits else default
