@@ -9,6 +9,7 @@ import gc
 import os
 import pickle
 import select
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ LONGEST_PAUSE = 30.0
 
 
 def main() -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the driver may ignore it, and so hide deaths
     gc.disable()  # all that is imported lives on, and a collection would copy its shared pages
     import hama_ops.api  # noqa: F401
     from hama_ops.kernels.jit import start_runtime

@@ -112,11 +112,17 @@ def _instruct(server: subprocess.Popen[bytes], count: int, orders: Any) -> None:
 
 def _stop(server: subprocess.Popen[bytes]) -> None:
     assert server.stdin
+    if server.returncode:  # first, or its workers would take us for dead and remove the folder
+        _kill(server)
     with suppress(BrokenPipeError):
         server.stdin.close()  # the signal to leave
     with suppress(subprocess.TimeoutExpired):
         server.wait(2)
-    if server.returncode != 0:  # a worker is frozen, or has outlived the server
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
+    if server.returncode != 0:  # a worker is frozen
+        _kill(server)
+
+
+def _kill(server: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(server.pid, signal.SIGKILL)
+    server.wait()

@@ -3,6 +3,7 @@ import ipaddress
 import logging
 import os
 import random
+import signal
 import stat
 import subprocess
 import sys
@@ -117,9 +118,22 @@ def test_workers_come_back_after_their_fork_server_is_killed():
         held = workspace.matrix(np.eye(4), partitions=2).persist()
         workers = list(map(psutil.Process, workspace.client.run(os.getpid).values()))
         workers[0].parent().kill()
-        eventually(lambda: not living(workers))
+        while living(workers):  # a driver that holds the GIL gives them time to clean up
+            sum(range(10**6))
         assert held.sum() == 4
         eventually(lambda: len(workspace.context.cluster.workers()) == 2)
+
+
+def test_a_worker_is_replaced_for_a_driver_that_ignores_its_children():
+    usual = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        workspace = hama.connect(workers=2)
+    finally:
+        signal.signal(signal.SIGCHLD, usual)
+    with workspace:
+        workers = workspace.client.cluster.scheduler.workers
+        os.kill(victim := next(iter(workers.values())).pid, signal.SIGKILL)
+        eventually(lambda: len({worker.pid for worker in workers.copy().values()} - {victim}) == 2)
 
 
 def test_workers_that_cannot_start_are_reported_at_once(monkeypatch):

@@ -1,24 +1,20 @@
-"""`hama.det` and `hama.slogdet`: the product of the pivots of LU, or of Cholesky."""
+"""`hama.det` and `hama.slogdet`: the product of the pivots of LU."""
 
 from __future__ import annotations
 
 import math
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hama_ops.engines.dry_run import preparing
 from hama_ops.errors import Overflow
 from hama_ops.linalg.direct.factors import Breakdown, factorise, square
 from hama_ops.linalg.direct.scaling import shifted
 from hama_ops.linalg.matrix.matrix import MatrixLike, in_order
-from hama_ops.linalg.properties import survey
 
 RUN = 512  # this many fractions from 1/2 to 1 cannot multiply to zero
-CHOLESKY_ROWS = 1000  # from which the test for symmetry is cheap, and within LU's own rounding
 
 
 class LogDeterminant(NamedTuple):
@@ -126,12 +122,6 @@ def det(A: MatrixLike) -> float | complex:
 
 def determinant(A: Any) -> Wide:
     A = in_order(square(A))
-    large = A.shape[0] >= CHOLESKY_ROWS and A.dtype.kind != "c"
-    with preparing():
-        definite = large and A.diagonal().min() > 0 and survey(A).definite
-    if definite:
-        with suppress(Breakdown):
-            return Wide.product(factorise(A, "cholesky").diagonal.repeat(2), 0)
     try:
         factors = factorise(A, "lu")
     except Breakdown:

@@ -204,8 +204,10 @@ def test_labels(ws):
     assert hama.det(A.with_labels(["a", "b"], ["x", "y"])) == -8
 
 
-@pytest.mark.parametrize("shift", [1000, 20], ids=["definite", "indefinite"])
-def test_a_large_symmetric_determinant(ws, shift):
-    a = np.random.default_rng(0).standard_normal((1000, 1000))
-    a = a + a.T + shift * np.eye(1000)
-    np.testing.assert_allclose(hama.slogdet(ws.matrix(a)), np.linalg.slogdet(a), 1e-11)
+@pytest.mark.parametrize(
+    ("corner", "expected"), [([[2, 2], [2, 2]], 0), ([[1, 1], [1 + 2**-40, 1]], -(2**-40))]
+)
+def test_a_large_determinant_is_not_taken_for_that_of_a_definite_matrix(ws, corner, expected):
+    a = np.eye(1000)
+    a[:2, :2] = corner
+    assert hama.det(ws.matrix(a)) == pytest.approx(expected, rel=1e-3, abs=0)
