@@ -213,17 +213,22 @@ def _lowest(k: int | None, metric: str, threshold: float | None) -> float:
     return lowest
 
 
+def _busy_vertices(pairs: int, sparse: bool) -> int:
+    """A pair of sparse rows costs several times less, as most have nothing in common."""
+    return min(BUSY_VERTICES, pairs // (VERTEX_PAIRS * (8 if sparse else 1)))
+
+
 def _query_splits(grid: Grid, width: int, k: int) -> Splits:
     """The result's panels. Work grows with the pairs of rows, so small matrices may need more."""
     height = grid.shape[0]
-    busy = min(BUSY_VERTICES, height * width // VERTEX_PAIRS, height // LEAST_ROWS)
+    busy = min(_busy_vertices(height * width, grid.sparse), height // LEAST_ROWS)
     count = max(busy, math.ceil(height * k / HEAP_ENTRIES))
     return even_splits(height, count) if count > grid.layout.counts[0] else grid.layout.rows
 
 
 def _target_splits(targets: Grid, result: BlockLayout, shrink: int) -> Splits:
     """As few panels as fit, since each costs a pass over the queries and heaps of its own."""
-    busy = min(BUSY_VERTICES, math.prod(result.shape) // VERTEX_PAIRS) // result.counts[0]
+    busy = _busy_vertices(math.prod(result.shape), targets.sparse) // result.counts[0]
     nbytes = sum(block.nbytes for block in targets.blocks.values())
     count = max(1, busy // 2, math.ceil(nbytes * shrink / TARGET_BYTES))
     rows = targets.layout.rows
