@@ -32,15 +32,16 @@ class Timed(NamedTuple):
 
 
 class Effort(NamedTuple):
-    """Runs go on until there are `runs`, or they have taken `seconds`."""
+    """Runs go on until there are `runs`, or there are `least` and they have taken `seconds`."""
 
     runs: int
     seconds: float
     settle: bool = True
+    least: int = 1
 
 
 ONCE, PROCESS = Effort(1, 0), Effort(1, 0, settle=False)
-SMALL_EFFORT, LARGE_EFFORT = Effort(9, 0.4, settle=False), Effort(5, 0.6)
+SMALL_EFFORT, LARGE_EFFORT = Effort(9, 0.4, settle=False, least=3), Effort(5, 0.6)
 
 
 def timed(
@@ -68,7 +69,8 @@ def timed(
         if kernels() - before <= wall / 20:
             runs.append((seconds, cpu, wall))
             spent = sum(run[2] for run in runs)
-            if len(runs) == effort.runs or spent >= effort.seconds or min(runs)[0] > hopeless:
+            enough = spent >= effort.seconds and len(runs) >= effort.least
+            if len(runs) == effort.runs or enough or min(runs)[0] > hopeless:
                 return Timed(answer, *map(statistics.median_low, zip(*runs, strict=True)))
         del answer, given
 

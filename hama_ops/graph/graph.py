@@ -305,7 +305,7 @@ class Graph:
             Keep only the edges with at least, and at most, this weight. Each copy of a repeated
             edge goes by its own weight.
         partitions : int, optional
-            By default, chosen by the size of the subgraph.
+            By default those of this graph, if they stay even and suit the subgraph's size.
 
         Returns
         -------
