@@ -143,7 +143,6 @@ def test_a_solve_advances_in_the_dashboard_until_it_is_marked_failed(page, api, 
     until(lambda: "gmres" not in str(on_stack.client.processing()))
 
 
-@pytest.mark.long
 def test_every_kind_of_link_works_inside_airflows_frame(page, api, on_stack):
     assert api.run_of("hama_user_clustering", "asset_triggered").end() == "success"
     page.goto(api.url)
