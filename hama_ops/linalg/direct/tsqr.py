@@ -7,7 +7,6 @@ way back down. Only triangles travel. Q is orthonormal whatever the rank or the 
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,7 +26,6 @@ from hama_ops.linalg.matrix.numbers import not_finite
 from hama_ops.linalg.matrix.reblock import every_panel, reblock
 
 MAX_COLUMNS = 4096
-TALL = 8  # rows of a panel for each column, below which the triangles take much of the work
 REFLECTORS = 32  # applied together; a tenth of the columns if that is more
 BAND = 512  # rows that change their order in memory at a time, within the cache
 
@@ -92,13 +90,10 @@ def qr(A: MatrixLike) -> QR:
         raise InputError(
             f"qr takes up to {MAX_COLUMNS} columns, as r comes back whole, and A is {size_of(A)}"
         )
-    require_memory(A, nbytes := height * width * dtype.itemsize, "the QR factorisation")
+    require_memory(A, height * width * dtype.itemsize, "the QR factorisation")
     rows = A.grid.layout.rows
     if A.sparse and (needed := choose_layout((height, width), False).counts[0]) > A.partitions:
         rows = even_splits(height, needed)
-    tall = max(2, height // max(1, TALL * width), math.ceil(8 * nbytes / A.context.room))
-    if tall < len(rows) - 1:
-        rows = even_splits(height, tall)
     q = Grid(BlockLayout(rows, (0, min(height, width))), dtype, sparse=False)
     if not height * width:
         return QR(A.derive(q, "qr"), np.zeros((q.shape[1], width), dtype))
