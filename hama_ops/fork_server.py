@@ -18,6 +18,7 @@ from functools import partial
 from typing import NoReturn
 
 LONGEST_PAUSE = 30.0
+BRIEF_LIFE = 5.0  # seconds, within which a replacement's failure counts as the next in a row
 
 
 def main() -> None:
@@ -56,7 +57,7 @@ def _keep(count: int, work: Callable[[], NoReturn], pipe: int) -> None:
             if status in (LEFT, NEVER_JOINED):
                 continue
             # Workers that fail by themselves, one after another, double the pause.
-            again = status > 0 and time.monotonic() < failed + pause + LONGEST_PAUSE / 6
+            again = status > 0 and time.monotonic() < failed + pause + BRIEF_LIFE
             pause, failed = min(2 * pause + 0.2, LONGEST_PAUSE) * again, time.monotonic()
             while not closed_within(pause):
                 with suppress(OSError):  # memory may be short

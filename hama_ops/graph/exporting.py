@@ -163,9 +163,8 @@ def _check(path: str, form: str, part: Part) -> int:
 def edge_tables(graph: Graph, once: bool) -> list[Vertex]:
     """The edges, in tables that are small even where partitions are not."""
     cluster, shape = graph.context.cluster, graph.shape
-    stored = (shape.edges + shape.repeats) * (1 if shape.directed else 2)
     each = 2 * graph.id_bytes() / max(1, graph.vertex_count) + 8 * shape.weighted
-    pieces = owners_for(stored * each / graph.partitions, share_bytes(cluster) / 2)
+    pieces = owners_for(shape.stored * each / graph.partitions, share_bytes(cluster) / 2)
     needed = persist(cluster, source_ids(graph))
     return [
         Vertex("edges", _table, part, ids, first, once, piece, pieces, place=part.place)

@@ -72,7 +72,7 @@ def _marked(shard: Shard) -> Columns:
 def induced(graph: Graph, marks: list[Persisted]) -> tuple[Shape, list[Persisted]]:
     cluster, shape, parts = graph.context.cluster, graph.shape, graph.parts()
     # A loop holds all its results at once, and tasks can spill theirs.
-    in_loop = 16 * (2 - shape.directed) * (shape.edges + shape.repeats) < graph.context.room / 4
+    in_loop = 16 * shape.stored < graph.context.room / 4
     arguments = [(shape, in_loop, *own) for own in zip(parts, marks, strict=True)]
     finished = run_loop(cluster, "subgraph", _select, arguments, state_bytes=32 * shape.splits[-1])
     kept: list[Vertex] = [*finished.kept]

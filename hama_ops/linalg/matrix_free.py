@@ -18,7 +18,7 @@ from hama_ops.engines.user_errors import blaming
 from hama_ops.errors import InputError, whole_number
 from hama_ops.linalg.matrix.layout import Splits
 from hama_ops.linalg.matrix.matrix import MatrixLike
-from hama_ops.linalg.operator import Operator, Rows
+from hama_ops.linalg.operator import Operator, PanelLike
 from hama_ops.parallel.halo import Halo
 from hama_ops.parallel.layout import Layout
 from hama_ops.runtime.cluster import Cluster
@@ -30,7 +30,7 @@ PROBES = 6
 
 
 @dataclass(frozen=True)
-class MatrixFree(Rows):
+class MatrixFree(PanelLike):
     """A square, real operator that is given by its product, as A or as a preconditioner of `solve`.
 
     Parameters

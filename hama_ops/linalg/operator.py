@@ -52,7 +52,7 @@ def scaled(panel: Block, exponent: int) -> Block:
     return panel * 2.0 ** (exponent // 2) * 2.0 ** (exponent - exponent // 2) if exponent else panel
 
 
-class Rows:
+class PanelLike:
     """What a loop may be given in place of a panel."""
 
     async def operator(self, layout: Layout, exponent: int) -> Operator:
@@ -80,7 +80,7 @@ class Operator:
         With `whole`, local numbers are positions.
         """
         sparse, layout = sp.issparse(panel), Layout(peer, splits)
-        if isinstance(panel, Rows):
+        if isinstance(panel, PanelLike):
             return await panel.operator(layout, exponent)
         if exponent or not sparse or panel.dtype not in (np.float32, np.int64):
             panel = scaled(panel, exponent)

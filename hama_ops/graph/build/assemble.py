@@ -64,6 +64,11 @@ class Shape:
     negative: bool  # whether any weight is
     weight_question: str = ""  # what a job that uses weights asks, if their column is in doubt
 
+    @property
+    def stored(self) -> int:
+        """The edges that the partitions hold: repeats too, and undirected ones both ways."""
+        return (self.edges + self.repeats) * (2 - self.directed)
+
 
 @dataclass(frozen=True)
 class BuildOptions:
@@ -176,8 +181,7 @@ def _work(stored: int, vertices: int) -> int:
 
 
 def default_partitions(shape: Shape) -> int:
-    stored = (shape.edges + shape.repeats) * (2 - shape.directed)
-    return partition_count(_work(stored, shape.splits[-1]))
+    return partition_count(_work(shape.stored, shape.splits[-1]))
 
 
 def checked_partitions(
